@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "retain/context.hpp"
+#include "retain/error.hpp"
+#include "retain/spec.hpp"
+#include "retain/view.hpp"
+
+namespace retain {
+
+namespace detail {
+class Plan;
+struct StateData;
+}  // namespace detail
+
+/// Three ways to compute the same thing. A stream may change form at any token.
+enum class Form {
+  /// Matrix products inside a chunk, the state between chunks. The fastest, also for one token,
+  /// and it gives the same bits however the stream is cut into calls, batched or threaded.
+  chunkwise,
+  /// The definition: every query against every earlier key of the call. Time T², fixed memory.
+  parallel,
+  /// The state updated at every token.
+  recurrent,
+};
+
+class Retention;
+
+/// All that one stream remembers, in a fixed size. A copy is an independent fork. One thread at a
+/// time may change it.
+class State {
+ public:
+  /// Empty, before the token at `position`.
+  explicit State(const Retention& op, std::uint64_t position = 0);
+  State(const State&);
+  State(State&&) noexcept;
+  State& operator=(const State&);  ///< Allocates nothing between states of one shape.
+  State& operator=(State&&) noexcept;
+  ~State();
+
+  /// The position of the next token.
+  std::uint64_t position() const;
+  /// The memory held, which never changes.
+  std::size_t bytes() const;
+
+  /// S after the last token, as [H, Dk, Dv], without the scale. The state is left untouched.
+  std::vector<float> matrix() const;
+  /// Goes on from S = `matrix`, [H, Dk, Dv], which decays once before the token at `position`.
+  void assign(std::span<const float> matrix, std::uint64_t position);
+  /// Forgets everything.
+  void reset(std::uint64_t position = 0);
+
+ private:
+  friend struct detail::StateData;
+  std::unique_ptr<detail::StateData> data_;
+};
+
+/// One stream's share of a batch, as in the one-stream Retention::run.
+struct BatchItem {
+  State* state = nullptr;
+  View q = {};
+  View k = {};
+  View v = {};
+  MutableView out = {};
+};
+
+struct RetentionOptions {
+  /// Shifts the grid of chunks. Give each layer its own, so that they do not all update their
+  /// matrices on the same token. It changes rounding only, and states do not depend on it.
+  Index chunk_offset = 0;
+};
+
+/// The operator o_m = Σ_{n ≤ m} score(m, n) · v_n, with the score that Spec defines. Equally,
+///
+///     S_m = diag(λ) · S_(m−1) + (R(m·θ) k_m) v_mᵀ        o_m = scale · S_mᵀ (R(m·θ) q_m)
+///
+/// It is immutable and cheap to copy, and any number of threads may share it.
+class Retention {
+ public:
+  /// Throws Error if `spec` is not valid.
+  explicit Retention(const Spec& spec, const RetentionOptions& options = {});
+
+  /// The spec, with every default filled in.
+  const Spec& spec() const;
+
+  /// Grows the context's scratch to what any call to this operator needs; after that, none
+  /// allocates. The first call does this if the caller has not.
+  void reserve(Context& context) const;
+
+  /// Advances `state` by T ≥ 0 tokens. q [H, T, Dk], k [kv_heads, T, Dk] and v [kv_heads, T, Dv]
+  /// come unrotated and unscaled. `out` [H, T, Dv] must overlap neither them nor itself. Each of
+  /// the four may have its own type and strides.
+  void run(Context& context, State& state, const View& q, const View& k, const View& v,
+           const MutableView& out, Form form = Form::chunkwise) const;
+
+  /// Advances distinct streams, each by its own T and from its own position. Each gets the bits
+  /// that it would get alone. If any item is refused, no state changes.
+  void run(Context& context, std::span<const BatchItem> batch, Form form = Form::chunkwise) const;
+
+ private:
+  friend class State;
+  std::shared_ptr<const detail::Plan> plan_;
+  RetentionOptions options_;
+};
+
+}  // namespace retain

@@ -1,0 +1,49 @@
+// Applies a decay per pair to rows of q and k, and to the matrix.
+#pragma once
+
+#include "cpu/simd.hpp"
+
+namespace retain::cpu::RETAIN_ISA {
+
+/// compact = planar · factor, with one factor for each pair.
+HWY_INLINE void decay_row(const HeadShape& shape, const float* planar, const float* factor,
+                          float* compact) {
+  const Index pairs = shape.pairs;
+  const Index width = shape.padded_pairs;
+  // In this order, so that the b's overwrite whatever padding the a's brought along.
+  for (Index i = 0; i < pairs; i += kLanes) store(load(planar + i) * load(factor + i), compact + i);
+  for (Index i = 0; i < pairs; i += kLanes) {
+    store(load(planar + width + i) * load(factor + i), compact + pairs + i);
+  }
+}
+
+/// S ← f·S + U, with a factor f for each row of S, computed as keep·S + (delta·S + U).
+///
+/// Close to 1, a rounded f is far off in 1 − f, which sets the length of the memory; there keep is
+/// 1 and delta is f − 1, from expm1. Below ½ that sum would cancel; there keep is 0 and delta is f.
+class Fade {
+ public:
+  Fade(const HeadShape& shape, Carver& scratch)
+      : keep_(scratch.take(2 * shape.padded_pairs)), delta_(scratch.take(2 * shape.padded_pairs)) {}
+
+  /// From f and f − 1 of each pair.
+  void set(const HeadShape& shape, const float* factor, const float* factor_m1) const {
+    for (Index row = 0; row < 2 * shape.pairs; row += shape.pairs) {
+      for (Index i = 0; i < shape.pairs; i += kLanes) {
+        const auto is_gentle = load(factor + i) >= splat(0.5F);
+        store(hn::IfThenElseZero(is_gentle, splat(1)), keep_ + row + i);
+        store(hn::IfThenElse(is_gentle, load(factor_m1 + i), load(factor + i)), delta_ + row + i);
+      }
+    }
+  }
+
+  HWY_INLINE Vec operator()(Index row, Vec update, Vec old) const {
+    return hn::MulAdd(splat(keep_[row]), old, hn::MulAdd(splat(delta_[row]), old, update));
+  }
+
+ private:
+  float* keep_;
+  float* delta_;
+};
+
+}  // namespace retain::cpu::RETAIN_ISA

@@ -1,0 +1,22 @@
+// What each kernel file gives to the table. kernels.hpp says what the functions do.
+#pragma once
+
+#include "cpu/kernels.hpp"
+
+namespace retain::cpu::RETAIN_ISA {
+
+Index chunkwise_scratch(const HeadShape& shape);
+void chunkwise(const Head& head, const ChunkSpan& span);
+void fold(const Head& head, Index pending);
+
+Index parallel_scratch(const HeadShape& shape);
+void parallel(const Head& head);
+
+Index recurrent_scratch(const HeadShape& shape);
+void recurrent(const Head& head);
+
+void multiply(const Product& product, Index first, Index last);
+void rms_norm(const float* x, const float* weight, float epsilon, Index count, float* y);
+void silu_gate(const float* gate, Index count, float* x);
+
+}  // namespace retain::cpu::RETAIN_ISA

@@ -1,0 +1,125 @@
+// The seam between the operators and the CPU kernels: plain data, and one table of functions for
+// each instruction set. Kernels only compute. They check nothing, allocate nothing and start no
+// thread, and they expect subnormals to be flushed.
+#pragma once
+
+#include <cstdint>
+
+#include "retain/types.hpp"
+
+namespace retain::cpu {
+
+/// Floats in the widest vector. Buffers are padded and aligned to it on every instruction set, so
+/// that a state can move between code paths.
+constexpr Index kPanel = 16;
+/// Most tokens in a chunk of the chunkwise form.
+constexpr Index kChunk = 16;
+/// Tokens in a block of the parallel form.
+constexpr Index kBlock = 64;
+/// Rotations are computed from the exact phase at multiples of this, and from a table in between.
+constexpr Index kAnchor = 16;
+
+// Three layouts recur below. With P pairs (a_i, b_i), and W = P rounded up to kPanel:
+//
+//   planar   a row of 2W floats: a_0 … a_(P−1), zeros up to W, b_0 … b_(P−1), zeros up to 2W
+//   compact  a row of 2W floats that starts a_0 … a_(P−1), b_0 … b_(P−1): the order of S's rows
+//   panels   a matrix [R, C] stored as [C / kPanel][R][kPanel], with C rounded up to kPanel
+
+struct HeadShape {
+  Index pairs;         ///< P
+  Index split_pairs;   ///< Pair i is channels (i, i + split_pairs) below this, else (2i, 2i + 1).
+  Index value_dim;     ///< Dv
+  Index padded_pairs;  ///< W
+  Index padded_value_dim;
+  float scale;
+};
+
+struct HeadTables {
+  const std::uint64_t* theta;  ///< [W], in 2⁻⁶⁴ turns
+  const float* rotation;       ///< [kAnchor][2][W]: cos(j·θ), then sin(j·θ)
+  const float* log_decay;      ///< [W]: ln λ, finite
+  const float* power;          ///< [kChunk + 1][W]: λ^j
+  const float* power_m1;       ///< [kChunk + 1][W]: λ^j − 1
+};
+
+struct HeadState {
+  float* matrix;  ///< S up to the first pending token, [Dk, Dv] in panels
+  float* keys;    ///< Pending keys, rotated but not decayed: kChunk planar rows
+  float* values;  ///< Pending values, [kChunk, Dv] in panels
+};
+
+/// One head of a caller's array. Strides are in bytes.
+template <class Byte>
+struct Rows {
+  Byte* data;
+  DType dtype;
+  Index token_stride;
+  Index channel_stride;
+};
+using InputRows = Rows<const char>;
+using OutputRows = Rows<char>;
+
+/// One head of one stream, for the length of one call.
+struct Head {
+  HeadShape shape;
+  HeadTables tables;
+  HeadState state;
+  InputRows q, k, v;
+  OutputRows out;
+  Index tokens;
+  std::uint64_t position;  ///< Of token 0.
+  float* scratch;          ///< Kernels::retention_scratch floats, of any content
+};
+
+/// The tokens of a call that fall into one chunk.
+struct ChunkSpan {
+  Index first;    ///< Index in the call.
+  Index count;    ///< At least 1.
+  Index pending;  ///< Tokens of this chunk that the state already holds.
+  bool closes;    ///< Whether the chunk ends here, and is folded into the matrix.
+};
+
+/// A dense [outputs, inputs] matrix, as checkpoints store it.
+struct Weights {
+  const void* data;
+  DType dtype;
+  Index outputs;
+  Index inputs;
+};
+
+/// y = x·Wᵀ or y += x·Wᵀ, for x [rows, inputs] and y [rows, outputs], both dense.
+struct Product {
+  const float* x;
+  Weights weights;
+  float* y;
+  Index rows;
+  bool accumulate;
+};
+
+struct Kernels {
+  Index (*retention_scratch)(const HeadShape& shape);
+  /// Writes the outputs of one span, whose keys and values join the pending ones.
+  void (*chunkwise)(const Head& head, const ChunkSpan& span);
+  /// Folds `pending` tokens into the matrix, ahead of their chunk's end.
+  void (*fold)(const Head& head, Index pending);
+  /// These two run the whole call, from a state with no pending token, and leave none.
+  void (*parallel)(const Head& head);
+  void (*recurrent)(const Head& head);
+
+  /// Columns [first, last) of a product. An element's bits depend only on its own x and weights.
+  void (*multiply)(const Product& product, Index first, Index last);
+  /// y = x / √(mean(x²) + epsilon) · weight. `weight` may be null, and y may be x.
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, Index count, float* y);
+  /// x *= gate · sigmoid(gate)
+  void (*silu_gate)(const float* gate, Index count, float* x);
+};
+
+// Each exists only in builds for its architecture.
+// clang-format off
+namespace sse4 { extern const Kernels kKernels; }
+namespace avx2 { extern const Kernels kKernels; }
+namespace avx512 { extern const Kernels kKernels; }
+namespace neon { extern const Kernels kKernels; }
+// clang-format on
+
+}  // namespace retain::cpu

@@ -1,0 +1,25 @@
+#include "cpu/entry.hpp"
+
+namespace retain::cpu::RETAIN_ISA {
+namespace {
+
+Index max(Index a, Index b) { return a > b ? a : b; }
+
+Index retention_scratch(const HeadShape& shape) {
+  return max(chunkwise_scratch(shape), max(parallel_scratch(shape), recurrent_scratch(shape)));
+}
+
+}  // namespace
+
+constinit const Kernels kKernels = {
+    .retention_scratch = retention_scratch,
+    .chunkwise = chunkwise,
+    .fold = fold,
+    .parallel = parallel,
+    .recurrent = recurrent,
+    .multiply = multiply,
+    .rms_norm = rms_norm,
+    .silu_gate = silu_gate,
+};
+
+}  // namespace retain::cpu::RETAIN_ISA

@@ -1,0 +1,76 @@
+#include "core/code_paths.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <string>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "core/fail.hpp"
+
+namespace retain {
+namespace detail {
+namespace {
+
+constexpr const char* kVariable = "RETAIN_CODE_PATH";
+
+#if defined(__x86_64__)
+
+// Clang 14's __builtin_cpu_supports does not know F16C.
+bool has_f16c() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+
+/// Each condition lists what cmake/Kernels.cmake lets the compiler use.
+std::array<KernelSet, 3> detect() {
+  __builtin_cpu_init();
+  const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+  const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") && has_f16c();
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw");
+  return {{{{"avx512", avx512}, &cpu::avx512::kKernels},
+           {{"avx2", avx2}, &cpu::avx2::kKernels},
+           {{"sse4", sse4}, &cpu::sse4::kKernels}}};
+}
+
+#else
+
+std::array<KernelSet, 1> detect() { return {{{{"neon", true}, &cpu::neon::kKernels}}}; }
+
+#endif
+
+const auto& kernel_sets() {
+  static const auto sets = detect();
+  return sets;
+}
+
+}  // namespace
+
+const KernelSet& choose_kernels(std::string_view requested) {
+  const char* forced = requested.empty() ? std::getenv(kVariable) : nullptr;
+  const std::string_view name = forced != nullptr ? forced : requested;
+  std::string supported;
+  for (const KernelSet& set : kernel_sets()) {
+    if (!set.path.supported) continue;
+    if (name.empty() || name == set.path.name) return set;
+    supported += concat(supported.empty() ? "" : ", ", set.path.name);
+  }
+  require(!supported.empty(), "this processor lacks SSE4.2, the least that retain needs");
+  fail(forced != nullptr ? kVariable : "code_path", " is '", name, "', but this machine runs only ",
+       supported);
+}
+
+}  // namespace detail
+
+std::vector<CodePath> code_paths() {
+  std::vector<CodePath> paths;
+  for (const detail::KernelSet& set : detail::kernel_sets()) paths.push_back(set.path);
+  return paths;
+}
+
+}  // namespace retain

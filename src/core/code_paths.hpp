@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "cpu/kernels.hpp"
+#include "retain/context.hpp"
+
+namespace retain::detail {
+
+struct KernelSet {
+  CodePath path;
+  const cpu::Kernels* kernels;
+};
+
+/// The path that ContextOptions::code_path describes. Throws Error if it cannot run here.
+const KernelSet& choose_kernels(std::string_view requested);
+
+}  // namespace retain::detail

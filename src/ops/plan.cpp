@@ -1,0 +1,71 @@
+#include "ops/plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/spec.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr Index kPowers = cpu::kChunk + 1;
+/// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
+constexpr double kSteepestLogDecay = -1000;
+
+cpu::HeadShape head_shape_of(const Spec& spec) {
+  return {.pairs = spec.shape.key_dim / 2,
+          .split_pairs = split_pairs(spec),
+          .value_dim = spec.shape.value_dim,
+          .padded_pairs = round_up(spec.shape.key_dim / 2, cpu::kPanel),
+          .padded_value_dim = round_up(spec.shape.value_dim, cpu::kPanel),
+          .scale = static_cast<float>(*spec.scale)};
+}
+
+}  // namespace
+
+Plan::Plan(const Spec& spec)
+    : spec_(resolve(spec)),
+      head_shape_(head_shape_of(spec_)),
+      theta_(spec_.shape.heads * head_shape_.padded_pairs),
+      rotation_(theta_.size() * cpu::kAnchor * 2),
+      log_decay_(theta_.size()),
+      power_(theta_.size() * kPowers),
+      power_m1_(theta_.size() * kPowers) {
+  for (Index head = 0; head < spec_.shape.heads; ++head) {
+    for (Index pair = 0; pair < head_shape_.pairs; ++pair) fill_tables(head, pair);
+  }
+}
+
+void Plan::fill_tables(Index head, Index pair) {
+  const Index width = head_shape_.padded_pairs;
+  const Angle theta = spec_.theta[head * head_shape_.pairs + pair];
+  const double log_decay = spec_.log_decay[head * head_shape_.pairs + pair];
+  theta_[head * width + pair] = theta.units;
+  log_decay_[head * width + pair] = static_cast<float>(std::max(log_decay, kSteepestLogDecay));
+  for (Index j = 0; j < cpu::kAnchor; ++j) {
+    const double phase = Angle{theta.units * j}.radians();
+    const Index at = (head * cpu::kAnchor + j) * 2 * width + pair;
+    rotation_[at] = static_cast<float>(std::cos(phase));
+    rotation_[at + width] = static_cast<float>(std::sin(phase));
+  }
+  for (Index j = 0; j < kPowers; ++j) {
+    const Index at = (head * kPowers + j) * width + pair;
+    power_[at] = static_cast<float>(std::exp(log_power(log_decay, j)));
+    power_m1_[at] = static_cast<float>(std::expm1(log_power(log_decay, j)));
+  }
+}
+
+cpu::HeadTables Plan::tables(Index head) const {
+  const Index first = head * head_shape_.padded_pairs;
+  return {.theta = &theta_[first],
+          .rotation = &rotation_[first * cpu::kAnchor * 2],
+          .log_decay = &log_decay_[first],
+          .power = &power_[first * kPowers],
+          .power_m1 = &power_m1_[first * kPowers]};
+}
+
+bool Plan::shares_states_with(const Plan& other) const {
+  return this == &other || spec_ == other.spec_;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/memory.hpp"
+#include "cpu/kernels.hpp"
+#include "retain/spec.hpp"
+
+namespace retain::detail {
+
+/// A validated spec, and its tables as the kernels read them. Immutable.
+class Plan {
+ public:
+  explicit Plan(const Spec& spec);
+
+  const Spec& spec() const { return spec_; }
+  const cpu::HeadShape& head_shape() const { return head_shape_; }
+  cpu::HeadTables tables(Index head) const;
+
+  /// Whether a state of one means the same to the other.
+  bool shares_states_with(const Plan& other) const;
+
+ private:
+  void fill_tables(Index head, Index pair);
+
+  Spec spec_;
+  cpu::HeadShape head_shape_;
+  std::vector<std::uint64_t> theta_;
+  AlignedFloats rotation_;
+  AlignedFloats log_decay_;
+  AlignedFloats power_;
+  AlignedFloats power_m1_;
+};
+
+/// ln λ^steps, where λ⁰ is 1 even if λ is 0.
+inline double log_power(double log_decay, Index steps) {
+  return steps == 0 ? 0 : log_decay * static_cast<double>(steps);
+}
+
+}  // namespace retain::detail

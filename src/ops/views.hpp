@@ -1,0 +1,26 @@
+// From a caller's views to the rows that kernels read and write.
+#pragma once
+
+#include "core/memory.hpp"
+#include "cpu/kernels.hpp"
+#include "retain/spec.hpp"
+#include "retain/view.hpp"
+
+namespace retain::detail {
+
+/// Throws Error, naming `operation` and the view, unless all four fit the resolved `shape` and hold
+/// the same number of tokens.
+void validate_views(const char* operation, const Shape& shape, const View& q, const View& k,
+                    const View& v, const MutableView& out);
+
+template <class Void>
+auto rows_of(const BasicView<Void>& view, Index head) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  const Index size = size_of(view.dtype);
+  return cpu::Rows<Byte>{.data = static_cast<Byte*>(view.data) + head * view.strides.head * size,
+                         .dtype = view.dtype,
+                         .token_stride = view.strides.token * size,
+                         .channel_stride = view.strides.channel * size};
+}
+
+}  // namespace retain::detail
