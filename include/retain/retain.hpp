@@ -1,0 +1,9 @@
+// The whole C++ API. Model, Stream, Sampler and the text classes link from retain::model, and the
+// rest from retain::core.
+#pragma once
+
+#include "retain/error.hpp"
+#include "retain/model.hpp"
+#include "retain/retention.hpp"
+#include "retain/sampler.hpp"
+#include "retain/tokenizer.hpp"

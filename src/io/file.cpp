@@ -1,0 +1,119 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+#include "core/fail.hpp"
+
+namespace retain::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+void require_system(bool succeeded, const char* action, const std::string& name) {
+  if (succeeded) return;
+  const std::string reason = std::generic_category().message(errno);
+  fail("cannot ", action, " ", name, ": ", reason);
+}
+
+struct stat status_of(const Descriptor& file, const std::string& name) {
+  struct stat status = {};
+  require_system(file.get() >= 0 && fstat(file.get(), &status) == 0, "open", name);
+  require(!S_ISDIR(status.st_mode), name, " is a directory, not a file");
+  return status;
+}
+
+}  // namespace
+
+void Descriptor::reset(int number) {
+  if (number_ >= 0) close(number_);
+  number_ = number;
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const struct stat status = status_of(file, path.native());
+  require(S_ISREG(status.st_mode), path.native(),
+          " is a pipe or a device; save it to a file first");
+  require(status.st_size > 0, path.native(), " is empty");
+  size_ = status.st_size;
+  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  require_system(data_ != MAP_FAILED, "map", path.native());
+}
+
+MappedFile::~MappedFile() { munmap(data_, size_); }
+
+InputFile::InputFile(const fs::path& path)
+    : name_(path == "-" ? "standard input" : path.native()),
+      file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                        : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  const struct stat status = status_of(file_, name_);
+  if (S_ISREG(status.st_mode)) size_ = status.st_size;
+}
+
+bool InputFile::is_terminal() const { return isatty(file_.get()) != 0; }
+
+std::string_view InputFile::read(std::span<char> buffer) {
+  while (true) {
+    const ssize_t count = ::read(file_.get(), buffer.data(), buffer.size());
+    if (count >= 0) return {buffer.data(), static_cast<std::size_t>(count)};
+    require_system(errno == EINTR, "read", name_);
+  }
+}
+
+OutputFile::OutputFile(const fs::path& path) : path_(path) {
+  struct stat earlier = {};
+  const bool exists = stat(path.c_str(), &earlier) == 0;
+  if (exists && !S_ISREG(earlier.st_mode)) {
+    file_.reset(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    target_ = exists ? fs::canonical(path) : path;  // Replace what a link points to, not the link.
+    temporary_ = target_.parent_path() / concat(".retain-", std::random_device()(), ".partial");
+    const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
+    file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  }
+  require_system(file_.get() >= 0, "write", path_.native());
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
+    require_system(count >= 0 || errno == EINTR, "write", path_.native());
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::commit() {
+  if (temporary_.empty()) return;
+  require_system(fsync(file_.get()) == 0 && rename(temporary_.c_str(), target_.c_str()) == 0,
+                 "write", path_.native());
+  temporary_.clear();
+}
+
+std::string_view describe_lookalike(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("version https://git-lfs"))
+    return "is a Git LFS pointer; run 'git lfs pull' to get the real file";
+  if (bytes.starts_with("GGUF")) return "is a GGUF file; get the model as safetensors";
+  if (bytes.starts_with("PK\3\4"))
+    return "is a zip archive (PyTorch or NumPy); save it as safetensors";
+  if (bytes.starts_with("\x93NUMPY")) return "is a NumPy file; save it as safetensors";
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
+      bytes.starts_with("{\0"sv) || bytes.starts_with("\0{"sv)) {
+    return "is UTF-16 text; save it as UTF-8";
+  }
+  return {};
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,83 @@
+// Files in three manners: mapped whole, read as a stream, and replaced in one step. Every failure
+// is an Error that names the file.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace retain::detail {
+
+/// Owns a file descriptor, or holds −1.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(-1); }
+
+  int get() const { return number_; }
+  void reset(int number);
+
+ private:
+  int number_;
+};
+
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+class InputFile {
+ public:
+  /// "-" is standard input.
+  explicit InputFile(const std::filesystem::path& path);
+
+  const std::string& name() const { return name_; }
+  /// Unknown for a pipe or a terminal.
+  std::optional<std::size_t> size() const { return size_; }
+  bool is_terminal() const;
+
+  /// The bytes that have arrived, as a view of `buffer`. Empty only at the end.
+  std::string_view read(std::span<char> buffer);
+
+ private:
+  std::string name_;
+  Descriptor file_;
+  std::optional<std::size_t> size_;
+};
+
+/// Writes beside `path`, and takes its place only on commit, so that a failure leaves an earlier
+/// file whole. A device or a pipe is written directly.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::filesystem::path& path);
+  ~OutputFile();
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  Descriptor file_;
+};
+
+/// Says what `bytes` are if they are something often mistaken for a model file, as the end of a
+/// sentence that starts with the file's name. Otherwise empty.
+std::string_view describe_lookalike(std::string_view bytes);
+
+}  // namespace retain::detail
