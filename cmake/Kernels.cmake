@@ -1,0 +1,36 @@
+# Compiles kernels/cpu once for each instruction set of the target architecture, and leaves the
+# object files in RETAIN_KERNEL_OBJECTS. src/core/code_paths.cpp chooses among them at run time.
+
+function(retain_add_kernels isa hwy_target)
+  set(target retain_kernels_${isa})
+  add_library(${target} OBJECT
+    kernels/cpu/chunkwise.cpp
+    kernels/cpu/linear.cpp
+    kernels/cpu/parallel.cpp
+    kernels/cpu/pointwise.cpp
+    kernels/cpu/recurrent.cpp
+    kernels/cpu/rows.cpp
+    kernels/cpu/table.cpp)
+  retain_configure(${target})
+  target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
+  target_compile_definitions(${target} PRIVATE
+    RETAIN_ISA=${isa} RETAIN_HWY_TARGET=${hwy_target} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+  # Optimised in every build type, or inline functions would be emitted and then merged across
+  # instruction sets. No contraction, or two tile sizes could round the same sum differently.
+  target_compile_options(${target} PRIVATE
+    ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
+  set(RETAIN_KERNEL_OBJECTS ${RETAIN_KERNEL_OBJECTS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+endfunction()
+
+# -march comes first to override a caller's -march=native.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(sse4_flags -march=x86-64 -msse4.2 -mpopcnt)
+  set(avx2_flags ${sse4_flags} -mavx2 -mfma -mf16c -mbmi -mbmi2)
+  retain_add_kernels(sse4 HWY_SSE4 ${sse4_flags})
+  retain_add_kernels(avx2 HWY_AVX2 ${avx2_flags})
+  retain_add_kernels(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  retain_add_kernels(neon HWY_NEON -march=armv8-a)
+else()
+  message(FATAL_ERROR "retain runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()

@@ -1,0 +1,38 @@
+// How far one array is from another of the same size. Both measures are NaN if a difference is,
+// so that `error <= tolerance` fails.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+namespace retain::detail {
+
+/// ‖actual − expected‖ / ‖expected‖
+template <class Actual, class Expected>
+double relative_error(const Actual& actual, const Expected& expected) {
+  double difference = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const double value = expected[i];
+    difference += (actual[i] - value) * (actual[i] - value);
+    size += value * value;
+  }
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+/// The largest difference over the largest expected value.
+template <class Actual, class Expected>
+double peak_error(const Actual& actual, const Expected& expected) {
+  double difference = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const double value = expected[i];
+    if (std::isnan(actual[i] - value)) return std::nan("");
+    difference = std::max(difference, std::abs(actual[i] - value));
+    size = std::max(size, std::abs(value));
+  }
+  return difference == 0 ? 0 : difference / size;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,27 @@
+add_executable(retain
+  apply.cpp
+  bench.cpp
+  check.cpp
+  command.cpp
+  generate.cpp
+  inspect.cpp
+  main.cpp
+  options.cpp
+  score.cpp
+  terminal.cpp
+  text_input.cpp
+  tokenize.cpp)
+retain_configure(retain)
+set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(retain PRIVATE
+  retain_check CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+target_compile_definitions(retain PRIVATE RETAIN_VERSION="${PROJECT_VERSION}")
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_DATADIR
+  BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE data_from_program)
+set_property(SOURCE options.cpp PROPERTY COMPILE_DEFINITIONS
+  RETAIN_INSTALLED_MODELS="${data_from_program}/retain/models"
+  RETAIN_SOURCE_MODELS="${PROJECT_SOURCE_DIR}/models")
+
+install(TARGETS retain)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/models DESTINATION ${CMAKE_INSTALL_DATADIR}/retain)

@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "check/case_run.hpp"
+#include "cpu/kernels.hpp"
+#include "options.hpp"
+#include "terminal.hpp"
+
+namespace retain::cli {
+namespace {
+
+const detail::RandomCase kDefaults = {
+    .shape = {.heads = 16, .key_dim = 128, .value_dim = 128}, .streams = 1, .tokens = 4096};
+constexpr int kLeastRepetitions = 3;
+constexpr double kLeastSeconds = 1;
+
+struct BenchOp {
+  bool as_json = false;
+  RandomFlags random;
+  CaseFlags overrides;
+  RunFlags run;
+
+  /// Seconds for one pass over the tokens: the best of several repetitions, after a warm-up.
+  double time(Context& context, const detail::Case& inputs) const {
+    // A repetition covers whole chunks, so that it pays for its share of the folds.
+    const Index passes = cpu::kChunk / std::gcd(inputs.tokens(), cpu::kChunk);
+    detail::CaseRun streams(inputs);
+    const auto repeat = [&] {
+      const Stopwatch stopwatch;
+      for (Index pass = 0; pass < passes; ++pass)
+        streams.run(context, run.chosen_form(), run.feed.value_or(0));
+      return stopwatch.seconds() / static_cast<double>(passes);
+    };
+    repeat();
+    const Stopwatch total;
+    double best = repeat();
+    for (int done = 1; done < kLeastRepetitions || total.seconds() < kLeastSeconds; ++done)
+      best = std::min(best, repeat());
+    return best;
+  }
+
+  ExitStatus operator()() const {
+    Context context = run.make_context();
+    std::optional<Progress> progress(std::in_place, "measuring");
+    const auto inputs = detail::Case::random(random.request(kDefaults), overrides.load());
+    const double speed =
+        static_cast<double>(inputs.streams() * inputs.tokens()) / time(context, inputs);
+    progress.reset();
+
+    if (as_json) {
+      const nlohmann::ordered_json result = {{"tokens_per_second", speed},
+                                             {"code_path", context.code_path()},
+                                             {"threads", context.threads()}};
+      print(result.dump() + "\n");
+    } else {
+      print(concat(describe(inputs), "; ", describe(context), "\n", format_count(speed),
+                   " tokens/s\n"));
+    }
+    return ExitStatus::success;
+  }
+};
+
+}  // namespace
+
+void add_bench(Command program) {
+  Command command = program.subcommand("bench", "Measure speed")
+                        .subcommand("op", "The operator, on random input");
+  auto& args = command.action<BenchOp>();
+  command.flag("--json", args.as_json, "Print the result as JSON");
+  args.random.add_to(command, kDefaults);
+  args.overrides.add_operator_flags(command);
+  args.run.add_to(command);
+}
+
+}  // namespace retain::cli

@@ -1,0 +1,118 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <system_error>
+
+#include "core/thread_pool.hpp"
+#include "io/safetensors.hpp"
+#include "options.hpp"
+#include "retain/model.hpp"
+#include "retain/tokenizer.hpp"
+#include "terminal.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::printable;
+using Table = std::vector<std::vector<std::string>>;
+
+Table describe_machine() {
+  const Context context;
+  Table table = {{"version", RETAIN_VERSION}, {"cores", concat(detail::available_cores())}};
+  for (const CodePath& path : code_paths()) {
+    const char* status = path.name == context.code_path() ? "in use"
+                         : path.supported                 ? "supported"
+                                                          : "not supported by this processor";
+    table.push_back({concat("code path ", path.name), status});
+  }
+  const std::optional<fs::path> bundled = find_bundled_model();
+  table.push_back({"backend cpu", "available"});
+  table.push_back({"backend cuda", "not in this build"});
+  table.push_back({"bundled model", bundled ? printable(bundled->native()) : "not found"});
+  return table;
+}
+
+std::string describe_tokenizer(const fs::path& folder) {
+  try {
+    return concat("byte-level BPE, ",
+                  format_count(static_cast<double>(Tokenizer::load(folder).size())), " tokens");
+  } catch (const Error& error) {
+    return "none: " + printable(error.what());  // The model still runs on ids.
+  }
+}
+
+std::string describe_half_lives(const Spec& spec) {
+  const auto half_life = [](double log_decay) {
+    return log_decay == 0 ? "for ever" : format_fixed(-std::numbers::ln2 / log_decay, 1);
+  };
+  const auto [steepest, gentlest] = std::ranges::minmax(spec.log_decay);
+  return concat(half_life(steepest), " to ", half_life(gentlest), " tokens");
+}
+
+bool decays_per_pair(const Spec& spec) {
+  const Index pairs = spec.shape.key_dim / 2;
+  for (Index i = 0; i < std::ssize(spec.log_decay); ++i) {
+    if (spec.log_decay[i] != spec.log_decay[i - i % pairs]) return true;
+  }
+  return false;
+}
+
+Table describe_model(const fs::path& folder) {
+  const Model model = Model::load(folder);
+  const ModelInfo& info = model.info();
+  const Spec& spec = model.spec(0);
+  const auto count = [](Index value) { return format_count(static_cast<double>(value)); };
+  return {{"model", printable(folder.native())},
+          {"dialect", info.dialect},
+          {"parameters", count(info.parameters)},
+          {"layers", count(info.layers)},
+          {"width", count(info.width)},
+          {"heads", concat(spec.shape.heads, " of ", spec.shape.key_dim, "×", spec.shape.value_dim,
+                           ", ", *spec.shape.kv_heads, " for keys and values")},
+          {"rotation", concat(*spec.shape.rotary_dim, " channels, ",
+                              spec.layout == PairLayout::half ? "half" : "interleaved", " pairs")},
+          {"decay", concat(decays_per_pair(spec) ? "per pair" : "per head",
+                           "; half-life in the first layer ", describe_half_lives(spec))},
+          {"vocabulary", count(info.vocabulary)},
+          {"tokenizer", describe_tokenizer(folder)},
+          {"state", format_bytes(static_cast<double>(Stream(model).state_bytes())) +
+                        " for each stream, at any length"}};
+}
+
+Table describe_tensors(const fs::path& path) {
+  const auto file = detail::TensorFile::load(path);
+  Table table = {{"tensor", "type", "shape"}};
+  for (const auto& [name, tensor] : file.tensors)
+    table.push_back({printable(name), tensor.type, detail::to_string(tensor.dims)});
+  for (const auto& [key, value] : file.metadata)
+    table.push_back({printable(key), "metadata", printable(value)});
+  return table;
+}
+
+struct Inspect {
+  std::optional<std::string> path;
+
+  ExitStatus operator()() const {
+    std::error_code reported_on_opening;
+    const bool is_model = path && fs::is_directory(*path, reported_on_opening);
+    print(format_table(!path      ? describe_machine()
+                       : is_model ? describe_model(*path)
+                                  : describe_tensors(*path)));
+    return ExitStatus::success;
+  }
+};
+
+}  // namespace
+
+void add_inspect(Command program) {
+  Command command =
+      program.subcommand("inspect", "Describe a model, a tensor file or this machine");
+  auto& args = command.action<Inspect>();
+  command.text("PATH", "", args.path,
+               "A model's directory or a safetensors file (default: this machine)");
+  command.text("--model", "DIR", args.path, "The same as PATH, for a model");
+}
+
+}  // namespace retain::cli

@@ -1,0 +1,21 @@
+#include <exception>
+#include <new>
+
+#include "command.hpp"
+#include "terminal.hpp"
+
+int main(int argc, char** argv) {
+  using namespace retain::cli;
+  try {
+    return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
+      for (const auto add :
+           {add_generate, add_score, add_tokenize, add_apply, add_check, add_inspect, add_bench})
+        add(program);
+    }));
+  } catch (const std::bad_alloc&) {
+    print_error("out of memory");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return static_cast<int>(ExitStatus::bad_input);
+}

@@ -1,0 +1,135 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numbers>
+
+#include "io/safetensors.hpp"
+#include "model/scorer.hpp"
+#include "options.hpp"
+#include "text_input.hpp"
+
+namespace retain::cli {
+namespace {
+
+std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
+  const auto file = detail::TensorFile::load(path);
+  const detail::Tensor& ids = file.at("input_ids");
+  require(!ids.dims.empty() && ids.size() == ids.dims.back(), ids.label, " is ",
+          detail::to_string(ids.dims), ", but must be one sequence, [T] or [1, T]");
+  std::vector<Token> tokens;
+  for (const Index id : ids.integers()) {
+    require(id >= 0 && id < vocabulary, ids.label, " holds ", id,
+            ", which is outside the model's vocabulary of ", vocabulary);
+    tokens.push_back(static_cast<Token>(id));
+  }
+  return tokens;
+}
+
+struct Score {
+  std::optional<std::string> text_path;
+  std::optional<std::string> ids_path;
+  std::optional<std::string> logits_path;
+  bool as_json = false;
+  ModelFlag model;
+  RunFlags run;
+
+  /// With no bytes, as for ids, there are no bits per byte. JSON shows what is undefined as null.
+  void report(const detail::Scorer& scorer, std::size_t tokens, std::optional<std::size_t> bytes,
+              double seconds, const Stream& stream) const {
+    const bool is_defined = scorer.scored_tokens() > 0;
+    const double perplexity =
+        is_defined ? std::exp(scorer.nats() / static_cast<double>(scorer.scored_tokens())) : NAN;
+    const double bits_per_byte =
+        is_defined && bytes ? scorer.nats() / std::numbers::ln2 / static_cast<double>(*bytes) : NAN;
+    const double speed = static_cast<double>(tokens) / seconds;
+    if (as_json) {
+      const nlohmann::ordered_json result = {
+          {"tokens", tokens},
+          {"bytes", bytes ? nlohmann::ordered_json(*bytes) : nullptr},
+          {"perplexity", perplexity},
+          {"bits_per_byte", bits_per_byte},
+          {"scored_tokens", scorer.scored_tokens()},
+          {"tokens_per_second", speed},
+          {"state_bytes", stream.state_bytes()}};
+      return print(result.dump() + "\n");
+    }
+    const auto figure = [](double value) {
+      return std::isnan(value) ? "none" : format_fixed(value, 4);
+    };
+    print(format_table({{"tokens", format_count(static_cast<double>(tokens))},
+                        {"bytes", bytes ? format_count(static_cast<double>(*bytes)) : "none"},
+                        {"perplexity", figure(perplexity)},
+                        {"bits per byte", figure(bits_per_byte)},
+                        {"speed", format_count(speed) + " tokens/s"},
+                        {"state", format_bytes(static_cast<double>(stream.state_bytes()))}}));
+  }
+
+  void score_text(Context& context) const {
+    detail::InputFile input(text_path.value_or("-"));
+    TextStream text(model.path(), context, run.chosen_form());
+    detail::Scorer scorer(context, text.stream, text.model.info().vocabulary);
+    const Stopwatch stopwatch;
+    std::size_t tokens = 0;
+    std::size_t bytes = 0;
+    {
+      Progress progress = progress_through(input, "scoring");
+      bytes = read_tokens(input, text.tokenizer, run.feed.value_or(kDefaultFeed), progress,
+                          [&](std::span<const Token> piece) {
+                            scorer.add(piece);
+                            tokens += piece.size();
+                          });
+    }
+    report(scorer, tokens, bytes, stopwatch.seconds(), text.stream);
+  }
+
+  void score_ids(Context& context) const {
+    const Model loaded = Model::load(model.path());
+    const Index vocabulary = loaded.info().vocabulary;
+    const std::vector<Token> tokens = read_ids(*ids_path, vocabulary);
+    std::optional<detail::TensorWriter> writer;
+    if (logits_path) {
+      require_distinct_files(*ids_path, *logits_path);
+      writer.emplace(*logits_path, std::vector<detail::TensorWriter::Entry>{
+                                       {"logits", {std::ssize(tokens), vocabulary}}});
+    }
+    Stream stream(loaded, {.form = run.chosen_form()});
+    detail::Scorer scorer(context, stream, vocabulary);
+    const Stopwatch stopwatch;
+    {
+      Progress progress("scoring", "tokens", tokens.size());
+      feed_in_pieces(tokens, run.feed.value_or(kDefaultFeed), [&](std::span<const Token> piece) {
+        const std::span<const float> logits = scorer.add(piece);
+        if (writer) writer->write(logits);
+        progress.advance(piece.size());
+      });
+    }
+    if (writer) writer->commit();
+    if (!writer || as_json)
+      report(scorer, tokens.size(), std::nullopt, stopwatch.seconds(), stream);
+  }
+
+  ExitStatus operator()() const {
+    require(!ids_path || !text_path, "give either a text or --ids, not both");
+    require(ids_path || !logits_path, "--logits needs --ids");
+    Context context = run.make_context();
+    ids_path ? score_ids(context) : score_text(context);
+    return ExitStatus::success;
+  }
+};
+
+}  // namespace
+
+void add_score(Command program) {
+  Command command =
+      program.subcommand("score", "Measure how well the model predicts a text of any length");
+  auto& args = command.action<Score>();
+  command.text("FILE", "", args.text_path, "The text; - is standard input, the default");
+  command.flag("--json", args.as_json, "Print the result as JSON");
+  command.text("--ids", "FILE", args.ids_path,
+               "Feed the tensor input_ids of this file instead of text");
+  command.text("--logits", "FILE", args.logits_path,
+               "With --ids, write logits [T, vocabulary] here");
+  args.model.add_to(command);
+  args.run.add_to(command);
+}
+
+}  // namespace retain::cli

@@ -1,0 +1,70 @@
+// Results go to standard output. Errors and progress go to standard error, and progress only if
+// that is a terminal.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace retain::cli {
+
+/// Writes to standard output at once. Throws Error if that fails.
+void print(std::string_view text);
+/// One line on standard error, whatever bytes `message` holds.
+void print_error(std::string_view message);
+void print_note(std::string_view line);
+
+bool output_is_terminal();
+bool errors_are_terminal();
+
+/// Green or red, if standard output is a terminal and NO_COLOR is not set.
+std::string colour_verdict(std::string_view text, bool is_good);
+
+/// Aligned columns.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
+/// With commas between the thousands.
+std::string format_count(double count);
+std::string format_bytes(double bytes);
+std::string format_fixed(double value, int decimals);
+std::string format_error(double error);
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// A line that appears once work has taken half a second, and is erased when this is destroyed.
+class Progress {
+ public:
+  /// `unit` names what `advance` counts, and `total` is how many there will be.
+  explicit Progress(std::string activity, std::string unit = "", std::optional<double> total = {},
+                    bool is_wanted = true);
+  ~Progress();
+
+  void advance(std::size_t count) { done_ += count; }
+
+ private:
+  void show_until_stopped();
+
+  std::string activity_;
+  std::string unit_;
+  std::optional<double> total_;
+  std::atomic<std::size_t> done_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wakeup_;
+  bool stopping_ = false;
+  std::thread painter_;
+};
+
+}  // namespace retain::cli

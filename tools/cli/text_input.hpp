@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "io/file.hpp"
+#include "retain/model.hpp"
+#include "retain/tokenizer.hpp"
+#include "terminal.hpp"
+
+namespace retain::cli {
+
+using TokenSink = std::function<void(std::span<const Token>)>;
+
+/// Tokens in each call of a stream, unless --feed says otherwise.
+constexpr Index kDefaultFeed = 192;
+
+/// Gives `sink` `piece` tokens at a time and then the rest, or all at once if `piece` is 0.
+void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink);
+
+/// The same for the tokens of a file, as it arrives and in constant memory. Returns its length.
+std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
+                        Progress& progress, const TokenSink& sink);
+
+/// For work that goes through `file`. It stays out of the way of somebody who is typing the text.
+Progress progress_through(const detail::InputFile& file, const std::string& activity,
+                          bool is_wanted = true);
+
+/// A model with its tokenizer and one stream, which has been fed the begin token if there is one.
+struct TextStream {
+  TextStream(const std::filesystem::path& path, Context& context, Form form);
+
+  Model model;
+  Tokenizer tokenizer;
+  Stream stream;
+};
+
+}  // namespace retain::cli
