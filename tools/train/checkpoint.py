@@ -1,0 +1,44 @@
+"""Writes and reads a model directory in retain's own dialect (docs/models.md)."""
+
+import json
+import math
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from model import Config, RetNet
+
+FORMAT_VERSION = 1
+UNITS_PER_RADIAN = 2.0**64 / math.tau
+
+
+def save(model: RetNet, begin_token: int, folder: Path) -> None:
+    """Weights go in bfloat16, theta in units of 2^-64 turns and ln(lambda) in float64."""
+    tensors = {name: weight.to(torch.bfloat16) for name, weight in model.state_dict().items()}
+    units = [[round(theta * UNITS_PER_RADIAN) for theta in head] for head in model.theta.tolist()]
+    for layer in range(model.config.num_hidden_layers):
+        tensors[f"layers.{layer}.mixer.theta"] = torch.tensor(units, dtype=torch.uint64)
+        tensors[f"layers.{layer}.mixer.log_decay"] = model.log_decay.clone()
+    save_file(tensors, folder / "model.safetensors")
+    config = {
+        "model_type": "retain",
+        "format_version": FORMAT_VERSION,
+        **asdict(model.config),
+        "pair_layout": "interleaved",
+        "tie_word_embeddings": True,
+        "bos_token_id": begin_token,
+    }
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def load(folder: Path) -> RetNet:
+    """Reads what `save` wrote, as a float32 model ready for inference."""
+    stored = json.loads((folder / "config.json").read_text())
+    config = Config(**{field.name: stored[field.name] for field in fields(Config)})
+    tensors = load_file(folder / "model.safetensors")
+    theta = tensors["layers.0.mixer.theta"].to(torch.float64) / UNITS_PER_RADIAN
+    model = RetNet(config, theta, tensors["layers.0.mixer.log_decay"])
+    model.load_state_dict({name: t for name, t in tensors.items() if name.endswith(".weight")})
+    return model.eval()

@@ -1,0 +1,38 @@
+"""The Muon optimiser in float32. PyTorch's own works in bfloat16, which most CPUs do slowly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.95
+# The quintic Newton-Schulz iteration, with the coefficients that torch.optim.Muon uses.
+A, B, C = 3.4445, -4.7750, 2.0315
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """The matrix with each of its singular values brought close to 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    x: Tensor = matrix / (torch.linalg.norm(matrix) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = A * x + (B * gram + C * gram @ gram) @ x
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised, and scaled to take the same learning rate as AdamW."""
+
+    def __init__(self, matrices: list[torch.nn.Parameter], lr: float, weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                momentum.lerp_(weight.grad, 1 - MOMENTUM)
+                update = orthogonalize(weight.grad.lerp(momentum, MOMENTUM))
+                weight.data.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.data.sub_(update, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5)
