@@ -37,8 +37,11 @@ class Fade {
     }
   }
 
-  HWY_INLINE Vec operator()(Index row, Vec update, Vec old) const {
-    return hn::MulAdd(splat(keep_[row]), old, hn::MulAdd(splat(delta_[row]), old, update));
+  /// The rule for one row, as a function of U and S.
+  HWY_INLINE auto operator()(Index row) const {
+    return [keep = splat(keep_[row]), delta = splat(delta_[row])](Vec update, Vec old) {
+      return hn::MulAdd(keep, old, hn::MulAdd(delta, old, update));
+    };
   }
 
  private:

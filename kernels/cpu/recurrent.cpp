@@ -55,7 +55,7 @@ void step(const Head& head, const Scratch& scratch, Index t, Index column) {
       Vec entry[Vectors];
       RETAIN_UNROLL
       for (int c = 0; c < Vectors; ++c) {
-        entry[c] = fade(half * pairs + i, k * value[c], load(row + matrix.offset(c)));
+        entry[c] = fade(half * pairs + i)(k * value[c], load(row + matrix.offset(c)));
         output[c] = hn::MulAdd(q, entry[c], output[c]);
       }
       RETAIN_UNROLL

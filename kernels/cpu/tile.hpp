@@ -65,25 +65,26 @@ class Tile {
     }
   }
 
-  /// target[r, c] = combine(r, C[r, c], target[r, c])
-  template <class Combine>
-  HWY_INLINE void merge_into(const Panels& target, Combine combine) const {
+  /// target[r, c] = rule(r)(C[r, c], target[r, c])
+  template <class Rule>
+  HWY_INLINE void merge_into(const Panels& target, Rule rule) const {
     float* corner = target.at(row_, column_);
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
+      const auto combine = rule(row_ + r);
       RETAIN_UNROLL
       for (int c = 0; c < Vectors; ++c) {
         float* place = corner + r * kPanel + target.offset(c);
-        store(combine(row_ + r, sums_[r * Vectors + c], load(place)), place);
+        store(combine(sums_[r * Vectors + c], load(place)), place);
       }
     }
   }
 
   HWY_INLINE void write_to(const Panels& target) const {
-    merge_into(target, [](Index, Vec sum, Vec) { return sum; });
+    merge_into(target, [](Index) { return [](Vec sum, Vec) { return sum; }; });
   }
   HWY_INLINE void add_to(const Panels& target) const {
-    merge_into(target, [](Index, Vec sum, Vec old) { return old + sum; });
+    merge_into(target, [](Index) { return [](Vec sum, Vec old) { return old + sum; }; });
   }
 
  private:

@@ -28,11 +28,14 @@ class Engine {
   /// Memory that lasts across kernel calls, for a model's activations. It only grows.
   float* workspace(Index floats);
 
+  /// Whether other threads join in a job of this many multiply-adds.
+  bool shares(double work) const { return threads() > 1 && work >= kLeastSharedWork; }
+
   /// Calls `task(index, thread)` for each index below `count`, in the kernels' floating-point mode.
-  /// `work`, the multiply-adds of all tasks together, decides whether other threads join in.
+  /// `work` is that of all tasks together.
   template <class Task>
   void for_each(Index count, double work, const Task& task) {
-    if (count == 1 || threads() == 1 || work < kLeastSharedWork) {
+    if (count == 1 || !shares(work)) {
       const KernelFloatMode mode;
       for (Index index = 0; index < count; ++index) task(index, 0);
     } else {

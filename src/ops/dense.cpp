@@ -13,7 +13,7 @@ constexpr double kPointwiseWork = 8;
 /// Calls `task(first, last)` on ranges that cover [0, count) and start at multiples of `step`.
 template <class Task>
 void for_each_range(Engine& engine, Index count, Index step, double work, const Task& task) {
-  const Index tasks = engine.threads() == 1 ? 1 : engine.threads() * kTasksPerThread;
+  const Index tasks = engine.shares(work) ? engine.threads() * kTasksPerThread : 1;
   const Index share = round_up(divide_up(count, tasks), step);
   engine.for_each(divide_up(count, share), work, [&](Index index, int) {
     task(index * share, std::min(count, (index + 1) * share));

@@ -98,7 +98,8 @@ void read_merges(const Json& merges, const Ids& ids, TokenizerData& data) {
       return Bpe::Piece{found->second, data.vocabulary[found->second].bytes};
     };
     const auto [left, right] = sides_of(merge);
-    data.bpe.add_merge(piece(left), piece(right), piece(left + right).token);
+    const std::array pieces = {piece(left), piece(right), piece(left + right)};
+    data.bpe.add_merge(pieces[0], pieces[1], pieces[2].token);
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 const detail::RandomCase kDefaults = {
     .shape = {.heads = 16, .key_dim = 128, .value_dim = 128}, .streams = 1, .tokens = 4096};
 constexpr int kLeastRepetitions = 3;
-constexpr double kLeastSeconds = 1;
+constexpr double kLeastSeconds = 2;
 
 struct BenchOp {
   bool as_json = false;

@@ -101,14 +101,16 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.dropout(self.mixer(self.mixer_norm(x)))
-        x = x + self.dropout(self.ffn(self.ffn_norm(x)))
-        return x
+        out: Tensor = x + self.dropout(self.ffn(self.ffn_norm(x)))
+        return out
 
 
 class RetNet(nn.Module):
     """Token ids [B, T] to logits [B, T, vocabulary]. The head is tied to the embedding."""
 
-    def __init__(self, config: Config, theta: Tensor, log_decay: Tensor, dropout: float = 0):
+    def __init__(
+        self, config: Config, theta: Tensor, log_decay: Tensor, dropout: float = 0
+    ) -> None:
         super().__init__()
         self.config, self.theta, self.log_decay = config, theta, log_decay
         self.embedding = nn.Embedding(config.vocab_size, config.hidden_size)
