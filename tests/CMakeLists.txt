@@ -1,0 +1,61 @@
+include(GoogleTest)
+
+add_library(retain_test_support STATIC support/problem.cpp)
+retain_configure(retain_test_support)
+target_include_directories(retain_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(retain_test_support PUBLIC retain_reference GTest::gmock GTest::gtest)
+
+function(retain_add_tests target)
+  add_executable(${target} ${ARGN})
+  retain_configure(${target})
+  # Test code is large and does little of the work, so it is not worth optimising far.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()
+
+# These need only retain::core, so that they also build for another architecture.
+retain_add_tests(retain_core_tests
+  core/context_test.cpp
+  core/spec_test.cpp
+  core/types_test.cpp
+  ops/dense_test.cpp
+  ops/numerics_test.cpp
+  ops/retention_test.cpp
+  ops/state_test.cpp
+  ops/streaming_test.cpp
+  reference/retention_test.cpp)
+
+if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  add_test(NAME Kernels.ShareNoCodeAcrossInstructionSets
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${RETAIN_KERNEL_OBJECTS}"
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/core/kernel_symbols.cmake)
+endif()
+
+if(NOT RETAIN_BUILD_CLI)
+  return()
+endif()
+
+target_sources(retain_test_support PRIVATE support/files.cpp)
+target_link_libraries(retain_test_support PUBLIC retain_check nlohmann_json::nlohmann_json)
+set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
+  RETAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" RETAIN_PROGRAM="$<TARGET_FILE:retain>")
+
+retain_add_tests(retain_tests
+  check/check_test.cpp
+  cli/operator_commands_test.cpp
+  cli/text_commands_test.cpp
+  io/safetensors_test.cpp
+  model/loading_test.cpp
+  model/sampler_test.cpp
+  model/stream_test.cpp
+  ops/property_test.cpp
+  text/tokenizer_test.cpp)
+target_link_libraries(retain_tests PRIVATE rapidcheck)
+add_dependencies(retain_tests retain)
+
+# Apart, because it replaces operator new.
+retain_add_tests(retain_allocation_tests ops/allocation_test.cpp)
+
+add_test(NAME Install.FindsTheBundledModelAfterAMove
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/cli/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})

@@ -1,0 +1,124 @@
+// apply, check, bench and inspect, and what all commands share.
+#include "support/files.hpp"
+
+namespace retain::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string a_case() { return test_data() / "golden/ops/ret_fla_chunk_state.safetensors"; }
+
+TEST(Program, AnswersHelpAndVersion) {
+  EXPECT_THAT(run_retain({"--version"}).out, testing::StartsWith("retain 0."));
+  const Exit help = run_retain({"bench", "op", "--help"});
+  EXPECT_EQ(help.status, 0);
+  EXPECT_THAT(help.out, HasSubstr("--key-dim"));
+}
+
+TEST(Program, RefusesBadUsageInOneLine) {
+  EXPECT_TRUE(run_retain({}).refused("name a command"));
+  EXPECT_TRUE(run_retain({"bench"}).refused("op"));
+  EXPECT_TRUE(run_retain({"genrate"}).refused("genrate"));
+  EXPECT_TRUE(run_retain({"apply", a_case()}).refused("--output"));
+  EXPECT_TRUE(run_retain({"check", "--form", "serial"}).refused("parallel|chunkwise|recurrent"));
+  EXPECT_TRUE(run_retain({"check", "--position", "-1"}).refused("--position"));
+  EXPECT_TRUE(run_retain({"check", "--feed", "0"}).refused("--feed"));
+  EXPECT_TRUE(run_retain({"check", "--heads", "4x"}).refused("--heads"));
+  EXPECT_TRUE(run_retain({"check", "--log-decay", "0.1"}).refused("log_decay"));
+  EXPECT_TRUE(run_retain({"check", "--tokens", "999999999999999999"}).refused("GB"));
+  EXPECT_TRUE(run_retain({"check", a_case(), "--heads", "4"}).refused("its own shape"));
+  EXPECT_TRUE(run_retain({"check", "--backend", "cuda"}).refused("no CUDA backend"));
+  EXPECT_TRUE(
+      run_retain({"inspect", "two\nlines\x1B[31m\xFF"}).refused(R"(two\x0Alines\x1B[31m\xFF)"));
+}
+
+TEST(Program, ReportsAFullDisk) {
+  EXPECT_TRUE(run_retain({"inspect"}, "", "/dev/full").refused("No space left"));
+  EXPECT_TRUE(run_retain({"apply", a_case(), "-o", "/dev/full"}).refused("No space left"));
+}
+
+TEST(ApplyCommand, WritesTheOutputAndTheFinalState) {
+  const ScratchFolder folder;
+  const TensorFile expected = TensorFile::load(a_case());
+  for (const char* form : {"parallel", "chunkwise", "recurrent"}) {
+    const Exit exit = run_retain({"apply", a_case(), "-o", folder / "out", "--form", form, "--feed",
+                                  "10", "--threads", "2"});
+    ASSERT_EQ(exit.status, 0) << exit.errors;
+    EXPECT_EQ(exit.out + exit.errors, "");
+    const TensorFile result = TensorFile::load(folder / "out");
+    ASSERT_EQ(result.at("output").dims, expected.at("expected").dims);
+    ASSERT_EQ(result.at("final_state").dims, expected.at("expected_state").dims);
+    EXPECT_LE(peak_error(result.at("output").floats(), expected.at("expected").floats()), 2e-5);
+    EXPECT_LE(peak_error(result.at("final_state").floats(), expected.at("expected_state").floats()),
+              2e-5);
+  }
+}
+
+TEST(ApplyCommand, FlagsOverrideTheFileAndCheckJudgesTheResult) {
+  const ScratchFolder folder;
+  const std::string out = folder / "out";
+  const auto with_flags = [](std::vector<std::string> arguments) {
+    arguments.insert(arguments.end(), {"--theta", "0.3", "--log-decay", "-inf", "--position",
+                                       "4611686018427387904"});
+    return run_retain(arguments);
+  };
+  ASSERT_EQ(with_flags({"apply", a_case(), "-o", out}).status, 0);
+  EXPECT_EQ(with_flags({"check", a_case(), "--expected", out, "--expected-state", out}).status, 0);
+  EXPECT_EQ(run_retain({"check", a_case(), "--expected", out}).status, 1);
+}
+
+TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
+  const ScratchFolder folder;
+  write_file(folder / "case", read_file(a_case()));
+  write_file(folder / "out", "earlier");
+  EXPECT_TRUE(
+      run_retain({"apply", folder / "case", "-o", folder / "./case"}).refused("is the input"));
+  EXPECT_TRUE(run_retain({"apply", folder / "case", "-o", folder / "out", "--rotary-dim", "3"})
+                  .refused("rotary_dim"));
+  EXPECT_TRUE(
+      run_retain({"apply", folder / "case", "-o", folder / "absent/out"}).refused("absent/out"));
+  EXPECT_EQ(read_file(folder / "case"), read_file(a_case()));
+  EXPECT_EQ(read_file(folder / "out"), "earlier");
+}
+
+TEST(CheckCommand, ReportsEachCheckAsJson) {
+  const Exit exit =
+      run_retain({"check", "--json", "--tokens", "70", "--dtype", "f16", "--kv-heads", "2"});
+  EXPECT_EQ(exit.status, 0);
+  const nlohmann::json report = exit.json();
+  EXPECT_EQ(report["passed"], true);
+  ASSERT_EQ(report["checks"].size(), 10U);
+  for (const nlohmann::json& check : report["checks"]) {
+    EXPECT_EQ(check["status"], "pass") << check["name"];
+    EXPECT_LE(check["error"].get<double>(), check["tolerance"].get<double>());
+    EXPECT_EQ(check["error"] == 0, check["name"] == "chunkwise.any_split");
+  }
+}
+
+TEST(CheckCommand, ExitsWithOneOnAFailure) {
+  const Exit exit = run_retain({"check", a_case(), "--scale", "1"});
+  EXPECT_EQ(exit.status, 1);
+  EXPECT_THAT(exit.out, HasSubstr("1 of 12 checks failed"));
+  EXPECT_THAT(exit.out, testing::Not(HasSubstr("\x1B")));
+  EXPECT_EQ(run_retain({"check", a_case(), "--scale", "1", "--json"}).json()["passed"], false);
+}
+
+TEST(BenchCommand, ReportsASpeed) {
+  const Exit exit = run_retain({"bench", "op", "--streams", "2", "--heads", "2", "--tokens", "1",
+                                "--key-dim", "8", "--value-dim", "8", "--json"});
+  EXPECT_GT(exit.json()["tokens_per_second"].get<double>(), 0);
+}
+
+TEST(InspectCommand, DescribesTheMachineAModelAndATensorFile) {
+  EXPECT_THAT(run_retain({"inspect"}).out,
+              testing::ContainsRegex(std::string(Context().code_path()) + " +in use"));
+  EXPECT_THAT(run_retain({"inspect", bundled_model()}).out,
+              testing::AllOf(HasSubstr("1,246,592"), HasSubstr("per pair")));
+  EXPECT_THAT(run_retain({"inspect", test_data() / "golden/models/fla_default"}).out,
+              HasSubstr("per head"));
+  EXPECT_THAT(run_retain({"inspect", a_case()}).out,
+              testing::ContainsRegex("initial_state +F32 +.2, 2, 16, 8."));
+}
+
+}  // namespace
+}  // namespace retain::test

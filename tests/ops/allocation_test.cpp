@@ -1,0 +1,104 @@
+// Counts allocations by replacing operator new, which all of the library's go through.
+#include <malloc.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "retain/retain.hpp"
+#include "support/files.hpp"
+
+namespace {
+
+std::atomic<long> allocations = 0;
+std::atomic<long> live_bytes = 0;
+
+void* allocate(std::size_t bytes, std::size_t alignment) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+  ++allocations;
+  live_bytes += static_cast<long>(malloc_usable_size(memory));
+  return memory;
+}
+
+void release(void* memory) {
+  live_bytes -= static_cast<long>(malloc_usable_size(memory));
+  std::free(memory);
+}
+
+}  // namespace
+
+void* operator new(std::size_t bytes) { return allocate(bytes, alignof(std::max_align_t)); }
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
+  return operator new(bytes);
+}
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return allocate(bytes, static_cast<std::size_t>(alignment));
+}
+void operator delete(void* memory) noexcept { release(memory); }
+void operator delete(void* memory, std::size_t) noexcept { release(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { release(memory); }
+
+namespace retain::test {
+namespace {
+
+using Allocation = PathTest;
+RETAIN_IN_EVERY_FORM(Allocation);
+
+TEST_P(Allocation, NoneInAMillionCalls) {
+  const Problem problem(Spec::xpos_retention({.heads = 1, .key_dim = 2, .value_dim = 1}), 1);
+  State state(problem.op);
+  Floats output = problem.blank_output();
+  const long before_set_up = allocations;
+  problem.op.reserve(context);
+  const long before = allocations;
+  for (int call = 0; call < 1'000'000; ++call) problem.feed(context, state, output, form(), 0, 1);
+  EXPECT_EQ(allocations, before);
+  EXPECT_GT(before, before_set_up);
+}
+
+TEST_P(Allocation, NoneInALongThreadedBatchOrACopyOrAReset) {
+  const Problem problem(Spec::xpos_retention({.heads = 4, .key_dim = 32, .value_dim = 32}), 500);
+  Context threaded = make_context(3);
+  std::vector<State> states(2, State(problem.op));
+  std::vector<Floats> outputs(2, problem.blank_output());
+  const std::vector<BatchItem> batch = {problem.item(states[0], outputs[0], 0, 500),
+                                        problem.item(states[1], outputs[1], 0, 77)};
+  problem.op.reserve(threaded);
+  const long before = allocations;
+  problem.op.run(threaded, batch, form());
+  states[1] = states[0];
+  states[0].reset();
+  EXPECT_EQ(allocations, before);
+}
+
+TEST_P(Allocation, NoneWhileAModelReadsAndWrites) {
+  Stream stream(Model::load(bundled_model()), {.form = form()});
+  const std::vector<Token> prompt(200, 5);
+  Sampler sampler({.top_k = 40, .top_p = 0.9});
+  sampler.sample(Floats(1024));
+  stream.reserve(context);
+  const long before = allocations;
+  Token token = sampler.sample(stream.feed(context, prompt));
+  for (int step = 0; step < 40; ++step) token = sampler.sample(stream.feed(context, {&token, 1}));
+  EXPECT_EQ(allocations, before);
+}
+
+TEST(TextMemory, DoesNotGrowWithTheTextEvenIfItHasNoSpace) {
+  const Tokenizer tokenizer = Tokenizer::load(bundled_model());
+  for (const char filler : {'l', ' ', '7', '\xFF'}) {
+    TextEncoder encoder(tokenizer);
+    const std::string block(4096, filler);
+    std::vector<Token> tokens;
+    long settled = 0;
+    for (int i = 0; i < 300; ++i) {
+      encoder.push(block, tokens);
+      tokens.clear();
+      if (i == 60) settled = live_bytes;
+    }
+    EXPECT_LE(live_bytes, settled) << filler;
+  }
+}
+
+}  // namespace
+}  // namespace retain::test
