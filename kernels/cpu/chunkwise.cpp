@@ -127,7 +127,7 @@ HWY_NOINLINE void fold_strip(const Head& head, Index count, const Scratch& scrat
 
 }  // namespace
 
-Index chunkwise_scratch(const HeadShape& shape) { return Scratch(shape, Carver(nullptr)).size; }
+Index chunkwise_scratch(const HeadShape& shape) { return Scratch(shape, Carver()).size; }
 
 void chunkwise(const Head& head, const ChunkSpan& span) {
   Scratch scratch(head.shape, Carver(head.scratch));

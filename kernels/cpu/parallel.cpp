@@ -184,7 +184,7 @@ class ParallelForm {
 Index parallel_scratch(const HeadShape& shape) {
   Head head = {};
   head.shape = shape;
-  return ParallelForm(head, Carver(nullptr)).scratch_size();
+  return ParallelForm(head, Carver()).scratch_size();
 }
 
 void parallel(const Head& head) { ParallelForm(head, Carver(head.scratch)).run(); }

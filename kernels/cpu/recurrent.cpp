@@ -68,7 +68,7 @@ void step(const Head& head, const Scratch& scratch, Index t, Index column) {
 
 }  // namespace
 
-Index recurrent_scratch(const HeadShape& shape) { return Scratch(shape, Carver(nullptr)).size; }
+Index recurrent_scratch(const HeadShape& shape) { return Scratch(shape, Carver()).size; }
 
 void recurrent(const Head& head) {
   Scratch scratch(head.shape, Carver(head.scratch));

@@ -105,19 +105,21 @@ HWY_INLINE Vec clamp_exponent(Vec x) { return hn::Max(x, splat(-100)); }
 HWY_INLINE Vec exp_negative(Vec x) { return hn::Exp(Floats(), clamp_exponent(x)); }
 HWY_INLINE Vec expm1_negative(Vec x) { return hn::Expm1(Floats(), clamp_exponent(x)); }
 
-/// Hands out consecutive pieces of scratch memory. Give it null to learn their total size.
+/// Hands out consecutive pieces of scratch memory. With no memory, it only adds up their sizes.
 class Carver {
  public:
-  explicit Carver(float* memory) : memory_(memory) {}
+  Carver() = default;
+  explicit Carver(float* memory) : has_memory_(true), memory_(memory) {}
 
   float* take(Index floats) {
     used_ += floats;
-    return memory_ != nullptr ? memory_ + used_ - floats : nullptr;
+    return has_memory_ ? memory_ + used_ - floats : nullptr;
   }
   Index used() const { return used_; }
 
  private:
-  float* memory_;
+  bool has_memory_ = false;
+  float* memory_ = nullptr;
   Index used_ = 0;
 };
 

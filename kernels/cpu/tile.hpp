@@ -111,16 +111,11 @@ class Tile {
 
 /// Covers `columns`, a multiple of kPanel, with calls to `strip.operator()<Vectors>(column)`.
 template <int Widest = kTileVectors, class Strip>
-HWY_INLINE void for_each_strip(Index columns, Strip strip) {
-  Index column = 0;
+HWY_INLINE void for_each_strip(Index columns, Strip strip, Index column = 0) {
   for (; column + Widest * kLanes <= columns; column += Widest * kLanes) {
     strip.template operator()<Widest>(column);
   }
-  if constexpr (Widest > kNarrowVectors) {
-    for (; column < columns; column += kNarrowVectors * kLanes) {
-      strip.template operator()<kNarrowVectors>(column);
-    }
-  }
+  if constexpr (Widest > kNarrowVectors) for_each_strip<Widest / 2>(columns, strip, column);
 }
 
 /// Covers `rows` of one strip with empty tiles, and hands each to `fill`.
