@@ -16,22 +16,6 @@
 namespace retain::detail {
 namespace {
 
-/// Refuses what would end with the system killing the process. The estimate is a low one.
-void require_memory(const Shape& shape, Index streams, Index tokens) {
-  const auto real = [](Index count) { return static_cast<double>(count); };
-  const double row =
-      real(round_up(shape.key_dim, 2 * cpu::kPanel) + round_up(shape.value_dim, cpu::kPanel));
-  const double state =
-      real(shape.key_dim * round_up(shape.value_dim, cpu::kPanel)) + cpu::kChunk * row;
-  const double data = real(tokens) * real(2 * (shape.key_dim + shape.value_dim));
-  const double needed =
-      sizeof(float) * real(shape.heads) * (real(streams) * (state + data) + 2 * cpu::kChunk * row);
-  const double present = real(sysconf(_SC_PHYS_PAGES)) * real(sysconf(_SC_PAGESIZE));
-  require(needed < present, streams, " streams of ", shape.heads, " heads and ", tokens,
-          " tokens need ", std::ceil(needed / 1e9), " GB, but this machine has ",
-          std::floor(present / 1e9));
-}
-
 template <class Number>
 std::optional<Number> metadata_number(const TensorFile& file, const std::string& key) {
   const auto found = file.metadata.find(key);
@@ -68,8 +52,7 @@ CaseOptions merge(CaseOptions options, const TensorFile& file) {
             " has alibi_slopes, which only attention can use");
   }
   for (const auto& [name, tensor] : file.tensors) {
-    const bool is_replaced = (name == "theta" && options.preset) ||
-                             (name == "log_decay" && (options.preset || options.scale_base));
+    const bool is_replaced = options.preset && (name == "theta" || name == "log_decay");
     if (!is_replaced) options.tensors.insert({name, tensor});
   }
   return options;
@@ -130,6 +113,9 @@ Case assemble(const Tensor& q, const Tensor& k, const Tensor& v, const CaseOptio
 
   const Shape shape = shape_of(q, k, v, options);
   require_memory(shape, q.dims[0], q.dims[2]);
+  require(!options.scale_base || !find("log_decay"),
+          "a scale base has no effect when log_decay is given; name a preset to replace a file's "
+          "tables");
   Spec spec = preset_spec(shape, options);
   spec.layout = options.layout.value_or(PairLayout::interleaved);
   spec.scale = options.scale;
@@ -154,6 +140,21 @@ Case assemble(const Tensor& q, const Tensor& k, const Tensor& v, const CaseOptio
 }
 
 }  // namespace
+
+void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies) {
+  const auto real = [](Index count) { return static_cast<double>(count); };
+  const Index columns = round_up(shape.value_dim, cpu::kPanel);
+  const double chunk = real(cpu::kChunk * (round_up(shape.key_dim, 2 * cpu::kPanel) + columns));
+  const double inputs = real(tokens) * real(2 * shape.key_dim + shape.value_dim);
+  const double results = real(tokens) * real(shape.value_dim) + real(shape.key_dim * columns);
+  const double floats =
+      real(streams) * (inputs + chunk + real(result_copies) * results) + 2 * chunk;
+  const double needed = sizeof(float) * real(shape.heads) * floats;
+  const double present = real(sysconf(_SC_PHYS_PAGES)) * real(sysconf(_SC_PAGESIZE));
+  require(needed < present, streams, " streams of ", shape.heads, " heads and ", tokens,
+          " tokens need ", std::ceil(needed / 1e9), " GB, but this machine has ",
+          std::floor(present / 1e9));
+}
 
 Case Case::load(const std::filesystem::path& path, const CaseOptions& options) {
   const TensorFile file = TensorFile::load(path);

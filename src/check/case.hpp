@@ -35,6 +35,9 @@ struct RandomCase {
   std::uint64_t seed = 0;
 };
 
+/// Throws Error for sizes that would end with the system killing the process. The estimate is low.
+void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies = 1);
+
 struct Case {
   Retention op;
   Tensor q, k, v;  ///< [B, heads, T, channels], readable in place

@@ -72,8 +72,8 @@ class Head {
 
 }  // namespace
 
-Result retention(const Spec& unresolved, const Inputs& inputs) {
-  const Spec spec = detail::resolve(unresolved);
+Result retention(const Spec& spec, const Inputs& inputs) {
+  const Spec resolved = detail::resolve(spec);
   const auto [heads, tokens, key_dim] = inputs.q.extents;
   const Index value_dim = spec.shape.value_dim;
   Result result = {.output = std::vector<double>(heads * tokens * value_dim),
@@ -81,34 +81,38 @@ Result retention(const Spec& unresolved, const Inputs& inputs) {
   result.matrix.resize(heads * key_dim * value_dim);
 
   for (Index h = 0; h < heads; ++h) {
-    const Head head(spec, h);
+    const Head head(resolved, h);
     const Vector lambda = head.decay();
     Eigen::Map<Matrix> state(result.matrix.data() + h * key_dim * value_dim, key_dim, value_dim);
     Eigen::Map<Matrix> output(result.output.data() + h * tokens * value_dim, tokens, value_dim);
+    Eigen::ArrayXd energy = state.rowwise().squaredNorm();
     for (Index m = 0; m < tokens; ++m) {
       const Vector q = head.rotate(token_of(inputs.q, h, m), inputs.position + m);
       const Vector k = head.rotate(token_of(inputs.k, head.kv_head(), m), inputs.position + m);
       const Vector v = token_of(inputs.v, head.kv_head(), m);
       state = lambda.asDiagonal() * state + k.lazyProduct(v.transpose());
-      output.row(m) = *spec.scale * q.transpose() * state;
+      output.row(m) = *resolved.scale * q.transpose() * state;
+      energy = lambda.array().square() * energy + k.array().square() * v.squaredNorm();
+      result.output_energy += ((*resolved.scale * q).array().square() * energy).sum();
     }
+    result.matrix_energy += energy.sum();
   }
   return result;
 }
 
-std::vector<double> scores(const Spec& unresolved, const View& q, const View& k) {
-  const Spec spec = detail::resolve(unresolved);
+std::vector<double> scores(const Spec& spec, const View& q, const View& k) {
+  const Spec resolved = detail::resolve(spec);
   const Index tokens = q.extents.tokens;
   std::vector<double> result(spec.shape.heads * tokens * tokens);
   for (Index h = 0; h < spec.shape.heads; ++h) {
-    const Head head(spec, h);
+    const Head head(resolved, h);
     const Vector lambda = head.decay();
     Eigen::Map<Matrix> score(result.data() + h * tokens * tokens, tokens, tokens);
     for (Index m = 0; m < tokens; ++m) {
       for (Index n = 0; n <= m; ++n) {
         const Vector decay = lambda.array().pow(static_cast<double>(m - n));
         const Vector query = head.rotate(token_of(q, h, m), m - n).cwiseProduct(decay);
-        score(m, n) = *spec.scale * query.dot(token_of(k, head.kv_head(), n));
+        score(m, n) = *resolved.scale * query.dot(token_of(k, head.kv_head(), n));
       }
     }
   }

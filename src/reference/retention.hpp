@@ -1,5 +1,5 @@
-// Retention in float64, written for plainness. It shares no code with the kernels, which are all
-// held to it.
+// Retention in float64, written for plainness. It shares no arithmetic with the kernels, which are
+// all held to it.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,10 @@ struct Inputs {
 struct Result {
   std::vector<double> output;  ///< [H, T, Dv]
   std::vector<double> matrix;  ///< [H, Dk, Dv]
+  /// The squares of all the terms that were summed into each. Where terms cancel, rounding goes by
+  /// these and not by the result.
+  double output_energy = 0;
+  double matrix_energy = 0;
 };
 
 /// By the recurrence, in time linear in T.

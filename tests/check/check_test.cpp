@@ -1,5 +1,6 @@
 #include "check/check.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "check/case_run.hpp"
@@ -80,7 +81,39 @@ TEST(Check, FailsEachFormWhereFloat32Overflows) {
                                      "chunkwise.state", "recurrent.output", "recurrent.state",
                                      "recurrent.vs_chunkwise"}));
   inputs.v = make_tensor("v", inputs.v.dims, Floats(80, NAN));
-  EXPECT_TRUE(refuses([&] { failures(inputs); }, "v is nan at stream 0, head 0, token 0"));
+  EXPECT_TRUE(refuses([&] { failures(inputs); }, "v is nan at [0, 0, 0, 0]"));
+  inputs.v = inputs.q;
+  inputs.initial_state = Floats(16);
+  inputs.initial_state[6] = INFINITY;
+  EXPECT_TRUE(refuses([&] { failures(inputs); }, "initial_state is inf at [0, 0, 1, 2]"));
+}
+
+TEST(Check, DoesNotBlameTheFormsWhereTheResultCancelsOrFadesAway) {
+  const auto with_input = [](Index tokens, Index loud_tokens, float size,
+                             const CaseOptions& options) {
+    Floats values(tokens * 2);
+    std::fill_n(values.begin(), loud_tokens * 2, size);
+    const Tensor input = make_tensor("", {1, 1, tokens, 2}, values);
+    return load_changed(
+        [&](TensorFile& file) {
+          file.tensors = {{"q", input}, {"k", input}, {"v", input}};
+        },
+        options);
+  };
+  // 710 radians are 113 turns, so the keys sum to almost nothing.
+  EXPECT_THAT(failures(with_input(710, 710, 1, {.preset = detail::Preset::rope})),
+              testing::IsEmpty());
+  EXPECT_THAT(failures(with_input(4096, 1, 1, {})), testing::IsEmpty());
+  EXPECT_THAT(failures(with_input(100, 100, 1e-13F, {})), testing::IsEmpty());
+}
+
+TEST(Check, SeesAnExpectedOutputThatIsSlightlyOff) {
+  const Case inputs = load_changed([](TensorFile& file) {
+    Floats values = file.at("expected").floats();
+    for (float& value : values) value *= 1.00003F;
+    file.tensors["expected"] = make_tensor("", file.at("expected").dims, values);
+  });
+  EXPECT_THAT(failures(inputs), testing::ElementsAre("expected.output"));
 }
 
 TEST(CaseFile, TablesBroadcastAsInNumPy) {

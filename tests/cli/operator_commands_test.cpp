@@ -27,6 +27,7 @@ TEST(Program, RefusesBadUsageInOneLine) {
   EXPECT_TRUE(run_retain({"check", "--log-decay", "0.1"}).refused("log_decay"));
   EXPECT_TRUE(run_retain({"check", "--tokens", "999999999999999999"}).refused("GB"));
   EXPECT_TRUE(run_retain({"check", a_case(), "--heads", "4"}).refused("its own shape"));
+  EXPECT_TRUE(run_retain({"check", a_case(), "--scale-base", "1"}).refused("no effect"));
   EXPECT_TRUE(run_retain({"check", "--backend", "cuda"}).refused("no CUDA backend"));
   EXPECT_TRUE(
       run_retain({"inspect", "two\nlines\x1B[31m\xFF"}).refused(R"(two\x0Alines\x1B[31m\xFF)"));

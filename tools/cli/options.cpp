@@ -19,8 +19,7 @@ std::string flag_for(std::string tensor) {
   return "--" + tensor;
 }
 
-/// A number, or a safetensors file's tensor: the one of that name, the one that `retain apply`
-/// writes in that role, or the only one.
+/// A number, or a file's tensor of that name, or else the one that `retain apply` writes for it.
 Tensor read_tensor_flag(const std::string& name, const std::string& source) {
   if (const std::optional<double> number = parse_number<double>(source)) {
     const auto owner = std::make_shared<const double>(*number);
@@ -31,9 +30,10 @@ Tensor read_tensor_flag(const std::string& name, const std::string& source) {
             owner};
   }
   const auto file = detail::TensorFile::load(source);
-  const char* role = name == "expected" ? "output" : name.ends_with("_state") ? "final_state" : "";
-  if (file.find(name) == nullptr && file.find(role) != nullptr) return file.at(role);
-  return file.tensors.size() == 1 ? file.tensors.begin()->second : file.at(name);
+  const std::string role = name == "expected"         ? "output"
+                           : name.ends_with("_state") ? "final_state"
+                                                      : name;
+  return file.at(file.find(name) == nullptr && file.find(role) != nullptr ? role : name);
 }
 
 std::string count_of(Index count, const char* noun) {
