@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "retain/error.hpp"
+
 namespace retain {
 
 namespace detail {

@@ -24,7 +24,7 @@ struct ModelInfo {
   Index layers = 0;
   Index parameters = 0;
   std::optional<Token> begin_token = {};
-  std::optional<Token> end_token = {};
+  std::vector<Token> end_tokens = {};
 };
 
 /// A language model's weights, mapped from its files. It is immutable and cheap to copy, and any

@@ -99,7 +99,8 @@ class Retention {
            const MutableView& out, Form form = Form::chunkwise) const;
 
   /// Advances distinct streams, each by its own T and from its own position. Each gets the bits
-  /// that it would get alone. If any item is refused, no state changes.
+  /// that it would get alone. No `out` may overlap a view of another item. If any item is refused,
+  /// no state changes.
   void run(Context& context, std::span<const BatchItem> batch, Form form = Form::chunkwise) const;
 
  private:

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "retain/error.hpp"
 #include "retain/types.hpp"
 
 namespace retain {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "retain/error.hpp"
 #include "retain/types.hpp"
 
 namespace retain {

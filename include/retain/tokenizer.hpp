@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "retain/error.hpp"
 #include "retain/types.hpp"
 
 namespace retain {
@@ -42,7 +43,7 @@ class Tokenizer {
 };
 
 /// Tokenizes text as it arrives, cut anywhere, to the ids that Tokenizer::encode gives the whole.
-/// It holds back only what later bytes could still change, at most about 80 KiB.
+/// It holds back the word that later bytes could change, and after a very long word an eighth more.
 class TextEncoder {
  public:
   explicit TextEncoder(const Tokenizer& tokenizer);

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "core/fail.hpp"
+#include "core/memory.hpp"
 
 namespace retain::detail {
 namespace {
@@ -69,7 +70,7 @@ std::optional<DType> Tensor::dtype() const {
 
 Tensor Tensor::readable() const {
   const bool in_place =
-      dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % element_bytes(type) == 0;
+      dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(*dtype()) == 0;
   return in_place ? *this : make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
 }
 

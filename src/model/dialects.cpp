@@ -22,12 +22,27 @@ float epsilon(const Json& value) {
   return static_cast<float>(number);
 }
 
-/// A marker that the vocabulary lacks is a default that nobody changed. Of a list, the first
-/// counts.
-std::optional<Token> marker(const Json& value, Index vocabulary) {
-  const std::vector<Json> ids = value.is_array() ? value.elements() : std::vector{value};
-  const Index id = ids.empty() ? -1 : ids[0].integer(-kMostSize, kMostSize, -1);
-  return id >= 0 && id < vocabulary ? std::optional(static_cast<Token>(id)) : std::nullopt;
+/// One id, a list of them, or none.
+std::vector<Token> markers(const Json& value, Index least, Index most) {
+  if (value.is_null()) return {};
+  std::vector<Token> tokens;
+  for (const Json& id : value.is_array() ? value.elements() : std::vector{value}) {
+    tokens.push_back(static_cast<Token>(id.integer(least, most)));
+  }
+  return tokens;
+}
+
+std::optional<Token> first_of(const std::vector<Token>& tokens) {
+  return tokens.empty() ? std::nullopt : std::optional(tokens.front());
+}
+
+/// An id that the vocabulary lacks is a default that nobody changed.
+std::vector<Token> fla_markers(const Json& config, const char* key, Token fallback,
+                               Index vocabulary) {
+  std::vector<Token> tokens =
+      config.has(key) ? markers(config[key], -kMostSize, kMostSize) : std::vector{fallback};
+  std::erase_if(tokens, [&](Token token) { return token < 0 || token >= vocabulary; });
+  return tokens;
 }
 
 Blueprint read_own(const Json& config) {
@@ -37,17 +52,21 @@ Blueprint read_own(const Json& config) {
   const std::string layout = config["pair_layout"].string("interleaved");
   if (layout != "interleaved" && layout != "half")
     config["pair_layout"].reject("but must be interleaved or half");
+  const Index vocabulary = size(config["vocab_size"]);
   return {
       .info = {.dialect = "retain",
-               .vocabulary = size(config["vocab_size"]),
+               .vocabulary = vocabulary,
                .width = size(config["hidden_size"]),
-               .layers = config["num_hidden_layers"].integer(1, kMostLayers)},
+               .layers = config["num_hidden_layers"].integer(1, kMostLayers),
+               .begin_token = first_of(markers(config["bos_token_id"], 0, vocabulary - 1)),
+               .end_tokens = markers(config["eos_token_id"], 0, vocabulary - 1)},
       .heads = {.heads = size(config["num_heads"]),
                 .key_dim = size(config["key_dim"]),
                 .value_dim = size(config["value_dim"]),
                 .kv_heads = config["num_kv_heads"].optional_integer(1, kMostSize),
                 .rotary_dim = config["rotary_dim"].optional_integer(0, kMostSize)},
       .layout = layout == "half" ? PairLayout::half : PairLayout::interleaved,
+      .scale = config["scale"].is_null() ? std::nullopt : std::optional(config["scale"].number()),
       .ffn_width = size(config["intermediate_size"]),
       .norm_epsilon = epsilon(config["norm_eps"]),
       .ties_head = config["tie_word_embeddings"].boolean(false),
@@ -127,12 +146,15 @@ Blueprint read_fla(const Json& config, const Checkpoint& checkpoint) {
   config["hidden_act"].require_supported(activation == "swish" || activation == "silu");
 
   const Index width = size(config["hidden_size"], 2048);
+  const Index vocabulary = size(config["vocab_size"], 32000);
   const Json ffn_width = config["intermediate_size"];
   return {
       .info = {.dialect = "fla",
-               .vocabulary = size(config["vocab_size"], 32000),
+               .vocabulary = vocabulary,
                .width = width,
-               .layers = config["num_hidden_layers"].integer(1, kMostLayers, 24)},
+               .layers = config["num_hidden_layers"].integer(1, kMostLayers, 24),
+               .begin_token = first_of(fla_markers(config, "bos_token_id", 1, vocabulary)),
+               .end_tokens = fla_markers(config, "eos_token_id", 2, vocabulary)},
       .heads = fla_heads(config, width),
       .layout = PairLayout::half,
       .ffn_width = ffn_width.is_null()
@@ -144,7 +166,9 @@ Blueprint read_fla(const Json& config, const Checkpoint& checkpoint) {
   };
 }
 
-Blueprint read_dialect(const Json& config, const Checkpoint& checkpoint) {
+}  // namespace
+
+Blueprint read_blueprint(const Json& config, const Checkpoint& checkpoint) {
   const Json type = config["model_type"];
   if (type.string("") == "retain") return read_own(config);
   // These share FLA's model_type.
@@ -155,15 +179,6 @@ Blueprint read_dialect(const Json& config, const Checkpoint& checkpoint) {
     config["qk_dim"].reject("which marks the early xPos dialect; it is not supported");
   if (type.string("") != "retnet") type.reject("but must be retain or retnet");
   return read_fla(config, checkpoint);
-}
-
-}  // namespace
-
-Blueprint read_blueprint(const Json& config, const Checkpoint& checkpoint) {
-  Blueprint blueprint = read_dialect(config, checkpoint);
-  blueprint.info.begin_token = marker(config["bos_token_id"], blueprint.info.vocabulary);
-  blueprint.info.end_token = marker(config["eos_token_id"], blueprint.info.vocabulary);
-  return blueprint;
 }
 
 }  // namespace retain::detail

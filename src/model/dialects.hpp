@@ -25,6 +25,7 @@ struct Blueprint {
   ModelInfo info;
   Shape heads;
   PairLayout layout;
+  std::optional<double> scale = {};
   Index ffn_width;
   float norm_epsilon;
   bool ties_head;

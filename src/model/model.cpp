@@ -85,6 +85,7 @@ class Builder {
     const TensorNames& names = blueprint_.names;
     Spec spec = Spec::retnet(shape_);
     spec.layout = blueprint_.layout;
+    spec.scale = blueprint_.scale;
     if (!names.theta.empty()) {
       const Dims table = {shape_.heads, shape_.key_dim / 2};
       spec.theta = checkpoint_.take(prefix + names.theta, table).angles();

@@ -103,12 +103,16 @@ void read_merges(const Json& merges, const Ids& ids, TokenizerData& data) {
   }
 }
 
-void read_added_token(const Json& added, TokenizerData& data) {
+void read_added_token(const Json& added, Ids& ids, TokenizerData& data) {
   for (const char* key : {"single_word", "lstrip", "rstrip"})
     added[key].require_supported(!added[key].boolean(false));
   const std::string content = added["content"].string();
   added["content"].require_supported(!content.empty() && content.size() <= kLongestAddedToken);
   const auto token = static_cast<Token>(added["id"].integer(0, kHighestId));
+  // Hugging Face goes by the content and the order, whatever id the file gives.
+  const Token given = ids.try_emplace(content, static_cast<Token>(ids.size())).first->second;
+  if (token != given)
+    added["id"].reject("but its place in the file makes it " + std::to_string(given));
   const bool is_special = added["special"].boolean(false);
   data.added[added["normalized"].boolean(!is_special) ? 1 : 0].add(content, token);
   entry_of(data, token) = {content, is_special};
@@ -128,8 +132,9 @@ TokenizerData read_tokenizer_json(const std::filesystem::path& path) {
   TokenizerData data = {
       .adds_prefix_space = splitter["add_prefix_space"].boolean(true),
       .words = splitter["use_regex"].boolean(true) ? WordPattern::gpt2() : WordPattern::whole()};
-  read_merges(file["model"]["merges"], read_vocabulary(file["model"]["vocab"], data), data);
-  for (const Json& added : file["added_tokens"].elements()) read_added_token(added, data);
+  Ids ids = read_vocabulary(file["model"]["vocab"], data);
+  read_merges(file["model"]["merges"], ids, data);
+  for (const Json& added : file["added_tokens"].elements()) read_added_token(added, ids, data);
   return data;
 }
 

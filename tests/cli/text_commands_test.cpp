@@ -61,7 +61,7 @@ TEST(GenerateCommand, StopsAtTheEndToken) {
       "-n",
       "-1",
       "--model",
-      folder.copy_model(bundled_model(), {{"eos_token_id", 0}})};
+      folder.copy_model(bundled_model(), {{"eos_token_id", {5, 0}}})};
   EXPECT_NE(generate(nearly_uniform), "");
 }
 

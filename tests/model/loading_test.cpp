@@ -74,6 +74,17 @@ TEST(Loading, OurDialectUsesItsStoredTables) {
   EXPECT_TRUE(refuses([&] { model.spec(4); }, "no layer 4"));
 }
 
+TEST(Loading, OurDialectHoldsAllOfASpecAndSeveralEndTokens) {
+  const ScratchFolder folder;
+  const json patch = json::parse(
+      R"({"scale": 0.5, "pair_layout": "half", "rotary_dim": 8, "eos_token_id": [0, 7]})");
+  const Model model = Model::load(folder.copy_model(bundled_model(), patch));
+  EXPECT_EQ(model.spec(0).scale, 0.5);
+  EXPECT_EQ(model.spec(0).layout, PairLayout::half);
+  EXPECT_EQ(model.spec(0).shape.rotary_dim, 8);
+  EXPECT_THAT(model.info().end_tokens, testing::ElementsAre(0, 7));
+}
+
 TEST(Loading, RefusesAConfigurationByName) {
   const auto refuses_patch = [](const fs::path& model, const char* patch, const std::string& part) {
     return refuses([&] { changed_logits(model, patch); }, part);
@@ -93,6 +104,7 @@ TEST(Loading, RefusesAConfigurationByName) {
   EXPECT_TRUE(refuses_patch(fla(), R"({"num_hidden_layers": 3})", "has no tensor model.layers.2."));
   EXPECT_TRUE(refuses_patch(fla(), R"({"num_hidden_layers": 1})", "has no place"));
   EXPECT_TRUE(refuses_patch(bundled_model(), R"({"format_version": 2})", "format_version is 2"));
+  EXPECT_TRUE(refuses_patch(bundled_model(), R"({"bos_token_id": 1024})", "bos_token_id"));
   EXPECT_TRUE(refuses_patch(bundled_model(), R"({"rotary_dim": 7})", "rotary_dim must be even"));
 }
 

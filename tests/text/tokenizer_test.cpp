@@ -129,10 +129,12 @@ TEST(Tokenizer, RefusesByNameWhatItWouldGetWrong) {
   EXPECT_TRUE(refuses_patch(R"({"model": {"vocab": {"zzz": 1e12}}})", "model.vocab.zzz"));
   EXPECT_TRUE(
       refuses_patch(R"({"added_tokens": [{"id": 1, "content": "x", "lstrip": true}]})", "lstrip"));
+  EXPECT_TRUE(refuses_patch(R"({"added_tokens": [{"id": 2000, "content": "<x>"}]})", "id is 2000"));
 }
 
 TEST(Tokenizer, AByteWithNoTokenIsAnErrorThatChangesNothing) {
-  const Tokenizer tokenizer = load_patched({{"model", {{"vocab", {{"~", nullptr}}}}}});
+  const Tokenizer tokenizer =
+      load_patched(json::parse(R"({"model": {"vocab": {"~": null}}, "added_tokens": []})"));
   TextEncoder encoder(tokenizer);
   Tokens tokens;
   encoder.push("the qu", tokens);

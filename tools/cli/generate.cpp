@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include "options.hpp"
@@ -40,7 +41,9 @@ struct Generate {
     Index written = 0;
     for (; written != count; ++written) {
       const Token token = sampler.sample(logits);
-      if (token == text.model.info().end_token && text.tokenizer.is_special(token)) break;
+      if (text.tokenizer.is_special(token) &&
+          std::ranges::count(text.model.info().end_tokens, token) > 0)
+        break;
       print(decoder.push(token));
       logits = text.stream.feed(context, {&token, 1});
       progress.advance(1);
