@@ -16,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kOwnDescriptors = "/proc/self/fd/";
+
 void require_system(bool succeeded, const char* action, const std::string& name) {
   if (succeeded) return;
   const std::string reason = std::generic_category().message(errno);
@@ -27,6 +29,13 @@ struct stat status_of(const Descriptor& file, const std::string& name) {
   require_system(file.get() >= 0 && fstat(file.get(), &status) == 0, "open", name);
   require(!S_ISDIR(status.st_mode), name, " is a directory, not a file");
   return status;
+}
+
+/// So that what a link points to is replaced, and not the link. The links must not form a loop.
+fs::path follow_links(const fs::path& path) {
+  fs::path target = "." / path;
+  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
+  return target;
 }
 
 }  // namespace
@@ -68,18 +77,27 @@ std::string_view InputFile::read(std::span<char> buffer) {
   }
 }
 
-OutputFile::OutputFile(const fs::path& path) : path_(path) {
+OutputFile::OutputFile(const fs::path& path)
+    : name_(path == "-" ? "standard output" : path.native()) {
   struct stat earlier = {};
   const bool exists = stat(path.c_str(), &earlier) == 0;
-  if (exists && !S_ISREG(earlier.st_mode)) {
+  require_system(exists || errno == ENOENT, "write", name_);
+  if (path == "-") {
+    file_.reset(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  } else if (exists && !S_ISREG(earlier.st_mode)) {
     file_.reset(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
-    target_ = exists ? fs::canonical(path) : path;  // Replace what a link points to, not the link.
-    temporary_ = target_.parent_path() / concat(".retain-", std::random_device()(), ".partial");
+    target_ = follow_links(path);
+    temporary_ = target_.parent_path() / concat("retain-", std::random_device()(), ".partial");
     const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
-    file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    // A file with no name leaves nothing behind if we are killed. Not every file system has them.
+    if (access(kOwnDescriptors, X_OK) == 0)
+      file_.reset(open(target_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+    is_unnamed_ = file_.get() >= 0;
+    if (!is_unnamed_)
+      file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   }
-  require_system(file_.get() >= 0, "write", path_.native());
+  require_system(file_.get() >= 0, "write", name_);
 }
 
 OutputFile::~OutputFile() {
@@ -89,15 +107,21 @@ OutputFile::~OutputFile() {
 void OutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
-    require_system(count >= 0 || errno == EINTR, "write", path_.native());
+    require_system(count >= 0 || errno == EINTR, "write", name_);
     if (count > 0) bytes = bytes.subspan(count);
   }
 }
 
 void OutputFile::commit() {
   if (temporary_.empty()) return;
-  require_system(fsync(file_.get()) == 0 && rename(temporary_.c_str(), target_.c_str()) == 0,
-                 "write", path_.native());
+  require_system(fsync(file_.get()) == 0, "write", name_);
+  if (is_unnamed_) {
+    const std::string link = concat(kOwnDescriptors, file_.get());
+    require_system(
+        linkat(AT_FDCWD, link.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0,
+        "write", name_);
+  }
+  require_system(rename(temporary_.c_str(), target_.c_str()) == 0, "write", name_);
   temporary_.clear();
 }
 

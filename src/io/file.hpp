@@ -60,7 +60,7 @@ class InputFile {
 };
 
 /// Writes beside `path`, and takes its place only on commit, so that a failure leaves an earlier
-/// file whole. A device or a pipe is written directly.
+/// file whole. A device, a pipe and "-", which is standard output, are written directly.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
@@ -70,9 +70,10 @@ class OutputFile {
   void commit();
 
  private:
-  std::filesystem::path path_;
+  std::string name_;
   std::filesystem::path target_;
   std::filesystem::path temporary_;
+  bool is_unnamed_ = false;
   Descriptor file_;
 };
 

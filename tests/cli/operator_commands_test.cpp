@@ -55,6 +55,12 @@ TEST(ApplyCommand, WritesTheOutputAndTheFinalState) {
   }
 }
 
+TEST(ApplyCommand, WritesToStandardOutputForADash) {
+  const ScratchFolder folder;
+  ASSERT_EQ(run_retain({"apply", a_case(), "-o", folder / "out"}).status, 0);
+  EXPECT_EQ(run_retain({"apply", a_case(), "-o", "-"}).out, read_file(folder / "out"));
+}
+
 TEST(ApplyCommand, FlagsOverrideTheFileAndCheckJudgesTheResult) {
   const ScratchFolder folder;
   const std::string out = folder / "out";

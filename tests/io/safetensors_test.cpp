@@ -47,8 +47,9 @@ TEST(Safetensors, AnUnfinishedWriteLeavesTheEarlierFileAndNothingElse) {
 
 TEST(Safetensors, WritesThroughALink) {
   const ScratchFolder folder;
-  write_file(folder / "file", "earlier");
-  fs::create_symlink(folder / "file", folder / "link");
+  fs::create_symlink("file", folder / "link");
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_TRUE(refuses([&] { detail::TensorWriter(folder / "loop", {}); }, "symbolic links"));
   detail::TensorWriter(folder / "link", {{"x", {0}}}).commit();
   EXPECT_TRUE(fs::is_symlink(folder / "link"));
   EXPECT_EQ(TensorFile::load(folder / "file").tensors.size(), 1U);

@@ -86,7 +86,7 @@ class Command {
         target = value;
         return;
       }
-      fail(name, " must be one of ", names, ", not '", given, "'");
+      fail(name, " must be ", names, ", not '", given, "'");
     });
   }
 

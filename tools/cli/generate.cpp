@@ -18,7 +18,7 @@ struct Generate {
   RunFlags run;
 
   void feed_prompt(Context& context, TextStream& text) const {
-    const Index piece = run.feed.value_or(kDefaultFeed);
+    const Index piece = piece_for(run.feed);
     const TokenSink sink = [&](std::span<const Token> tokens) {
       text.stream.feed(context, tokens);
     };
@@ -89,6 +89,7 @@ void add_generate(Command program) {
   command.flag("--stats", args.shows_stats,
                "Report speed and state size, even if not on a terminal");
   args.model.add_to(command);
+  args.model.add_dtype_to(command);
   args.run.add_to(command);
 }
 

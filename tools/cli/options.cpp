@@ -60,6 +60,11 @@ void ModelFlag::add_to(Command& command) {
   command.text("--model", "DIR", given, "A model's directory (default: the bundled model)");
 }
 
+void ModelFlag::add_dtype_to(Command& command) {
+  command.choice<DType>("--dtype", activations, {{"f32", DType::f32}},
+                        "A model computes in float32, whatever its weights are");
+}
+
 fs::path ModelFlag::path() const {
   if (given) return *given;
   const std::optional<fs::path> bundled = find_bundled_model();

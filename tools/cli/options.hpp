@@ -26,11 +26,13 @@ struct RunFlags {
   Form chosen_form() const { return form.value_or(Form::chunkwise); }
 };
 
-/// --model
+/// --model, and --dtype for a model
 struct ModelFlag {
   std::optional<std::string> given;
+  DType activations = DType::f32;
 
   void add_to(Command& command);
+  void add_dtype_to(Command& command);
   /// The bundled model's, if none was given.
   std::filesystem::path path() const;
 };

@@ -72,7 +72,7 @@ struct Score {
     std::size_t bytes = 0;
     {
       Progress progress = progress_through(input, "scoring");
-      bytes = read_tokens(input, text.tokenizer, run.feed.value_or(kDefaultFeed), progress,
+      bytes = read_tokens(input, text.tokenizer, piece_for(run.feed), progress,
                           [&](std::span<const Token> piece) {
                             scorer.add(piece);
                             tokens += piece.size();
@@ -96,7 +96,7 @@ struct Score {
     const Stopwatch stopwatch;
     {
       Progress progress("scoring", "tokens", tokens.size());
-      feed_in_pieces(tokens, run.feed.value_or(kDefaultFeed), [&](std::span<const Token> piece) {
+      feed_in_pieces(tokens, piece_for(run.feed), [&](std::span<const Token> piece) {
         const std::span<const float> logits = scorer.add(piece);
         if (writer) writer->write(logits);
         progress.advance(piece.size());
@@ -110,6 +110,7 @@ struct Score {
   ExitStatus operator()() const {
     require(!ids_path || !text_path, "give either a text or --ids, not both");
     require(ids_path || !logits_path, "--logits needs --ids");
+    require(logits_path != "-" || !as_json, "--logits - and --json cannot share standard output");
     Context context = run.make_context();
     ids_path ? score_ids(context) : score_text(context);
     return ExitStatus::success;
@@ -129,6 +130,7 @@ void add_score(Command program) {
   command.text("--logits", "FILE", args.logits_path,
                "With --ids, write logits [T, vocabulary] here");
   args.model.add_to(command);
+  args.model.add_dtype_to(command);
   args.run.add_to(command);
 }
 

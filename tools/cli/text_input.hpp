@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "io/file.hpp"
@@ -12,8 +14,11 @@ namespace retain::cli {
 
 using TokenSink = std::function<void(std::span<const Token>)>;
 
-/// Tokens in each call of a stream, unless --feed says otherwise.
-constexpr Index kDefaultFeed = 192;
+/// Tokens in each call of a stream. --feed cannot raise it, or memory would grow with the text.
+inline Index piece_for(std::optional<Index> feed) {
+  constexpr Index kMost = 192;
+  return std::min(feed.value_or(kMost), kMost);
+}
 
 /// Gives `sink` `piece` tokens at a time and then the rest, or all at once if `piece` is 0.
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink);

@@ -5,8 +5,8 @@ import math
 from dataclasses import asdict, fields
 from pathlib import Path
 
+import safetensors.torch
 import torch
-from safetensors.torch import load_file, save_file
 
 from model import Config, RetNet
 
@@ -21,7 +21,8 @@ def save(model: RetNet, begin_token: int, folder: Path) -> None:
     for layer in range(model.config.num_hidden_layers):
         tensors[f"layers.{layer}.mixer.theta"] = torch.tensor(units, dtype=torch.uint64)
         tensors[f"layers.{layer}.mixer.log_decay"] = model.log_decay.clone()
-    save_file(tensors, folder / "model.safetensors")
+    # Not save_file, which makes a file that only its owner can read.
+    (folder / "model.safetensors").write_bytes(safetensors.torch.save(tensors))
     config = {
         "model_type": "retain",
         "format_version": FORMAT_VERSION,
@@ -37,7 +38,7 @@ def load(folder: Path) -> RetNet:
     """Reads what `save` wrote, as a float32 model ready for inference."""
     stored = json.loads((folder / "config.json").read_text())
     config = Config(**{field.name: stored[field.name] for field in fields(Config)})
-    tensors = load_file(folder / "model.safetensors")
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
     theta = tensors["layers.0.mixer.theta"].to(torch.float64) / UNITS_PER_RADIAN
     model = RetNet(config, theta, tensors["layers.0.mixer.log_decay"])
     model.load_state_dict({name: t for name, t in tensors.items() if name.endswith(".weight")})

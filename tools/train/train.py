@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -48,8 +49,9 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"--{name} must be at least {least.get(name, 1)}")
     if args.width % (2 * args.heads):
         parser.error(f"--width {args.width} does not split into {args.heads} heads of whole pairs")
-    if (args.output / "model.safetensors").exists():
-        parser.error(f"{args.output} already holds a model")
+    for name in ("model.safetensors", "config.json", "tokenizer.json"):
+        if (args.output / name).exists():
+            parser.error(f"{args.output} already holds a model's {name}")
     return args
 
 
@@ -112,7 +114,8 @@ def train(args: argparse.Namespace) -> None:
     if len(ids) <= args.window:
         raise ValueError(f"{args.text} has {len(ids)} tokens, too few for --window {args.window}")
     args.output.mkdir(parents=True, exist_ok=True)
-    tokenizer.save(str(args.output / "tokenizer.json"), pretty=False)
+    if not os.access(args.output, os.W_OK):
+        raise PermissionError(f"cannot write to {args.output}")
 
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)
@@ -131,6 +134,7 @@ def train(args: argparse.Namespace) -> None:
     begin_token = tokenizer.get_vocab()[BEGIN_TOKEN]
     fit(model, ids, begin_token, args)
     checkpoint.save(model, begin_token, args.output)
+    tokenizer.save(str(args.output / "tokenizer.json"), pretty=False)
 
 
 def main() -> None:
