@@ -53,13 +53,16 @@ Blueprint read_own(const Json& config) {
   if (layout != "interleaved" && layout != "half")
     config["pair_layout"].reject("but must be interleaved or half");
   const Index vocabulary = size(config["vocab_size"]);
+  // Not nested in the braces below, where g++ 12 would destroy it twice if a later member threw.
+  const ModelInfo info = {
+      .dialect = "retain",
+      .vocabulary = vocabulary,
+      .width = size(config["hidden_size"]),
+      .layers = config["num_hidden_layers"].integer(1, kMostLayers),
+      .begin_token = first_of(markers(config["bos_token_id"], 0, vocabulary - 1)),
+      .end_tokens = markers(config["eos_token_id"], 0, vocabulary - 1)};
   return {
-      .info = {.dialect = "retain",
-               .vocabulary = vocabulary,
-               .width = size(config["hidden_size"]),
-               .layers = config["num_hidden_layers"].integer(1, kMostLayers),
-               .begin_token = first_of(markers(config["bos_token_id"], 0, vocabulary - 1)),
-               .end_tokens = markers(config["eos_token_id"], 0, vocabulary - 1)},
+      .info = info,
       .heads = {.heads = size(config["num_heads"]),
                 .key_dim = size(config["key_dim"]),
                 .value_dim = size(config["value_dim"]),
@@ -148,13 +151,15 @@ Blueprint read_fla(const Json& config, const Checkpoint& checkpoint) {
   const Index width = size(config["hidden_size"], 2048);
   const Index vocabulary = size(config["vocab_size"], 32000);
   const Json ffn_width = config["intermediate_size"];
+  const ModelInfo info = {
+      .dialect = "fla",
+      .vocabulary = vocabulary,
+      .width = width,
+      .layers = config["num_hidden_layers"].integer(1, kMostLayers, 24),
+      .begin_token = first_of(fla_markers(config, "bos_token_id", 1, vocabulary)),
+      .end_tokens = fla_markers(config, "eos_token_id", 2, vocabulary)};
   return {
-      .info = {.dialect = "fla",
-               .vocabulary = vocabulary,
-               .width = width,
-               .layers = config["num_hidden_layers"].integer(1, kMostLayers, 24),
-               .begin_token = first_of(fla_markers(config, "bos_token_id", 1, vocabulary)),
-               .end_tokens = fla_markers(config, "eos_token_id", 2, vocabulary)},
+      .info = info,
       .heads = fla_heads(config, width),
       .layout = PairLayout::half,
       .ffn_width = ffn_width.is_null()

@@ -108,6 +108,21 @@ TEST(Loading, RefusesAConfigurationByName) {
   EXPECT_TRUE(refuses_patch(bundled_model(), R"({"rotary_dim": 7})", "rotary_dim must be even"));
 }
 
+TEST(Loading, AWrongTypeInAnyKeyIsRefusedByNameOrChangesNothing) {
+  for (const fs::path& model : {fla(), bundled_model()}) {
+    const Floats unchanged = some_logits(model);
+    const json config = json::parse(read_file(model / "config.json"));
+    for (const auto& member : config.items()) {
+      const std::string patch = json{{member.key(), {{"an", "object"}}}}.dump();
+      try {
+        EXPECT_TRUE(same_bits(changed_logits(model, patch.c_str()), unchanged)) << patch;
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr(member.key()));
+      }
+    }
+  }
+}
+
 TEST(Loading, RefusesAPositiveLogDecay) {
   const auto change = [](Tensors& tensors) {
     tensors["layers.2.mixer.log_decay"] = make_tensor("", {4, 16}, Floats(64, 0.5));
