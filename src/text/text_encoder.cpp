@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "retain/tokenizer.hpp"
@@ -12,6 +11,8 @@ namespace {
 constexpr std::size_t kLongestWord = std::size_t{64} << 10;
 /// What a cut leaves of a word, at least: enough that the pattern goes on with the same run.
 constexpr std::size_t kLeastRemainder = 16;
+/// How much of a word is looked at beyond a forced cut.
+constexpr std::size_t kLookAhead = 1024;
 /// A run of white space gives its last character to the word after it.
 constexpr std::size_t kLongestCharacter = 4;
 /// From this many bytes held back, they are scanned again only once they have grown by an eighth.
@@ -107,16 +108,29 @@ class TextEncoder::Pipeline {
     return done;
   }
 
-  /// The last place within kLongestWord that no token can span. Only if there is none is the cut
-  /// forced, and the ids next to it may then differ from Hugging Face's.
-  std::size_t find_cut(std::string_view word) const {
-    std::size_t forced = 0;
+  /// The last place within kLongestWord that no token can span, if there is one.
+  std::size_t find_cut(std::string_view word) {
     for (std::size_t cut = kLongestWord; cut > 0; --cut) {
       if (!data_->bpe.can_join(word[cut - 1], word[cut]) && !detail::is_continuation(word[cut]))
         return cut;
-      if (!detail::is_continuation(word[cut])) forced = std::max(forced, cut);
     }
-    return forced;
+    return force_cut(word);
+  }
+
+  /// Between two tokens of the word's start, well before its end. That changes no id unless what
+  /// follows reaches back this far, which few vocabularies allow.
+  std::size_t force_cut(std::string_view word) {
+    std::vector<Token> trial;
+    data_->bpe.encode(word.substr(0, kLongestWord), scratch_, trial);
+    std::size_t cut = kLongestWord - kLookAhead;
+    while (detail::is_continuation(word[cut])) --cut;
+    std::size_t end = 0;
+    for (const Token token : trial) {
+      end += data_->vocabulary[token].bytes.size();
+      if (end > kLongestWord - kLookAhead) break;
+      if (!detail::is_continuation(word[end])) cut = end;
+    }
+    return cut;
   }
 
   std::shared_ptr<const detail::TokenizerData> data_;

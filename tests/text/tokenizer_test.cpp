@@ -89,14 +89,14 @@ TEST(Tokenizer, LosesNoByteOfBrokenText) {
   }
 }
 
-TEST(Tokenizer, CutsALongWordOnlyWhereNoTokenCanSpanTheCut) {
+TEST(Tokenizer, CutsALongWordWithoutChangingItsIds) {
   const Tokenizer tokenizer = Tokenizer::load(bundled_model());
   const detail::TokenizerData data =
       detail::read_tokenizer_json(bundled_model() / "tokenizer.json");
-  // The first two offer places to cut, and the third does not, but is short enough to be held.
-  for (const std::string& word :
-       {repeat("everything", 65'000) + repeat("Qthereisnothing", 150'000),
-        repeat(repeat("l", 60'001) + "Q", 200'000), repeat("l", 65'536)}) {
+  // Two that offer places to cut, one short enough to be held, and two that force a cut.
+  for (const std::string& word : {repeat("everything", 65'000) + repeat("Qthereisnothing", 150'000),
+                                  repeat(repeat("l", 60'001) + "Q", 200'000), repeat("l", 65'536),
+                                  "i" + repeat("l", 200'000), repeat("there", 200'000)}) {
     Tokens uncut;
     detail::Bpe::Scratch scratch;
     data.bpe.encode(word, scratch, uncut);
