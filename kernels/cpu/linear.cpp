@@ -65,8 +65,9 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
     for (Index output = first; output < last; output += kOutputs) {
       const Index outputs = min(kOutputs, last - output);
       Index row = top;
-      for (; row + kRows <= bottom; row += kRows)
+      for (; row + kRows <= bottom; row += kRows) {
         multiply_tile<kRows, T>(product, row, output, outputs);
+      }
       for (; row + 2 <= bottom; row += 2) multiply_tile<2, T>(product, row, output, outputs);
       if (row < bottom) multiply_tile<1, T>(product, row, output, outputs);
     }

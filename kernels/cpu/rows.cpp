@@ -70,8 +70,9 @@ template <class T>
 void widen_row(const char* row, Index stride, Index channels, float* to) {
   Index c = 0;
   if (stride == sizeof(T)) {
-    for (; c + kLanes <= channels; c += kLanes)
+    for (; c + kLanes <= channels; c += kLanes) {
       store(load(reinterpret_cast<const T*>(row) + c), to + c);
+    }
   }
   for (; c < channels; ++c) to[c] = widen_one(*reinterpret_cast<const T*>(row + c * stride));
 }

@@ -120,8 +120,9 @@ Case assemble(const Tensor& q, const Tensor& k, const Tensor& v, const CaseOptio
   spec.layout = options.layout.value_or(PairLayout::interleaved);
   spec.scale = options.scale;
   if (const auto theta = find("theta")) broadcast(*theta, theta->angles(), shape, spec.theta);
-  if (const auto decay = find("log_decay"))
+  if (const auto decay = find("log_decay")) {
     broadcast(*decay, decay->doubles(), shape, spec.log_decay);
+  }
 
   Case result = {.op = Retention(spec),
                  .q = input(q),

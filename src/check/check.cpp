@@ -6,6 +6,7 @@
 #include "check/case_run.hpp"
 #include "check/error_measures.hpp"
 #include "core/fail.hpp"
+#include "cpu/kernels.hpp"
 #include "reference/retention.hpp"
 
 namespace retain::detail {
@@ -35,9 +36,8 @@ double tolerance_of(const Case& inputs, Form form, Index feed) {
       kFloat32Tolerance * std::sqrt(std::max(1.0, memory / kTokensAtThatTolerance));
   if (inputs.is_zero_mean) return zero_mean;
   // On input of one sign, the roundings of the state's updates add up and do not cancel.
-  const Index tokens_per_update = form == Form::recurrent              ? 1
-                                  : form == Form::parallel && feed > 0 ? std::min<Index>(feed, 16)
-                                                                       : 16;
+  Index tokens_per_update = form == Form::recurrent ? 1 : cpu::kChunk;
+  if (form == Form::parallel && feed > 0) tokens_per_update = std::min(feed, tokens_per_update);
   return std::max(zero_mean, memory / static_cast<double>(tokens_per_update) * kFloat32Rounding);
 }
 
@@ -53,8 +53,9 @@ void require_finite(const std::string& label, const Dims& dims, const std::vecto
   if (bad == values.end()) return;
   Dims place(dims.size());
   Index rest = bad - values.begin();
-  for (std::size_t axis = dims.size(); axis-- > 0; rest /= dims[axis])
+  for (std::size_t axis = dims.size(); axis-- > 0; rest /= dims[axis]) {
     place[axis] = rest % dims[axis];
+  }
   fail(label, " is ", *bad, " at ", to_string(place), "; only finite inputs can be checked");
 }
 
@@ -131,12 +132,14 @@ std::vector<Check> check(Context& context, const Case& inputs, const CheckOption
     }
   }
   checks.insert(checks.end(), agreements.begin(), agreements.end());
-  if (inputs.expected)
+  if (inputs.expected) {
     checks.push_back(
         judge_expected("expected.output", *inputs.expected, truth.output, output_floor, inputs));
-  if (inputs.expected_state)
+  }
+  if (inputs.expected_state) {
     checks.push_back(judge_expected("expected.state", *inputs.expected_state, truth.matrix,
                                     state_floor, inputs));
+  }
   return checks;
 }
 

@@ -91,11 +91,13 @@ OutputFile::OutputFile(const fs::path& path)
     temporary_ = target_.parent_path() / concat("retain-", std::random_device()(), ".partial");
     const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
     // A file with no name leaves nothing behind if we are killed. Not every file system has them.
-    if (access(kOwnDescriptors, X_OK) == 0)
+    if (access(kOwnDescriptors, X_OK) == 0) {
       file_.reset(open(target_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+    }
     is_unnamed_ = file_.get() >= 0;
-    if (!is_unnamed_)
+    if (!is_unnamed_) {
       file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    }
   }
   require_system(file_.get() >= 0, "write", name_);
 }
@@ -127,11 +129,13 @@ void OutputFile::commit() {
 
 std::string_view describe_lookalike(std::string_view bytes) {
   using namespace std::string_view_literals;
-  if (bytes.starts_with("version https://git-lfs"))
+  if (bytes.starts_with("version https://git-lfs")) {
     return "is a Git LFS pointer; run 'git lfs pull' to get the real file";
+  }
   if (bytes.starts_with("GGUF")) return "is a GGUF file; get the model as safetensors";
-  if (bytes.starts_with("PK\3\4"))
+  if (bytes.starts_with("PK\3\4")) {
     return "is a zip archive (PyTorch or NumPy); save it as safetensors";
+  }
   if (bytes.starts_with("\x93NUMPY")) return "is a NumPy file; save it as safetensors";
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
       bytes.starts_with("{\0"sv) || bytes.starts_with("\0{"sv)) {

@@ -85,8 +85,9 @@ std::vector<Json> Json::elements() const {
 std::vector<std::pair<std::string, Json>> Json::members() const {
   if (!is_null() && !value_->is_object()) reject("but must be an object");
   std::vector<std::pair<std::string, Json>> members;
-  for (const auto& member : value_->items())
+  for (const auto& member : value_->items()) {
     members.emplace_back(member.key(), (*this)[member.key()]);
+  }
   return members;
 }
 

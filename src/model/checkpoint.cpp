@@ -21,8 +21,9 @@ std::set<std::string> shard_names(const fs::path& index) {
   std::set<std::string> names;
   for (const auto& [tensor, shard] : Json::load(index)["weight_map"].members()) {
     const std::string name = shard.string();
-    if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       shard.reject("but a shard must lie beside its index");
+    }
     names.insert(name);
   }
   return names;

@@ -50,8 +50,9 @@ Blueprint read_own(const Json& config) {
     config["format_version"].reject(concat("but this release reads up to ", kFormatVersion));
   }
   const std::string layout = config["pair_layout"].string("interleaved");
-  if (layout != "interleaved" && layout != "half")
+  if (layout != "interleaved" && layout != "half") {
     config["pair_layout"].reject("but must be interleaved or half");
+  }
   const Index vocabulary = size(config["vocab_size"]);
   // Not nested in the braces below, where g++ 12 would destroy it twice if a later member threw.
   const ModelInfo info = {
@@ -106,9 +107,10 @@ Shape fla_heads(const Json& config, Index width) {
   const Index heads = size(config["num_heads"], 8);
   const auto per_head = [&](const char* ratio, double fallback, const char* what) {
     const Index total = scaled_width(width, config[ratio], fallback);
-    if (total % heads != 0)
+    if (total % heads != 0) {
       config["num_heads"].reject(
           concat("but the ", what, " width ", total, " does not split into ", heads, " heads"));
+    }
     return total / heads;
   };
   return {.heads = heads,
@@ -143,8 +145,9 @@ TensorNames fla_names(const Json& config, const Checkpoint& checkpoint) {
 }
 
 Blueprint read_fla(const Json& config, const Checkpoint& checkpoint) {
-  for (const char* key : {"attn", "attnres_block_size", "feature_map"})
+  for (const char* key : {"attn", "attnres_block_size", "feature_map"}) {
     config[key].require_supported(config[key].is_null());
+  }
   const std::string activation = config["hidden_act"].string("swish");
   config["hidden_act"].require_supported(activation == "swish" || activation == "silu");
 
@@ -177,11 +180,13 @@ Blueprint read_blueprint(const Json& config, const Checkpoint& checkpoint) {
   const Json type = config["model_type"];
   if (type.string("") == "retain") return read_own(config);
   // These share FLA's model_type.
-  if (config.has("decoder_embed_dim"))
+  if (config.has("decoder_embed_dim")) {
     config["decoder_embed_dim"].reject(
         "which marks the torchscale and syncdoth dialects; they are not supported");
-  if (config.has("qk_dim"))
+  }
+  if (config.has("qk_dim")) {
     config["qk_dim"].reject("which marks the early xPos dialect; it is not supported");
+  }
   if (type.string("") != "retnet") type.reject("but must be retain or retnet");
   return read_fla(config, checkpoint);
 }

@@ -15,8 +15,9 @@ constexpr Index kPieceTokens = 192;
 
 Stream::Stream(const Model& model, const StreamOptions& options)
     : description_(model.description_), options_(options), logits_(model.info().vocabulary) {
-  for (const detail::Layer& layer : description_->layers)
+  for (const detail::Layer& layer : description_->layers) {
     states_.emplace_back(layer.mixer.retention);
+  }
 }
 
 void Stream::reserve(Context& context) const {

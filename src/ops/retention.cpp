@@ -51,8 +51,9 @@ void validate(const Plan& plan, const BatchItem& item) {
 
 void require_distinct_states(std::span<const BatchItem> batch) {
   bool repeats = false;
-  for (const BatchItem& item : batch)
+  for (const BatchItem& item : batch) {
     repeats |= std::exchange(StateData::of(item.state)->in_batch, true);
+  }
   for (const BatchItem& item : batch) StateData::of(item.state)->in_batch = false;
   require(!repeats, "retention: a batch names the same state twice");
 }

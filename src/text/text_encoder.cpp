@@ -111,8 +111,9 @@ class TextEncoder::Pipeline {
   /// The last place within kLongestWord that no token can span, if there is one.
   std::size_t find_cut(std::string_view word) {
     for (std::size_t cut = kLongestWord; cut > 0; --cut) {
-      if (!data_->bpe.can_join(word[cut - 1], word[cut]) && !detail::is_continuation(word[cut]))
+      if (!data_->bpe.can_join(word[cut - 1], word[cut]) && !detail::is_continuation(word[cut])) {
         return cut;
+      }
     }
     return force_cut(word);
   }

@@ -19,8 +19,9 @@ using Ids = std::unordered_map<std::string, Token>;
 std::optional<char> byte_spelt_by(char32_t code) {
   constexpr char32_t kLow = 0x21;     // Bytes 00 to 20.
   constexpr char32_t kMiddle = 0x22;  // Bytes 7F to A0. Then comes the soft hyphen.
-  if ((code > 0x20 && code < 0x7F) || (code > 0xA0 && code < 0x100 && code != 0xAD))
+  if ((code > 0x20 && code < 0x7F) || (code > 0xA0 && code < 0x100 && code != 0xAD)) {
     return static_cast<char>(code);
+  }
   if (code < 0x100 || code > 0x100 + kLow + kMiddle) return std::nullopt;
   const char32_t rank = code - 0x100;
   return static_cast<char>(rank < kLow ? rank : rank < kLow + kMiddle ? 0x7F + rank - kLow : 0xAD);
@@ -50,8 +51,9 @@ Json unwrap(const Json& step, const std::string& key) {
 void require_plain_bpe(const Json& model) {
   model["type"].require_supported(model["type"].string("BPE") == "BPE");
   model["dropout"].require_supported(model["dropout"].number(0) == 0);
-  for (const char* key : {"byte_fallback", "ignore_merges"})
+  for (const char* key : {"byte_fallback", "ignore_merges"}) {
     model[key].require_supported(!model[key].boolean(false));
+  }
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     model[key].require_supported(model[key].string("").empty());
   }
@@ -104,15 +106,17 @@ void read_merges(const Json& merges, const Ids& ids, TokenizerData& data) {
 }
 
 void read_added_token(const Json& added, Ids& ids, TokenizerData& data) {
-  for (const char* key : {"single_word", "lstrip", "rstrip"})
+  for (const char* key : {"single_word", "lstrip", "rstrip"}) {
     added[key].require_supported(!added[key].boolean(false));
+  }
   const std::string content = added["content"].string();
   added["content"].require_supported(!content.empty() && content.size() <= kLongestAddedToken);
   const auto token = static_cast<Token>(added["id"].integer(0, kHighestId));
   // Hugging Face goes by the content and the order, whatever id the file gives.
   const Token given = ids.try_emplace(content, static_cast<Token>(ids.size())).first->second;
-  if (token != given)
+  if (token != given) {
     added["id"].reject("but its place in the file makes it " + std::to_string(given));
+  }
   const bool is_special = added["special"].boolean(false);
   data.added[added["normalized"].boolean(!is_special) ? 1 : 0].add(content, token);
   entry_of(data, token) = {content, is_special};
@@ -126,8 +130,9 @@ TokenizerData read_tokenizer_json(const std::filesystem::path& path) {
   const Json normalizer = unwrap(file["normalizer"], "normalizers");
   normalizer.require_supported(normalizer.is_null());
   const Json splitter = unwrap(file["pre_tokenizer"], "pretokenizers");
-  if (splitter["type"].string("") != "ByteLevel")
+  if (splitter["type"].string("") != "ByteLevel") {
     splitter["type"].reject("but only ByteLevel is supported");
+  }
 
   TokenizerData data = {
       .adds_prefix_space = splitter["add_prefix_space"].boolean(true),

@@ -57,8 +57,9 @@ TEST(Safetensors, WritesThroughALink) {
 
 TEST(Safetensors, RefusesAFileCutAtAnyByte) {
   const std::string whole = with_entry(R"({"dtype":"F32","shape":[4],"data_offsets":[0,16]})");
-  for (std::size_t size = 9; size < whole.size(); ++size)
+  for (std::size_t size = 9; size < whole.size(); ++size) {
     EXPECT_TRUE(refuses_file(whole.substr(0, size), "cut short")) << size;
+  }
   EXPECT_TRUE(refuses_file("", "is empty"));
   EXPECT_TRUE(refuses_file("tiny", "not a safetensors file"));
 }

@@ -41,8 +41,9 @@ TEST_P(ModelStream, GivesTheSameBitsHoweverItIsFedOrThreaded) {
   const Model model = Model::load(bundled_model());
   const auto vocabulary = static_cast<std::size_t>(model.info().vocabulary);
   std::vector<Token> tokens(230);  // More than one piece.
-  for (std::size_t t = 0; t < tokens.size(); ++t)
+  for (std::size_t t = 0; t < tokens.size(); ++t) {
     tokens[t] = static_cast<Token>(t * 37 % vocabulary);
+  }
   const Floats whole = logits_of(context, model, tokens);
 
   Context threaded = make_context(3);

@@ -34,8 +34,9 @@ TEST_P(Numerics, GivesTheGeometricSumAtEveryScale) {
   for (const float size : {1.0F, 1e-4F, 1e3F}) {
     for (Floats* input : {&problem.q, &problem.k, &problem.v}) std::ranges::fill(*input, size);
     std::vector<double> sums(kTokens);
-    for (Index m = 0; m < kTokens; ++m)
+    for (Index m = 0; m < kTokens; ++m) {
       sums[m] = 2 * std::pow(size, 3) * (1 - std::pow(kDecay, m + 1)) / (1 - kDecay);
+    }
     EXPECT_LE(peak_error(problem.run(context, form()).output, sums),
               one_sign_tolerance(form(), kTokens, kDecay))
         << size;
@@ -103,8 +104,9 @@ TEST_P(Numerics, TheStateDoesNotStallOnSixteenBitInput) {
   const View values(&one, {1, kTokens / 10, 1}, {0, 0, 0});
   Floats out(kTokens / 10);
   State state(op);
-  for (int call = 0; call < 10; ++call)
+  for (int call = 0; call < 10; ++call) {
     op.run(context, state, keys, keys, values, {out.data(), values.extents}, form());
+  }
   const double sum = (1 - std::pow(kDecay, kTokens)) / (1 - kDecay);  // About 4,065.
   EXPECT_NEAR(out.back(), sum, sum * one_sign_tolerance(form(), kTokens, kDecay));
 }
@@ -149,8 +151,9 @@ TEST_P(Numerics, TheFutureCannotTouchThePast) {
     for (const float poison : {3.0F, NAN, INFINITY}) {
       Problem changed = original;
       for (Floats* input : {&changed.q, &changed.k, &changed.v}) {
-        for (Index head = 0; head < 64; ++head)
+        for (Index head = 0; head < 64; ++head) {
           std::fill_n(&(*input)[(head * kTokens + token) * kWidth], kWidth, poison);
+        }
       }
       const Floats after = changed.run(context, form()).output;
       for (Index first = 0; first < std::ssize(after); first += kTokens * kWidth) {

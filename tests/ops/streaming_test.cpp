@@ -66,8 +66,9 @@ TEST_P(Streaming, EachStreamOfABatchGetsTheBitsOfItsSoloRun) {
     outputs.push_back(problem.blank_output());
   }
   std::vector<BatchItem> batch(4);
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 4; ++i) {
     batch[i] = problems[i].item(states[i], outputs[i], 0, problems[i].tokens);
+  }
   Context threaded = make_context(3);
   problems[0].op.run(threaded, batch, form());
   for (int i = 0; i < 4; ++i) {
@@ -88,8 +89,9 @@ TEST_P(Streaming, TakesMoreThan65535HeadsInOneCall) {
   Context threaded = make_context(2);
   problem.op.run(threaded, batch, form());
   const reference::Result truth = problem.truth();
-  for (Index i = 0; i < kStreams; ++i)
+  for (Index i = 0; i < kStreams; ++i) {
     ASSERT_TRUE(is_close({outputs[i], states[i].matrix()}, truth)) << i;
+  }
 }
 
 TEST_P(ChunkwiseBits, DoNotDependOnScheduling) {
@@ -117,8 +119,9 @@ TEST_P(ChunkwiseBits, AreTheSameWhenThreadsShareTheOperator) {
     });
   }
   for (std::thread& thread : threads) thread.join();
-  for (const Outcome& outcome : outcomes)
+  for (const Outcome& outcome : outcomes) {
     EXPECT_TRUE(same_bits(outcome.output, problem.run(context, form()).output));
+  }
 }
 
 TEST_P(ChunkwiseBits, TheGridsOffsetIsNoPartOfTheState) {

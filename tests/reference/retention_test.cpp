@@ -32,8 +32,9 @@ TEST(Reference, TheRecurrenceEqualsTheDefinition) {
   Problem problem(spec, kTokens);
   problem.position = std::uint64_t{1} << 62;
   // With one-hot values, the output is the matrix of scores.
-  for (Index i = 0; i < std::ssize(problem.v); ++i)
+  for (Index i = 0; i < std::ssize(problem.v); ++i) {
     problem.v[i] = i / kTokens % kTokens == i % kTokens ? 1 : 0;
+  }
   const auto scores = reference::scores(spec, {problem.q.data(), {4, kTokens, 10}},
                                         {problem.k.data(), {2, kTokens, 10}});
   EXPECT_LT(peak_error(problem.truth().output, scores), 1e-14);

@@ -66,8 +66,9 @@ ScratchFolder::~ScratchFolder() {
 
 const fs::path& ScratchFolder::copy_model(const fs::path& model,
                                           const nlohmann::json& patch) const {
-  for (const fs::path& file : fs::directory_iterator(model))
+  for (const fs::path& file : fs::directory_iterator(model)) {
     write_file(path_ / file.filename(), read_file(file));
+  }
   nlohmann::json config = nlohmann::json::parse(read_file(model / "config.json"));
   config.merge_patch(patch);
   write_file(path_ / "config.json", config.dump());
@@ -101,8 +102,9 @@ Exit run_retain(const std::vector<std::string>& arguments, std::string_view inpu
   const int error = posix_spawn(&child, argv[0], &files, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&files);
   int status = 0;
-  if (error != 0 || waitpid(child, &status, 0) != child)
+  if (error != 0 || waitpid(child, &status, 0) != child) {
     throw std::runtime_error("cannot run " RETAIN_PROGRAM);
+  }
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"),
           read_file(folder / "errors")};
 }

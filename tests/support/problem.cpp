@@ -18,8 +18,9 @@ Floats normal(Index count, std::uint64_t seed) {
 }
 
 testing::AssertionResult same_bits(std::span<const float> a, std::span<const float> b) {
-  if (a.size() != b.size())
+  if (a.size() != b.size()) {
     return testing::AssertionFailure() << a.size() << " values against " << b.size();
+  }
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (std::bit_cast<std::uint32_t>(a[i]) != std::bit_cast<std::uint32_t>(b[i])) {
       return testing::AssertionFailure() << "value " << i << " is " << a[i] << " against " << b[i];
@@ -32,8 +33,9 @@ testing::AssertionResult refuses(const std::function<void()>& call, const std::s
   try {
     call();
   } catch (const Error& error) {
-    if (std::string(error.what()).find(part) != std::string::npos)
+    if (std::string(error.what()).find(part) != std::string::npos) {
       return testing::AssertionSuccess();
+    }
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";
@@ -107,8 +109,9 @@ testing::AssertionResult is_close(const Outcome& outcome, const reference::Resul
 void PathTest::SetUp() {
   const std::vector<CodePath> paths = code_paths();
   const std::string& name = std::get<0>(GetParam());
-  if (!std::ranges::find(paths, name, &CodePath::name)->supported)
+  if (!std::ranges::find(paths, name, &CodePath::name)->supported) {
     GTEST_SKIP() << "this processor lacks " << name;
+  }
   context = make_context();
 }
 

@@ -22,8 +22,9 @@ Tokenizer load_patched(const json& patch) {
 
 Tokens encode_in_pieces(TextEncoder& encoder, std::string_view text, std::size_t piece) {
   Tokens tokens;
-  for (std::size_t first = 0; first < text.size(); first += piece)
+  for (std::size_t first = 0; first < text.size(); first += piece) {
     encoder.push(text.substr(first, piece), tokens);
+  }
   encoder.finish(tokens);
   return tokens;
 }
@@ -60,8 +61,9 @@ TEST(Tokenizer, GivesHuggingFacesIdsHoweverTheTextArrives) {
 
 TEST(Tokenizer, TakesMergesAsStringsOrAsPairs) {
   json merges = json::parse(read_file(test_data() / "tokenizer.json"))["model"]["merges"];
-  for (json& merge : merges)
+  for (json& merge : merges) {
     merge = merge[0].get<std::string>() + " " + merge[1].get<std::string>();
+  }
   const std::string text = "the quick Emma don't";
   EXPECT_EQ(load_patched({{"model", {{"merges", merges}}}}).encode(text),
             Tokenizer::load(test_data()).encode(text));

@@ -28,15 +28,17 @@ struct BenchOp {
     detail::CaseRun streams(inputs);
     const auto repeat = [&] {
       const Stopwatch stopwatch;
-      for (Index pass = 0; pass < passes; ++pass)
+      for (Index pass = 0; pass < passes; ++pass) {
         streams.run(context, run.chosen_form(), run.feed.value_or(0));
+      }
       return stopwatch.seconds() / static_cast<double>(passes);
     };
     repeat();
     const Stopwatch total;
     double best = repeat();
-    for (int done = 1; done < kLeastRepetitions || total.seconds() < kLeastSeconds; ++done)
+    for (int done = 1; done < kLeastRepetitions || total.seconds() < kLeastSeconds; ++done) {
       best = std::min(best, repeat());
+    }
     return best;
   }
 

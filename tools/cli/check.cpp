@@ -64,8 +64,9 @@ struct CheckForms {
     print(as_json ? format_json(checks, failures == 0, context)
                   : concat(describe(inputs), "; ", describe(context), "\n\n",
                            format_text(checks, failures)));
-    if (case_path && !inputs.expected && !as_json)
+    if (case_path && !inputs.expected && !as_json) {
       print("The case has no tensor named expected, so no output of yours was judged.\n");
+    }
     return failures == 0 ? ExitStatus::success : ExitStatus::check_failed;
   }
 };

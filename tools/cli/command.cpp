@@ -14,8 +14,9 @@ void require_subcommand(const CLI::App& app) {
   if (choices.empty()) return;
   if (!app.get_subcommands().empty()) return require_subcommand(*app.get_subcommands().front());
   std::string names;
-  for (const CLI::App* choice : choices)
+  for (const CLI::App* choice : choices) {
     names += concat(names.empty() ? "" : ", ", choice->get_name());
+  }
   fail("name a command: ", names, "; --help says more");
 }
 

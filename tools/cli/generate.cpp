@@ -42,8 +42,9 @@ struct Generate {
     for (; written != count; ++written) {
       const Token token = sampler.sample(logits);
       if (text.tokenizer.is_special(token) &&
-          std::ranges::count(text.model.info().end_tokens, token) > 0)
+          std::ranges::count(text.model.info().end_tokens, token) > 0) {
         break;
+      }
       print(decoder.push(token));
       logits = text.stream.feed(context, {&token, 1});
       progress.advance(1);

@@ -84,10 +84,12 @@ Table describe_model(const fs::path& folder) {
 Table describe_tensors(const fs::path& path) {
   const auto file = detail::TensorFile::load(path);
   Table table = {{"tensor", "type", "shape"}};
-  for (const auto& [name, tensor] : file.tensors)
+  for (const auto& [name, tensor] : file.tensors) {
     table.push_back({printable(name), tensor.type, detail::to_string(tensor.dims)});
-  for (const auto& [key, value] : file.metadata)
+  }
+  for (const auto& [key, value] : file.metadata) {
     table.push_back({printable(key), "metadata", printable(value)});
+  }
   return table;
 }
 

@@ -9,8 +9,9 @@ int main(int argc, char** argv) {
   try {
     return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
       for (const auto add :
-           {add_generate, add_score, add_tokenize, add_apply, add_check, add_inspect, add_bench})
+           {add_generate, add_score, add_tokenize, add_apply, add_check, add_inspect, add_bench}) {
         add(program);
+      }
     }));
   } catch (const std::bad_alloc&) {
     print_error("out of memory");

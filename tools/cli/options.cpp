@@ -139,8 +139,9 @@ std::optional<fs::path> find_bundled_model() {
   // Installed, under any prefix; in a checkout, wherever it has moved; and copied out of one.
   for (const fs::path& models :
        {folder / RETAIN_INSTALLED_MODELS, folder / "../models", fs::path(RETAIN_SOURCE_MODELS)}) {
-    if (fs::exists(models / "austen/config.json", ignored))
+    if (fs::exists(models / "austen/config.json", ignored)) {
       return (models / "austen").lexically_normal();
+    }
   }
   return std::nullopt;
 }

@@ -103,8 +103,9 @@ struct Score {
       });
     }
     if (writer) writer->commit();
-    if (!writer || as_json)
+    if (!writer || as_json) {
       report(scorer, tokens.size(), std::nullopt, stopwatch.seconds(), stream);
+    }
   }
 
   ExitStatus operator()() const {

@@ -51,8 +51,9 @@ bool errors_are_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 std::string colour_verdict(std::string_view text, bool is_good) {
   const char* no_colour = std::getenv("NO_COLOR");
-  if (!is_capable_terminal(STDOUT_FILENO) || (no_colour != nullptr && *no_colour != '\0'))
+  if (!is_capable_terminal(STDOUT_FILENO) || (no_colour != nullptr && *no_colour != '\0')) {
     return std::string(text);
+  }
   return concat(is_good ? "\x1B[32m" : "\x1B[31m", text, "\x1B[0m");
 }
 
@@ -60,8 +61,9 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i)
+    for (std::size_t i = 0; i < row.size(); ++i) {
       widths[i] = std::max(widths[i], characters(row[i]));
+    }
   }
   std::string table;
   for (const auto& row : rows) {
@@ -96,8 +98,9 @@ std::string format_bytes(double bytes) {
 Progress::Progress(std::string activity, std::string unit, std::optional<double> total,
                    bool is_wanted)
     : activity_(std::move(activity)), unit_(std::move(unit)), total_(total) {
-  if (is_wanted && is_capable_terminal(STDERR_FILENO))
+  if (is_wanted && is_capable_terminal(STDERR_FILENO)) {
     painter_ = std::thread([this] { show_until_stopped(); });
+  }
 }
 
 Progress::~Progress() {

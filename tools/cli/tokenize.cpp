@@ -16,8 +16,9 @@ struct Tokenize {
     std::string line;
     read_tokens(input, tokenizer, 0, progress, [&](std::span<const Token> tokens) {
       line.clear();
-      for (const Token token : tokens)
+      for (const Token token : tokens) {
         line.append(std::exchange(separator, " ")).append(std::to_string(token));
+      }
       print(line);
     });
     if (!line.empty()) print("\n");
