@@ -30,7 +30,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   retain_add_kernels(avx2 HWY_AVX2 ${avx2_flags})
   retain_add_kernels(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  retain_add_kernels(neon HWY_NEON -march=armv8-a)
+  # Highway marks its functions +crypto, and g++ inlines them only into the like. The kernels use
+  # none of those instructions, so they still run on a Raspberry Pi 4.
+  retain_add_kernels(neon HWY_NEON -march=armv8-a+crypto)
 else()
   message(FATAL_ERROR "retain runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
