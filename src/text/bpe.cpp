@@ -50,11 +50,10 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& to
     queue.pop_back();
     const auto left = static_cast<int>(offered & 0xFFFFFFFF);
     const Merge* merge = find_merge(symbols, left);
-    if (merge == nullptr || pack(merge->rank, left) != offered) {
-      continue;  // A neighbour has changed.
+    const bool is_stale = merge == nullptr || pack(merge->rank, left) != offered;
+    if (is_stale) continue;
 
-      Scratch::Symbol& absorbed = symbols[symbols[left].next];
-    }
+    Scratch::Symbol& absorbed = symbols[symbols[left].next];
     symbols[left].token = merge->token;
     symbols[left].next = absorbed.next;
     if (absorbed.next != kNone) symbols[absorbed.next].previous = left;
