@@ -16,18 +16,8 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Kernels.cmake)
 
-add_library(retain_core STATIC
-  src/core/code_paths.cpp
-  src/core/engine.cpp
-  src/core/spec.cpp
-  src/core/thread_pool.cpp
-  src/core/types.cpp
-  src/ops/dense.cpp
-  src/ops/plan.cpp
-  src/ops/retention.cpp
-  src/ops/state.cpp
-  src/ops/views.cpp
-  ${RETAIN_KERNEL_OBJECTS})
+retain_sources(sources src/core src/ops)
+add_library(retain_core STATIC ${sources} ${RETAIN_KERNEL_OBJECTS})
 add_library(retain::core ALIAS retain_core)
 retain_configure(retain_core)
 target_link_libraries(retain_core PRIVATE Threads::Threads)
@@ -35,42 +25,26 @@ target_link_libraries(retain_core PRIVATE Threads::Threads)
 set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 if(RETAIN_BUILD_MODEL)
-  add_library(retain_model STATIC
-    src/io/file.cpp
-    src/io/json.cpp
-    src/io/safetensors.cpp
-    src/io/tensor.cpp
-    src/model/checkpoint.cpp
-    src/model/dialects.cpp
-    src/model/forward.cpp
-    src/model/model.cpp
-    src/model/sampler.cpp
-    src/model/scorer.cpp
-    src/model/stream.cpp
-    src/text/added_tokens.cpp
-    src/text/bpe.cpp
-    src/text/text_decoder.cpp
-    src/text/text_encoder.cpp
-    src/text/tokenizer.cpp
-    src/text/tokenizer_json.cpp
-    src/text/utf8.cpp
-    src/text/word_pattern.cpp)
+  retain_sources(sources src/io src/model src/stream src/text)
+  add_library(retain_model STATIC ${sources})
   add_library(retain::model ALIAS retain_model)
   retain_configure(retain_model)
   target_link_libraries(retain_model
     PUBLIC retain::core
-    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc)
+    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc retain_xxhash)
 endif()
 
 # The reference and the checker serve the command and the tests, and are not public.
 if(RETAIN_BUILD_CLI OR RETAIN_BUILD_TESTS)
-  add_library(retain_reference STATIC src/reference/retention.cpp)
+  retain_sources(sources src/reference)
+  add_library(retain_reference STATIC ${sources})
   retain_configure(retain_reference)
   target_link_libraries(retain_reference PUBLIC retain::core PRIVATE Eigen3::Eigen)
 endif()
 
 if(RETAIN_BUILD_CLI)
-  add_library(retain_check STATIC src/check/case.cpp src/check/case_run.cpp src/check/check.cpp)
+  retain_sources(sources src/check)
+  add_library(retain_check STATIC ${sources})
   retain_configure(retain_check)
   target_link_libraries(retain_check PUBLIC retain::model retain_reference)
   add_subdirectory(tools/cli)

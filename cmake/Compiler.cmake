@@ -29,3 +29,10 @@ function(retain_configure target)
     target_link_options(${target} PUBLIC -fsanitize=${RETAIN_SANITIZERS})
   endif()
 endfunction()
+
+# Sets `variable` to the .cpp files of the given folders.
+function(retain_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()

@@ -3,14 +3,8 @@
 
 function(retain_add_kernels isa hwy_target)
   set(target retain_kernels_${isa})
-  add_library(${target} OBJECT
-    kernels/cpu/chunkwise.cpp
-    kernels/cpu/linear.cpp
-    kernels/cpu/parallel.cpp
-    kernels/cpu/pointwise.cpp
-    kernels/cpu/recurrent.cpp
-    kernels/cpu/rows.cpp
-    kernels/cpu/table.cpp)
+  retain_sources(sources kernels/cpu)
+  add_library(${target} OBJECT ${sources})
   retain_configure(${target})
   target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE

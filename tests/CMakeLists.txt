@@ -15,16 +15,9 @@ function(retain_add_tests target)
 endfunction()
 
 # These need only retain::core, so that they also build for another architecture.
-retain_add_tests(retain_core_tests
-  core/context_test.cpp
-  core/spec_test.cpp
-  core/types_test.cpp
-  ops/dense_test.cpp
-  ops/numerics_test.cpp
-  ops/retention_test.cpp
-  ops/state_test.cpp
-  ops/streaming_test.cpp
-  reference/retention_test.cpp)
+retain_sources(sources core ops reference)
+list(FILTER sources EXCLUDE REGEX "/(allocation|property)_test.cpp$")
+retain_add_tests(retain_core_tests ${sources})
 
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   add_test(NAME Kernels.ShareNoCodeAcrossInstructionSets
@@ -41,16 +34,8 @@ target_link_libraries(retain_test_support PUBLIC retain_check nlohmann_json::nlo
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
   RETAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" RETAIN_PROGRAM="$<TARGET_FILE:retain>")
 
-retain_add_tests(retain_tests
-  check/check_test.cpp
-  cli/operator_commands_test.cpp
-  cli/text_commands_test.cpp
-  io/safetensors_test.cpp
-  model/loading_test.cpp
-  model/sampler_test.cpp
-  model/stream_test.cpp
-  ops/property_test.cpp
-  text/tokenizer_test.cpp)
+retain_sources(sources check cli io model stream text)
+retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
 target_link_libraries(retain_tests PRIVATE rapidcheck)
 add_dependencies(retain_tests retain)
 

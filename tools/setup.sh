@@ -31,7 +31,7 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache pkgconf libhwy-dev libeigen3-dev libcli11-dev \
     nlohmann-json3-dev libpcre2-dev libutf8proc-dev libgtest-dev libgmock-dev librapidcheck-dev \
-    libbenchmark-dev
+    libbenchmark-dev libxxhash-dev libzip-dev libsentencepiece-dev
 }
 
 # Brings a target in build/ up to date. Scripts that start together take turns.

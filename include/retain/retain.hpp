@@ -6,4 +6,5 @@
 #include "retain/model.hpp"
 #include "retain/retention.hpp"
 #include "retain/sampler.hpp"
+#include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"

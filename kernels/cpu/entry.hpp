@@ -15,8 +15,7 @@ void parallel(const Head& head);
 Index recurrent_scratch(const HeadShape& shape);
 void recurrent(const Head& head);
 
-void multiply(const Product& product, Index first, Index last);
-void rms_norm(const float* x, const float* weight, float epsilon, Index count, float* y);
-void silu_gate(const float* gate, Index count, float* x);
+extern const ProductKernels kProductKernels;
+extern const PointwiseKernels kPointwiseKernels;
 
 }  // namespace retain::cpu::RETAIN_ISA

@@ -79,22 +79,9 @@ struct ChunkSpan {
   bool closes;    ///< Whether the chunk ends here, and is folded into the matrix.
 };
 
-/// A dense [outputs, inputs] matrix, as checkpoints store it.
-struct Weights {
-  const void* data;
-  DType dtype;
-  Index outputs;
-  Index inputs;
-};
-
-/// y = x·Wᵀ or y += x·Wᵀ, for x [rows, inputs] and y [rows, outputs], both dense.
-struct Product {
-  const float* x;
-  Weights weights;
-  float* y;
-  Index rows;
-  bool accumulate;
-};
+// Each has a header of its own.
+struct PointwiseKernels;
+struct ProductKernels;
 
 struct Kernels {
   Index (*retention_scratch)(const HeadShape& shape);
@@ -106,12 +93,8 @@ struct Kernels {
   void (*parallel)(const Head& head);
   void (*recurrent)(const Head& head);
 
-  /// Columns [first, last) of a product. An element's bits depend only on its own x and weights.
-  void (*multiply)(const Product& product, Index first, Index last);
-  /// y = x / √(mean(x²) + epsilon) · weight. `weight` may be null, and y may be x.
-  void (*rms_norm)(const float* x, const float* weight, float epsilon, Index count, float* y);
-  /// x *= gate · sigmoid(gate)
-  void (*silu_gate)(const float* gate, Index count, float* x);
+  const ProductKernels& product;
+  const PointwiseKernels& pointwise;
 };
 
 // Each exists only in builds for its architecture.

@@ -1,8 +1,11 @@
 // The norm and the activation between a model's matrix products.
+#include "cpu/pointwise.hpp"
+
 #include "cpu/entry.hpp"
 #include "cpu/simd.hpp"
 
 namespace retain::cpu::RETAIN_ISA {
+namespace {
 
 void rms_norm(const float* x, const float* weight, float epsilon, Index count, float* y) {
   Vec squares = zero();
@@ -28,5 +31,9 @@ void silu_gate(const float* gate, Index count, float* x) {
     store_first(load_first(x + i, count - i) * (g * sigmoid), x + i, count - i);
   }
 }
+
+}  // namespace
+
+constinit const PointwiseKernels kPointwiseKernels = {.rms_norm = rms_norm, .silu_gate = silu_gate};
 
 }  // namespace retain::cpu::RETAIN_ISA

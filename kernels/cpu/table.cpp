@@ -17,9 +17,8 @@ constinit const Kernels kKernels = {
     .fold = fold,
     .parallel = parallel,
     .recurrent = recurrent,
-    .multiply = multiply,
-    .rms_norm = rms_norm,
-    .silu_gate = silu_gate,
+    .product = kProductKernels,
+    .pointwise = kPointwiseKernels,
 };
 
 }  // namespace retain::cpu::RETAIN_ISA

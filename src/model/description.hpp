@@ -5,7 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "ops/dense.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/product.hpp"
 #include "retain/model.hpp"
 
 namespace retain::detail {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <set>
 
-#include "model/scorer.hpp"
+#include "stream/scorer.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {

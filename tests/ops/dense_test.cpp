@@ -1,4 +1,5 @@
-#include "ops/dense.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/product.hpp"
 
 #include <cmath>
 

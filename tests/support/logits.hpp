@@ -1,6 +1,6 @@
 #pragma once
 
-#include "retain/model.hpp"
+#include "retain/stream.hpp"
 #include "support/files.hpp"
 
 namespace retain::test {

@@ -1,16 +1,5 @@
-add_executable(retain
-  apply.cpp
-  bench.cpp
-  check.cpp
-  command.cpp
-  generate.cpp
-  inspect.cpp
-  main.cpp
-  options.cpp
-  score.cpp
-  terminal.cpp
-  text_input.cpp
-  tokenize.cpp)
+retain_sources(sources .)
+add_executable(retain ${sources})
 retain_configure(retain)
 set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(retain PRIVATE

@@ -6,7 +6,7 @@
 #include "core/thread_pool.hpp"
 #include "io/safetensors.hpp"
 #include "options.hpp"
-#include "retain/model.hpp"
+#include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
 #include "text/utf8.hpp"

@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "io/safetensors.hpp"
-#include "model/scorer.hpp"
 #include "options.hpp"
+#include "stream/scorer.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {

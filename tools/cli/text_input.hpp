@@ -6,7 +6,7 @@
 #include <span>
 
 #include "io/file.hpp"
-#include "retain/model.hpp"
+#include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "retain/model.hpp"
+#include "retain/stream.hpp"
 
 namespace retain::detail {
 

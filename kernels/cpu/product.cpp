@@ -1,4 +1,6 @@
 // y = x·Wᵀ as dot products along the rows of W, which is read in place from the checkpoint.
+#include "cpu/product.hpp"
+
 #include "cpu/entry.hpp"
 #include "cpu/simd.hpp"
 
@@ -74,8 +76,6 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
   }
 }
 
-}  // namespace
-
 void multiply(const Product& product, Index first, Index last) {
   switch (product.weights.dtype) {
     case DType::f32:
@@ -86,5 +86,9 @@ void multiply(const Product& product, Index first, Index last) {
       return multiply_as<Float16>(product, first, last);
   }
 }
+
+}  // namespace
+
+constinit const ProductKernels kProductKernels = {.multiply = multiply};
 
 }  // namespace retain::cpu::RETAIN_ISA

@@ -1,4 +1,4 @@
-#include "model/scorer.hpp"
+#include "stream/scorer.hpp"
 
 #include <Eigen/Core>
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "model/forward.hpp"
-#include "retain/model.hpp"
+#include "retain/stream.hpp"
 
 namespace retain {
 namespace {

@@ -1,0 +1,35 @@
+// The dense float32 rows that pass between a model's operations. A row's result never depends on
+// the other rows or on the number of threads. The model has checked the sizes.
+#pragma once
+
+#include <algorithm>
+
+#include "core/engine.hpp"
+
+namespace retain::detail {
+
+/// [count, width]
+struct Activations {
+  float* data;
+  Index count;
+  Index width;
+
+  float* row(Index index) const { return data + index * width; }
+  Activations last_row() const { return {row(count - 1), 1, width}; }
+  /// The same numbers with each row cut into `heads` rows.
+  Activations per_head(Index heads) const { return {data, count * heads, width / heads}; }
+};
+
+/// Calls `task(first, last)` on ranges that cover [0, count) and start at multiples of `step`.
+template <class Task>
+void for_each_range(Engine& engine, Index count, Index step, double work, const Task& task) {
+  // Several tasks for each thread, so that one that starts late does not hold up the rest.
+  constexpr Index kTasksPerThread = 4;
+  const Index tasks = engine.shares(work) ? engine.threads() * kTasksPerThread : 1;
+  const Index share = round_up(divide_up(count, tasks), step);
+  engine.for_each(divide_up(count, share), work, [&](Index index, int) {
+    task(index * share, std::min(count, (index + 1) * share));
+  });
+}
+
+}  // namespace retain::detail
