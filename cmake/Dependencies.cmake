@@ -29,6 +29,24 @@ function(retain_import_headers target folder)
   target_include_directories(${target} INTERFACE ${folder})
 endfunction()
 
+# A library that only some kinds of file need. It is never downloaded. The target retain_NAME links
+# it if it is there, and defines RETAIN_HAS_NAME as 1 or 0.
+function(retain_find_optional name files)
+  string(TOUPPER ${name} upper)
+  option(RETAIN_USE_${upper} "Read ${files} if ${name} is installed" ON)
+  add_library(retain_${name} INTERFACE)
+  if(RETAIN_USE_${upper} AND PkgConfig_FOUND)
+    pkg_check_modules(RETAIN_${upper} QUIET IMPORTED_TARGET ${name})
+  endif()
+  if(RETAIN_USE_${upper} AND RETAIN_${upper}_FOUND)
+    target_link_libraries(retain_${name} INTERFACE PkgConfig::RETAIN_${upper})
+    target_compile_definitions(retain_${name} INTERFACE RETAIN_HAS_${upper}=1)
+  else()
+    message(STATUS "Without ${name}, this build will refuse ${files}")
+    target_compile_definitions(retain_${name} INTERFACE RETAIN_HAS_${upper}=0)
+  endif()
+endfunction()
+
 # Only its headers are used, so a cross build can take the host's.
 find_path(RETAIN_HIGHWAY_INCLUDE_DIR hwy/contrib/math/math-inl.h)
 if(NOT RETAIN_HIGHWAY_INCLUDE_DIR)
@@ -82,6 +100,9 @@ if(RETAIN_BUILD_MODEL)
     retain_fetch(utf8proc github.com/JuliaStrings/utf8proc v2.8.0 BUILD)
     target_link_libraries(retain_utf8proc INTERFACE utf8proc)
   endif()
+
+  retain_find_optional(libzip "PyTorch and .npz files")
+  retain_find_optional(sentencepiece "tokenizer.model")
 endif()
 
 if(RETAIN_BUILD_CLI)
