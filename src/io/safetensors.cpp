@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "core/memory.hpp"
 #include "io/json.hpp"
 
 namespace retain::detail {
@@ -69,15 +70,19 @@ void require_no_overlap(const TensorFile& file) {
 
 TensorFile TensorFile::load(const std::filesystem::path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
-  const std::string_view header = header_of(mapping->bytes(), path.native());
-  const std::string_view data = mapping->bytes().substr(kLengthBytes + header.size());
-  TensorFile file = {path, {}, {}};
-  for (const auto& [name, entry] : Json::parse(header, path.native()).members()) {
-    if (name == "__metadata__") {
+  return parse(mapping->bytes(), path.native(), mapping);
+}
+
+TensorFile TensorFile::parse(std::string_view bytes, const std::string& name,
+                             const std::shared_ptr<const void>& owner) {
+  const std::string_view header = header_of(bytes, name);
+  const std::string_view data = bytes.substr(kLengthBytes + header.size());
+  TensorFile file = {name, {}, {}};
+  for (const auto& [tensor, entry] : Json::parse(header, name).members()) {
+    if (tensor == "__metadata__") {
       for (const auto& [key, value] : entry.members()) file.metadata[key] = value.string();
     } else {
-      file.tensors[name] =
-          read_entry(entry, concat(path.native(), ": tensor ", name), data, mapping);
+      file.tensors[tensor] = read_entry(entry, concat(name, ": tensor ", tensor), data, owner);
     }
   }
   require_no_overlap(file);
@@ -95,32 +100,54 @@ const Tensor& TensorFile::at(const std::string& name) const {
   return *tensor;
 }
 
-TensorWriter::TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries)
-    : file_(path) {
+TensorWriter::TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
+                           const Metadata& metadata)
+    : file_(std::in_place, path) {
+  write_header(entries, metadata);
+}
+
+TensorWriter::TensorWriter(std::vector<std::byte>& memory, const std::vector<Entry>& entries,
+                           const Metadata& metadata)
+    : memory_(&memory) {
+  write_header(entries, metadata);
+}
+
+void TensorWriter::write_header(const std::vector<Entry>& entries, const Metadata& metadata) {
   nlohmann::json header = nlohmann::json::object();
-  for (const auto& [name, dims] : entries) {
-    const Index bytes = element_count(dims) * element_bytes("F32");
-    header[name] = {{"dtype", "F32"},
+  if (!metadata.empty()) header["__metadata__"] = metadata;
+  for (const auto& [name, dims, type] : entries) {
+    const Index bytes = element_count(dims) * element_bytes(type);
+    header[name] = {{"dtype", type},
                     {"shape", dims},
                     {"data_offsets", {missing_bytes_, missing_bytes_ + bytes}}};
     missing_bytes_ += bytes;
   }
-  std::string text = header.dump();
-  text.append(-text.size() % kLengthBytes, ' ');  // So that the tensors are aligned.
+  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  text.append(-(kLengthBytes + text.size()) % kCacheLine, ' ');
   const std::uint64_t length = text.size();
-  file_.write(std::as_bytes(std::span(&length, 1)));
-  file_.write(std::as_bytes(std::span(text)));
+  if (memory_ != nullptr)
+    memory_->reserve(memory_->size() + kLengthBytes + length + missing_bytes_);
+  append(std::as_bytes(std::span(&length, 1)));
+  append(std::as_bytes(std::span(text)));
 }
 
-void TensorWriter::write(std::span<const float> values) {
-  file_.write(std::as_bytes(values));
-  missing_bytes_ -= static_cast<Index>(values.size_bytes());
+void TensorWriter::append(std::span<const std::byte> bytes) {
+  if (file_) {
+    file_->write(bytes);
+  } else {
+    memory_->insert(memory_->end(), bytes.begin(), bytes.end());
+  }
+}
+
+void TensorWriter::write_bytes(std::span<const std::byte> bytes) {
+  append(bytes);
+  missing_bytes_ -= std::ssize(bytes);
 }
 
 void TensorWriter::commit() {
   require(missing_bytes_ == 0, "the values written differ from the tensors' shapes by ",
           missing_bytes_, " bytes");
-  file_.commit();
+  if (file_) file_->commit();
 }
 
 }  // namespace retain::detail

@@ -3,21 +3,31 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "io/file.hpp"
 #include "io/tensor.hpp"
 
 namespace retain::detail {
 
+using Metadata = std::map<std::string, std::string>;
+
 struct TensorFile {
   std::filesystem::path path;
   std::map<std::string, Tensor> tensors;
-  std::map<std::string, std::string> metadata;
+  Metadata metadata;
 
   /// Maps the file, and checks every size and offset in it.
   static TensorFile load(const std::filesystem::path& path);
+  /// The same for a file in memory, which `name` stands for in messages. The tensors point into
+  /// `bytes`, and hold on to `owner`.
+  static TensorFile parse(std::string_view bytes, const std::string& name,
+                          const std::shared_ptr<const void>& owner = {});
 
   /// Throws Error if there is none.
   const Tensor& at(const std::string& name) const;
@@ -25,23 +35,34 @@ struct TensorFile {
   const Tensor* find(const std::string& name) const;
 };
 
-/// Writes float32 tensors whose shapes are known before their values are.
+/// Writes tensors whose shapes are known before their values are. The first starts on a cache line
+/// of the file. The format allows no gaps, so list wider types first to keep the others aligned.
 class TensorWriter {
  public:
   struct Entry {
     std::string name;
     Dims dims;
+    std::string type = "F32";
   };
 
-  TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries);
+  TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
+               const Metadata& metadata = {});
+  /// Appends to `memory`, which must outlive the writer.
+  TensorWriter(std::vector<std::byte>& memory, const std::vector<Entry>& entries,
+               const Metadata& metadata = {});
 
   /// The next values, going through the entries in order.
-  void write(std::span<const float> values);
+  void write(std::span<const float> values) { write_bytes(std::as_bytes(values)); }
+  void write_bytes(std::span<const std::byte> bytes);
   /// The file appears only now, and only if every value has been written.
   void commit();
 
  private:
-  OutputFile file_;
+  void write_header(const std::vector<Entry>& entries, const Metadata& metadata);
+  void append(std::span<const std::byte> bytes);
+
+  std::optional<OutputFile> file_;
+  std::vector<std::byte>* memory_ = nullptr;
   Index missing_bytes_ = 0;
 };
 

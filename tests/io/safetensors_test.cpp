@@ -33,6 +33,19 @@ TEST(Safetensors, ReadsWhatItWrites) {
   EXPECT_TRUE(refuses([&] { file.at("a").integers(); }, "tensor a is F32"));
 }
 
+TEST(Safetensors, WritesAnyTypeAndMetadataIntoMemory) {
+  std::vector<std::byte> memory;
+  detail::TensorWriter writer(memory, {{"ids", {1}, "I64"}, {"text", {2}, "U8"}}, {{"a", "\"é"}});
+  writer.write_bytes(std::as_bytes(std::span("\7\0\0\0\0\0\0\0hi", 10)));
+  writer.commit();
+  const std::string_view bytes(reinterpret_cast<const char*>(memory.data()), memory.size());
+  const TensorFile file = TensorFile::parse(bytes, "memory");
+  EXPECT_THAT(file.at("ids").integers(), ElementsAre(7));
+  EXPECT_EQ((file.at("ids").bytes.data() - bytes.data()) % 64, 0);
+  EXPECT_EQ(file.at("text").bytes, "hi");
+  EXPECT_EQ(file.metadata.at("a"), "\"é");
+}
+
 TEST(Safetensors, AnUnfinishedWriteLeavesTheEarlierFileAndNothingElse) {
   const ScratchFolder folder;
   write_file(folder / "file", "earlier");

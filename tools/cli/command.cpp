@@ -61,6 +61,15 @@ void Command::required_text(const std::string& name, const std::string& kind, st
       name, kind, help, [&target](const std::string& value) { target = value; }, true);
 }
 
+void Command::repeated_text(const std::string& name, const std::string& kind,
+                            std::vector<std::string>& target, const std::string& help) {
+  const auto take = [&target](const CLI::results_t& values) {
+    target = values;
+    return true;
+  };
+  app_->add_option(name, take, help)->type_name(kind)->take_all();
+}
+
 void Command::add(const std::string& name, const std::string& kind, const std::string& help,
                   const std::function<void(const std::string&)>& store, bool is_required) {
   const auto take = [store](const CLI::results_t& values) {

@@ -62,6 +62,9 @@ class Command {
   }
   void required_text(const std::string& name, const std::string& kind, std::string& target,
                      const std::string& help);
+  /// May be given any number of times, with one value each.
+  void repeated_text(const std::string& name, const std::string& kind,
+                     std::vector<std::string>& target, const std::string& help);
 
   template <class Number>
   void number(const std::string& name, Number& target, const std::string& help,
