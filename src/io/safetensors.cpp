@@ -70,7 +70,9 @@ void require_no_overlap(const TensorFile& file) {
 
 TensorFile TensorFile::load(const std::filesystem::path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
-  return parse(mapping->bytes(), path.native(), mapping);
+  TensorFile file = parse(mapping->bytes(), path.native(), mapping);
+  for (auto& [name, tensor] : file.tensors) tensor.is_mapped = true;
+  return file;
 }
 
 TensorFile TensorFile::parse(std::string_view bytes, const std::string& name,

@@ -1,5 +1,8 @@
 #include "io/tensor.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -72,6 +75,14 @@ Tensor Tensor::readable() const {
   const bool in_place =
       dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(*dtype()) == 0;
   return in_place ? *this : make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
+}
+
+cpu::Weights Tensor::weights() const { return {bytes.data(), *dtype(), dims[0], dims[1]}; }
+
+void Tensor::release_pages() const {
+  if (!is_mapped) return;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
 }
 
 std::vector<double> Tensor::doubles() const { return reals<double>(*this); }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cpu/product.hpp"
 #include "retain/spec.hpp"
 #include "retain/types.hpp"
 
@@ -24,6 +25,7 @@ struct Tensor {
   Dims dims;
   std::string_view bytes;
   std::shared_ptr<const void> owner;
+  bool is_mapped = false;  ///< Whether the bytes lie in a MappedFile.
 
   Index size() const { return element_count(dims); }
   void require_dims(const Dims& expected) const;
@@ -32,6 +34,10 @@ struct Tensor {
   std::optional<DType> dtype() const;
   /// Itself if kernels can read it in place, and otherwise a float32 copy.
   Tensor readable() const;
+  /// A readable tensor of two dimensions, in place.
+  cpu::Weights weights() const;
+  /// Takes mapped bytes out of resident memory, until they are next read.
+  void release_pages() const;
 
   // Copies. Each throws Error if the type is not of its kind.
   std::vector<double> doubles() const;

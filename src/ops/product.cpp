@@ -22,6 +22,10 @@ void widen_row(const Weights& weights, Index row, float* to) {
 
 }  // namespace
 
+void reserve_products(Engine& engine, Index rows, Index inputs) {
+  engine.reserve_scratch(divide_up(rows * inputs, engine.threads()));
+}
+
 void project(Engine& engine, const Activations& x, const Weights& weights, const Activations& y) {
   multiply(engine,
            {.x = x.data, .weights = weights, .y = y.data, .rows = x.count, .accumulate = false});
@@ -42,6 +46,15 @@ void copy_row(const Weights& weights, Index row, float* to) {
     case DType::f16:
       return widen_row<Float16>(weights, row, to);
   }
+}
+
+Weights slice_rows(const Weights& weights, Index first, Index count) {
+  const Index skipped = first * weights.inputs * size_of(weights.dtype);
+  return {static_cast<const char*>(weights.data) + skipped, weights.dtype, count, weights.inputs};
+}
+
+Index bytes_of(const Weights& weights) {
+  return weights.outputs * weights.inputs * size_of(weights.dtype);
 }
 
 }  // namespace retain::detail

@@ -8,6 +8,9 @@ namespace retain::detail {
 
 using Weights = cpu::Weights;
 
+/// Grows the engine, so that no product of up to [rows, inputs] activations allocates.
+void reserve_products(Engine& engine, Index rows, Index inputs);
+
 /// y = x·Wᵀ
 void project(Engine& engine, const Activations& x, const Weights& weights, const Activations& y);
 /// y += x·Wᵀ
@@ -15,5 +18,9 @@ void add_projection(Engine& engine, const Activations& x, const Weights& weights
                     const Activations& y);
 /// One row of W, as float32.
 void copy_row(const Weights& weights, Index row, float* to);
+/// Rows [first, first + count) of a matrix of floats, in place.
+Weights slice_rows(const Weights& weights, Index first, Index count);
+/// The memory that W takes.
+Index bytes_of(const Weights& weights);
 
 }  // namespace retain::detail
