@@ -31,15 +31,23 @@ enum class Form {
 
 class Retention;
 
+struct StateOptions {
+  std::uint64_t position = 0;  ///< Of the first token.
+  /// How many tokens can be taken back. Any but 0 costs a second matrix, and the keys and values of
+  /// 2·max(undo, 16) tokens. The parallel form then takes a call in pieces of max(undo, 16).
+  Index undo = 0;
+};
+
 /// All that one stream remembers, in a fixed size. A copy is an independent fork. One thread at a
 /// time may change it.
 class State {
  public:
   /// Empty, before the token at `position`.
   explicit State(const Retention& op, std::uint64_t position = 0);
+  State(const Retention& op, const StateOptions& options);
   State(const State&);
   State(State&&) noexcept;
-  State& operator=(const State&);  ///< Allocates nothing between states of one shape.
+  State& operator=(const State&);  ///< Allocates nothing between states of one size.
   State& operator=(State&&) noexcept;
   ~State();
 
@@ -52,6 +60,12 @@ class State {
   std::vector<float> matrix() const;
   /// Goes on from S = `matrix`, [H, Dk, Dv], which decays once before the token at `position`.
   void assign(std::span<const float> matrix, std::uint64_t position);
+
+  /// How many tokens `undo` can take back now: each token adds one, up to StateOptions::undo.
+  Index undoable() const;
+  /// Takes back the last tokens, to the bit: it is as if the calls had ended before them. Throws
+  /// Error if they are more than `undoable()`.
+  void undo(Index tokens);
   /// Forgets everything.
   void reset(std::uint64_t position = 0);
 

@@ -1,7 +1,5 @@
-// Checks a call, cuts it into heads and chunks, and hands those to the kernels.
 #include "retain/retention.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/engine.hpp"
@@ -18,28 +16,6 @@ using detail::require;
 using detail::StateData;
 
 namespace {
-
-/// Reading a matrix from beyond the nearest cache takes about as long as computing this many
-/// tokens.
-constexpr Index kTokensPerMatrixRead = 2;
-
-/// Cuts a call at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
-/// left pending.
-template <class Visit>
-Index for_each_span(const StateData& state, Index tokens, Index chunk_offset, const Visit& visit) {
-  Index pending = state.pending;
-  for (Index first = 0; first < tokens;) {
-    const auto on_grid = static_cast<Index>((state.position + first + chunk_offset) % cpu::kChunk);
-    // More can be pending than the grid implies, if the state was last used with another offset.
-    const Index room = cpu::kChunk - std::max(on_grid, pending);
-    const Index count = std::min(room, tokens - first);
-    visit(cpu::ChunkSpan{
-        .first = first, .count = count, .pending = pending, .closes = count == room});
-    pending = count == room ? 0 : pending + count;
-    first += count;
-  }
-  return pending;
-}
 
 void validate(const Plan& plan, const BatchItem& item) {
   const StateData* state = StateData::of(item.state);
@@ -58,39 +34,12 @@ void require_distinct_states(std::span<const BatchItem> batch) {
   require(!repeats, "retention: a batch names the same state twice");
 }
 
-cpu::Head describe_head(const Plan& plan, const BatchItem& item, Index head, float* scratch) {
-  const Shape& shape = plan.spec().shape;
-  const Index kv_head = head / (shape.heads / *shape.kv_heads);
+/// All of an item, or what its history has left to run.
+detail::Job rest_of(const BatchItem& item) {
   StateData& state = *StateData::of(item.state);
-  return {.shape = plan.head_shape(),
-          .tables = plan.tables(head),
-          .state = state.head(head),
-          .q = detail::rows_of(item.q, head),
-          .k = detail::rows_of(item.k, kv_head),
-          .v = detail::rows_of(item.v, kv_head),
-          .out = detail::rows_of(item.out, head),
-          .tokens = item.q.extents.tokens,
-          .position = state.position,
-          .scratch = scratch};
-}
-
-void run_head(const cpu::Kernels& kernels, const cpu::Head& head, const StateData& state, Form form,
-              Index chunk_offset) {
-  if (form == Form::chunkwise) {
-    for_each_span(state, head.tokens, chunk_offset,
-                  [&](const cpu::ChunkSpan& span) { kernels.chunkwise(head, span); });
-    return;
-  }
-  if (state.pending > 0) kernels.fold(head, state.pending);
-  (form == Form::parallel ? kernels.parallel : kernels.recurrent)(head);
-}
-
-void advance(StateData& state, Index tokens, Form form, Index chunk_offset) {
-  if (tokens == 0) return;
-  state.pending = form == Form::chunkwise
-                      ? for_each_span(state, tokens, chunk_offset, [](const cpu::ChunkSpan&) {})
-                      : 0;
-  state.position += tokens;
+  const Index tokens = item.q.extents.tokens;
+  const Index rest = state.history ? state.history->last_piece(tokens) : tokens;
+  return {.state = state.now, .item = item, .first = tokens - rest, .tokens = rest};
 }
 
 }  // namespace
@@ -114,28 +63,18 @@ void Retention::run(Context& context, State& state, const View& q, const View& k
 void Retention::run(Context& context, std::span<const BatchItem> batch, Form form) const {
   require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
           "retention: there is no form ", static_cast<int>(form));
-  double tokens = 0;
-  for (const BatchItem& item : batch) {
-    validate(*plan_, item);
-    tokens += static_cast<double>(item.q.extents.tokens + kTokensPerMatrixRead);
-  }
+  for (const BatchItem& item : batch) validate(*plan_, item);
   require_distinct_states(batch);
   reserve(context);
 
   Engine& engine = Engine::of(context);
-  const Shape& shape = spec().shape;
-  const double work =
-      tokens * static_cast<double>(2 * shape.heads * shape.key_dim * shape.value_dim);
-  engine.for_each(std::ssize(batch) * shape.heads, work, [&](Index task, int thread) {
-    const BatchItem& item = batch[task / shape.heads];
-    if (item.q.extents.tokens == 0) return;
-    const cpu::Head head =
-        describe_head(*plan_, item, task % shape.heads, engine.scratch(thread).data());
-    run_head(engine.kernels(), head, *StateData::of(item.state), form, options_.chunk_offset);
-  });
+  const detail::Schedule schedule(engine, *plan_);
+  const detail::Method method = {&engine.kernels(), form, options_.chunk_offset};
   for (const BatchItem& item : batch) {
-    advance(*StateData::of(item.state), item.q.extents.tokens, form, options_.chunk_offset);
+    StateData& state = *StateData::of(item.state);
+    if (state.history) state.history->begin_call(schedule, method, item, state.now);
   }
+  schedule.run(method, std::ssize(batch), [&](Index i) { return rest_of(batch[i]); });
 }
 
 }  // namespace retain

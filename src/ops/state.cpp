@@ -1,132 +1,131 @@
 #include "ops/state.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <utility>
 
 #include "core/fail.hpp"
-#include "retain/retention.hpp"
 
 namespace retain {
 
+using detail::require;
 using detail::StateData;
 
 namespace {
 
-Index matrix_floats(const cpu::HeadShape& shape) {
-  return 2 * shape.pairs * shape.padded_value_dim;
-}
-Index key_floats(const cpu::HeadShape& shape) { return cpu::kChunk * 2 * shape.padded_pairs; }
-Index head_floats(const cpu::HeadShape& shape) {
-  return matrix_floats(shape) + key_floats(shape) + cpu::kChunk * shape.padded_value_dim;
-}
-
-/// Where [row, column] lies in a matrix in panels.
-Index in_panels(Index rows, Index row, Index column) {
-  return (column / cpu::kPanel * rows + row) * cpu::kPanel + column % cpu::kPanel;
-}
-
-/// The caller's channel for the first (0) or second (1) half of a pair.
-Index channel_of(const cpu::HeadShape& shape, Index pair, Index half) {
-  return pair < shape.split_pairs ? pair + half * shape.split_pairs : 2 * pair + half;
-}
-
-float flush(double value) {
-  return std::abs(value) < std::numeric_limits<float>::min() ? 0 : static_cast<float>(value);
-}
-
-/// One head's S, [Dk, Dv], with the pending tokens folded in.
-void read_matrix(StateData& data, Index head, float* matrix) {
-  const cpu::HeadShape& shape = data.plan->head_shape();
-  const cpu::HeadState state = data.head(head);
-  for (Index row = 0; row < 2 * shape.pairs; ++row) {
-    const Index pair = row % shape.pairs;
-    const Index half = row / shape.pairs;
-    const double decay = std::exp(data.plan->spec().log_decay[head * shape.pairs + pair]);
-    for (Index column = 0; column < shape.value_dim; ++column) {
-      double entry = state.matrix[in_panels(2 * shape.pairs, row, column)];
-      for (Index n = 0; n < data.pending; ++n) {
-        const double key = state.keys[(2 * n + half) * shape.padded_pairs + pair];
-        entry = decay * entry + key * state.values[in_panels(cpu::kChunk, n, column)];
-      }
-      matrix[channel_of(shape, pair, half) * shape.value_dim + column] = flush(entry);
-    }
-  }
-}
-
-void write_matrix(StateData& data, Index head, const float* matrix) {
-  const cpu::HeadShape& shape = data.plan->head_shape();
-  float* stored = data.head(head).matrix;
-  for (Index row = 0; row < 2 * shape.pairs; ++row) {
-    const float* source =
-        matrix + channel_of(shape, row % shape.pairs, row / shape.pairs) * shape.value_dim;
-    for (Index column = 0; column < shape.value_dim; ++column) {
-      stored[in_panels(2 * shape.pairs, row, column)] = source[column];
-    }
-  }
-}
-
-StateData& live(const std::unique_ptr<StateData>& data) {
-  detail::require(data != nullptr, "the state has been moved from");
+StateData& live(StateData* data) {
+  require(data != nullptr, "the state has been moved from");
   return *data;
+}
+
+Index undo_bound(const StateData& data) { return data.history ? data.history->bound() : 0; }
+
+void require_entries(const char* name, const std::vector<float>& array, Index heads, Index rows,
+                     Index columns) {
+  const Index size = std::ssize(array);
+  require(size % (heads * columns) == 0 && size / (heads * columns) == rows, "the ", name, " has ",
+          size, " entries, but must be [", heads, ", ", rows, ", ", columns, "]");
 }
 
 }  // namespace
 
-cpu::HeadState StateData::head(Index head) {
-  const cpu::HeadShape& shape = plan->head_shape();
-  float* matrix = &floats[head * head_floats(shape)];
-  float* keys = matrix + matrix_floats(shape);
-  return {.matrix = matrix, .keys = keys, .values = keys + key_floats(shape)};
+namespace detail {
+
+StateData::StateData(std::shared_ptr<const Plan> of_plan, const StateOptions& options)
+    : plan(std::move(of_plan)), now(*plan, options.position) {
+  require(options.undo >= 0 && options.undo <= kMostUndo, "undo must be from 0 to ", kMostUndo,
+          ", not ", options.undo);
+  if (options.undo > 0) history.emplace(*plan, options.undo);
 }
+
+const StateData& StateData::of(const State& state) { return live(state.data_.get()); }
+
+const Spec& spec_of(const State& state) { return StateData::of(state).plan->spec(); }
+
+StateContent export_state(const State& state) {
+  const StateData& data = StateData::of(state);
+  const Plan& plan = *data.plan;
+  if (!data.history || !data.history->is_stale()) return data.now.read(plan);
+
+  StateData restored = data;
+  Engine engine({});
+  engine.reserve_scratch(engine.kernels().retention_scratch(plan.head_shape()));
+  restored.history->restore(Schedule(engine, plan), restored.now);
+  return restored.now.read(plan);
+}
+
+void import_state(State& state, const StateContent& content) {
+  StateData& data = live(StateData::of(&state));
+  const Plan& plan = *data.plan;
+  const Shape& shape = plan.spec().shape;
+  require_entries("matrix", content.matrix, shape.heads, shape.key_dim, shape.value_dim);
+  require_entries("list of keys", content.keys, shape.heads, content.pending, shape.key_dim);
+  require_entries("list of values", content.values, shape.heads, content.pending, shape.value_dim);
+  if (content.pending < cpu::kChunk) {
+    data.now.write(plan, content);
+  } else {
+    data.now.write(plan, fold_pending(plan, content));
+  }
+  if (data.history) data.history->clear();
+}
+
+}  // namespace detail
 
 State::State(const Retention& op, std::uint64_t position)
-    : data_(std::make_unique<StateData>(StateData{.plan = op.plan_, .position = position})) {
-  data_->floats.resize(op.spec().shape.heads * head_floats(op.plan_->head_shape()));
-}
+    : State(op, StateOptions{.position = position}) {}
 
-State::State(const State& other) : data_(std::make_unique<StateData>(live(other.data_))) {}
+State::State(const Retention& op, const StateOptions& options)
+    : data_(std::make_unique<StateData>(op.plan_, options)) {}
+
+State::State(const State& other) : data_(std::make_unique<StateData>(StateData::of(other))) {}
 State::State(State&&) noexcept = default;
 State& State::operator=(State&&) noexcept = default;
 State::~State() = default;
 
 State& State::operator=(const State& other) {
-  if (data_ != nullptr && data_->floats.size() == live(other.data_).floats.size()) {
-    *data_ = *other.data_;
+  const StateData& source = StateData::of(other);
+  if (data_ != nullptr && data_->plan->spec().shape == source.plan->spec().shape &&
+      undo_bound(*data_) == undo_bound(source)) {
+    *data_ = source;
   } else {
     *this = State(other);
   }
   return *this;
 }
 
-std::uint64_t State::position() const { return live(data_).position; }
+std::uint64_t State::position() const { return StateData::of(*this).now.position; }
 
-std::size_t State::bytes() const { return live(data_).floats.size() * sizeof(float); }
+std::size_t State::bytes() const {
+  const StateData& data = StateData::of(*this);
+  return data.now.floats.size() * sizeof(float) + (data.history ? data.history->bytes() : 0);
+}
 
 std::vector<float> State::matrix() const {
-  const Shape& shape = live(data_).plan->spec().shape;
-  std::vector<float> matrix(shape.heads * shape.key_dim * shape.value_dim);
-  for (Index head = 0; head < shape.heads; ++head) {
-    read_matrix(*data_, head, &matrix[head * shape.key_dim * shape.value_dim]);
-  }
-  return matrix;
+  return detail::fold_pending(*StateData::of(*this).plan, detail::export_state(*this)).matrix;
 }
 
 void State::assign(std::span<const float> matrix, std::uint64_t position) {
-  const Shape& shape = live(data_).plan->spec().shape;
-  detail::require(std::ssize(matrix) == shape.heads * shape.key_dim * shape.value_dim,
-                  "the matrix has ", matrix.size(), " entries, but the state is [", shape.heads,
-                  ", ", shape.key_dim, ", ", shape.value_dim, "]");
-  reset(position);
-  for (Index head = 0; head < shape.heads; ++head) {
-    write_matrix(*data_, head, &matrix[head * shape.key_dim * shape.value_dim]);
-  }
+  detail::StateContent content = {.folded_position = position};
+  content.matrix.assign(matrix.begin(), matrix.end());
+  detail::import_state(*this, content);
+}
+
+Index State::undoable() const {
+  const StateData& data = StateData::of(*this);
+  return data.history ? data.history->undoable() : 0;
+}
+
+void State::undo(Index tokens) {
+  require(tokens >= 0 && tokens <= undoable(), "cannot undo ", tokens, " tokens: only ", undoable(),
+          " can be taken back");
+  if (tokens > 0) data_->history->undo(tokens, data_->now);
 }
 
 void State::reset(std::uint64_t position) {
-  std::ranges::fill(live(data_).floats, 0.0F);
-  data_->position = position;
-  data_->pending = 0;
+  StateData& data = live(data_.get());
+  std::ranges::fill(data.now.floats, 0.0F);
+  data.now.position = position;
+  data.now.pending = 0;
+  if (data.history) data.history->clear();
 }
 
 }  // namespace retain

@@ -1,27 +1,40 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
+#include <optional>
 
-#include "core/memory.hpp"
-#include "ops/plan.hpp"
+#include "ops/history.hpp"
+#include "ops/snapshot.hpp"
 #include "retain/retention.hpp"
 
 namespace retain::detail {
 
-/// The inside of a State. The matrix holds the tokens before `position − pending`, and the keys and
-/// values of the rest wait beside it.
+/// Far above any use, and low enough that no product of sizes overflows.
+constexpr Index kMostUndo = Index{1} << 20;
+
+/// The inside of a State.
 struct StateData {
-  std::shared_ptr<const Plan> plan;
-  std::uint64_t position = 0;
-  Index pending = 0;
-  AlignedFloats floats = {};  ///< One cpu::HeadState after another.
-  bool in_batch = false;      ///< A mark, for finding a state that one batch names twice.
+  StateData(std::shared_ptr<const Plan> of_plan, const StateOptions& options);
 
   /// Null if `state` is null or has been moved from.
   static StateData* of(State* state) { return state != nullptr ? state->data_.get() : nullptr; }
+  /// Throws Error if `state` has been moved from.
+  static const StateData& of(const State& state);
 
-  cpu::HeadState head(Index head);
+  std::shared_ptr<const Plan> plan;
+  Snapshot now;
+  std::optional<History> history;  ///< Only if tokens can be undone.
+  bool in_batch = false;           ///< A mark, for finding a state that one batch names twice.
 };
+
+/// The resolved spec that `state` belongs to.
+const Spec& spec_of(const State& state);
+
+/// Leaves `state` untouched. What could be undone is no part of the content.
+StateContent export_state(const State& state);
+
+/// Makes `state` go on from `content`, with the same bits if a CPU state exported it, and with
+/// nothing to undo. Throws Error, and changes nothing, if an array's size does not fit.
+void import_state(State& state, const StateContent& content);
 
 }  // namespace retain::detail

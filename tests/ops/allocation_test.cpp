@@ -72,6 +72,21 @@ TEST_P(Allocation, NoneInALongThreadedBatchOrACopyOrAReset) {
   EXPECT_EQ(allocations, before);
 }
 
+TEST_P(Allocation, NoneWhileTokensAreUndone) {
+  const Problem problem(Spec::xpos_retention({.heads = 2, .key_dim = 8, .value_dim = 8}), 100);
+  State state(problem.op, {.undo = 20});
+  State fork = state;
+  Floats output = problem.blank_output();
+  problem.op.reserve(context);
+  const long before = allocations;
+  for (Index tokens = 1; tokens <= 100; ++tokens) {
+    problem.feed(context, state, output, form(), 0, tokens);
+    state.undo(tokens % 21);
+    fork = state;
+  }
+  EXPECT_EQ(allocations, before);
+}
+
 TEST_P(Allocation, NoneWhileAModelReadsAndWrites) {
   Stream stream(Model::load(bundled_model()), {.form = form()});
   const std::vector<Token> prompt(200, 5);

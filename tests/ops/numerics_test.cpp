@@ -121,7 +121,7 @@ TEST_P(Numerics, SilenceLeavesNoSubnormalAndTheCallersModeAlone) {
   const auto is_subnormal = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL; };
   for (int call = 0; call < 1000; ++call) {
     problem.feed(context, state, output, form(), 0, 100);
-    ASSERT_FALSE(std::ranges::any_of(detail::StateData::of(&state)->floats, is_subnormal));
+    ASSERT_FALSE(std::ranges::any_of(detail::StateData::of(&state)->now.floats, is_subnormal));
     ASSERT_FALSE(std::ranges::any_of(output, is_subnormal));
   }
   EXPECT_THAT(state.matrix(), testing::Each(testing::FloatNear(0, 1e-30F)));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/state.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {
@@ -47,6 +48,51 @@ TEST_P(States, ACopyIsAForkAndReadingChangesNothing) {
   }
   problem.feed(context, rebuilt, output, form(), 21, 19);
   EXPECT_TRUE(is_close({output, rebuilt.matrix()}, problem.truth()));
+}
+
+TEST_P(States, TheirContentGoesOnWithTheSameBits) {
+  Spec spec = Spec::xpos_retention(
+      {.heads = 4, .key_dim = 10, .value_dim = 19, .kv_heads = 2, .rotary_dim = 6});
+  spec.layout = PairLayout::half;
+  Problem problem(spec, 40);
+  problem.position = std::uint64_t{1} << 63;
+  for (Index split = 0; split < 35; ++split) {
+    State state = problem.start();
+    Floats output = problem.blank_output();
+    problem.feed(context, state, output, form(), 0, split);
+    State other(problem.op);
+    import_state(other, detail::export_state(state));
+    problem.feed(context, other, output, form(), split, 40 - split);
+    const Outcome unbroken = problem.run(context, form(), {split, 40});
+    ASSERT_TRUE(same_bits(output, unbroken.output)) << split;
+    ASSERT_TRUE(same_bits(other.matrix(), unbroken.matrix)) << split;
+  }
+}
+
+TEST_P(States, TakeUpAnyCountOfPendingTokensInTheCallersOrder) {
+  // With no angle, a pending key is the key as it came.
+  Spec spec = Spec::xpos_retention({.heads = 1, .key_dim = 6, .value_dim = 5}, 4);
+  spec.layout = PairLayout::half;
+  std::ranges::fill(spec.theta, Angle());
+  Problem problem(spec, 70);
+  problem.position = 3;
+  problem.randomize_initial_matrix();
+  const reference::Result truth = problem.truth();
+  for (const Index pending : {1, 15, 16, 64}) {
+    detail::StateContent content = {.folded_position = 3, .pending = pending};
+    content.matrix = problem.initial_matrix;
+    content.keys.assign(problem.k.begin(), problem.k.begin() + pending * 6);
+    content.values.assign(problem.v.begin(), problem.v.begin() + pending * 5);
+    State state(problem.op);
+    import_state(state, content);
+    Floats output = problem.run(context, form()).output;
+    problem.feed(context, state, output, form(), pending, 70 - pending);
+    EXPECT_TRUE(is_close({output, state.matrix()}, truth)) << pending;
+
+    ++content.pending;
+    EXPECT_TRUE(refuses([&] { import_state(state, content); }, "keys"));
+    EXPECT_EQ(state.position(), 73U);
+  }
 }
 
 TEST(StateArguments, AMatrixOfAnotherSizeIsRefused) {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/memory.hpp"
+#include "ops/plan.hpp"
+
+namespace retain::detail {
+
+/// What a state means, on any machine and backend. The arrays are dense, and their channels are in
+/// the caller's order.
+struct StateContent {
+  std::uint64_t folded_position = 0;  ///< The matrix holds the tokens before this position.
+  Index pending = 0;                  ///< How many tokens follow from there. Any count will do.
+  std::vector<float> matrix = {};     ///< [H, Dk, Dv], without the scale
+  std::vector<float> keys = {};       ///< [H, pending, Dk], turned to their positions, not decayed
+  std::vector<float> values = {};     ///< [H, pending, Dv]
+};
+
+/// The same as the CPU kernels keep it. The matrix holds the tokens before `position − pending`,
+/// and the keys and values of the rest wait beside it.
+struct Snapshot {
+  /// Empty, before the token at `start`.
+  Snapshot(const Plan& plan, std::uint64_t start);
+
+  cpu::HeadState head(const Plan& plan, Index head);
+
+  StateContent read(const Plan& plan) const;
+  /// `content` must fit the plan, and have fewer pending tokens than a chunk has.
+  void write(const Plan& plan, const StateContent& content);
+
+  std::uint64_t position;
+  Index pending = 0;
+  AlignedFloats floats;  ///< One cpu::HeadState after another.
+};
+
+/// `content` with its pending tokens folded into the matrix, in float64.
+StateContent fold_pending(const Plan& plan, StateContent content);
+
+}  // namespace retain::detail
