@@ -31,7 +31,8 @@ if(RETAIN_BUILD_MODEL)
   retain_configure(retain_model)
   target_link_libraries(retain_model
     PUBLIC retain::core
-    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc retain_xxhash)
+    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc retain_xxhash
+      retain_libzip retain_sentencepiece)
 endif()
 
 # The reference and the checker serve the command and the tests, and are not public.

@@ -36,7 +36,7 @@ set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
 
 retain_sources(sources check cli io model stream text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
-target_link_libraries(retain_tests PRIVATE rapidcheck)
+target_link_libraries(retain_tests PRIVATE rapidcheck retain_libzip retain_sentencepiece)
 add_dependencies(retain_tests retain)
 
 # Apart, because it replaces operator new.

@@ -2,6 +2,7 @@
 // rest from retain::core.
 #pragma once
 
+#include "retain/attention.hpp"
 #include "retain/error.hpp"
 #include "retain/model.hpp"
 #include "retain/retention.hpp"

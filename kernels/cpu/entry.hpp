@@ -15,6 +15,7 @@ void parallel(const Head& head);
 Index recurrent_scratch(const HeadShape& shape);
 void recurrent(const Head& head);
 
+extern const AttentionKernels kAttentionKernels;
 extern const ProductKernels kProductKernels;
 extern const PointwiseKernels kPointwiseKernels;
 

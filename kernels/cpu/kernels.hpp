@@ -80,6 +80,7 @@ struct ChunkSpan {
 };
 
 // Each has a header of its own.
+struct AttentionKernels;
 struct PointwiseKernels;
 struct ProductKernels;
 
@@ -93,6 +94,7 @@ struct Kernels {
   void (*parallel)(const Head& head);
   void (*recurrent)(const Head& head);
 
+  const AttentionKernels& attention;
   const ProductKernels& product;
   const PointwiseKernels& pointwise;
 };

@@ -17,6 +17,7 @@ constinit const Kernels kKernels = {
     .fold = fold,
     .parallel = parallel,
     .recurrent = recurrent,
+    .attention = kAttentionKernels,
     .product = kProductKernels,
     .pointwise = kPointwiseKernels,
 };

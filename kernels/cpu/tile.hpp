@@ -1,4 +1,4 @@
-// The register-tiled matrix product that the forms of retention are built from. Every element sums
+// The register-tiled matrix product that retention and attention are built from. Every element sums
 // its terms one after another, so its bits do not depend on the tile that it falls into.
 #pragma once
 
@@ -82,6 +82,13 @@ class Tile {
 
   HWY_INLINE void write_to(const Panels& target) const {
     merge_into(target, [](Index) { return [](Vec sum, Vec) { return sum; }; });
+  }
+  /// For a target in plain rows.
+  HWY_INLINE void write_to(float* target, Index row_stride) const {
+    RETAIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      store(sums_[i], target + (row_ + i / Vectors) * row_stride + column_ + i % Vectors * kLanes);
+    }
   }
   HWY_INLINE void add_to(const Panels& target) const {
     merge_into(target, [](Index) { return [](Vec sum, Vec old) { return old + sum; }; });

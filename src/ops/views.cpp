@@ -56,4 +56,20 @@ void validate_views(const char* operation, const Shape& shape, const View& q, co
           ": out overlaps an input");
 }
 
+cpu::Head describe_rows(const Plan& plan, const View& q, const View& k, const View& v,
+                        const MutableView& out, Index head) {
+  const Shape& shape = plan.spec().shape;
+  const Index kv_head = head / (shape.heads / *shape.kv_heads);
+  return {.shape = plan.head_shape(),
+          .tables = plan.tables(head),
+          .state = {},
+          .q = rows_of(q, head),
+          .k = rows_of(k, kv_head),
+          .v = rows_of(v, kv_head),
+          .out = rows_of(out, head),
+          .tokens = q.extents.tokens,
+          .position = 0,
+          .scratch = nullptr};
+}
+
 }  // namespace retain::detail

@@ -1,8 +1,12 @@
 // From a caller's views to the rows that kernels read and write.
 #pragma once
 
+#include <span>
+#include <utility>
+
 #include "core/memory.hpp"
 #include "cpu/kernels.hpp"
+#include "ops/plan.hpp"
 #include "retain/spec.hpp"
 #include "retain/view.hpp"
 
@@ -21,6 +25,19 @@ auto rows_of(const BasicView<Void>& view, Index head) {
                          .dtype = view.dtype,
                          .token_stride = view.strides.token * size,
                          .channel_stride = view.strides.channel * size};
+}
+
+/// One head of validated views, with no state, position or scratch yet.
+cpu::Head describe_rows(const Plan& plan, const View& q, const View& k, const View& v,
+                        const MutableView& out, Index head);
+
+/// Whether `data_of` gives another object for each item. It uses their `in_batch` marks.
+template <class Item, class DataOf>
+bool are_distinct(std::span<const Item> batch, const DataOf& data_of) {
+  bool repeats = false;
+  for (const Item& item : batch) repeats |= std::exchange(data_of(item)->in_batch, true);
+  for (const Item& item : batch) data_of(item)->in_batch = false;
+  return !repeats;
 }
 
 }  // namespace retain::detail

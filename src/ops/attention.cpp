@@ -1,0 +1,142 @@
+// Checks a call, cuts it into heads and tiles, and hands those to the kernels.
+#include "retain/attention.hpp"
+
+#include <algorithm>
+
+#include "core/engine.hpp"
+#include "core/fail.hpp"
+#include "ops/cache.hpp"
+#include "ops/views.hpp"
+
+namespace retain {
+
+using detail::AttentionPlan;
+using detail::CacheData;
+using detail::divide_up;
+using detail::Engine;
+using detail::require;
+
+namespace {
+
+/// What putting one number into the cache costs, in multiply-adds.
+constexpr double kAppendWork = 16;
+
+void validate(const AttentionPlan& plan, const AttentionItem& item) {
+  const CacheData* cache = CacheData::of(item.cache);
+  require(cache != nullptr, "attention: the cache is null or has been moved from");
+  require(plan.shares_caches_with(*cache->plan),
+          "attention: the cache belongs to an operator with another spec or other options");
+  detail::validate_views("attention", plan.spec().shape, item.q, item.k, item.v, item.out);
+  require(!plan.is_causal() || item.q.extents.tokens <= cache->capacity - cache->tokens,
+          "attention: the cache holds ", cache->tokens, " tokens of its capacity of ",
+          cache->capacity, ", and has no room for ", item.q.extents.tokens,
+          " more; reserve more, or use a window or blocks");
+}
+
+/// How many tiles of the grid an item's tokens touch.
+Index tiles_of(const AttentionItem& item) {
+  const Index tokens = item.q.extents.tokens;
+  const Index offset = CacheData::of(item.cache)->next() % cpu::kTile;
+  return tokens == 0 ? 0 : divide_up(offset + tokens, cpu::kTile);
+}
+
+cpu::AttentionHead describe_head(const AttentionPlan& plan, const AttentionItem& item, Index head,
+                                 float* scratch) {
+  const Shape& shape = plan.spec().shape;
+  const std::vector<double>& slopes = plan.options.alibi_slopes;
+  cpu::Head rows = detail::describe_rows(plan.scores, item.q, item.k, item.v, item.out, head);
+  rows.position = item.cache->position();
+  rows.scratch = scratch;
+  rows.shape.scale = 1;
+  return {.rows = rows,
+          .cache = CacheData::of(item.cache)->head(head / (shape.heads / plan.cached_heads)),
+          .falloff = &plan.falloff[head * rows.shape.pairs * cpu::kFalloffRow],
+          .scale = plan.scores.head_shape().scale,
+          .slope = slopes.empty() ? 0 : static_cast<float>(slopes[head]),
+          .reach = plan.reach,
+          .period = plan.period};
+}
+
+/// A batch's tiles [first_tile, last_tile), counted from the first that each item touches.
+struct Step {
+  Engine& engine;
+  const AttentionPlan& plan;
+  std::span<const AttentionItem> batch;
+  Index first_tile;
+  Index last_tile;
+
+  /// Runs `kernel` on those tiles, for `heads` heads that are evenly spaced among all.
+  void run(void (*kernel)(const cpu::AttentionHead&, Index, Index), Index heads,
+           double work) const {
+    const Index lanes = std::ssize(batch) * heads;
+    // With few heads, threads also share the tiles of each, taking turns as later ones cost more.
+    const Index parts =
+        std::min(last_tile - first_tile, divide_up(2 * engine.threads() - 1, lanes));
+    engine.for_each(lanes * parts, work, [&](Index task, int thread) {
+      const AttentionItem& item = batch[task / parts / heads];
+      const Index last = std::min(last_tile, tiles_of(item));
+      if (first_tile >= last) return;
+      const Index head = task / parts % heads * (plan.spec().shape.heads / heads);
+      const cpu::AttentionHead described =
+          describe_head(plan, item, head, engine.scratch(thread).data());
+      for (Index tile = first_tile + task % parts; tile < last; tile += parts) {
+        const Index start = tile * cpu::kTile - described.cache.next % cpu::kTile;
+        const Index first = std::max<Index>(0, start);
+        kernel(described, first, std::min(start + cpu::kTile, described.rows.tokens) - first);
+      }
+    });
+  }
+};
+
+}  // namespace
+
+Attention::Attention(const Spec& spec, const AttentionOptions& options)
+    : plan_(std::make_shared<const AttentionPlan>(spec, options)) {}
+
+const Spec& Attention::spec() const { return plan_->spec(); }
+const AttentionOptions& Attention::options() const { return plan_->options; }
+
+void Attention::reserve(Context& context) const {
+  Engine& engine = Engine::of(context);
+  engine.reserve_scratch(engine.kernels().attention.scratch(plan_->scores.head_shape()));
+}
+
+void Attention::run(Context& context, Cache& cache, const View& q, const View& k, const View& v,
+                    const MutableView& out) const {
+  const AttentionItem item = {&cache, q, k, v, out};
+  run(context, {&item, 1});
+}
+
+void Attention::run(Context& context, std::span<const AttentionItem> batch) const {
+  Index tiles = 0;
+  double tokens = 0;
+  double scores = 0;
+  for (const AttentionItem& item : batch) {
+    validate(*plan_, item);
+    const Index count = item.q.extents.tokens;
+    const Index keys = std::min(CacheData::of(item.cache)->tokens + count, plan_->reach);
+    tiles = std::max(tiles, tiles_of(item));
+    tokens += static_cast<double>(count);
+    scores += static_cast<double>(count + 1) * static_cast<double>(keys + cpu::kTile);
+  }
+  require(detail::are_distinct(batch, [](const auto& item) { return CacheData::of(item.cache); }),
+          "attention: a batch names the same cache twice");
+  reserve(context);
+
+  Engine& engine = Engine::of(context);
+  const cpu::AttentionKernels& kernels = engine.kernels().attention;
+  const Shape& shape = spec().shape;
+  // A ring has room for one new tile at a time.
+  const Index tiles_per_step = plan_->is_causal() ? tiles : 1;
+  for (Index first = 0; first < tiles; first += tiles_per_step) {
+    const double channels = static_cast<double>(shape.key_dim + shape.value_dim) *
+                            static_cast<double>(tiles_per_step) / static_cast<double>(tiles);
+    const Step step = {engine, *plan_, batch, first, first + tiles_per_step};
+    step.run(kernels.append, plan_->cached_heads,
+             kAppendWork * tokens * channels * static_cast<double>(plan_->cached_heads));
+    step.run(kernels.attend, shape.heads, scores * channels * static_cast<double>(shape.heads));
+  }
+  for (const AttentionItem& item : batch) CacheData::of(item.cache)->advance(item.q.extents.tokens);
+}
+
+}  // namespace retain

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "cpu/attention.hpp"
+#include "ops/plan.hpp"
+#include "retain/attention.hpp"
+
+namespace retain::detail {
+
+/// Most tokens in a block, a window or a cache. Far more than memory holds, and no sum overflows.
+constexpr Index kMostCachedTokens = Index{1} << 40;
+
+/// Throws Error unless `options` are valid for that many heads.
+void validate(const AttentionOptions& options, Index heads);
+
+/// A validated attention operator, and its tables as the kernels read them. Immutable.
+struct AttentionPlan {
+  AttentionPlan(const Spec& spec, const AttentionOptions& chosen);
+
+  const Spec& spec() const { return scores.spec(); }
+  bool is_causal() const { return options.mask == Mask::causal; }
+  /// Whether a cache of one means the same to the other.
+  bool shares_caches_with(const AttentionPlan& other) const {
+    return this == &other || (spec() == other.spec() && options == other.options);
+  }
+
+  Plan scores;
+  AttentionOptions options;
+  /// Keys are cached rotated, so heads share them only if they also share θ: this is kv_heads if
+  /// all do, and otherwise H.
+  Index cached_heads;
+  Index reach;  ///< With `period`, the mask as cpu::AttentionHead has it.
+  Index period;
+  AlignedFloats falloff;  ///< One cpu::AttentionHead::falloff after another.
+};
+
+}  // namespace retain::detail

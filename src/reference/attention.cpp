@@ -1,0 +1,70 @@
+#include "reference/attention.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/spec.hpp"
+#include "reference/head.hpp"
+
+namespace retain::reference {
+
+std::uint64_t lookback(const AttentionOptions& options, std::uint64_t position) {
+  if (options.mask == Mask::window) return options.block - 1;
+  if (options.mask == Mask::blockwise) return options.block + position % options.block;
+  return std::numeric_limits<std::uint64_t>::max();
+}
+
+AttentionResult attention(const Spec& spec, const AttentionOptions& options, const Inputs& inputs,
+                          std::span<const Index> rows) {
+  const Spec resolved = detail::resolve(spec);
+  const auto [heads, tokens, key_dim] = inputs.q.extents;
+  const Index value_dim = spec.shape.value_dim;
+  const Index count = rows.empty() ? tokens : std::ssize(rows);
+  AttentionResult result = {.output = std::vector<double>(heads * count * value_dim)};
+
+  Matrix keys(tokens, key_dim);
+  Matrix values(tokens, value_dim);
+  Matrix decay(tokens, key_dim);  // Row n is λ^(T − 1 − n), so the last rows serve any query.
+  for (Index h = 0; h < heads; ++h) {
+    const Head head(resolved, h);
+    const Vector lambda = head.decay();
+    const double slope = options.alibi_slopes.empty() ? 0 : options.alibi_slopes[h];
+    Vector power = Vector::Ones(key_dim);
+    for (Index n = tokens - 1; n >= 0; --n) {
+      keys.row(n) = head.rotate(token_of(inputs.k, head.kv_head(), n), n);
+      values.row(n) = token_of(inputs.v, head.kv_head(), n);
+      decay.row(n) = power;
+      // Subnormals are slow, and are nothing beside any float32.
+      power = (power.array() > 1e-200).select(power.cwiseProduct(lambda), 0);
+    }
+    const Vector value_energy = values.rowwise().squaredNorm();
+
+    Eigen::Map<Matrix> output(result.output.data() + h * count * value_dim, count, value_dim);
+    for (Index row = 0; row < count; ++row) {
+      const Index m = rows.empty() ? row : rows[row];
+      const auto seen = 1 + static_cast<Index>(
+                                std::min<std::uint64_t>(m, lookback(options, inputs.position + m)));
+      const Index first = m + 1 - seen;
+      const Vector q = *resolved.scale * head.rotate(token_of(inputs.q, h, m), m);
+      Vector score(seen);
+      Vector score_energy(seen);
+      for (Index n = first; n <= m; ++n) {
+        const auto terms =
+            q.transpose().array() * decay.row(tokens - 1 - m + n).array() * keys.row(n).array();
+        const double bias = slope * static_cast<double>(n - m);
+        score[n - first] = terms.sum() + bias;
+        score_energy[n - first] = terms.square().sum() + score[n - first] * score[n - first];
+      }
+      Vector weight = (score.array() - score.maxCoeff()).exp();
+      weight /= weight.sum();
+      output.row(row) = weight.transpose() * values.middleRows(first, seen);
+      result.output_energy += weight.cwiseAbs2().dot(value_energy.segment(first, seen));
+      result.score_size += weight.dot(score_energy);
+    }
+  }
+  if (count > 0)
+    result.score_size = std::sqrt(result.score_size / static_cast<double>(heads * count));
+  return result;
+}
+
+}  // namespace retain::reference
