@@ -1,0 +1,76 @@
+// What the readers of binary formats share.
+#pragma once
+
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "io/file.hpp"
+
+namespace retain::detail {
+
+/// Bytes, and what keeps them alive.
+struct SharedBytes {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+  bool is_mapped = false;
+
+  static SharedBytes map(const std::filesystem::path& path) {
+    const auto file = std::make_shared<const MappedFile>(path);
+    return {file->bytes(), file, true};
+  }
+  static SharedBytes own(std::string bytes) {
+    const auto kept = std::make_shared<const std::string>(std::move(bytes));
+    return {*kept, kept};
+  }
+
+  /// `part` lies within these bytes.
+  SharedBytes share(std::string_view part) const { return {part, owner, is_mapped}; }
+};
+
+/// The most memory that decompressing or rearranging the contents of a file may take.
+inline std::size_t most_unpacked_bytes(std::size_t file_bytes) {
+  return (std::size_t{256} << 20) + 32 * file_bytes;
+}
+
+/// Goes through bytes from the front, and throws Error rather than pass their end.
+class ByteReader {
+ public:
+  /// `label` starts the messages.
+  ByteReader(std::string_view bytes, std::string label) : rest_(bytes), label_(std::move(label)) {}
+
+  const std::string& label() const { return label_; }
+  std::string_view rest() const { return rest_; }
+
+  std::string_view take(std::size_t count) {
+    require(count <= rest_.size(), label_, " is cut short");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  /// Little-endian.
+  template <class Number>
+  Number number() {
+    Number value = 0;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  /// Up to the next `end`, which is passed over.
+  std::string_view take_until(char end) {
+    const std::string_view taken = take(rest_.find(end));
+    take(1);
+    return taken;
+  }
+
+ private:
+  std::string_view rest_;
+  std::string label_;
+};
+
+}  // namespace retain::detail

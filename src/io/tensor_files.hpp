@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "io/safetensors.hpp"
+
+namespace retain::detail {
+
+/// Reads safetensors, NumPy's .npy or .npz, a folder of .npy files, or what torch.save wrote. It
+/// goes by the content, not by the name.
+TensorFile load_tensors(const std::filesystem::path& path);
+
+}  // namespace retain::detail
