@@ -102,6 +102,23 @@ const Tensor& TensorFile::at(const std::string& name) const {
   return *tensor;
 }
 
+std::string safetensors_header(const std::vector<TensorWriter::Entry>& entries,
+                               const Metadata& metadata) {
+  nlohmann::json header = nlohmann::json::object();
+  if (!metadata.empty()) header["__metadata__"] = metadata;
+  Index offset = 0;
+  for (const TensorWriter::Entry& entry : entries) {
+    header[entry.name] = {{"dtype", entry.type},
+                          {"shape", entry.dims},
+                          {"data_offsets", {offset, offset + entry.bytes()}}};
+    offset += entry.bytes();
+  }
+  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  text.append(-(kLengthBytes + text.size()) % kCacheLine, ' ');
+  const std::uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
+
 TensorWriter::TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
                            const Metadata& metadata)
     : file_(std::in_place, path) {
@@ -115,22 +132,10 @@ TensorWriter::TensorWriter(std::vector<std::byte>& memory, const std::vector<Ent
 }
 
 void TensorWriter::write_header(const std::vector<Entry>& entries, const Metadata& metadata) {
-  nlohmann::json header = nlohmann::json::object();
-  if (!metadata.empty()) header["__metadata__"] = metadata;
-  for (const auto& [name, dims, type] : entries) {
-    const Index bytes = element_count(dims) * element_bytes(type);
-    header[name] = {{"dtype", type},
-                    {"shape", dims},
-                    {"data_offsets", {missing_bytes_, missing_bytes_ + bytes}}};
-    missing_bytes_ += bytes;
-  }
-  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  text.append(-(kLengthBytes + text.size()) % kCacheLine, ' ');
-  const std::uint64_t length = text.size();
-  if (memory_ != nullptr)
-    memory_->reserve(memory_->size() + kLengthBytes + length + missing_bytes_);
-  append(std::as_bytes(std::span(&length, 1)));
-  append(std::as_bytes(std::span(text)));
+  const std::string header = safetensors_header(entries, metadata);
+  for (const Entry& entry : entries) missing_bytes_ += entry.bytes();
+  if (memory_ != nullptr) memory_->reserve(memory_->size() + header.size() + missing_bytes_);
+  append(std::as_bytes(std::span(header)));
 }
 
 void TensorWriter::append(std::span<const std::byte> bytes) {

@@ -43,6 +43,8 @@ class TensorWriter {
     std::string name;
     Dims dims;
     std::string type = "F32";
+
+    Index bytes() const { return element_count(dims) * element_bytes(type); }
   };
 
   TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
@@ -65,5 +67,9 @@ class TensorWriter {
   std::vector<std::byte>* memory_ = nullptr;
   Index missing_bytes_ = 0;
 };
+
+/// All that comes before the data in such a file.
+std::string safetensors_header(const std::vector<TensorWriter::Entry>& entries,
+                               const Metadata& metadata);
 
 }  // namespace retain::detail

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <exception>
 #include <new>
 
@@ -6,6 +7,8 @@
 
 int main(int argc, char** argv) {
   using namespace retain::cli;
+  // So that a limit on the size of files is an error that names its cause.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
       for (const auto add :
