@@ -23,6 +23,7 @@ retain_configure(retain_core)
 target_link_libraries(retain_core PRIVATE Threads::Threads)
 # Angle::from_radians counts on each product being rounded as it is written.
 set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+include(cmake/Cuda.cmake)
 
 if(RETAIN_BUILD_MODEL)
   retain_sources(sources src/io src/model src/stream src/text)
@@ -47,7 +48,7 @@ if(RETAIN_BUILD_CLI)
   retain_sources(sources src/check)
   add_library(retain_check STATIC ${sources})
   retain_configure(retain_check)
-  target_link_libraries(retain_check PUBLIC retain::model retain_reference)
+  target_link_libraries(retain_check PUBLIC retain::model retain_reference retain::cuda)
   add_subdirectory(tools/cli)
 endif()
 

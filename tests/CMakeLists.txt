@@ -44,3 +44,5 @@ retain_add_tests(retain_allocation_tests ops/allocation_test.cpp)
 
 add_test(NAME Install.FindsTheBundledModelAfterAMove
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/cli/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+
+add_subdirectory(cuda)

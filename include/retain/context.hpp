@@ -15,7 +15,7 @@ class Engine;
 
 /// The kernels as compiled for one instruction set.
 struct CodePath {
-  std::string_view name;   ///< "avx512", "avx2", "sse4" or "neon"
+  std::string_view name;   ///< As "avx2" or "neon".
   bool supported = false;  ///< Whether this processor can run it.
 };
 

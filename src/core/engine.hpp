@@ -18,12 +18,19 @@ class Engine {
   static Engine& of(Context& context);
 
   const cpu::Kernels& kernels() const { return *kernel_set_.kernels; }
+  const KernelSet& kernel_set() const { return kernel_set_; }
   std::string_view code_path() const { return kernel_set_.path.name; }
   int threads() const { return pool_.threads(); }
 
   /// Memory for one kernel call on each thread. It only grows.
   void reserve_scratch(Index floats_per_thread);
   std::span<float> scratch(int thread);
+
+  /// All threads' scratch as one piece, for a job that uses none of its own.
+  float* shared_scratch(Index floats) {
+    reserve_scratch(divide_up(floats, threads()));
+    return scratch_.data();
+  }
 
   /// Memory that lasts across kernel calls, for a model's activations. It only grows.
   float* workspace(Index floats);
