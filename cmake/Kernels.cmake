@@ -1,9 +1,8 @@
 # Compiles kernels/cpu once for each instruction set of the target architecture, and leaves the
 # object files in RETAIN_KERNEL_OBJECTS. src/core/code_paths.cpp chooses among them at run time.
 
-function(retain_add_kernels isa hwy_target)
+function(retain_add_kernels isa hwy_target sources)
   set(target retain_kernels_${isa})
-  retain_sources(sources kernels/cpu)
   add_library(${target} OBJECT ${sources})
   retain_configure(${target})
   target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
@@ -16,17 +15,24 @@ function(retain_add_kernels isa hwy_target)
   set(RETAIN_KERNEL_OBJECTS ${RETAIN_KERNEL_OBJECTS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
+retain_sources(all_kernels kernels/cpu)
+# Nothing else gains from an integer dot product, so those paths borrow the rest.
+set(quant_kernels kernels/cpu/quant.cpp)
+
 # -march comes first to override a caller's -march=native.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(sse4_flags -march=x86-64 -msse4.2 -mpopcnt)
   set(avx2_flags ${sse4_flags} -mavx2 -mfma -mf16c -mbmi -mbmi2)
-  retain_add_kernels(sse4 HWY_SSE4 ${sse4_flags})
-  retain_add_kernels(avx2 HWY_AVX2 ${avx2_flags})
-  retain_add_kernels(avx512 HWY_AVX3 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  retain_add_kernels(sse4 HWY_SSE4 "${all_kernels}" ${sse4_flags})
+  retain_add_kernels(avx2 HWY_AVX2 "${all_kernels}" ${avx2_flags})
+  retain_add_kernels(avx512 HWY_AVX3 "${all_kernels}" ${avx512_flags})
+  retain_add_kernels(avx512_vnni HWY_AVX3 ${quant_kernels} ${avx512_flags} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # Highway marks its functions +crypto, and g++ inlines them only into the like. The kernels use
   # none of those instructions, so they still run on a Raspberry Pi 4.
-  retain_add_kernels(neon HWY_NEON -march=armv8-a+crypto)
+  retain_add_kernels(neon HWY_NEON "${all_kernels}" -march=armv8-a+crypto)
+  retain_add_kernels(neon_dotprod HWY_NEON ${quant_kernels} -march=armv8.2-a+crypto+dotprod)
 else()
   message(FATAL_ERROR "retain runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()

@@ -5,12 +5,16 @@
 
 namespace retain::cpu {
 
-/// A dense [outputs, inputs] matrix, as checkpoints store it.
+/// A dense matrix is as checkpoints store it, and quant.hpp describes the others.
+enum class Packing { dense, q8, q4 };
+
+/// An [outputs, inputs] matrix.
 struct Weights {
   const void* data;
-  DType dtype;
+  DType dtype;  ///< Of a dense matrix.
   Index outputs;
   Index inputs;
+  Packing packing = Packing::dense;
 };
 
 /// y = x·Wᵀ or y += x·Wᵀ, for x [rows, inputs] and y [rows, outputs], both dense.

@@ -6,6 +6,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 #include "core/fail.hpp"
@@ -25,7 +27,7 @@ bool has_f16c() {
 }
 
 /// Each condition lists what cmake/Kernels.cmake lets the compiler use.
-std::array<KernelSet, 3> detect() {
+std::array<KernelSet, 4> detect() {
   __builtin_cpu_init();
   const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
@@ -33,14 +35,20 @@ std::array<KernelSet, 3> detect() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
-  return {{{{"avx512", avx512}, &cpu::avx512::kKernels},
-           {{"avx2", avx2}, &cpu::avx2::kKernels},
-           {{"sse4", sse4}, &cpu::sse4::kKernels}}};
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  return {{{{"avx512_vnni", vnni}, &cpu::avx512::kKernels, &cpu::avx512_vnni::kQuantKernels},
+           {{"avx512", avx512}, &cpu::avx512::kKernels, &cpu::avx512::kQuantKernels},
+           {{"avx2", avx2}, &cpu::avx2::kKernels, &cpu::avx2::kQuantKernels},
+           {{"sse4", sse4}, &cpu::sse4::kKernels, &cpu::sse4::kQuantKernels}}};
 }
 
 #else
 
-std::array<KernelSet, 1> detect() { return {{{{"neon", true}, &cpu::neon::kKernels}}}; }
+std::array<KernelSet, 2> detect() {
+  const bool dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {{{{"neon_dotprod", dotprod}, &cpu::neon::kKernels, &cpu::neon_dotprod::kQuantKernels},
+           {{"neon", true}, &cpu::neon::kKernels, &cpu::neon::kQuantKernels}}};
+}
 
 #endif
 

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "cpu/kernels.hpp"
+#include "cpu/quant.hpp"
 #include "retain/context.hpp"
 
 namespace retain::detail {
@@ -10,6 +11,7 @@ namespace retain::detail {
 struct KernelSet {
   CodePath path;
   const cpu::Kernels* kernels;
+  const cpu::QuantKernels* quant;
 };
 
 /// The path that ContextOptions::code_path describes. Throws Error if it cannot run here.

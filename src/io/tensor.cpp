@@ -13,6 +13,7 @@
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
+#include "ops/quantize.hpp"
 
 namespace retain::detail {
 namespace {
@@ -72,12 +73,16 @@ std::optional<DType> Tensor::dtype() const {
 }
 
 Tensor Tensor::readable() const {
+  if (find_packing(type)) return *this;
   const bool in_place =
       dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(*dtype()) == 0;
   return in_place ? *this : make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
 }
 
-cpu::Weights Tensor::weights() const { return {bytes.data(), *dtype(), dims[0], dims[1]}; }
+cpu::Weights Tensor::weights() const {
+  return {bytes.data(), dtype().value_or(DType::f32), dims[0], dims[1],
+          find_packing(type).value_or(Packing::dense)};
+}
 
 void Tensor::release_pages() const {
   if (!is_mapped) return;

@@ -21,7 +21,7 @@ std::string to_string(const Dims& dims);
 /// A dense little-endian array from a file. It keeps its memory alive.
 struct Tensor {
   std::string label;  ///< "FILE: tensor NAME", to start messages with.
-  std::string type;   ///< As safetensors spells it: "F32", "BF16", "I64"…
+  std::string type;   ///< As safetensors spells it ("F32", "I64"…), or the name of a packing.
   Dims dims;
   std::string_view bytes;
   std::shared_ptr<const void> owner;

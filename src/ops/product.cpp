@@ -2,12 +2,40 @@
 
 #include <algorithm>
 
+#include "cpu/quant.hpp"
+#include "ops/quantize.hpp"
+
 namespace retain::detail {
 namespace {
 
+/// How many multiply-adds of integers take as long as one of floats.
+constexpr double kIntegerSpeed = 3;
+/// Quantising an input takes as long as this many multiply-adds.
+constexpr double kWorkPerInput = 8;
+
+cpu::InputBlock* input_blocks(Engine& engine, Index rows, Index inputs) {
+  constexpr Index kFloatsPerBlock = sizeof(cpu::InputBlock) / sizeof(float);
+  return reinterpret_cast<cpu::InputBlock*>(
+      engine.shared_scratch(rows * cpu::tile_count(inputs) * kFloatsPerBlock));
+}
+
+void multiply_packed(Engine& engine, const cpu::Product& product, double work) {
+  const cpu::QuantKernels& kernels = *engine.kernel_set().quant;
+  const Weights& weights = product.weights;
+  cpu::InputBlock* blocks = input_blocks(engine, product.rows, weights.inputs);
+  const double input_work = kWorkPerInput * static_cast<double>(product.rows * weights.inputs);
+  for_each_range(engine, product.rows, 1, input_work, [&](Index first, Index last) {
+    kernels.quantize_inputs(product, blocks, first, last);
+  });
+  for_each_range(engine, weights.outputs, cpu::kTileOutputs, work / kIntegerSpeed,
+                 [&](Index first, Index last) { kernels.multiply(product, blocks, first, last); });
+}
+
 void multiply(Engine& engine, const cpu::Product& product) {
+  if (product.rows == 0) return;
   const Weights& weights = product.weights;
   const auto work = static_cast<double>(product.rows * weights.outputs * weights.inputs);
+  if (weights.packing != Packing::dense) return multiply_packed(engine, product, work);
   // Whole cache lines of y, so that no two threads write to one.
   for_each_range(engine, weights.outputs, cpu::kPanel, work, [&](Index first, Index last) {
     engine.kernels().product.multiply(product, first, last);
@@ -23,7 +51,7 @@ void widen_row(const Weights& weights, Index row, float* to) {
 }  // namespace
 
 void reserve_products(Engine& engine, Index rows, Index inputs) {
-  engine.reserve_scratch(divide_up(rows * inputs, engine.threads()));
+  input_blocks(engine, rows, inputs);
 }
 
 void project(Engine& engine, const Activations& x, const Weights& weights, const Activations& y) {
@@ -38,6 +66,7 @@ void add_projection(Engine& engine, const Activations& x, const Weights& weights
 }
 
 void copy_row(const Weights& weights, Index row, float* to) {
+  if (weights.packing != Packing::dense) return dequantize_row(weights, row, to);
   switch (weights.dtype) {
     case DType::f32:
       return widen_row<float>(weights, row, to);
@@ -54,7 +83,9 @@ Weights slice_rows(const Weights& weights, Index first, Index count) {
 }
 
 Index bytes_of(const Weights& weights) {
-  return weights.outputs * weights.inputs * size_of(weights.dtype);
+  return weights.packing == Packing::dense
+             ? weights.outputs * weights.inputs * size_of(weights.dtype)
+             : packed_bytes(weights.packing, weights.outputs, weights.inputs);
 }
 
 }  // namespace retain::detail

@@ -4,7 +4,7 @@ if(NOT OBJECTS)
   message(FATAL_ERROR "no kernel objects were named")
 endif()
 foreach(object IN LISTS OBJECTS)
-  string(REGEX MATCH "retain_kernels_([a-z0-9]+)" _ "${object}")
+  string(REGEX MATCH "retain_kernels_([a-z0-9_]+)" _ "${object}")
   set(isa ${CMAKE_MATCH_1})
   execute_process(COMMAND ${NM} --defined-only --extern-only "${object}"
     OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)

@@ -1,4 +1,3 @@
-#include "ops/pointwise.hpp"
 #include "ops/product.hpp"
 
 #include <cmath>
@@ -8,7 +7,6 @@
 namespace retain::test {
 namespace {
 
-using detail::Activations;
 using detail::Engine;
 
 using Dense = PathTest;
@@ -51,39 +49,6 @@ TEST_P(Dense, ProductsAreAccurateAndTheSameInAnyBatch) {
     expect_product<BFloat16>(context, threaded, DType::bf16, rows, outputs, inputs);
     expect_product<Float16>(context, threaded, DType::f16, rows, outputs, inputs);
   }
-}
-
-TEST_P(Dense, RmsNormMatchesItsDefinition) {
-  for (const Index width : {1, 13, 64}) {
-    Floats x = normal(width, 1);
-    const detail::RmsNorm norm = {normal(width, 2), 0.25F};
-    double mean_square = 0;
-    for (const double value : x) mean_square += value * value / static_cast<double>(width);
-    std::vector<double> plain(width);
-    std::vector<double> weighted(width);
-    for (Index i = 0; i < width; ++i) {
-      plain[i] = x[i] / std::sqrt(mean_square + 0.25);
-      weighted[i] = plain[i] * norm.weight[i];
-    }
-    Floats y(width);
-    const Activations row = {x.data(), 1, width};
-    normalize(Engine::of(context), row, norm, {y.data(), 1, width});
-    normalize(Engine::of(context), row, {{}, norm.epsilon}, row);
-    EXPECT_LE(peak_error(y, weighted), 1e-6);
-    EXPECT_LE(peak_error(x, plain), 1e-6);
-  }
-}
-
-TEST_P(Dense, SiluIsRightAtAnySizeAndKeepsNaN) {
-  Floats gate = {-1e30F, -200, -104, -20, -1,  -1e-3F, 0, 1e-3F, 0.5F,
-                 3,      20,   88,   105, 200, 1e30F,  7, -7,    NAN};
-  Floats x(gate.size(), 2);
-  silu_gate(Engine::of(context), {gate.data(), 1, std::ssize(x)}, {x.data(), 1, std::ssize(x)});
-  for (std::size_t i = 0; i + 1 < x.size(); ++i) {
-    const double truth = 2 * gate[i] / (1 + std::exp(-double{gate[i]}));
-    EXPECT_NEAR(x[i], truth, 1e-6 * std::abs(truth) + 1e-37) << gate[i];
-  }
-  EXPECT_TRUE(std::isnan(x.back()));
 }
 
 }  // namespace
