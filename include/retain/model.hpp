@@ -10,12 +10,17 @@
 
 namespace retain {
 
+class Model;
+
 namespace detail {
 struct Description;
-}
+Model make_model(Description description);
+const Description& description_of(const Model& model);
+}  // namespace detail
 
 struct ModelInfo {
-  std::string dialect = {};  ///< Whose conventions the checkpoint follows: "retain" or "fla".
+  /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale" or "early-xpos".
+  std::string dialect = {};
   Index vocabulary = 0;
   Index width = 0;
   Index layers = 0;
@@ -28,8 +33,10 @@ struct ModelInfo {
 /// number of streams and threads may share it.
 class Model {
  public:
-  /// From a Hugging Face directory. Throws Error if the checkpoint holds anything that would not be
-  /// computed as its authors meant. The files must not be changed in place while the model lives.
+  /// From a checkpoint's directory, a file that `retain convert` wrote, or the name of a repository
+  /// that is in the Hugging Face cache. Throws Error if the checkpoint holds anything that would
+  /// not be computed as its authors meant. The files must not be changed in place while the model
+  /// lives.
   static Model load(const std::filesystem::path& path);
 
   const ModelInfo& info() const;
@@ -38,6 +45,8 @@ class Model {
 
  private:
   friend class Stream;
+  friend Model detail::make_model(detail::Description description);
+  friend const detail::Description& detail::description_of(const Model& model);
   explicit Model(std::shared_ptr<const detail::Description> description);
 
   std::shared_ptr<const detail::Description> description_;

@@ -11,6 +11,10 @@
 
 namespace retain {
 
+namespace detail {
+struct LayerState;
+}
+
 struct StreamOptions {
   Form form = Form::chunkwise;
 };
@@ -20,6 +24,11 @@ struct StreamOptions {
 class Stream {
  public:
   explicit Stream(const Model& model, const StreamOptions& options = {});
+  Stream(const Stream&);
+  Stream(Stream&&) noexcept;
+  Stream& operator=(const Stream&);
+  Stream& operator=(Stream&&) noexcept;
+  ~Stream();
 
   /// Grows the context to what any call needs; after that, none allocates. Otherwise the context
   /// grows as calls require.
@@ -46,7 +55,7 @@ class Stream {
 
   std::shared_ptr<const detail::Description> description_;
   StreamOptions options_;
-  std::vector<State> states_;
+  std::vector<detail::LayerState> states_;
   std::vector<float> logits_;
 };
 

@@ -5,11 +5,34 @@
 
 namespace retain::cpu {
 
+enum class Activation {
+  identity,
+  silu,       ///< x · sigmoid(x)
+  gelu,       ///< x · Φ(x), exactly
+  gelu_tanh,  ///< The same, with Φ approximated through tanh
+  relu,
+  relu_squared,
+  sigmoid,
+  tanh,
+};
+
+/// With c = x − mean(x) if it `centers` and x otherwise: c / √(mean(c²) + epsilon) · weight + bias
+struct RowNorm {
+  bool centers;
+  float epsilon;
+  const float* weight;  ///< May be null.
+  const float* bias;    ///< May be null.
+};
+
+/// Each works on `count` numbers, and y may be any of the inputs.
 struct PointwiseKernels {
-  /// y = x / √(mean(x²) + epsilon) · weight. `weight` may be null, and y may be x.
-  void (*rms_norm)(const float* x, const float* weight, float epsilon, Index count, float* y);
-  /// x *= gate · sigmoid(gate)
-  void (*silu_gate)(const float* gate, Index count, float* x);
+  void (*normalize)(const RowNorm& norm, const float* x, Index count, float* y);
+  /// y = f(x) ⊙ factors, or f(x) if `factors` is null. NaN stays NaN.
+  void (*activate)(Activation f, const float* x, const float* factors, Index count, float* y);
+  /// y *= factor
+  void (*scale)(float factor, Index count, float* y);
+  /// y += x ⊙ factors, or x if `factors` is null.
+  void (*add)(const float* x, const float* factors, Index count, float* y);
 };
 
 }  // namespace retain::cpu

@@ -60,6 +60,8 @@ Json Json::parse(std::string_view text, const std::string& file) {
   }
 }
 
+const std::string& Json::file() const { return document_->file; }
+
 bool Json::is_null() const { return value_->is_null(); }
 bool Json::is_array() const { return value_->is_array(); }
 bool Json::is_string() const { return value_->is_string(); }

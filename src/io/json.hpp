@@ -21,6 +21,8 @@ class Json {
   static Json load(const std::filesystem::path& path);
   static Json parse(std::string_view text, const std::string& file);
 
+  const std::string& file() const;
+
   bool is_null() const;
   bool is_array() const;
   bool is_string() const;

@@ -4,25 +4,32 @@
 #include <map>
 #include <string>
 
-#include "io/tensor.hpp"
+#include "io/safetensors.hpp"
+#include "model/tensor_source.hpp"
 
 namespace retain::detail {
 
-/// The tensors of a model directory, in one safetensors file or several. Each is handed out once,
-/// so that any which the architecture does not explain are left over.
-class Checkpoint {
+/// Named tensors. Each is handed out once, so that any which the architecture does not explain are
+/// left over.
+class Checkpoint : public TensorSource {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder);
+  explicit Checkpoint(TensorFile file);
+  /// Those of a model's directory: safetensors or PyTorch files, whole or in shards.
+  static Checkpoint load(const std::filesystem::path& folder);
 
+  const std::filesystem::path& path() const { return path_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
-  /// Throws Error if it is missing or has other dimensions.
-  Tensor take(const std::string& name, const Dims& dims);
+  /// Throws Error if there is none.
+  const Tensor& at(const std::string& name) const;
+
+  void put(const std::string& name, Tensor tensor);
+  /// Throws Error if there is none.
+  Tensor take(const std::string& name);
+  Tensor take(const std::string& name, const Dims& dims) override;
   void require_all_taken() const;
 
  private:
-  void add_file(const std::filesystem::path& path);
-
-  std::filesystem::path folder_;
+  std::filesystem::path path_;
   std::map<std::string, Tensor> tensors_;
 };
 

@@ -1,49 +1,96 @@
 // What a model computes, in terms that know no checkpoint format.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "ops/pointwise.hpp"
+#include "model/architecture.hpp"
+#include "model/tensor_source.hpp"
+#include "ops/convolution.hpp"
 #include "ops/product.hpp"
-#include "retain/model.hpp"
 
 namespace retain::detail {
 
-/// W_output · (SiLU(W_gate x) ⊙ head_norm(retention(W_query x, W_key x, W_value x)))
-struct Mixer {
-  Weights query;                ///< [H·Dk, width]
-  Weights key;                  ///< [kv_heads·Dk, width]
-  Weights value;                ///< [kv_heads·Dv, width]
-  std::optional<Weights> gate;  ///< [H·Dv, width]
-  RmsNorm head_norm;            ///< Over each head's Dv channels.
-  Weights output;               ///< [width, H·Dv]
-  Retention retention;
+/// W x + b
+struct Linear {
+  Weights weights;
+  std::vector<float> bias = {};  ///< [outputs], or empty for none
 };
 
-/// W_down · (SiLU(W_gate x) ⊙ W_up x)
+/// The way from the mixer's input to q, k or v: feature_map(convolution(linear(h)))
+struct Projection {
+  Linear linear;
+  std::optional<Convolution> convolution;
+  Activation feature_map;
+};
+
+/// output(f(gate(h)) ⊙ head_norm(retention(query(h), key(h), value(h))))
+struct Mixer {
+  Projection query;            ///< To H·Dk channels
+  Projection key;              ///< To kv_heads·Dk
+  Projection value;            ///< To kv_heads·Dv
+  std::optional<Linear> gate;  ///< To H·Dv
+  Activation gate_activation;  ///< f
+  Norm head_norm;              ///< Over each head's Dv channels.
+  Linear output;
+  Retention retention;
+  /// [H], or empty. With these, the output at t is first divided by √(1 + γ + … + γ^t).
+  std::vector<double> log_gammas;
+};
+
+/// down(inner_norm(f(gate(h)) ⊙ up(h))), or without a gate down(inner_norm(f(up(h))))
 struct FeedForward {
-  Weights gate;  ///< [F, width]
-  Weights up;    ///< [F, width]
-  Weights down;  ///< [width, F]
+  std::optional<Linear> gate;
+  Linear up;
+  Activation activation;  ///< f
+  Norm inner_norm;
+  Linear down;
 };
 
 struct Layer {
-  RmsNorm mixer_norm;
+  Norm mixer_norm;
   Mixer mixer;
-  RmsNorm ffn_norm;
+  Norm ffn_norm;
   FeedForward ffn;
 };
 
+struct NamedMatrix {
+  std::string name;
+  MatrixRole role;
+  Tensor tensor;  ///< It keeps alive what the Weights point into.
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;  ///< θ is U64, ln λ is F64, and the rest are F32.
+};
+
+/// Ties saved streams to their model. A converted file brings it, and otherwise it is computed when
+/// first needed.
+struct Fingerprint {
+  std::once_flag once;
+  std::optional<std::uint64_t> value;
+};
+
+/// make_model and description_of, in retain/model.hpp, lead from this to a Model and back.
 struct Description {
-  ModelInfo info;
+  Architecture architecture;
   Weights embedding = {};  ///< [vocabulary, width]
+  Norm embedding_norm = {};
   std::vector<Layer> layers = {};
-  RmsNorm final_norm = {};
+  Norm final_norm = {};
   Weights head = {};  ///< [vocabulary, width]
-  /// Keeps alive what the weights point into.
-  std::vector<std::shared_ptr<const void>> storage = {};
+
+  // All of the above as our own dialect names it, in a fixed order. A tied head is not listed.
+  std::vector<NamedMatrix> matrices = {};
+  std::vector<NamedTensor> tensors = {};
+  std::unique_ptr<Fingerprint> fingerprint = std::make_unique<Fingerprint>();
+
+  const ModelInfo& info() const { return architecture.info; }
 };
 
 }  // namespace retain::detail

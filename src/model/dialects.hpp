@@ -1,38 +1,24 @@
-// A dialect is one implementation's way to save a RetNet. Each translates config.json into a
-// Blueprint, and does nothing else.
+// A dialect is one implementation's way to save a RetNet. Each is translated into our own, and
+// nothing after that knows where a model came from.
 #pragma once
 
-#include <string>
+#include <filesystem>
 
 #include "io/json.hpp"
 #include "model/checkpoint.hpp"
-#include "retain/model.hpp"
+#include "model/description.hpp"
 
 namespace retain::detail {
 
-/// Whole names, and for a layer what follows "`layer_prefix`N.". An empty one is not in the model.
-struct TensorNames {
-  std::string embedding, final_norm, head;
-  std::string layer_prefix;
-  std::string mixer_norm, query, key, value, gate, head_norm, output;
-  std::string theta, log_decay;  ///< If empty, RetNet's own tables.
-  std::string ffn_norm, ffn_gate;
-  std::string ffn_up;  ///< If empty, the lower half of `ffn_gate`.
-  std::string ffn_down;
-};
+/// Tells the dialect of a checkpoint's directory, and reads it. Throws Error on an unknown dialect,
+/// on an option that is not supported, and on a tensor that is missing, unexplained or misshapen.
+Description read_directory(const std::filesystem::path& folder);
 
-struct Blueprint {
-  ModelInfo info;
-  Shape heads;
-  PairLayout layout;
-  std::optional<double> scale = {};
-  Index ffn_width;
-  float norm_epsilon;
-  bool ties_head;
-  TensorNames names;
-};
-
-/// Tells the dialect from the keys. Throws Error on an unknown dialect or an unsupported option.
-Blueprint read_blueprint(const Json& config, const Checkpoint& checkpoint);
+// Each turns `config` into an Architecture, and moves the tensors that it explains from `theirs` to
+// our names in `ours`.
+Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& ours);
+Architecture translate_torchscale(const Json& config, Checkpoint& theirs, Checkpoint& ours);
+Architecture translate_syncdoth(const Json& config, Checkpoint& theirs, Checkpoint& ours);
+Architecture translate_early_xpos(const Json& config, Checkpoint& theirs, Checkpoint& ours);
 
 }  // namespace retain::detail

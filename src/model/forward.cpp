@@ -2,9 +2,13 @@
 //
 //     x ← x + MultiScaleRetention(norm(x))
 //     x ← x + FeedForward(norm(x))
+//
+// A norm, bias, activation or scale that a model does without is an identity, and costs nothing.
 #include "model/forward.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 namespace retain::detail {
 namespace {
@@ -23,13 +27,13 @@ enum Buffer {
   kUp = kKey
 };
 
-Index widest_activation(const Description& model) {
-  Index widest = model.info.width;
-  for (const Layer& layer : model.layers) {
-    widest = std::max(
-        {widest, layer.mixer.query.outputs, layer.mixer.output.inputs, layer.ffn.up.outputs});
-  }
-  return widest;
+/// Streams go to the operator in groups of this many, so that their list can lie on the stack.
+constexpr std::size_t kGroup = 16;
+
+Index widest_activation(const Architecture& model) {
+  const Shape& shape = model.heads;
+  return std::max({model.info.width, model.ffn_width, shape.heads * shape.key_dim,
+                   shape.heads * shape.value_dim});
 }
 
 MutableView split_heads(const Activations& x, Index heads) {
@@ -39,66 +43,157 @@ MutableView split_heads(const Activations& x, Index heads) {
 
 }  // namespace
 
-Activations ForwardPass::run_layers(std::span<const Token> tokens, std::span<State> states) {
-  const Activations x = activations(kResidual, std::ssize(tokens), model_.info.width);
-  const Activations h = activations(kNormed, x.count, x.width);
-  for (Index t = 0; t < x.count; ++t) copy_row(model_.embedding, tokens[t], x.row(t));
-
-  for (std::size_t i = 0; i < model_.layers.size(); ++i) {
+Activations ForwardPass::run(std::span<const Segment> segments, const Observer& observer) {
+  segments_ = segments;
+  observer_ = &observer;
+  const Activations x = embed();
+  for (Index i = 0; i < std::ssize(model_.layers); ++i) {
     const Layer& layer = model_.layers[i];
-    normalize(engine_, x, layer.mixer_norm, h);
-    add_retention(layer.mixer, states[i], h, x);
-    normalize(engine_, x, layer.ffn_norm, h);
-    add_feed_forward(layer.ffn, h, x);
+    add_residual(layer.mixer_norm, x, [&](const Activations& h) { add_mixer(i, h, x); });
+    add_residual(layer.ffn_norm, x,
+                 [&](const Activations& h) { add_feed_forward(layer.ffn, h, x); });
   }
+  normalize(engine_, x, model_.final_norm, x);
   return x;
 }
 
-void ForwardPass::add_retention(const Mixer& mixer, State& state, const Activations& h,
-                                const Activations& x) {
-  const Shape& shape = mixer.retention.spec().shape;
-  const View q = split_heads(project_into(kQuery, h, mixer.query), shape.heads);
-  const View k = split_heads(project_into(kKey, h, mixer.key), *shape.kv_heads);
-  const View v = split_heads(project_into(kValue, h, mixer.value), *shape.kv_heads);
-  const Activations y = activations(kHeads, h.count, shape.heads * shape.value_dim);
+void ForwardPass::predict(const Activations& hidden, float* logits) {
+  project(engine_, hidden, model_.head, {logits, hidden.count, model_.info().vocabulary});
+}
 
-  mixer.retention.run(context_, state, q, k, v, split_heads(y, shape.heads), form_);
-  normalize(engine_, y.per_head(shape.heads), mixer.head_norm, y.per_head(shape.heads));
-  if (mixer.gate) silu_gate(engine_, project_into(kGate, h, *mixer.gate), y);
-  add_projection(engine_, y, mixer.output, x);
+/// x ← α·x + f(norm(x)), or with the norm last x ← norm(α·x + f(x))
+template <class Sublayer>
+void ForwardPass::add_residual(const Norm& norm, const Activations& x,
+                               const Sublayer& add_sublayer) {
+  const bool is_post_norm = model_.architecture.is_post_norm;
+  const Norm none;
+  const Activations h = activations(kNormed, x.count, x.width);
+  normalize(engine_, x, is_post_norm ? none : norm, h);
+  scale(engine_, static_cast<float>(model_.architecture.residual_scale), x);
+  add_sublayer(h);
+  normalize(engine_, x, is_post_norm ? norm : none, x);
+}
+
+void ForwardPass::add_mixer(Index layer, const Activations& h, const Activations& x) {
+  const Mixer& mixer = model_.layers[layer].mixer;
+  const Index heads = mixer.retention.spec().shape.heads;
+  const Activations q = project_into(kQuery, h, mixer.query, layer);
+  const Activations k = project_into(kKey, h, mixer.key, layer);
+  const Activations v = project_into(kValue, h, mixer.value, layer);
+  const Activations y = run_retention(layer, q, k, v);
+  normalize(engine_, y.per_head(heads), mixer.head_norm, y.per_head(heads));
+  if (mixer.gate)
+    apply_gate(engine_, mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
+  add_linear(y, mixer.output, x);
 }
 
 void ForwardPass::add_feed_forward(const FeedForward& ffn, const Activations& h,
                                    const Activations& x) {
   const Activations y = project_into(kUp, h, ffn.up);
-  silu_gate(engine_, project_into(kGate, h, ffn.gate), y);
-  add_projection(engine_, y, ffn.down, x);
+  if (ffn.gate) {
+    apply_gate(engine_, ffn.activation, project_into(kGate, h, *ffn.gate), y);
+  } else {
+    activate(engine_, ffn.activation, y);
+  }
+  normalize(engine_, y, ffn.inner_norm, y);
+  add_linear(y, ffn.down, x);
 }
 
-void ForwardPass::predict(const Activations& x, float* logits) {
-  const Activations h = activations(kNormed, x.count, x.width);
-  normalize(engine_, x, model_.final_norm, h);
-  project(engine_, h, model_.head, {logits, x.count, model_.info.vocabulary});
+Activations ForwardPass::embed() {
+  Activations x = hidden_rows(0);
+  x.count = for_each_segment([&](const Segment& segment, Index first, Index) {
+    std::ranges::copy(segment.vectors, x.row(first));
+    for (const Token token : segment.tokens) copy_row(model_.embedding, token, x.row(first++));
+  });
+  scale(engine_, static_cast<float>(model_.architecture.embedding_scale), x);
+  normalize(engine_, x, model_.embedding_norm, x);
+  return x;
 }
 
-ForwardPass::ForwardPass(const Description& model, Context& context, Index most_tokens, Form form)
-    : model_(model),
-      context_(context),
-      engine_(Engine::of(context)),
-      form_(form),
-      buffer_floats_(round_up(most_tokens * widest_activation(model), cpu::kPanel)),
-      workspace_(engine_.workspace(kBuffers * buffer_floats_)) {
-  for (const Layer& layer : model.layers) layer.mixer.retention.reserve(context);
-}
-
-Activations ForwardPass::project_into(int buffer, const Activations& x, const Weights& weights) {
-  const Activations y = activations(buffer, x.count, weights.outputs);
-  project(engine_, x, weights, y);
+Activations ForwardPass::project_into(int buffer, const Activations& h, const Linear& linear) {
+  const Activations y = activations(buffer, h.count, linear.weights.outputs);
+  project(engine_, h, linear.weights, y);
+  add_bias(engine_, linear.bias, y);
   return y;
+}
+
+Activations ForwardPass::project_into(int buffer, const Activations& h, const Projection& way,
+                                      Index layer) {
+  const Activations y = project_into(buffer, h, way.linear);
+  if (way.convolution) {
+    for_each_segment([&](const Segment& segment, Index first, Index count) {
+      LayerState& state = segment.layers[layer];
+      convolve(engine_, *way.convolution, state.history, state.retention.position(),
+               y.rows(first, count));
+    });
+  }
+  activate(engine_, way.feature_map, y);
+  return y;
+}
+
+void ForwardPass::add_linear(const Activations& y, const Linear& linear, const Activations& x) {
+  add_projection(engine_, y, linear.weights, x);
+  add_bias(engine_, linear.bias, x);
+}
+
+Activations ForwardPass::run_retention(Index layer, const Activations& q, const Activations& k,
+                                       const Activations& v) {
+  const Mixer& mixer = model_.layers[layer].mixer;
+  const Shape& shape = mixer.retention.spec().shape;
+  const Activations y = activations(kHeads, q.count, shape.heads * shape.value_dim);
+
+  std::array<BatchItem, kGroup> group;
+  std::size_t size = 0;
+  for_each_segment([&](const Segment& segment, Index first, Index count) {
+    group[size] = {.state = &segment.layers[layer].retention,
+                   .q = split_heads(q.rows(first, count), shape.heads),
+                   .k = split_heads(k.rows(first, count), *shape.kv_heads),
+                   .v = split_heads(v.rows(first, count), *shape.kv_heads),
+                   .out = split_heads(y.rows(first, count), shape.heads)};
+    if (*observer_) (*observer_)(layer, mixer.retention, group[size]);
+    if (++size == kGroup || first + count == y.count) {
+      mixer.retention.run(context_, std::span(group).first(std::exchange(size, 0)), form_);
+    }
+  });
+
+  if (mixer.log_gammas.empty()) return y;
+  for_each_segment([&](const Segment& segment, Index first, Index count) {
+    const std::uint64_t start = segment.layers[layer].retention.position() - count;
+    divide_by_decay_sums(engine_, mixer.log_gammas, start, y.rows(first, count));
+  });
+  return y;
+}
+
+/// Calls `visit(segment, first row, rows)` on each that is not empty. Returns all their rows.
+template <class Visit>
+Index ForwardPass::for_each_segment(const Visit& visit) const {
+  Index first = 0;
+  for (const Segment& segment : segments_) {
+    const Index count =
+        std::ssize(segment.tokens) + std::ssize(segment.vectors) / model_.info().width;
+    if (count > 0) visit(segment, first, count);
+    first += count;
+  }
+  return first;
+}
+
+Activations ForwardPass::hidden_rows(Index count) const {
+  return activations(kResidual, count, model_.info().width);
 }
 
 Activations ForwardPass::activations(int buffer, Index count, Index width) const {
   return {workspace_ + buffer * buffer_floats_, count, width};
+}
+
+ForwardPass::ForwardPass(const Description& model, Context& context, Index most_rows, Form form)
+    : model_(model),
+      context_(context),
+      engine_(Engine::of(context)),
+      form_(form),
+      buffer_floats_(round_up(most_rows * widest_activation(model.architecture), cpu::kPanel)),
+      workspace_(engine_.workspace(kBuffers * buffer_floats_)) {
+  reserve_products(engine_, most_rows, widest_activation(model.architecture));
+  for (const Layer& layer : model.layers) layer.mixer.retention.reserve(context);
 }
 
 }  // namespace retain::detail

@@ -1,27 +1,56 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "model/description.hpp"
+#include "model/layer_state.hpp"
 
 namespace retain::detail {
 
-/// The model's arithmetic, on pieces of at most a given length, in a context's workspace.
+/// One stream's share of a batch: tokens of the vocabulary, or else vectors, [count, width], that
+/// take the place of the embedding's rows. It may be empty.
+struct Segment {
+  std::span<LayerState> layers;
+  std::span<const Token> tokens = {};
+  std::span<const float> vectors = {};
+};
+
+/// Is shown what a layer is about to hand to Retention::run, for each segment.
+using Observer = std::function<void(Index layer, const Retention& op, const BatchItem& item)>;
+
+/// The model's arithmetic, on at most a given number of rows at a time, in a context's workspace.
+/// A row's bits do not depend on the other segments, nor on the number of threads.
 class ForwardPass {
  public:
   /// Allocates, if the context has to grow. Nothing after this does, or throws.
-  ForwardPass(const Description& model, Context& context, Index most_tokens, Form form);
+  ForwardPass(const Description& model, Context& context, Index most_rows, Form form);
 
-  /// Advances one state per layer, and returns the last layer's output, [tokens, width].
-  Activations run_layers(std::span<const Token> tokens, std::span<State> states);
+  /// Advances distinct streams, reading the weights once. Returns the hidden states after the final
+  /// norm, [rows, width], segment after segment. They are the caller's until the next run.
+  Activations run(std::span<const Segment> segments, const Observer& observer = {});
 
-  /// From rows of that output, their logits, [rows, vocabulary].
-  void predict(const Activations& x, float* logits);
+  /// Room for `count` hidden states, in place of those that `run` returned.
+  Activations hidden_rows(Index count) const;
+
+  /// From hidden states, their logits, [rows, vocabulary].
+  void predict(const Activations& hidden, float* logits);
 
  private:
-  void add_retention(const Mixer& mixer, State& state, const Activations& h, const Activations& x);
+  template <class Sublayer>
+  void add_residual(const Norm& norm, const Activations& x, const Sublayer& add_sublayer);
+  void add_mixer(Index layer, const Activations& h, const Activations& x);
   void add_feed_forward(const FeedForward& ffn, const Activations& h, const Activations& x);
-  Activations project_into(int buffer, const Activations& x, const Weights& weights);
+
+  Activations embed();
+  Activations project_into(int buffer, const Activations& h, const Linear& linear);
+  Activations project_into(int buffer, const Activations& h, const Projection& way, Index layer);
+  void add_linear(const Activations& y, const Linear& linear, const Activations& x);
+  Activations run_retention(Index layer, const Activations& q, const Activations& k,
+                            const Activations& v);
+
+  template <class Visit>
+  Index for_each_segment(const Visit& visit) const;
   Activations activations(int buffer, Index count, Index width) const;
 
   const Description& model_;
@@ -30,6 +59,9 @@ class ForwardPass {
   Form form_;
   Index buffer_floats_;
   float* workspace_;
+  // Of the run in progress.
+  std::span<const Segment> segments_;
+  const Observer* observer_ = nullptr;
 };
 
 }  // namespace retain::detail

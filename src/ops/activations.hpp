@@ -15,7 +15,8 @@ struct Activations {
   Index width;
 
   float* row(Index index) const { return data + index * width; }
-  Activations last_row() const { return {row(count - 1), 1, width}; }
+  Activations rows(Index first, Index length) const { return {row(first), length, width}; }
+  Activations last_row() const { return rows(count - 1, 1); }
   /// The same numbers with each row cut into `heads` rows.
   Activations per_head(Index heads) const { return {data, count * heads, width / heads}; }
 };
@@ -25,6 +26,7 @@ template <class Task>
 void for_each_range(Engine& engine, Index count, Index step, double work, const Task& task) {
   // Several tasks for each thread, so that one that starts late does not hold up the rest.
   constexpr Index kTasksPerThread = 4;
+  if (count == 0) return;
   const Index tasks = engine.shares(work) ? engine.threads() * kTasksPerThread : 1;
   const Index share = round_up(divide_up(count, tasks), step);
   engine.for_each(divide_up(count, share), work, [&](Index index, int) {

@@ -1,6 +1,6 @@
 #include "ops/pointwise.hpp"
 
-#include "cpu/pointwise.hpp"
+#include <cmath>
 
 namespace retain::detail {
 namespace {
@@ -12,22 +12,71 @@ template <class Task>
 void for_each_row(Engine& engine, const Activations& x, const Task& task) {
   const double work = kPointwiseWork * static_cast<double>(x.count * x.width);
   for_each_range(engine, x.count, 1, work, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) task(row);
+    for (Index row = first; row < last; ++row) task(engine.kernels().pointwise, row);
   });
+}
+
+const float* or_null(const std::vector<float>& values) {
+  return values.empty() ? nullptr : values.data();
+}
+
+/// 1 + γ + … + γ^(terms − 1)
+double geometric_sum(double log_gamma, double terms) {
+  const double step = std::expm1(log_gamma);
+  return step == 0 ? terms : std::expm1(terms * log_gamma) / step;
 }
 
 }  // namespace
 
-void normalize(Engine& engine, const Activations& x, const RmsNorm& norm, const Activations& y) {
-  const float* weight = norm.weight.empty() ? nullptr : norm.weight.data();
-  for_each_row(engine, x, [&](Index row) {
-    engine.kernels().pointwise.rms_norm(x.row(row), weight, norm.epsilon, x.width, y.row(row));
+void normalize(Engine& engine, const Activations& x, const Norm& norm, const Activations& y) {
+  if (norm.kind == NormKind::none) {
+    if (y.data != x.data) std::copy_n(x.data, x.count * x.width, y.data);
+    return;
+  }
+  const cpu::RowNorm row_norm = {.centers = norm.kind == NormKind::layer,
+                                 .epsilon = norm.epsilon,
+                                 .weight = or_null(norm.weight),
+                                 .bias = or_null(norm.bias)};
+  for_each_row(engine, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.normalize(row_norm, x.row(row), x.width, y.row(row));
   });
 }
 
-void silu_gate(Engine& engine, const Activations& gate, const Activations& x) {
-  for_each_row(engine, x, [&](Index row) {
-    engine.kernels().pointwise.silu_gate(gate.row(row), x.width, x.row(row));
+void activate(Engine& engine, Activation f, const Activations& x) {
+  if (f == Activation::identity) return;
+  for_each_row(engine, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.activate(f, x.row(row), nullptr, x.width, x.row(row));
+  });
+}
+
+void apply_gate(Engine& engine, Activation f, const Activations& gate, const Activations& x) {
+  for_each_row(engine, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.activate(f, gate.row(row), x.row(row), x.width, x.row(row));
+  });
+}
+
+void scale(Engine& engine, float factor, const Activations& x) {
+  if (factor == 1) return;
+  for_each_row(engine, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.scale(factor, x.width, x.row(row));
+  });
+}
+
+void add_bias(Engine& engine, std::span<const float> bias, const Activations& x) {
+  if (bias.empty()) return;
+  for_each_row(engine, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.add(bias.data(), nullptr, x.width, x.row(row));
+  });
+}
+
+void divide_by_decay_sums(Engine& engine, std::span<const double> log_gammas,
+                          std::uint64_t position, const Activations& x) {
+  const Index heads = std::ssize(log_gammas);
+  const Activations y = x.per_head(heads);
+  for_each_row(engine, y, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    const std::uint64_t token = position + row / heads;
+    const double sum = geometric_sum(log_gammas[row % heads], static_cast<double>(token) + 1);
+    kernels.scale(static_cast<float>(1 / std::sqrt(sum)), y.width, y.row(row));
   });
 }
 

@@ -1,20 +1,57 @@
-// Norms and activations.
+// What a model does to each row between its matrix products.
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <vector>
 
+#include "cpu/pointwise.hpp"
 #include "ops/activations.hpp"
 
 namespace retain::detail {
 
-struct RmsNorm {
-  std::vector<float> weight;  ///< [width], or empty for none
+using Activation = cpu::Activation;
+
+enum class NormKind {
+  none,   ///< x
+  rms,    ///< x / √(mean(x²) + ε) · weight + bias
+  layer,  ///< The same, of x − mean(x)
+};
+
+struct Norm {
+  NormKind kind = NormKind::none;
+  std::vector<float> weight = {};  ///< [width], or empty for none
+  std::vector<float> bias = {};    ///< The same
   float epsilon = 0;
 };
 
-/// y = x / √(mean(x²) + ε) · weight, for each row. y may be x.
-void normalize(Engine& engine, const Activations& x, const RmsNorm& norm, const Activations& y);
-/// x *= SiLU(gate)
-void silu_gate(Engine& engine, const Activations& gate, const Activations& x);
+/// y = norm(x). y may be x.
+void normalize(Engine& engine, const Activations& x, const Norm& norm, const Activations& y);
+/// x = f(x)
+void activate(Engine& engine, Activation f, const Activations& x);
+/// x *= f(gate)
+void apply_gate(Engine& engine, Activation f, const Activations& gate, const Activations& x);
+/// x *= factor
+void scale(Engine& engine, float factor, const Activations& x);
+/// x += bias, which is [width], or empty for none.
+void add_bias(Engine& engine, std::span<const float> bias, const Activations& x);
+
+/// Divides head h of the row at position t by √(1 + γ_h + … + γ_h^t). `log_gammas` is [heads], and
+/// the first row of x is at `position`.
+void divide_by_decay_sums(Engine& engine, std::span<const double> log_gammas,
+                          std::uint64_t position, const Activations& x);
+
+// For tests/ops/dense_test.cpp only.
+struct RmsNorm {
+  std::vector<float> weight;
+  float epsilon = 0;
+};
+inline void normalize(Engine& engine, const Activations& x, const RmsNorm& norm,
+                      const Activations& y) {
+  normalize(engine, x, Norm{NormKind::rms, norm.weight, {}, norm.epsilon}, y);
+}
+inline void silu_gate(Engine& engine, const Activations& gate, const Activations& x) {
+  apply_gate(engine, Activation::silu, gate, x);
+}
 
 }  // namespace retain::detail

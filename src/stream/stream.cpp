@@ -14,11 +14,16 @@ constexpr Index kPieceTokens = 192;
 }  // namespace
 
 Stream::Stream(const Model& model, const StreamOptions& options)
-    : description_(model.description_), options_(options), logits_(model.info().vocabulary) {
-  for (const detail::Layer& layer : description_->layers) {
-    states_.emplace_back(layer.mixer.retention);
-  }
-}
+    : description_(model.description_),
+      options_(options),
+      states_(make_states(*description_)),
+      logits_(model.info().vocabulary) {}
+
+Stream::Stream(const Stream&) = default;
+Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(const Stream&) = default;
+Stream& Stream::operator=(Stream&&) noexcept = default;
+Stream::~Stream() = default;
 
 void Stream::reserve(Context& context) const {
   const detail::ForwardPass largest(*description_, context, kPieceTokens, options_.form);
@@ -48,7 +53,9 @@ void Stream::advance(Context& context, std::span<const Token> tokens, float* all
   detail::ForwardPass pass(*description_, context, std::min(count, kPieceTokens), options_.form);
   detail::Activations x = {};
   for (Index first = 0; first < count; first += kPieceTokens) {
-    x = pass.run_layers(tokens.subspan(first, std::min(kPieceTokens, count - first)), states_);
+    const detail::Segment segment = {states_,
+                                     tokens.subspan(first, std::min(kPieceTokens, count - first))};
+    x = pass.run({&segment, 1});
     if (all_logits != nullptr) pass.predict(x, all_logits + first * vocabulary);
   }
   if (all_logits != nullptr) {
@@ -59,14 +66,16 @@ void Stream::advance(Context& context, std::span<const Token> tokens, float* all
 }
 
 void Stream::reset() {
-  for (State& state : states_) state.reset();
+  for (detail::LayerState& state : states_) state.retention.reset();
 }
 
-std::uint64_t Stream::position() const { return states_.front().position(); }
+std::uint64_t Stream::position() const { return states_.front().retention.position(); }
 
 std::size_t Stream::state_bytes() const {
   std::size_t bytes = 0;
-  for (const State& state : states_) bytes += state.bytes();
+  for (const detail::LayerState& state : states_) {
+    bytes += state.retention.bytes() + state.history.bytes();
+  }
   return bytes;
 }
 

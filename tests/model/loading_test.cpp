@@ -93,10 +93,9 @@ TEST(Loading, RefusesAConfigurationByName) {
                             "512 does not split into 3 heads"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"num_kv_heads": 3})", "kv_heads (3)"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"attn": {"layers": [1]}})", "attn is"));
-  EXPECT_TRUE(refuses_patch(fla(), R"({"feature_map": "relu"})", "feature_map"));
+  EXPECT_TRUE(refuses_patch(fla(), R"({"feature_map": "mish"})", "feature_map"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"hidden_act": "powlu"})", "hidden_act"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"model_type": "llama"})", "llama"));
-  EXPECT_TRUE(refuses_patch(fla(), R"({"decoder_embed_dim": 64})", "syncdoth"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"hidden_size": "wide"})", "hidden_size"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"expand_v": 1e300})", "expand_v"));
   EXPECT_TRUE(refuses_patch(fla(), R"({"vocab_size": 101})",
@@ -128,7 +127,7 @@ TEST(Loading, RefusesAPositiveLogDecay) {
     tensors["layers.2.mixer.log_decay"] = make_tensor("", {4, 16}, Floats(64, 0.5));
   };
   EXPECT_TRUE(refuses([&] { changed_logits(bundled_model(), "{}", change); },
-                      "layer 2: log_decay[0, 0] is 0.5"));
+                      "layers.2.mixer.log_decay holds 0.5"));
 }
 
 TEST(Loading, RefusesMissingFilesAndStrayShards) {
@@ -143,7 +142,7 @@ TEST(Loading, RefusesMissingFilesAndStrayShards) {
   write_file(folder / "model.safetensors.index.json", R"({"weight_map": {"x": "../x"}})");
   EXPECT_TRUE(refuses(load, "beside its index"));
   fs::remove(folder / "model.safetensors.index.json");
-  EXPECT_TRUE(refuses(load, "has no model.safetensors"));
+  EXPECT_TRUE(refuses(load, "several .safetensors files and no index"));
 }
 
 TEST(Loading, TheBundledModelStaysWithinFiveMegabytes) {

@@ -1,0 +1,173 @@
+// Puts each tensor in its place. The names here are those of our own dialect.
+#include "model/build.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/spec.hpp"
+#include "model/tables.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// Each head's γ is its slowest decay.
+std::vector<double> log_gammas_of(const Spec& spec) {
+  const Index pairs = spec.shape.key_dim / 2;
+  std::vector<double> log_gammas(spec.shape.heads);
+  for (Index head = 0; head < spec.shape.heads; ++head) {
+    log_gammas[head] = std::ranges::max(std::span(spec.log_decay).subspan(head * pairs, pairs));
+  }
+  return log_gammas;
+}
+
+// Parts are made as named locals, since g++ 12 destroys a nested aggregate twice if a later
+// initializer throws.
+class Builder {
+ public:
+  Builder(const Architecture& architecture, TensorSource& source)
+      : source_(source), model_{.architecture = architecture} {
+    model_.architecture.heads = resolve(architecture.heads);
+    model_.architecture.info.parameters = 0;
+  }
+
+  Description build() && {
+    const Index vocabulary = model_.info().vocabulary;
+    model_.embedding = matrix("embedding", MatrixRole::embedding, vocabulary, width());
+    model_.embedding_norm = norm("embedding_norm", plan_.embedding_norm, width());
+    for (Index index = 0; index < model_.info().layers; ++index) {
+      model_.layers.push_back(layer(index));
+    }
+    model_.final_norm = norm("final_norm", plan_.final_norm, width());
+    model_.head =
+        plan_.ties_head ? model_.embedding : matrix("head", MatrixRole::head, vocabulary, width());
+    return std::move(model_);
+  }
+
+ private:
+  Layer layer(Index index) {
+    const std::string prefix = concat("layers.", index, ".");
+    Norm mixer_norm = norm(prefix + "mixer_norm", plan_.block_norm, width());
+    Mixer the_mixer = mixer(prefix + "mixer.", index);
+    Norm ffn_norm = norm(prefix + "ffn_norm", plan_.block_norm, width());
+    FeedForward ffn = feed_forward(prefix + "ffn.");
+    return {std::move(mixer_norm), std::move(the_mixer), std::move(ffn_norm), std::move(ffn)};
+  }
+
+  Mixer mixer(const std::string& prefix, Index layer) {
+    const Shape& shape = plan_.heads;
+    const Index queries = shape.heads * shape.key_dim;
+    const Index keys = *shape.kv_heads * shape.key_dim;
+    const Index values = *shape.kv_heads * shape.value_dim;
+    const Index mixed = shape.heads * shape.value_dim;
+    Projection query = projection(prefix + "query", 0, queries, plan_.feature_map);
+    Projection key = projection(prefix + "key", queries, keys, plan_.feature_map);
+    Projection value = projection(prefix + "value", queries + keys, values, Activation::identity);
+    std::optional<Linear> gate;
+    if (plan_.has_output_gate) gate = linear(prefix + "gate", mixed, width(), false);
+    Norm head_norm =
+        norm(prefix + "head_norm", plan_.head_norm, shape.value_dim, plan_.has_head_norm_weight);
+    Linear output = linear(prefix + "output", width(), mixed, plan_.has_output_bias);
+    // The operator comes last, when tensors have borne out the sizes that its tables are made for.
+    const Retention op = retention(prefix, layer);
+    std::vector<double> log_gammas;
+    if (plan_.divides_by_decay_sum) log_gammas = log_gammas_of(op.spec());
+    return {std::move(query),      std::move(key),       std::move(value),  std::move(gate),
+            plan_.gate_activation, std::move(head_norm), std::move(output), op,
+            std::move(log_gammas)};
+  }
+
+  Projection projection(const std::string& name, Index first_channel, Index channels,
+                        Activation feature_map) {
+    Linear the_linear = linear(name, channels, width(), plan_.has_qkv_bias);
+    Projection way = {std::move(the_linear), std::nullopt, feature_map};
+    if (plan_.convolution_taps > 0) {
+      way.convolution = convolution(name + "_convolution", first_channel, channels);
+    }
+    return way;
+  }
+
+  Convolution convolution(const std::string& name, Index first_channel, Index channels) {
+    const Index taps = plan_.convolution_taps;
+    const std::vector<float> stored = floats(name + ".weight", {channels, 1, taps});
+    Convolution result = {.taps = taps, .weight = stored, .first_channel = first_channel};
+    for (Index i = 0; i < channels * taps; ++i) {
+      result.weight[i % taps * channels + i / taps] = stored[i];
+    }
+    if (plan_.has_convolution_bias) result.bias = floats(name + ".bias", {channels});
+    return result;
+  }
+
+  Retention retention(const std::string& prefix, Index layer) {
+    const Dims table = {plan_.heads.heads, plan_.heads.key_dim / 2};
+    const Tensor theta = source_.take(prefix + "theta", table);
+    const Tensor log_decay = source_.take(prefix + "log_decay", table);
+    Spec spec = {.shape = plan_.heads, .layout = plan_.layout, .scale = plan_.scale};
+    spec.theta = theta.angles();
+    spec.log_decay = log_decay.doubles();
+    require_log_decays(log_decay.label, spec.log_decay);
+    Retention op(spec, {.chunk_offset = layer});
+    list(prefix + "theta", theta_tensor(op.spec()));
+    list(prefix + "log_decay", log_decay_tensor(op.spec()));
+    return op;
+  }
+
+  FeedForward feed_forward(const std::string& prefix) {
+    const Index inner = plan_.ffn_width;
+    std::optional<Linear> gate;
+    if (plan_.has_ffn_gate) gate = linear(prefix + "gate", inner, width(), plan_.has_ffn_bias);
+    Linear up = linear(prefix + "up", inner, width(), plan_.has_ffn_bias);
+    Norm inner_norm = norm(prefix + "inner_norm", plan_.ffn_inner_norm, inner);
+    Linear down = linear(prefix + "down", width(), inner, plan_.has_ffn_bias);
+    return {std::move(gate), std::move(up), plan_.ffn_activation, std::move(inner_norm),
+            std::move(down)};
+  }
+
+  Linear linear(const std::string& name, Index outputs, Index inputs, bool has_bias) {
+    Linear result = {matrix(name, MatrixRole::layer, outputs, inputs)};
+    if (has_bias) result.bias = floats(name + ".bias", {outputs});
+    return result;
+  }
+
+  Norm norm(const std::string& name, NormKind kind, Index channels, bool has_weight = true) {
+    Norm result = {.kind = kind, .epsilon = static_cast<float>(plan_.norm_epsilon)};
+    if (kind == NormKind::none || !has_weight) return result;
+    result.weight = floats(name + ".weight", {channels});
+    if (kind == NormKind::layer) result.bias = floats(name + ".bias", {channels});
+    return result;
+  }
+
+  Weights matrix(const std::string& part, MatrixRole role, Index outputs, Index inputs) {
+    const std::string name = part + ".weight";
+    const Tensor taken = source_.take_matrix(name, role, outputs, inputs);
+    model_.matrices.push_back({name, role, taken});
+    model_.architecture.info.parameters += outputs * inputs;
+    return taken.weights();
+  }
+
+  std::vector<float> floats(const std::string& name, const Dims& dims) {
+    const Tensor taken = source_.take(name, dims);
+    std::vector<float> values = taken.floats();
+    list(name, make_tensor(taken.label, dims, values));
+    model_.architecture.info.parameters += std::ssize(values);
+    return values;
+  }
+
+  void list(const std::string& name, Tensor tensor) {
+    model_.tensors.push_back({name, std::move(tensor)});
+  }
+
+  Index width() const { return model_.info().width; }
+
+  TensorSource& source_;
+  Description model_;
+  const Architecture& plan_ = model_.architecture;
+};
+
+}  // namespace
+
+Description describe(const Architecture& architecture, TensorSource& source) {
+  return Builder(architecture, source).build();
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,97 @@
+#include "model/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/spec.hpp"
+
+namespace retain::detail {
+namespace {
+
+using NamedActivation = std::pair<std::string_view, Activation>;
+
+/// The first name of each is the one that we write.
+constexpr auto kActivations = std::to_array<NamedActivation>({
+    {"linear", Activation::identity},
+    {"silu", Activation::silu},
+    {"swish", Activation::silu},
+    {"gelu", Activation::gelu},
+    {"gelu_python", Activation::gelu},
+    {"gelu_pytorch_tanh", Activation::gelu_tanh},
+    {"gelu_new", Activation::gelu_tanh},
+    {"gelu_fast", Activation::gelu_tanh},
+    {"gelu_accurate", Activation::gelu_tanh},
+    {"relu", Activation::relu},
+    {"relu2", Activation::relu_squared},
+    {"sigmoid", Activation::sigmoid},
+    {"tanh", Activation::tanh},
+});
+
+/// One id, a list of them, or none.
+std::vector<Token> read_tokens(const Json& value) {
+  if (value.is_null()) return {};
+  std::vector<Token> tokens;
+  for (const Json& id : value.is_array() ? value.elements() : std::vector{value}) {
+    tokens.push_back(static_cast<Token>(id.integer(-kMostWidth, kMostWidth)));
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Index read_size(const Json& value, std::optional<Index> fallback) {
+  return value.integer(1, kMostWidth, fallback);
+}
+
+Index read_layers(const Json& value, std::optional<Index> fallback) {
+  return value.integer(1, kMostLayers, fallback);
+}
+
+double read_epsilon(const Json& value) {
+  const double number = value.number(1e-6);
+  if (number < 0 || number > 1) value.reject("but must be from 0 to 1");
+  return number;
+}
+
+Index per_head(Index total, std::string_view what, Index heads, const Json& key) {
+  if (total % heads != 0) {
+    key.reject(
+        concat("but the ", what, " width ", total, " does not split into ", heads, " heads"));
+  }
+  return total / heads;
+}
+
+Shape resolve_heads(const Shape& shape, const Json& config) {
+  try {
+    return resolve(shape);
+  } catch (const Error& error) {
+    fail(config.file(), ": ", error.what());
+  }
+}
+
+Activation read_activation(const Json& value, Activation fallback) {
+  const auto* found =
+      std::ranges::find(kActivations, value.string(name_of(fallback)), &NamedActivation::first);
+  value.require_supported(found != kActivations.end());
+  return found->second;
+}
+
+std::string_view name_of(Activation activation) {
+  return std::ranges::find(kActivations, activation, &NamedActivation::second)->first;
+}
+
+void read_markers(const Json& config, ModelInfo& info) {
+  if (config.has("bos_token_id")) {
+    const std::vector<Token> tokens = read_tokens(config["bos_token_id"]);
+    info.begin_token = tokens.empty() ? std::nullopt : std::optional(tokens.front());
+  }
+  if (config.has("eos_token_id")) info.end_tokens = read_tokens(config["eos_token_id"]);
+
+  const auto is_unknown = [&](Token token) { return token < 0 || token >= info.vocabulary; };
+  if (info.begin_token && is_unknown(*info.begin_token)) info.begin_token.reset();
+  std::erase_if(info.end_tokens, is_unknown);
+}
+
+}  // namespace retain::detail

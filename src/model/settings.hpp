@@ -1,0 +1,29 @@
+// The kinds of value that recur in a configuration. Each reader throws Error, naming the key.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "io/json.hpp"
+#include "model/architecture.hpp"
+
+namespace retain::detail {
+
+Index read_size(const Json& value, std::optional<Index> fallback = {});
+Index read_layers(const Json& value, std::optional<Index> fallback = {});
+double read_epsilon(const Json& value);
+
+/// `total` / `heads`. If that is not whole, rejects `key`, which gave the number of heads.
+Index per_head(Index total, std::string_view what, Index heads, const Json& key);
+/// `shape` with its defaults filled in. If it is not valid, the message names the file.
+Shape resolve_heads(const Shape& shape, const Json& config);
+
+/// By the names of Hugging Face's transformers.
+Activation read_activation(const Json& value, Activation fallback);
+std::string_view name_of(Activation activation);
+
+/// Takes `bos_token_id` and `eos_token_id` where `config` has them. An id that the vocabulary lacks
+/// is a default that nobody changed, and counts as none.
+void read_markers(const Json& config, ModelInfo& info);
+
+}  // namespace retain::detail
