@@ -41,17 +41,4 @@ void add_bias(Engine& engine, std::span<const float> bias, const Activations& x)
 void divide_by_decay_sums(Engine& engine, std::span<const double> log_gammas,
                           std::uint64_t position, const Activations& x);
 
-// For tests/ops/dense_test.cpp only.
-struct RmsNorm {
-  std::vector<float> weight;
-  float epsilon = 0;
-};
-inline void normalize(Engine& engine, const Activations& x, const RmsNorm& norm,
-                      const Activations& y) {
-  normalize(engine, x, Norm{NormKind::rms, norm.weight, {}, norm.epsilon}, y);
-}
-inline void silu_gate(Engine& engine, const Activations& gate, const Activations& x) {
-  apply_gate(engine, Activation::silu, gate, x);
-}
-
 }  // namespace retain::detail
