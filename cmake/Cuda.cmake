@@ -1,4 +1,67 @@
-# retain::cuda.
+# retain::cuda. Without the CUDA Toolkit it is still built, and its Context throws.
 option(RETAIN_CUDA "Build the CUDA kernels, if the CUDA Toolkit is found" ON)
-add_library(retain_cuda INTERFACE)
+set(RETAIN_CUDA_CODE "sm_80,sm_90" CACHE STRING
+  "The GPUs to compile machine code for. The driver compiles the PTX for any later one.")
+
+# Sets RETAIN_HAS_CUDA. An nvcc that is too old, or that refuses this compiler, counts as none.
+function(retain_probe_nvcc)
+  if(NOT RETAIN_NVCC_WORKS STREQUAL "${RETAIN_NVCC}")
+    file(WRITE ${PROJECT_BINARY_DIR}/cuda/probe.cu "")
+    execute_process(COMMAND ${RETAIN_NVCC} -E probe.cu WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
+      RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE errors)
+    if(NOT status EQUAL 0)
+      message(WARNING "Building without CUDA, since nvcc fails:\n${errors}")
+      return()
+    endif()
+    set(RETAIN_NVCC_WORKS "${RETAIN_NVCC}" CACHE INTERNAL "")
+  endif()
+  set(RETAIN_HAS_CUDA ON PARENT_SCOPE)
+endfunction()
+
+set(RETAIN_HAS_CUDA OFF)
+if(RETAIN_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND TARGET CUDA::cudart_static)
+    set(RETAIN_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER})
+    retain_probe_nvcc()
+  endif()
+endif()
+
+# Compiles .cu files, and sets `variable` to the objects. CMake's CUDA language would have to be
+# enabled by a parent project too.
+#
+# All machine code comes from one PTX, which stays uncompressed in the object for the emulator.
+function(retain_compile_cuda variable)
+  set(flags -std=c++17 -O3 -ftz=true --no-compress -Xcompiler=-fPIC,-Wall,-Wextra
+    "-gencode=arch=compute_80,code=[${RETAIN_CUDA_CODE},compute_80]"
+    -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/kernels)
+  if(RETAIN_WARNINGS_ARE_ERRORS)
+    list(APPEND flags -Werror=all-warnings)
+  endif()
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source STEM name)
+    set(object ${PROJECT_BINARY_DIR}/cuda/${name}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
+      COMMAND ${RETAIN_NVCC} ${flags} -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMENT "Building CUDA object ${name}.o" VERBATIM)
+    list(APPEND compiled ${object})
+  endforeach()
+  set(${variable} ${compiled} PARENT_SCOPE)
+endfunction()
+
+retain_sources(sources src/cuda)
+add_library(retain_cuda STATIC ${sources})
 add_library(retain::cuda ALIAS retain_cuda)
+retain_configure(retain_cuda)
+target_link_libraries(retain_cuda PUBLIC retain::core)
+
+if(RETAIN_HAS_CUDA)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
+  file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  retain_compile_cuda(objects ${sources})
+  target_sources(retain_cuda PRIVATE src/cuda/runtime/present.cpp ${objects})
+  # Static, so that a program starts on a machine that has nothing of CUDA's.
+  target_link_libraries(retain_cuda PRIVATE CUDA::cudart_static)
+else()
+  target_sources(retain_cuda PRIVATE src/cuda/runtime/absent.cpp)
+endif()

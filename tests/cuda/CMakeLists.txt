@@ -1,1 +1,60 @@
-# The tests of retain::cuda.
+if(NOT RETAIN_HAS_CUDA)
+  return()
+endif()
+
+function(retain_add_cuda_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  retain_configure(${target})
+  target_include_directories(${target} PRIVATE ..)
+  target_link_libraries(${target} PRIVATE CUDA::toolkit)
+endfunction()
+
+# As objects, the emulator comes before the real runtime on the linker's command line. If it lacks
+# a function, the runtime is pulled in as well, and the link fails.
+retain_sources(emulator_sources emulator)
+retain_add_cuda_objects(retain_emulator ${emulator_sources})
+target_compile_options(retain_emulator PRIVATE -fno-strict-aliasing)
+
+add_executable(retain-emulated)
+set_target_properties(retain-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(retain-emulated PRIVATE retain_emulator retain_cli)
+
+# Compiled once, for a GPU and for the emulator.
+retain_add_cuda_objects(retain_conformance
+  device.cpp retention_test.cpp attention_test.cpp host_test.cpp)
+retain_add_cuda_objects(retain_emulator_checks emulator_test.cpp)
+foreach(target retain_conformance retain_emulator_checks)
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PUBLIC retain_test_support GTest::gtest_main)
+endforeach()
+
+add_executable(retain_gpu_tests)
+target_link_libraries(retain_gpu_tests PRIVATE retain_conformance)
+add_test(NAME Cuda.OnAGpu COMMAND retain_gpu_tests)
+set_tests_properties(Cuda.OnAGpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU to test")
+
+retain_compile_cuda(faults ${CMAKE_CURRENT_SOURCE_DIR}/faults.cu)
+add_library(retain_planted_faults STATIC ${faults})
+set_target_properties(retain_planted_faults PROPERTIES LINKER_LANGUAGE CXX)
+
+function(retain_add_emulated_tests target emulator)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE
+    ${emulator} retain_conformance retain_emulator_checks retain_planted_faults)
+endfunction()
+
+retain_add_emulated_tests(retain_emulated_tests retain_emulator)
+gtest_discover_tests(retain_emulated_tests TEST_FILTER -*OnAFullGpu* TEST_PREFIX Emulated.
+  DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# For .ci/cuda. Kernels touch memory only through the emulator, so nothing else is compiled again.
+foreach(sanitizer address thread)
+  set(emulator retain_emulator_${sanitizer})
+  retain_add_cuda_objects(${emulator} EXCLUDE_FROM_ALL ${emulator_sources})
+  target_compile_options(${emulator} PRIVATE -O2 -g1 -fno-strict-aliasing)
+  target_link_options(${emulator} INTERFACE -fsanitize=${sanitizer})
+  set_target_properties(${emulator} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  retain_add_emulated_tests(retain_emulated_tests_${sanitizer} ${emulator} EXCLUDE_FROM_ALL)
+endforeach()
+target_compile_options(retain_emulator_address PRIVATE -fsanitize=address)
+target_compile_definitions(retain_emulator_thread PRIVATE RETAIN_EMULATOR_FINDS_RACES)

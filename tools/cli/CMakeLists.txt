@@ -1,10 +1,14 @@
+# As objects, which tests/cuda also links against the emulator.
 retain_sources(sources .)
-add_executable(retain ${sources})
-retain_configure(retain)
-set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(retain PRIVATE
+add_library(retain_cli OBJECT ${sources})
+retain_configure(retain_cli)
+target_link_libraries(retain_cli PRIVATE
   retain_check CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
-target_compile_definitions(retain PRIVATE RETAIN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(retain_cli PRIVATE RETAIN_VERSION="${PROJECT_VERSION}")
+
+add_executable(retain)
+set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(retain PRIVATE retain_cli)
 
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_DATADIR
   BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE data_from_program)

@@ -1,0 +1,155 @@
+// The seam between retain::cuda and its kernels: plain data, and one description for each kernel.
+// Kernels only compute. Each takes one Call, on a grid of one dimension.
+#pragma once
+
+#include <cstdint>
+
+#include "retain/types.hpp"
+
+namespace retain::gpu {
+
+constexpr int kWarp = 32;
+/// A matrix [Dk, Dv] lies in panels, [Dv / kPanel][Dk][kPanel], with Dv rounded up. Rows 2i and
+/// 2i + 1 are pair i, whatever the caller's layout.
+constexpr int kPanel = 32;
+/// Most tokens that share one centre of decay on tensor cores.
+constexpr int kChunk = 64;
+/// Tensor cores take λ^(m−n) as λ^(m−c) · λ^(c−n). Neither factor may pass e to this power, which
+/// is about 2⁶⁰ and leaves the rest of bfloat16's range to the inputs.
+constexpr double kMostLogFactor = 42;
+
+/// A device array [streams, heads, tokens, channels]. Strides are in bytes.
+struct Array {
+  char* data;
+  Index stream, head, token, channel;
+  DType dtype;
+};
+
+/// Where one stream stands. It lives on the device, so that a recorded launch can be replayed.
+struct Clock {
+  std::uint64_t position;  ///< Of the next token.
+  unsigned arrivals;       ///< Blocks of the running launch that are done with this clock.
+  int held;                ///< Tokens in the cache.
+  int next;                ///< The cache's row for the next token.
+  int overflowed;          ///< Whether a call has found the cache full.
+};
+
+/// With P pairs.
+struct Tables {
+  const std::uint64_t* theta;  ///< [H, P], in 2⁻⁶⁴ turns
+  const float* log_decay;      ///< [H, P]: ln λ, finite
+  const int* chunk;            ///< [H]: the most tokens, up to kChunk, that kMostLogFactor allows
+  const float* slope;          ///< [H]: ALiBi's, or zeros
+};
+
+/// Which keys a query sees, and whether its scores go through a softmax.
+enum class Weights { retention, causal, window, blockwise };
+
+/// A long call is cut into segments that run side by side, in three launches.
+enum class Pass {
+  whole,    ///< Not cut: from the state to the state.
+  partial,  ///< Segment s is summed from zero into partial s + 1, and `carry` completes those.
+  segments  ///< Segment s starts from partial s, and the last leaves the state.
+};
+
+struct Call {
+  int heads;
+  int group;        ///< Heads for each key/value head.
+  int pairs;        ///< P
+  int split_pairs;  ///< Pair i is channels (i, i + split_pairs) below this, else (2i, 2i + 1).
+  int value_dim;
+  float scale;
+  Tables tables;
+
+  Array q, k, v;
+  Array out;  ///< If its data is null, a chunkwise kernel only advances the state.
+  int tokens;
+  const int* lengths;  ///< [streams], or null
+  const int* slots;    ///< [streams], or null
+  int slot_count;
+  Clock* clocks;  ///< [slot_count]
+
+  /// The grid is [streams, heads, parts, slices]. Parts divide the tokens, and slices Dv.
+  int parts;
+  int slices;
+
+  float* matrices;      ///< [slot_count, H] of them
+  Index matrix_floats;  ///< Of each.
+  Pass pass;
+  float* partials;  ///< [streams, H, segments] matrices
+  int segments;
+  int segment_tokens;
+
+  Weights weights;
+  int block;
+  int ring;  ///< Rows of the cache, which holds keys and values as they came.
+  Array cached_keys, cached_values;
+};
+
+enum class Kernel {
+  recurrent,
+  chunkwise,  ///< Any shape, type and strides, in float32.
+  tiled,      ///< Likewise, for the parallel form and for attention.
+  carry,
+  append,
+  chunkwise_mma_64,  ///< On tensor cores, for Dk up to the number.
+  chunkwise_mma_128,
+  chunkwise_mma_256,
+  tiled_mma_64,
+  tiled_mma_128,
+  tiled_mma_256,
+};
+constexpr int kKernels = static_cast<int>(Kernel::tiled_mma_256) + 1;
+
+struct Geometry {
+  int threads;
+  int columns;  ///< Of Dv, in a slice.
+  int tokens;   ///< In a part, or 0 if the kernel does not fix that.
+  int resident;  ///< Blocks that one multiprocessor is meant to hold.
+};
+
+/// The recurrent and the float32 chunkwise kernel give each warp this many pairs of one panel.
+constexpr int kPairsPerWarp = 16;
+/// For `carry`, a part is this many rows of a panel.
+constexpr int kCarryRows = 32;
+
+constexpr Geometry geometry(Kernel kernel) {
+  switch (kernel) {
+    case Kernel::recurrent:
+    case Kernel::chunkwise:
+      return {256, kPanel, 0, 3};  // Or fewer threads, for a narrow head.
+    case Kernel::tiled:
+      return {256, 128, 32, 2};
+    case Kernel::carry:
+      return {kCarryRows * kPanel / 4, kPanel, 0, 1};
+    case Kernel::append:
+      return {256, 1 << 30, 16, 1};
+    case Kernel::chunkwise_mma_64:
+      return {128, 64, 0, 3};
+    case Kernel::chunkwise_mma_128:
+    case Kernel::chunkwise_mma_256:
+      return {256, 128, 0, 1};
+    case Kernel::tiled_mma_64:
+      return {128, 64, kChunk, 3};
+    case Kernel::tiled_mma_128:
+    case Kernel::tiled_mma_256:
+      return {128, 128, kChunk, 2};
+  }
+  return {};
+}
+
+/// The most shared memory that every GPU from sm_80 on gives a block.
+constexpr int kMostSharedBytes = 99 * 1024;
+
+struct Entry {
+  const void* function;
+  int shared_bytes;
+};
+
+// One for each .cu file.
+Entry panel_entry(Kernel kernel);
+Entry tiled_entry(Kernel kernel);
+Entry chunkwise_mma_entry(Kernel kernel);
+Entry tiled_mma_entry(Kernel kernel);
+
+}  // namespace retain::gpu

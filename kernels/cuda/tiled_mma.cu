@@ -1,0 +1,275 @@
+// The parallel form and softmax attention on tensor cores. A block takes a tile of queries, 16 to
+// a warp, through the keys that they see. With c the middle of that tile,
+//
+//     score(m, n) = ⟨λ^(m−c) R q_m, λ^(c−n) R k_n⟩
+//
+// so an exponent is negative only within the tile, and distant keys fade to zero.
+#include "cuda/history.cuh"
+#include "cuda/operands.cuh"
+
+namespace retain::gpu {
+namespace {
+
+template <Kernel K, int KeyDim>
+class QueryTile {
+ public:
+  static constexpr int kThreads = kGeometry<K>.threads;
+  static constexpr int kColumns = kGeometry<K>.columns;
+  static constexpr int kQueries = kGeometry<K>.tokens;
+  static constexpr int kKeys = 32;
+  static constexpr int kKeySquares = kKeys / kSide;
+  static constexpr int kValueSquares = kColumns / kSide;
+  static_assert(kQueries == kThreads / kWarp * kSide);
+
+  struct Shared {
+    Tile<kQueries, KeyDim> queries;
+    union {
+      Tile<kQueries, KeyDim> raw_queries;
+      struct {
+        Tile<kKeys, KeyDim> raw, turned;
+      } keys;
+    };
+    Tile<kKeys, kColumns> raw_values, values;
+    HeadTables<KeyDim> tables;
+  };
+
+  __device__ QueryTile(const Work& work, const History& history, int first, int count, int centre)
+      : work_(work),
+        call_(work.call),
+        history_(history),
+        first_(first),
+        end_(first + count),
+        centre_(centre) {}
+
+  __device__ void run() {
+    take_queries();
+    const int earliest = history_.first_key(first_);
+    fetch(earliest);
+    if (!history_.has_softmax()) read_matrix();
+    for (int keys = earliest; keys < end_; keys += kKeys) {
+      wait_for_copies();
+      __syncthreads();
+      take_keys(keys);
+      take_values();
+      __syncthreads();
+      fetch(keys + kKeys);
+      if (top() < end_ && keys < top() + kSide) attend(keys);
+    }
+    write();
+    __syncthreads();
+  }
+
+ private:
+  using Turner = Rotor<KeyDim, kThreads>;
+
+  /// This warp's first query.
+  __device__ int top() const { return first_ + warp() * kSide; }
+  __device__ int first_column() const { return work_.slice * kColumns; }
+
+  __device__ void take_queries() const {
+    const Rows rows = work_.q();
+    shared_.raw_queries.template fetch<kThreads>(end_ - first_, 2 * call_.pairs,
+                                                 [&](int row) { return rows.row(first_ + row); });
+    wait_for_copies();
+    __syncthreads();
+    const Turner rotor(call_, shared_.tables, history_.position(first_));
+#pragma unroll 1
+    for (int row = Turner::first_row(); row < kQueries; row += Turner::kRowStep) {
+      // The rows past the last are zeros, which an infinite factor would spoil.
+      const int steps = min(first_ + row, end_ - 1) - centre_;
+      rotor.apply(shared_.raw_queries.at[row], rotor.turns(row), steps, shared_.queries.at[row]);
+    }
+    __syncthreads();
+  }
+
+  __device__ void fetch(int keys) const {
+    if (keys >= end_) return;
+    const auto into = [&](auto& tile, const Rows& fresh, const Rows& cached, int skipped,
+                          int channels) {
+      tile.template fetch<kThreads>(end_ - keys, channels - skipped, [&](int row) {
+        const int n = keys + row;
+        return (n < 0 ? cached.row(history_.row_of(n)) : fresh.row(n)) + 2 * skipped;
+      });
+    };
+    into(shared_.keys.raw, work_.k(), history_.cached_keys(), 0, 2 * call_.pairs);
+    into(shared_.raw_values, work_.v(), history_.cached_values(), first_column(), call_.value_dim);
+  }
+
+  __device__ void take_keys(int keys) const {
+    const Turner rotor(call_, shared_.tables, history_.position(keys));
+#pragma unroll 2
+    for (int rows = 0; rows < kKeys; rows += Turner::kRowStep) {
+      const int row = rows + Turner::first_row();
+      const int steps = centre_ - min(keys + row, end_ - 1);
+      rotor.apply(shared_.keys.raw.at[row], rotor.turns(row), steps, shared_.keys.turned.at[row]);
+    }
+  }
+
+  __device__ void take_values() const {
+    constexpr int kPieces = kColumns / kPiece;
+#pragma unroll 1
+    for (int i = thread(); i < kKeys * kPieces; i += kThreads) {
+      uint4 x = shared_.raw_values.template as<uint4>(i / kPieces, i % kPieces * kPiece);
+      if (call_.v.dtype == DType::f16) {
+        x = {f16_to_bf16(x.x), f16_to_bf16(x.y), f16_to_bf16(x.z), f16_to_bf16(x.w)};
+      }
+      shared_.values.template as<uint4>(i / kPieces, i % kPieces * kPiece) = x;
+    }
+  }
+
+  /// outputs += weights · values[row, row + 16)
+  __device__ void add_values(const Fragment& weights, int row) {
+#pragma unroll
+    for (int i = 0; i < kValueSquares; ++i) {
+      outputs_[i].add_product(weights, shared_.values.right(row, i * kSide));
+    }
+  }
+
+  /// For the tokens before the call: the rows of λ^(c+1) S are values, and the queries weights.
+  __device__ void read_matrix() {
+    constexpr int kTwos = kColumns / 2;
+    for (int rows = 0; rows < 2 * call_.pairs; rows += kKeys) {
+#pragma unroll 4
+      for (int i = thread(); i < kKeys * kTwos; i += kThreads) {
+        const int row = rows + i / kTwos;
+        const int column = first_column() + i % kTwos * 2;
+        float2 entries = {};
+        if (row < 2 * call_.pairs && column < call_.value_dim) {
+          entries = *reinterpret_cast<const float2*>(work_.matrix() + work_.in_matrix(row, column));
+        }
+        const float decay = fast_exp2(kLog2E * shared_.tables.log_decay[row / 2] * (centre_ + 1));
+        shared_.values.template as<Packed>(i / kTwos, i % kTwos * 2) =
+            pack_bf16(decay * entries.x, decay * entries.y);
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (int row = 0; row < kKeys; row += kSide) {
+        add_values(shared_.queries.left(warp() * kSide, rows + row), row);
+      }
+      __syncthreads();
+    }
+  }
+
+  __device__ void attend(int keys) {
+    Sum scores[kKeySquares];
+#pragma unroll
+    for (int channel = 0; channel < KeyDim; channel += kSide) {
+      const Fragment queries = shared_.queries.left(warp() * kSide, channel);
+#pragma unroll
+      for (int i = 0; i < kKeySquares; ++i) {
+        scores[i].add_product(queries, shared_.keys.turned.right_transposed(i * kSide, channel));
+      }
+    }
+    if (history_.has_softmax()) {
+      apply_softmax(keys, scores);
+    } else {
+      for_each_score(keys, scores, [&](float& score, int m, int n, int) {
+        if (n > m) score = 0;
+      });
+    }
+#pragma unroll
+    for (int i = 0; i < kKeySquares; ++i) add_values(scores[i].as_left(), i * kSide);
+  }
+
+  /// As Sum::for_each, with the query and the key for the row and the column.
+  template <class Visit>
+  __device__ void for_each_score(int keys, Sum (&scores)[kKeySquares], const Visit& visit) const {
+#pragma unroll
+    for (int i = 0; i < kKeySquares; ++i) {
+      scores[i].for_each([&](float& score, int row, int column, int lower) {
+        visit(score, top() + row, keys + i * kSide + column, lower);
+      });
+    }
+  }
+
+  /// Turns scores into weights against the highest so far, and rescales what has been summed.
+  __device__ void apply_softmax(int keys, Sum (&scores)[kKeySquares]) {
+    float highest[] = {highest_[0], highest_[1]};
+    for_each_score(keys, scores, [&](float& score, int m, int n, int lower) {
+      const bool is_seen = n >= first_key_[lower] && n <= m;
+      score = is_seen ? kLog2E * call_.scale * score - slope_ * (m - n) : -INFINITY;
+      highest[lower] = fmaxf(highest[lower], score);
+    });
+    float rescale[2];
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      highest[lower] = highest_across<4>(highest[lower]);
+      rescale[lower] = fast_exp2(highest_[lower] - highest[lower]);
+      highest_[lower] = highest[lower];
+      total_[lower] *= rescale[lower];
+    }
+    for_each_score(keys, scores, [&](float& score, int, int, int lower) {
+      score = fast_exp2(score - highest[lower]);
+      total_[lower] += score;
+    });
+#pragma unroll
+    for (Sum& square : outputs_) {
+      square.for_each([&](float& sum, int, int, int lower) { sum *= rescale[lower]; });
+    }
+  }
+
+  __device__ void write() const {
+    float factor[2];
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const float total = sum_across<4>(total_[lower]);
+      factor[lower] = history_.has_softmax() ? 1 / total : call_.scale;
+    }
+    work_.out().store_twos([&](const auto& store) {
+#pragma unroll
+      for (int i = 0; i < 4 * kValueSquares; ++i) {
+        const int lower = i % 2;
+        const int token = top() + lane_row() + 8 * lower;
+        const int column = first_column() + i / 2 * 8 + lane_column();
+        if (token >= end_ || column >= call_.value_dim) continue;
+        const float* sums = outputs_[i / 4].half[i / 2 % 2] + 2 * lower;
+        store(token, column, factor[lower] * sums[0], factor[lower] * sums[1]);
+      }
+    });
+  }
+
+  const Work& work_;
+  const Call& call_;
+  const History& history_;
+  const int first_, end_, centre_;
+  Shared& shared_ = shared_memory<Shared>();
+  const float slope_ = kLog2E * call_.tables.slope[work_.head];
+  Sum outputs_[kValueSquares];
+  // For each of this lane's two queries. Scores are in powers of 2.
+  const int first_key_[2] = {history_.first_key(top() + lane_row()),
+                             history_.first_key(top() + lane_row() + 8)};
+  float highest_[2] = {kLowestScore, kLowestScore};
+  float total_[2] = {};
+};
+
+}  // namespace
+
+template <Kernel K, int KeyDim>
+__global__ __launch_bounds__(kGeometry<K>.threads, kGeometry<K>.resident)  //
+    void tiled_mma(const __grid_constant__ Call call) {
+  using Queries = QueryTile<K, KeyDim>;
+  const Work work(call);
+  const int begin = (call.parts - 1 - work.part) * Queries::kQueries;  // The longest rows first.
+  if (work.is_idle() || begin >= work.tokens) return;
+  const History history(work);
+  if (history.overflows()) return;
+  shared_memory<typename Queries::Shared>().tables.fill(work);
+  const int end = min(begin + Queries::kQueries, work.tokens);
+  const int chunk = call.tables.chunk[work.head];  // A head whose decay is steep takes a few turns.
+  for (int first = begin; first < end; first += chunk) {
+    Queries(work, history, first, min(chunk, end - first), first + chunk / 2).run();
+  }
+}
+
+template <Kernel K, int KeyDim>
+static Entry entry() {
+  return entry_of<typename QueryTile<K, KeyDim>::Shared>(tiled_mma<K, KeyDim>);
+}
+
+Entry tiled_mma_entry(Kernel kernel) {
+  if (kernel == Kernel::tiled_mma_64) return entry<Kernel::tiled_mma_64, 64>();
+  if (kernel == Kernel::tiled_mma_128) return entry<Kernel::tiled_mma_128, 128>();
+  return entry<Kernel::tiled_mma_256, 256>();
+}
+
+}  // namespace retain::gpu

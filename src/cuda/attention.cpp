@@ -1,0 +1,101 @@
+#include <algorithm>
+
+#include "core/memory.hpp"
+#include "cuda/launcher.hpp"
+
+namespace retain::cuda {
+
+using detail::kMostTokens;
+using detail::live;
+using detail::require;
+using detail::Slots;
+using retain::detail::size_of;
+
+namespace {
+
+Index ring_for(const AttentionOptions& mask, Index capacity) {
+  require(capacity >= 0, "attention: the capacity is ", capacity);
+  if (mask.mask == Mask::causal) return capacity;
+  return std::min(mask.block, kMostTokens + 1) * (mask.mask == Mask::blockwise ? 2 : 1);
+}
+
+/// A slot is [kv_heads, ring, Dk + Dv]: each key, and then its value.
+gpu::Array cached(const Slots& slots, Index first_channel) {
+  const Shape& shape = slots.plan->spec.shape;
+  const Index size = size_of(slots.dtype);
+  const Index row = (shape.key_dim + shape.value_dim) * size;
+  return {slots.content(0) + first_channel * size,
+          slots.slot_bytes,
+          slots.ring * row,
+          row,
+          size,
+          slots.dtype};
+}
+
+gpu::Weights weights_of(Mask mask) {
+  if (mask == Mask::window) return gpu::Weights::window;
+  return mask == Mask::blockwise ? gpu::Weights::blockwise : gpu::Weights::causal;
+}
+
+}  // namespace
+
+Cache::Cache(Context& context, const Attention& op, const CacheOptions& options) {
+  const Shape& shape = op.spec().shape;
+  const DType dtype = options.dtype;
+  require(dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16,
+          "attention: the cache has no valid dtype");
+  const Index ring = ring_for(op.options(), options.capacity);
+  require(ring <= kMostTokens, "attention: a cache on the GPU holds at most ", kMostTokens,
+          " tokens");
+  const Index token_bytes = *shape.kv_heads * (shape.key_dim + shape.value_dim) * size_of(dtype);
+  data_ = std::make_unique<Slots>(context, op.plan_, options.slots,
+                                  detail::byte_product(std::max<Index>(ring, 1), token_bytes),
+                                  options.position);
+  data_->ring = ring;
+  data_->dtype = dtype;
+}
+
+Cache::Cache(Cache&&) noexcept = default;
+Cache& Cache::operator=(Cache&&) noexcept = default;
+Cache::~Cache() = default;
+
+Index Cache::slots() const { return live(data_, "cache").count; }
+
+std::size_t Cache::bytes() const { return live(data_, "cache").bytes(); }
+
+std::uint64_t Cache::position(Context& context, Index slot) const {
+  const gpu::Clock clock = live(data_, "cache").read_clock(context, slot);
+  require(clock.overflowed == 0, "attention: slot ", slot, " was given more than its capacity of ",
+          data_->ring, " tokens");
+  return clock.position;
+}
+
+void Cache::reset(Context& context, Index slot, std::uint64_t position) {
+  live(data_, "cache").restart_clock(context, slot, position);
+}
+
+Attention::Attention(Context& context, const retain::Attention& op)
+    : plan_(std::make_shared<const detail::Plan>(detail::ContextData::of(context), op.spec(),
+                                                 op.options())) {}
+
+const Spec& Attention::spec() const { return live(plan_, "operator").spec; }
+
+const AttentionOptions& Attention::options() const { return live(plan_, "operator").options; }
+
+void Attention::run(Context& context, Cache& cache, const Batch& batch) const {
+  const Slots& slots = live(cache.data_, "cache");
+  detail::Launcher launcher("attention", context, live(plan_, "operator"), slots, batch);
+  if (!launcher.has_work()) return;
+  gpu::Call& call = launcher.call;
+  require(options().mask != Mask::causal || batch.lengths != nullptr || call.tokens <= slots.ring,
+          "attention: ", call.tokens, " tokens are more than the capacity of ", slots.ring);
+  call.weights = weights_of(options().mask);
+  call.block = static_cast<int>(options().block);
+  call.ring = static_cast<int>(slots.ring);
+  call.cached_keys = cached(slots, 0);
+  call.cached_values = cached(slots, spec().shape.key_dim);
+  launcher.launch(launcher.tiled_kernel());
+  launcher.launch(gpu::Kernel::append);
+}
+
+}  // namespace retain::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cuda/context.hpp"
+
+namespace retain::cuda::detail {
+
+/// An operator with its tables on a device. Immutable.
+struct Plan {
+  /// From a resolved spec. Retention has no `attention`.
+  Plan(const ContextData& context, Spec resolved, AttentionOptions attention = {});
+
+  Spec spec;
+  AttentionOptions options;
+  int device;
+  DeviceMemory theta, log_decay, chunk, slope;
+  gpu::Call call = {};  ///< Those of its fields that no call changes.
+};
+
+}  // namespace retain::cuda::detail

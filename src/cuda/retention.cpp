@@ -1,0 +1,60 @@
+#include "core/memory.hpp"
+#include "cuda/launcher.hpp"
+
+namespace retain::cuda {
+
+using detail::Launcher;
+using detail::live;
+using gpu::Kernel;
+using retain::detail::divide_up;
+
+namespace {
+
+void run_chunkwise(Launcher& launcher, Kernel kernel) {
+  gpu::Call& call = launcher.call;
+  const int wanted = launcher.segments_for(kernel);
+  if (wanted == 1) return launcher.launch(kernel, 1);
+  call.segment_tokens =
+      static_cast<int>(retain::detail::round_up(divide_up(call.tokens, wanted), gpu::kChunk));
+  call.segments = static_cast<int>(divide_up(call.tokens, call.segment_tokens));
+
+  Launcher sums = launcher;
+  sums.call.pass = gpu::Pass::partial;
+  sums.call.out.data = nullptr;
+  sums.launch(kernel, call.segments - 1);
+  sums.launch(Kernel::carry, static_cast<int>(divide_up(Index{2} * call.pairs, gpu::kCarryRows)));
+  call.pass = gpu::Pass::segments;
+  launcher.launch(kernel, call.segments);
+}
+
+void run_parallel(Launcher& launcher) {
+  const Kernel folding = launcher.chunkwise_kernel();
+  launcher.launch(launcher.tiled_kernel());
+  launcher.call.out.data = nullptr;
+  run_chunkwise(launcher, folding);
+}
+
+}  // namespace
+
+Retention::Retention(Context& context, const retain::Retention& op)
+    : plan_(std::make_shared<const detail::Plan>(detail::ContextData::of(context), op.spec())) {}
+
+const Spec& Retention::spec() const { return live(plan_, "operator").spec; }
+
+void Retention::run(Context& context, State& state, const Batch& batch, Form form) const {
+  detail::require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
+                  "retention: there is no form ", static_cast<int>(form));
+  const detail::Slots& slots = live(state.data_, "state");
+  Launcher launcher("retention", context, live(plan_, "operator"), slots, batch);
+  if (!launcher.has_work()) return;
+  launcher.call.matrices = reinterpret_cast<float*>(slots.content(0));
+  if (form == Form::parallel) {
+    run_parallel(launcher);
+  } else if (form == Form::recurrent || launcher.call.tokens == 1) {
+    launcher.launch(Kernel::recurrent, 1);  // A chunk of one token is the recurrence.
+  } else {
+    run_chunkwise(launcher, launcher.chunkwise_kernel());
+  }
+}
+
+}  // namespace retain::cuda

@@ -1,0 +1,43 @@
+// All that retain::cuda asks of the CUDA runtime. runtime/present.cpp calls it, and throws Error
+// for whatever fails; runtime/absent.cpp stands in where there is no CUDA Toolkit.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "cuda/kernels.hpp"
+#include "retain/cuda.hpp"
+
+namespace retain::cuda::detail {
+
+struct Device {
+  int index = 0;
+  std::string name;
+  int multiprocessors = 0;
+};
+
+/// The current device, with every kernel loaded so that no launch has to.
+Device open_device();
+int current_device();
+
+/// Whether the program is linked against the emulator. It needs no driver.
+bool is_emulated();
+
+void release(char* memory) noexcept;
+struct Release {
+  void operator()(char* memory) const noexcept { release(memory); }
+};
+using DeviceMemory = std::unique_ptr<char, Release>;
+DeviceMemory allocate(std::size_t bytes);
+
+// Each of these waits for the stream.
+void upload(StreamHandle stream, void* device, const void* host, std::size_t bytes);
+void download(StreamHandle stream, void* host, const void* device, std::size_t bytes);
+void clear(StreamHandle stream, void* device, std::size_t bytes);
+void synchronize(StreamHandle stream);
+
+void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
+            const gpu::Call& call);
+
+}  // namespace retain::cuda::detail

@@ -1,0 +1,24 @@
+#include "core/fail.hpp"
+#include "cuda/runtime.hpp"
+
+namespace retain::cuda::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  retain::detail::fail("cuda: this build has no CUDA backend; build it with nvcc 12 or later");
+}
+
+}  // namespace
+
+Device open_device() { refuse(); }
+int current_device() { refuse(); }
+bool is_emulated() { return false; }
+void release(char*) noexcept {}
+DeviceMemory allocate(std::size_t) { refuse(); }
+void upload(StreamHandle, void*, const void*, std::size_t) { refuse(); }
+void download(StreamHandle, void*, const void*, std::size_t) { refuse(); }
+void clear(StreamHandle, void*, std::size_t) { refuse(); }
+void synchronize(StreamHandle) { refuse(); }
+void launch(StreamHandle, gpu::Kernel, unsigned, int, const gpu::Call&) { refuse(); }
+
+}  // namespace retain::cuda::detail

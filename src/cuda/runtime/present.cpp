@@ -1,0 +1,100 @@
+#include <cuda_runtime_api.h>
+
+#include "core/fail.hpp"
+#include "cuda/runtime.hpp"
+
+namespace retain::cuda::detail {
+namespace {
+
+using retain::detail::fail;
+using retain::detail::require;
+
+template <class... Parts>
+void check(cudaError_t status, const Parts&... doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the caller's next check would find it again.
+  fail("cuda: ", doing..., ": ", cudaGetErrorString(status));
+}
+
+gpu::Entry entry_of(gpu::Kernel kernel) {
+  using enum gpu::Kernel;
+  if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
+  if (kernel >= chunkwise_mma_64) return gpu::chunkwise_mma_entry(kernel);
+  return kernel == tiled || kernel == append ? gpu::tiled_entry(kernel) : gpu::panel_entry(kernel);
+}
+
+void require_driver() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "asking for the driver's version");
+  require(version != 0, "cuda: no NVIDIA driver is installed");
+  require(version / 1000 >= CUDART_VERSION / 1000, "cuda: the NVIDIA driver is for CUDA ",
+          version / 1000, ", and this build needs ", CUDART_VERSION / 1000);
+}
+
+}  // namespace
+
+Device open_device() {
+  require_driver();
+  const int index = current_device();
+  cudaDeviceProp properties = {};
+  check(cudaGetDeviceProperties(&properties, index), "describing the GPU");
+  const Device device = {index, properties.name, properties.multiProcessorCount};
+  require(properties.major >= 8, "cuda: ", device.name, " is sm_", properties.major,
+          properties.minor, ", and the kernels need sm_80 or later");
+  for (int kernel = 0; kernel < gpu::kKernels; ++kernel) {
+    const gpu::Entry entry = entry_of(static_cast<gpu::Kernel>(kernel));
+    check(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               entry.shared_bytes),
+          "loading the kernels");
+  }
+  return device;
+}
+
+int current_device() {
+  int index = 0;
+  check(cudaGetDevice(&index), "looking for a GPU");
+  return index;
+}
+
+bool is_emulated() {
+  int version = -1;  // The emulator gives 0, which no release has.
+  return cudaRuntimeGetVersion(&version) == cudaSuccess && version == 0;
+}
+
+void release(char* memory) noexcept { cudaFree(memory); }
+
+DeviceMemory allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes), "allocating ", bytes, " bytes");
+  return DeviceMemory(static_cast<char*>(memory));
+}
+
+void upload(StreamHandle stream, void* device, const void* host, std::size_t bytes) {
+  check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
+  synchronize(stream);
+}
+
+void download(StreamHandle stream, void* host, const void* device, std::size_t bytes) {
+  check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream),
+        "copying from the GPU");
+  synchronize(stream);
+}
+
+void clear(StreamHandle stream, void* device, std::size_t bytes) {
+  check(cudaMemsetAsync(device, 0, bytes, stream), "clearing memory");
+  synchronize(stream);
+}
+
+void synchronize(StreamHandle stream) {
+  check(cudaStreamSynchronize(stream), "waiting for the GPU");
+}
+
+void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
+            const gpu::Call& call) {
+  const gpu::Entry entry = entry_of(kernel);
+  void* arguments[] = {const_cast<gpu::Call*>(&call)};
+  check(cudaLaunchKernel(entry.function, blocks, threads, arguments, entry.shared_bytes, stream),
+        "launching a kernel");
+}
+
+}  // namespace retain::cuda::detail

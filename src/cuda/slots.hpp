@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/plan.hpp"
+
+namespace retain::cuda::detail {
+
+/// The inside of a State or a Cache: a clock and some memory for each slot.
+struct Slots {
+  Slots(Context& context, std::shared_ptr<const Plan> op, Index slots, Index bytes_each,
+        std::uint64_t position);
+
+  std::size_t bytes() const { return count * (slot_bytes + sizeof(gpu::Clock)); }
+  gpu::Clock* clock(Index slot) const { return reinterpret_cast<gpu::Clock*>(clocks.get()) + slot; }
+  char* content(Index slot) const { return memory.get() + slot * slot_bytes; }
+
+  /// Throws Error unless the slot exists and the context is for its device.
+  StreamHandle stream_for(Context& context, Index slot) const;
+  gpu::Clock read_clock(Context& context, Index slot) const;
+  void restart_clock(Context& context, Index slot, std::uint64_t position) const;
+
+  std::shared_ptr<const Plan> plan;
+  Index count;
+  Index slot_bytes;
+  DeviceMemory clocks, memory;
+  // Of a cache.
+  Index ring = 0;
+  DType dtype = DType::f32;
+};
+
+/// a · b. Throws Error if no device has that many bytes.
+Index byte_product(Index a, Index b);
+
+}  // namespace retain::cuda::detail

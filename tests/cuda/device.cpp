@@ -1,0 +1,197 @@
+#include "cuda/device.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "core/memory.hpp"
+
+namespace retain::test {
+namespace {
+
+using detail::size_of;
+
+template <class Visit>
+auto with_type(DType dtype, const Visit& visit) {
+  if (dtype == DType::f32) return visit(float());
+  return dtype == DType::bf16 ? visit(BFloat16()) : visit(Float16());
+}
+
+Floats joined(std::span<const Problem> problems, Floats Problem::*input) {
+  Floats all;
+  for (const Problem& problem : problems) {
+    all.insert(all.end(), (problem.*input).begin(), (problem.*input).end());
+  }
+  return all;
+}
+
+Extents extents_of(const Problem& problem, bool is_grouped, Index Shape::*channels) {
+  const Shape& shape = problem.shape();
+  return {is_grouped ? *shape.kv_heads : shape.heads, problem.tokens, shape.*channels};
+}
+
+void for_each_piece(Index tokens, const std::vector<Index>& pieces,
+                    const std::function<void(Index, Index)>& visit) {
+  for (Index first = 0, call = 0; first < tokens; ++call) {
+    const Index wanted = pieces.empty() ? tokens : pieces[call % pieces.size()];
+    visit(first, std::min(wanted, tokens - first));
+    first += wanted;
+  }
+}
+
+}  // namespace
+
+DeviceArray::DeviceArray(const Floats& dense, Extents extents, DType dtype, Arrangement arrange)
+    : extents_(extents),
+      strides_(arrange(extents)),
+      dtype_(dtype),
+      elements_(std::ssize(dense)),
+      stream_stride_(std::abs(strides_.head) * (extents.heads - 1) +
+                     std::abs(strides_.token) * (extents.tokens - 1) +
+                     std::abs(strides_.channel) * (extents.channels - 1) + 1),
+      bytes_(elements_ / (extents.heads * extents.tokens * extents.channels) * stream_stride_ *
+             size_of(dtype)),
+      memory_(cuda::detail::allocate(bytes_)) {
+  with_type(dtype, [&]<class T>(T) {
+    std::vector<T> storage(bytes_ / sizeof(T), T(NAN));
+    for (Index i = 0; i < elements_; ++i) storage[offset(i)] = T(dense[i]);
+    cuda::detail::upload(nullptr, memory_.get(), storage.data(), bytes_);
+  });
+}
+
+Index DeviceArray::offset(Index element) const {
+  Index sum = 0;
+  for (const auto& [extent, stride] : {std::pair(extents_.channels, strides_.channel),
+                                       {extents_.tokens, strides_.token},
+                                       {extents_.heads, strides_.head}}) {
+    sum += stride * (element % extent - (stride < 0 ? extent - 1 : 0));
+    element /= extent;
+  }
+  return sum + element * stream_stride_;
+}
+
+MutableView DeviceArray::view() const {
+  return {memory_.get() + offset(0) * size_of(dtype_), dtype_, extents_, strides_};
+}
+
+Floats DeviceArray::dense() const {
+  return with_type(dtype_, [&]<class T>(T) {
+    std::vector<T> storage(bytes_ / sizeof(T));
+    cuda::detail::download(nullptr, storage.data(), memory_.get(), bytes_);
+    Floats values(elements_);
+    for (Index i = 0; i < elements_; ++i) {
+      values[i] = static_cast<float>(std::exchange(storage[offset(i)], T(NAN)));
+    }
+    EXPECT_TRUE(std::ranges::all_of(storage, [](T x) { return std::isnan(static_cast<float>(x)); }));
+    return values;
+  });
+}
+
+DeviceBatch::DeviceBatch(std::span<const Problem> problems, const Storage& storage)
+    : streams(std::ssize(problems)),
+      q(joined(problems, &Problem::q), extents_of(problems[0], false, &Shape::key_dim), storage.in,
+        storage.arrange),
+      k(joined(problems, &Problem::k), extents_of(problems[0], true, &Shape::key_dim), storage.in,
+        storage.arrange),
+      v(joined(problems, &Problem::v), extents_of(problems[0], true, &Shape::value_dim), storage.in,
+        storage.arrange),
+      out(Floats(streams * problems[0].blank_output().size(), NAN),
+          extents_of(problems[0], false, &Shape::value_dim), storage.out, storage.arrange) {}
+
+cuda::Batch DeviceBatch::slice(Index first, Index count) const {
+  return {.q = q.view().slice(first, count),
+          .k = k.view().slice(first, count),
+          .v = v.view().slice(first, count),
+          .out = out.view().slice(first, count),
+          .streams = streams,
+          .strides = {q.stream_stride(), k.stream_stride(), v.stream_stride(), out.stream_stride()}};
+}
+
+cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers) {
+  auto memory = cuda::detail::allocate(numbers.size() * sizeof(numbers[0]));
+  cuda::detail::upload(nullptr, memory.get(), numbers.data(), numbers.size() * sizeof(numbers[0]));
+  return memory;
+}
+
+void round_inputs(Problem& problem, DType dtype) {
+  with_type(dtype, [&]<class T>(T) {
+    for (Floats* input : {&problem.q, &problem.k, &problem.v}) {
+      for (float& x : *input) x = static_cast<float>(T(x));
+    }
+  });
+}
+
+void DeviceTest::SetUp() {
+  try {
+    context_.emplace();
+  } catch (const Error& error) {
+    if (cuda::detail::is_emulated()) throw;
+    GTEST_SKIP() << "No GPU to test: " << error.what();
+  }
+  ASSERT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);
+  context_->set_stream(stream_);
+}
+
+void DeviceTest::TearDown() {
+  if (stream_ == nullptr) return;
+  EXPECT_EQ(cudaStreamDestroy(stream_), cudaSuccess);
+}
+
+Floats DeviceTest::output_of(const DeviceBatch& batch) {
+  context().synchronize();
+  return batch.out.dense();
+}
+
+Floats DeviceTest::matrix_of(const Problem& problem, const cuda::State& state, Index slot) {
+  State copy(problem.op);
+  state.download(context(), copy, slot);
+  return copy.matrix();
+}
+
+Outcome DeviceTest::run(const Problem& problem, Form form, const Storage& storage,
+                        const std::vector<Index>& pieces) {
+  const cuda::Retention op(context(), problem.op);
+  cuda::State state(context(), op);
+  state.upload(context(), problem.start());
+  const DeviceBatch batch(problem, storage);
+  for_each_piece(problem.tokens, pieces, [&](Index first, Index count) {
+    op.run(context(), state, batch.slice(first, count), form);
+  });
+  EXPECT_EQ(state.position(context()), problem.position + problem.tokens);
+  Floats output = output_of(batch);
+  Floats matrix = matrix_of(problem, state);
+  return {std::move(output), std::move(matrix)};
+}
+
+Floats DeviceTest::attend(const AttentionProblem& problem, const Storage& storage,
+                          const std::vector<Index>& pieces) {
+  const cuda::Attention op(context(), problem.attention);
+  cuda::Cache cache(context(), op,
+                    {.position = problem.position, .capacity = problem.tokens, .dtype = storage.in});
+  const DeviceBatch batch(problem, storage);
+  for_each_piece(problem.tokens, pieces, [&](Index first, Index count) {
+    op.run(context(), cache, batch.slice(first, count));
+  });
+  EXPECT_EQ(cache.position(context()), problem.position + problem.tokens);
+  return output_of(batch);
+}
+
+testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const Storage& storage,
+                                            const std::vector<Index>& pieces) {
+  round_inputs(problem, storage.in);
+  // The recurrent form has no 16-bit operands.
+  const DType operands = form == Form::recurrent ? DType::f32 : storage.in;
+  return is_close(run(problem, form, storage, pieces), problem.truth(),
+                  std::max(tolerance_of(operands), tolerance_of(storage.out)));
+}
+
+testing::AssertionResult DeviceTest::agrees(AttentionProblem problem, const Storage& storage,
+                                            const std::vector<Index>& pieces) {
+  round_inputs(problem, storage.in);
+  const double error = relative_error(attend(problem, storage, pieces), problem.true_attention());
+  return testing::AssertionResult(error <= tolerance_of(storage.in))
+         << "the output is off by " << error;
+}
+
+}  // namespace retain::test

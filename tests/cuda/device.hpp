@@ -1,0 +1,98 @@
+// Runs a Problem through retain::cuda, on a GPU or on the emulator, whichever is linked.
+#pragma once
+
+#include <optional>
+
+#include "cuda/runtime.hpp"
+#include "retain/cuda.hpp"
+#include "support/attention_problem.hpp"
+
+namespace retain::test {
+
+/// With 16-bit operands on tensor cores.
+constexpr double kHalfTolerance = 1e-2;
+
+using Arrangement = Strides (*)(Extents);
+
+/// Streams of [heads, tokens, channels] on the device, with NaN in every gap and no room to spare.
+class DeviceArray {
+ public:
+  /// From dense numbers, one stream after another.
+  DeviceArray(const Floats& dense, Extents extents, DType dtype, Arrangement arrange);
+
+  MutableView view() const;
+  Index stream_stride() const { return stream_stride_; }
+  /// Fails the test if a gap has been written to.
+  Floats dense() const;
+
+ private:
+  Index offset(Index element) const;
+
+  Extents extents_;
+  Strides strides_;
+  DType dtype_;
+  Index elements_, stream_stride_;
+  std::size_t bytes_;
+  cuda::detail::DeviceMemory memory_;
+};
+
+struct Storage {
+  DType in = DType::f32;
+  DType out = DType::f32;
+  Arrangement arrange = Strides::heads_first;
+};
+
+/// The inputs of some problems of one shape and length, and outputs that start as NaN.
+struct DeviceBatch {
+  DeviceBatch(std::span<const Problem> problems, const Storage& storage);
+  DeviceBatch(const Problem& problem, const Storage& storage)
+      : DeviceBatch({&problem, 1}, storage) {}
+
+  /// Tokens [first, first + count) of every stream.
+  cuda::Batch slice(Index first, Index count) const;
+
+  Index streams;
+  DeviceArray q, k, v, out;
+};
+
+cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers);
+inline const std::int32_t* as_numbers(const cuda::detail::DeviceMemory& memory) {
+  return reinterpret_cast<const std::int32_t*>(memory.get());
+}
+
+/// Rounds q, k and v, so that the reference is given what the kernels are.
+void round_inputs(Problem& problem, DType dtype);
+inline double tolerance_of(DType dtype) {
+  return dtype == DType::f32 ? kTolerance : kHalfTolerance;
+}
+
+/// Works on a CUDA stream of its own, and skips where there is no GPU.
+class DeviceTest : public testing::Test {
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  cuda::Context& context() { return *context_; }
+  cuda::StreamHandle stream() const { return stream_; }
+
+  Floats output_of(const DeviceBatch& batch);
+  Floats matrix_of(const Problem& problem, const cuda::State& state, Index slot = 0);
+
+  /// All tokens, in calls whose lengths go round `pieces`, or in one call.
+  Outcome run(const Problem& problem, Form form, const Storage& storage,
+              const std::vector<Index>& pieces = {});
+  Floats attend(const AttentionProblem& problem, const Storage& storage,
+                const std::vector<Index>& pieces = {});
+
+  /// Rounds the inputs, runs them, and holds the result to the reference.
+  testing::AssertionResult agrees(Problem problem, Form form, const Storage& storage,
+                                  const std::vector<Index>& pieces = {});
+  testing::AssertionResult agrees(AttentionProblem problem, const Storage& storage,
+                                  const std::vector<Index>& pieces = {});
+
+ private:
+  cuda::StreamHandle stream_ = nullptr;
+  std::optional<cuda::Context> context_;
+};
+
+}  // namespace retain::test

@@ -1,0 +1,316 @@
+// As much of the CUDA runtime as retain and its tests call, with the limits of the smallest GPU
+// that retain supports. Work waits in its stream until somebody waits for that stream.
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <list>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "cuda/emulator/emulator.hpp"
+#include "cuda/emulator/memory.hpp"
+#include "cuda/emulator/parser.hpp"
+
+using namespace retain::emulator;
+using Work = std::vector<std::function<void()>>;
+
+// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): CUDA's own names
+struct CUgraph_st : Work {};
+struct CUgraphExec_st : Work {};
+struct CUstream_st {
+  Work queued;
+  std::optional<Work> captured;
+  bool capture_is_spoilt = false;
+};
+
+namespace {
+
+constexpr int kMultiprocessors = 4;  // Few, so that small tests cross every scheduling decision.
+constexpr int kDefaultSharedBytes = 48 * 1024;
+constexpr int kMostSharedBytes = 99 * 1024;
+
+struct Function {
+  const void* binary;
+  std::string name;
+  std::size_t shared_bytes = kDefaultSharedBytes;
+  std::optional<Program> program = {};
+  std::vector<Warp> warps = {};
+};
+
+struct Runtime {
+  std::map<const void*, Function> functions;
+  std::list<CUstream_st> streams{1};  ///< The first is the default one.
+  cudaError_t sticky = cudaSuccess;   ///< A kernel's fault, which every later call returns.
+  cudaError_t last = cudaSuccess;
+  std::string message;
+};
+
+/// Made on first use and never destroyed, since nvcc's objects call in before and after main.
+Runtime& runtime() {
+  static auto* const instance = new Runtime;
+  return *instance;
+}
+
+template <class Call>
+cudaError_t guarded(const Call& call) {
+  Runtime& state = runtime();
+  if (state.sticky != cudaSuccess) return state.last = state.sticky;
+  try {
+    call();
+    return cudaSuccess;
+  } catch (const Fault& fault) {
+    state.message = fault.what();
+    return state.last = fault.code;
+  }
+}
+
+void demand(bool condition, cudaError_t code, const char* otherwise) {
+  if (!condition) throw Fault(code, otherwise);
+}
+
+CUstream_st& stream_of(cudaStream_t handle) {
+  if (handle == nullptr) return runtime().streams.front();
+  const auto is_it = [&](const CUstream_st& stream) { return &stream == handle; };
+  demand(std::ranges::any_of(runtime().streams, is_it), cudaErrorInvalidResourceHandle,
+         "there is no such stream");
+  return *handle;
+}
+
+void enqueue(cudaStream_t handle, std::function<void()> work) {
+  CUstream_st& stream = stream_of(handle);
+  (stream.captured ? *stream.captured : stream.queued).push_back(std::move(work));
+}
+
+void forbid_capture(CUstream_st& stream) {
+  stream.capture_is_spoilt = stream.captured.has_value();
+  demand(!stream.captured, cudaErrorStreamCaptureUnsupported, "not permitted during a capture");
+}
+
+void drain(CUstream_st& stream) {
+  forbid_capture(stream);
+  try {
+    for (const auto& work : std::exchange(stream.queued, {})) work();
+  } catch (const Fault& fault) {
+    runtime().sticky = fault.code;
+    throw;
+  }
+}
+
+char* device_bytes(const void* pointer, std::size_t count) {
+  char* memory = find_global(reinterpret_cast<Word>(pointer), count);
+  demand(memory != nullptr, cudaErrorInvalidValue, "not within an allocation on the device");
+  return memory;
+}
+
+Function& function_of(const void* stub) {
+  const auto found = runtime().functions.find(stub);
+  demand(found != runtime().functions.end(), cudaErrorInvalidDeviceFunction, "no such kernel");
+  return found->second;
+}
+
+std::string_view ptx_of(const void* binary) {
+  struct Header {
+    std::uint32_t magic;
+    std::uint16_t version, bytes;
+    std::uint64_t content_bytes;
+  };
+  struct Wrapper {
+    int magic, version;
+    const Header* header;
+  };
+  const Header* header = static_cast<const Wrapper*>(binary)->header;
+  const std::string_view all(reinterpret_cast<const char*>(header) + header->bytes,
+                             header->content_bytes);
+  const std::size_t start = all.rfind("\n.version ");
+  demand(start != std::string_view::npos, cudaErrorInvalidPtx, "the object has no plain PTX");
+  return all.substr(start, all.find('\0', start) - start);
+}
+
+Launch describe_launch(const Function& function, dim3 grid, dim3 block, void** arguments,
+                       std::size_t shared_bytes) {
+  demand(grid.y * grid.z * block.y * block.z == 1 && block.x % kLanes == 0, cudaErrorNotSupported,
+         "only whole warps, on grids of one dimension, are modelled");
+  demand(grid.x >= 1 && grid.x <= std::numeric_limits<int>::max() && block.x >= 1 &&
+             block.x <= function.program->most_threads,
+         cudaErrorInvalidConfiguration, "too many blocks or threads, or none");
+  demand(shared_bytes <= function.shared_bytes, cudaErrorInvalidValue,
+         "more shared memory than the kernel has opted into");
+  Launch launch = {grid.x, block.x, shared_bytes, {}};
+  for (const auto& [offset, bytes] : function.program->parameters) {
+    launch.parameters.resize(offset + bytes);
+    std::memcpy(&launch.parameters[offset], *arguments++, bytes);
+  }
+  return launch;
+}
+
+}  // namespace
+
+extern "C" {
+
+// What nvcc's generated code calls.
+void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary); }
+void __cudaRegisterFatBinaryEnd(void**) {}
+void __cudaUnregisterFatBinary(void**) {}
+char __cudaInitModule(void**) { return 1; }
+void __cudaRegisterFunction(void** binary, const char* stub, char*, const char* name, int, uint3*,
+                            uint3*, dim3*, dim3*, int*) {
+  runtime().functions.try_emplace(stub, Function{binary, name});
+}
+// These serve the <<<>>> syntax, which is not used.
+cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, void*) { return cudaErrorNotSupported; }
+cudaError_t __cudaGetKernel(void*, const void*) { return cudaErrorNotSupported; }
+cudaError_t __cudaLaunchKernel(void*, dim3, dim3, void**, size_t, cudaStream_t) {
+  return cudaErrorNotSupported;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaGetLastError() { return std::exchange(runtime().last, runtime().sticky); }
+const char* cudaGetErrorString(cudaError_t) { return runtime().message.c_str(); }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  *properties = {};
+  std::snprintf(properties->name, sizeof properties->name, "emulated on the CPU, not a GPU");
+  properties->major = 8;
+  properties->multiProcessorCount = kMultiprocessors;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceReset() {
+  for (CUstream_st& stream : runtime().streams) stream = {};
+  return runtime().sticky = runtime().last = cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+  return guarded([&] {
+    std::ranges::for_each(runtime().streams, forbid_capture);
+    *pointer = reinterpret_cast<void*>(allocate_global(bytes));  // NOLINT(performance-no-int-to-ptr)
+    demand(*pointer != nullptr, cudaErrorMemoryAllocation, "out of memory");
+  });
+}
+
+cudaError_t cudaFree(void* pointer) {
+  const cudaError_t status = guarded([] { std::ranges::for_each(runtime().streams, drain); });
+  if (status == cudaErrorStreamCaptureUnsupported) return status;
+  return pointer == nullptr || free_global(reinterpret_cast<Word>(pointer)) ? status
+                                                                            : cudaErrorInvalidValue;
+}
+
+/// Host memory is pageable: it is read at once, and written before the call returns.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return guarded([&] {
+    if (kind == cudaMemcpyDeviceToHost) {
+      drain(stream_of(stream));
+      std::memcpy(to, device_bytes(from, bytes), bytes);
+      return;
+    }
+    demand(kind == cudaMemcpyHostToDevice, cudaErrorNotSupported, "that copy is not modelled");
+    enqueue(stream, [target = device_bytes(to, bytes),
+                     staged = std::string(static_cast<const char*>(from), bytes)] {
+      std::ranges::copy(staged, target);
+    });
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  return guarded([&] {
+    enqueue(stream, [=, target = device_bytes(to, bytes)] { std::memset(target, value, bytes); });
+  });
+}
+
+cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
+  return guarded([&] {
+    demand(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported,
+           "that attribute is not modelled");
+    demand(value <= kMostSharedBytes, cudaErrorInvalidValue, "more shared memory than there is");
+    function_of(stub).shared_bytes = value;
+  });
+}
+
+cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  return guarded([&] {
+    Function& function = function_of(stub);
+    if (!function.program) function.program = parse(ptx_of(function.binary), function.name);
+    const Launch launch = describe_launch(function, grid, block, arguments, shared_bytes);
+    if (controls().launches != nullptr) controls().launches->push_back(function.name);
+    enqueue(stream, [&function, launch] { run_grid(*function.program, launch, function.warps); });
+  });
+}
+
+/// No stream waits for another, as if all were non-blocking.
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  return guarded([&] { *stream = &runtime().streams.emplace_back(); });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return guarded([&] { drain(stream_of(stream)); });
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return guarded([&] {
+    drain(stream_of(stream));
+    runtime().streams.remove_if([&](const CUstream_st& each) { return &each == stream; });
+  });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  return guarded([&] {
+    demand(stream != nullptr, cudaErrorStreamCaptureUnsupported, "not on the default stream");
+    stream_of(stream).captured.emplace();
+  });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
+  return guarded([&] {
+    CUstream_st& stream = stream_of(handle);
+    const std::optional<Work> work = std::exchange(stream.captured, {});
+    demand(!std::exchange(stream.capture_is_spoilt, false) && work,
+           cudaErrorStreamCaptureInvalidated, "the capture is spoilt, or was not begun");
+    *graph = new CUgraph_st{*work};
+  });
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long) {
+  return guarded([&] { *instance = new CUgraphExec_st{*graph}; });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
+  return guarded([&] {
+    for (const auto& work : *instance) enqueue(stream, work);
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
+  delete instance;
+  return cudaSuccess;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)

@@ -1,0 +1,180 @@
+// The emulator against planted faults, and what only it can observe of the host's code.
+#include "cuda/emulator/emulator.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+
+#include "cuda/device.hpp"
+#include "cuda/faults.hpp"
+
+namespace retain::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+struct Geometry {
+  unsigned blocks = 1;
+  unsigned threads = kFaultThreads;
+  std::size_t shared_bytes = kFaultSharedBytes;
+};
+
+class Emulator : public testing::Test {
+ protected:
+  void TearDown() override {
+    emulator::controls() = {};
+    cudaDeviceReset();
+  }
+
+  /// Leaves the distance from the right product in `error`.
+  cudaError_t run(Planted fault, Geometry geometry = {}) {
+    const Floats numbers = normal(Index{24} * 16, 1);
+    const std::vector<BFloat16> inputs(numbers.begin(), numbers.end());
+    const Floats rounded(inputs.begin(), inputs.end());
+    std::vector<double> truth(256);
+    for (int i = 0; i < 256 * 16; ++i) {
+      truth[i / 16] += rounded[i / 128 % 16 * 16 + i % 16] * rounded[256 + i % 128];
+    }
+    Floats output(truth.size());
+    const auto in = cuda::detail::allocate(inputs.size() * sizeof(BFloat16));
+    const auto out = cuda::detail::allocate(output.size() * sizeof(float));
+    cuda::detail::upload(nullptr, in.get(), inputs.data(), inputs.size() * sizeof(BFloat16));
+    char* pointers[] = {in.get(), out.get()};
+    void* arguments[] = {&pointers[0], &pointers[1]};
+    cudaLaunchKernel(kernel_with(fault), geometry.blocks, geometry.threads, arguments,
+                     geometry.shared_bytes, nullptr);
+    cudaMemcpyAsync(output.data(), out.get(), output.size() * sizeof(float), cudaMemcpyDeviceToHost,
+                    nullptr);
+    error = relative_error(output, truth);
+    return cudaGetLastError();
+  }
+
+  double error = 0;
+};
+
+TEST_F(Emulator, RunsASoundKernel) {
+  for (const bool apart : {false, true}) {
+    emulator::controls().lanes_apart = apart;
+    EXPECT_EQ(run(Planted::nothing), cudaSuccess);
+    EXPECT_LE(error, 1e-6);
+  }
+}
+
+// .ci/cuda also runs the next four under a sanitizer, which must report each.
+TEST_F(Emulator, CatchesAMissingBlockBarrier) {
+  EXPECT_EQ(run(Planted::missing_block_barrier), cudaSuccess);
+  EXPECT_TRUE(std::isnan(error));
+}
+
+TEST_F(Emulator, CatchesAMissingWarpBarrier) {
+  emulator::controls().lanes_apart = true;
+  EXPECT_EQ(run(Planted::missing_warp_barrier), cudaSuccess);
+  EXPECT_TRUE(std::isnan(error));
+}
+
+TEST_F(Emulator, CatchesAGlobalOverrun) {
+  EXPECT_EQ(run(Planted::global_overrun), cudaErrorIllegalAddress);
+}
+
+TEST_F(Emulator, CatchesASharedOverrun) {
+  EXPECT_EQ(run(Planted::shared_overrun), cudaErrorIllegalAddress);
+}
+
+TEST_F(Emulator, CatchesAShortWait) {
+  EXPECT_EQ(run(Planted::short_wait), cudaSuccess);
+  EXPECT_TRUE(std::isnan(error));
+}
+
+TEST_F(Emulator, CatchesAMisalignedAccess) {
+  EXPECT_EQ(run(Planted::misaligned_access), cudaErrorMisalignedAddress);
+}
+
+TEST_F(Emulator, CatchesADivergentBarrier) {
+  EXPECT_THAT(cudaGetErrorString(run(Planted::divergent_barrier)), HasSubstr("divergent barrier"));
+}
+
+TEST_F(Emulator, CatchesSwappedOperands) {
+  EXPECT_EQ(run(Planted::swapped_operands), cudaSuccess);
+  EXPECT_GT(error, 0.5);
+}
+
+TEST_F(Emulator, RefusesAnInstructionThatItDoesNotModel) {
+  EXPECT_THAT(cudaGetErrorString(run(Planted::unmodelled_instruction)), HasSubstr("nanosleep"));
+}
+
+TEST_F(Emulator, HoldsLaunchesToTheLimitsOfADevice) {
+  EXPECT_EQ(run(Planted::nothing, {.blocks = 0}), cudaErrorInvalidConfiguration);
+  EXPECT_EQ(run(Planted::nothing, {.blocks = 1U << 31}), cudaErrorInvalidConfiguration);
+  EXPECT_EQ(run(Planted::nothing, {.threads = 1056}), cudaErrorInvalidConfiguration);
+  EXPECT_EQ(run(Planted::nothing, {.shared_bytes = 50'000}), cudaErrorInvalidValue);
+  const auto opt_into = [](int bytes) {
+    return cudaFuncSetAttribute(kernel_with(Planted::nothing),
+                                cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  };
+  EXPECT_EQ(opt_into(50'000), cudaSuccess);
+  EXPECT_EQ(run(Planted::nothing, {.shared_bytes = 50'000}), cudaSuccess);
+  EXPECT_EQ(opt_into(100 * 1024), cudaErrorInvalidValue);
+  EXPECT_EQ(opt_into(48 * 1024), cudaSuccess);
+}
+
+class Emulated : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    emulator::controls().launches = &launches;
+  }
+  void TearDown() override {
+    emulator::controls() = {};
+    cudaDeviceReset();
+    DeviceTest::TearDown();
+  }
+
+  std::vector<std::string> kernels_for(const Shape& shape, Index tokens, Form form, DType dtype) {
+    launches.clear();
+    EXPECT_TRUE(agrees(Problem(Spec::xpos_retention(shape), tokens), form, {dtype, dtype}));
+    return launches;
+  }
+
+  std::vector<std::string> launches;
+};
+
+TEST_F(Emulated, SixteenBitInputGoesThroughTensorCores) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const Shape& shape : {Shape{1, 64, 64}, {1, 128, 128}, {1, 256, 512}}) {
+      EXPECT_THAT(kernels_for(shape, 2, Form::chunkwise, dtype),
+                  ElementsAre(HasSubstr("chunkwise_mma")));
+      EXPECT_THAT(kernels_for(shape, 2, Form::parallel, dtype),
+                  ElementsAre(HasSubstr("tiled_mma"), HasSubstr("chunkwise_mma")));
+      launches.clear();
+      attend({Spec::xpos(shape), {}, 2}, {dtype});
+      EXPECT_THAT(launches, ElementsAre(HasSubstr("tiled_mma"), HasSubstr("append")));
+    }
+  }
+}
+
+TEST_F(Emulated, DecodingIsOneLaunchAndALongStreamIsCutUp) {
+  EXPECT_THAT(kernels_for({8, 64, 64}, 1, Form::chunkwise, DType::bf16),
+              ElementsAre(HasSubstr("recurrent")));
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    EXPECT_THAT(kernels_for({1, 8, 8}, 520, Form::chunkwise, dtype),
+                ElementsAre(HasSubstr("chunkwise"), HasSubstr("carry"), HasSubstr("chunkwise")));
+  }
+  // A panel too tall for the registers goes through its segment's own matrix.
+  EXPECT_EQ(kernels_for({1, 258, 1}, 512, Form::chunkwise, DType::f32).size(), 3U);
+}
+
+TEST_F(Emulated, AKernelsFaultReachesTheCaller) {
+  const Problem problem(Spec::rope({.heads = 1, .key_dim = 8, .value_dim = 8}), 2);
+  const cuda::Retention op(context(), problem.op);
+  cuda::State state(context(), op);
+  const DeviceBatch arrays(problem, {});
+  cuda::Batch batch = arrays.slice(0, 2);
+  batch.q.data = problem.q.data();  // The host's.
+  op.run(context(), state, batch);
+  EXPECT_TRUE(refuses([&] { context().synchronize(); }, "out of bounds"));
+  EXPECT_TRUE(refuses([&] { op.run(context(), state, arrays.slice(0, 2)); }, "out of bounds"));
+}
+
+}  // namespace
+}  // namespace retain::test
