@@ -44,7 +44,6 @@ class Model {
   const Spec& spec(Index layer) const;
 
  private:
-  friend class Stream;
   friend Model detail::make_model(detail::Description description);
   friend const detail::Description& detail::description_of(const Model& model);
   explicit Model(std::shared_ptr<const detail::Description> description);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <random>
 #include <span>
 #include <vector>
 
@@ -12,20 +11,42 @@ namespace retain {
 
 /// They apply in this order.
 struct SamplerOptions {
-  double temperature = 1;  ///< Divides the logits. 0 always takes the likeliest token.
-  Index top_k = 0;         ///< Keeps the k likeliest tokens. 0 keeps all.
+  /// Divides the positive logit of a recent token, and multiplies a negative one. 1 does nothing.
+  double repetition_penalty = 1;
+  Index repetition_window = 64;  ///< How many of the last tokens are recent.
+  double temperature = 1;        ///< Divides the logits. 0 always takes the likeliest token.
+  Index top_k = 0;               ///< Keeps the k likeliest tokens. 0 keeps all.
   double top_p = 1;  ///< Keeps the fewest of the likeliest that make up this much of the rest.
+  double min_p = 0;  ///< Keeps those that have at least this share of the highest probability.
   std::uint64_t seed = 0;
+
+  bool operator==(const SamplerOptions&) const = default;
 };
 
-/// Draws tokens from logits. The same seed and logits give the same tokens. One thread at a time.
+/// All that a sampler remembers.
+struct SamplerState {
+  std::uint64_t draws = 0;         ///< The next random number depends on this and the seed alone.
+  std::vector<Token> recent = {};  ///< Oldest first.
+
+  bool operator==(const SamplerState&) const = default;
+};
+
+/// Draws tokens from logits. The same seed and logits give the same tokens. A copy is an
+/// independent fork. One thread at a time may use it.
 class Sampler {
  public:
-  /// Throws Error if an option is out of range.
-  explicit Sampler(const SamplerOptions& options = {});
+  /// Goes on from `state`, which may have come about under other options. Throws Error if an option
+  /// is out of range.
+  explicit Sampler(const SamplerOptions& options = {}, const SamplerState& state = {});
 
-  /// A logit of −∞ bars its token. Throws Error if all are barred, or if any is NaN or +∞.
+  /// Draws a token, and remembers it. A logit of −∞ bars its token. Throws Error if all are barred,
+  /// or if any is NaN or +∞.
   Token sample(std::span<const float> logits);
+  /// Makes tokens recent that it has not drawn, such as those of a prompt.
+  void remember(std::span<const Token> tokens);
+
+  const SamplerOptions& options() const { return options_; }
+  const SamplerState& state() const { return state_; }
 
  private:
   struct Candidate {
@@ -33,11 +54,14 @@ class Sampler {
     Token token;
   };
 
+  static bool is_likelier(const Candidate& a, const Candidate& b);
+  void list_candidates(std::span<const float> logits);
   void keep_likeliest();
   double total_weight() const;
+  Token draw();
 
   SamplerOptions options_;
-  std::mt19937_64 random_;
+  SamplerState state_;
   std::vector<Candidate> candidates_;
 };
 

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "retain/model.hpp"
 #include "retain/retention.hpp"
@@ -12,51 +11,91 @@
 namespace retain {
 
 namespace detail {
-struct LayerState;
+struct StreamData;
 }
 
 struct StreamOptions {
   Form form = Form::chunkwise;
+  Index undo = 0;  ///< How many tokens can be taken back, at the price that StateOptions gives.
+};
+
+class Stream;
+
+/// One stream's share of a batch: tokens or vectors, any number of them.
+struct StreamItem {
+  Stream* stream = nullptr;
+  std::span<const Token> tokens = {};
+  /// [count, width], finite. Each takes the place of a token's row of the embedding.
+  std::span<const float> vectors = {};
+};
+
+/// Which tokens or vectors of a batch get a row of output.
+enum class OutputRows {
+  /// One row for each item: after the last that its stream has taken, in this call or before. It is
+  /// zero if there has been none.
+  last,
+  every,  ///< One row after each, item after item.
+};
+
+/// Where the results of a batch go. What is left empty is not computed.
+struct StreamOutputs {
+  OutputRows rows = OutputRows::last;
+  std::span<float> logits = {};  ///< [rows, vocabulary]
+  std::span<float> hidden = {};  ///< [rows, width]: what the head reads, after the final norm.
 };
 
 /// One sequence going through a model, in a fixed size however long it gets. It keeps the model
 /// alive, and a copy is an independent fork. One thread at a time may use it.
+///
+/// In the chunkwise and recurrent forms, no bit of a result depends on how the input was cut into
+/// calls. In no form does one depend on the threads, or on the other streams of a batch.
 class Stream {
  public:
   explicit Stream(const Model& model, const StreamOptions& options = {});
   Stream(const Stream&);
   Stream(Stream&&) noexcept;
-  Stream& operator=(const Stream&);
+  Stream& operator=(const Stream&);  ///< Allocates nothing between forks.
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
-  /// Grows the context to what any call needs; after that, none allocates. Otherwise the context
-  /// grows as calls require.
+  const Model& model() const;
+
+  /// Grows the context to what any call needs, a batch too; after that, none allocates. Otherwise
+  /// the context grows as calls require.
   void reserve(Context& context) const;
 
-  /// Takes any number of tokens, and returns the logits for the one that follows: [vocabulary],
-  /// valid until the stream next changes, and empty if it has never had a token. In the chunkwise
-  /// form their bits do not depend on how the tokens were cut into calls.
+  /// Takes any number of tokens, none too, and returns the logits for the one that follows:
+  /// [vocabulary], valid until the next call, and empty if the stream is at its start.
   std::span<const float> feed(Context& context, std::span<const Token> tokens);
-
   /// The same, writing the logits after every token to `logits`, [tokens, vocabulary].
   void feed(Context& context, std::span<const Token> tokens, std::span<float> logits);
 
+  /// Takes vectors, [count, width], and returns the hidden state after the last: [width], valid
+  /// until the next call, and empty if the stream is at its start. No logits are computed.
+  std::span<const float> feed_vectors(Context& context, std::span<const float> vectors);
+
+  /// Advances distinct streams of one Model and one form, each by its own input and from its own
+  /// position. The weights are read once for up to 192 tokens, whichever streams they belong to. If
+  /// any item is refused, no stream changes.
+  static void feed_batch(Context& context, std::span<const StreamItem> batch,
+                         const StreamOutputs& outputs = {});
+
+  /// How many tokens `undo` can take back now: each token adds one, up to StreamOptions::undo.
+  Index undoable() const;
+  /// Takes back the last tokens or vectors, to the bit. Throws Error if they are more than
+  /// `undoable()`.
+  void undo(Index tokens);
   /// Goes back to before the first token.
   void reset();
 
-  /// How many tokens it has taken.
+  /// How many tokens and vectors it has taken.
   std::uint64_t position() const;
   /// The memory that holds all it remembers, which never changes.
   std::size_t state_bytes() const;
 
  private:
-  void advance(Context& context, std::span<const Token> tokens, float* all_logits);
-
-  std::shared_ptr<const detail::Description> description_;
-  StreamOptions options_;
-  std::vector<detail::LayerState> states_;
-  std::vector<float> logits_;
+  friend struct detail::StreamData;
+  std::unique_ptr<detail::StreamData> data_;
 };
 
 }  // namespace retain

@@ -1,6 +1,7 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -69,6 +70,13 @@ InputFile::InputFile(const fs::path& path)
 
 bool InputFile::is_terminal() const { return isatty(file_.get()) != 0; }
 
+bool InputFile::wait(std::chrono::milliseconds time) const {
+  pollfd request = {file_.get(), POLLIN, 0};
+  const int ready = poll(&request, 1, static_cast<int>(time.count()));
+  require_system(ready >= 0 || errno == EINTR, "read", name_);
+  return ready > 0;
+}
+
 std::string_view InputFile::read(std::span<char> buffer) {
   while (true) {
     const ssize_t count = ::read(file_.get(), buffer.data(), buffer.size());
@@ -125,6 +133,15 @@ void OutputFile::commit() {
   }
   require_system(rename(temporary_.c_str(), target_.c_str()) == 0, "write", name_);
   temporary_.clear();
+  // So that the new name outlasts a power cut. The file is in place whether or not this works.
+  const Descriptor folder(open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (folder.get() >= 0) fsync(folder.get());
+}
+
+void require_writable(const fs::path& path) {
+  std::error_code reported_on_opening;
+  // To open and close a pipe would tell its reader that all has been written.
+  if (!fs::is_fifo(path, reported_on_opening)) const OutputFile trial(path);
 }
 
 std::string_view describe_lookalike(std::string_view bytes) {
@@ -134,9 +151,9 @@ std::string_view describe_lookalike(std::string_view bytes) {
   }
   if (bytes.starts_with("GGUF")) return "is a GGUF file; get the model as safetensors";
   if (bytes.starts_with("PK\3\4")) {
-    return "is a zip archive (PyTorch or NumPy); save it as safetensors";
+    return "is a zip archive (PyTorch or NumPy), but only safetensors will do here";
   }
-  if (bytes.starts_with("\x93NUMPY")) return "is a NumPy file; save it as safetensors";
+  if (bytes.starts_with("\x93NUMPY")) return "is a NumPy file, but only safetensors will do here";
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
       bytes.starts_with("{\0"sv) || bytes.starts_with("\0{"sv)) {
     return "is UTF-16 text; save it as UTF-8";

@@ -2,6 +2,7 @@
 // is an Error that names the file.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <optional>
@@ -50,6 +51,8 @@ class InputFile {
   std::optional<std::size_t> size() const { return size_; }
   bool is_terminal() const;
 
+  /// Waits at most this long, and tells whether `read` would now return at once.
+  bool wait(std::chrono::milliseconds time) const;
   /// The bytes that have arrived, as a view of `buffer`. Empty only at the end.
   std::string_view read(std::span<char> buffer);
 
@@ -76,6 +79,9 @@ class OutputFile {
   bool is_unnamed_ = false;
   Descriptor file_;
 };
+
+/// Throws Error if an OutputFile could not be made, so that long work can fail before it starts.
+void require_writable(const std::filesystem::path& path);
 
 /// Says what `bytes` are if they are something often mistaken for a model file, as the end of a
 /// sentence that starts with the file's name. Otherwise empty.

@@ -19,6 +19,16 @@ StateData& live(StateData* data) {
 
 Index undo_bound(const StateData& data) { return data.history ? data.history->bound() : 0; }
 
+bool is_stale(const StateData& data) { return data.history && data.history->is_stale(); }
+
+/// What the next call would make of a stale state, before it takes a token.
+detail::Snapshot restored(StateData data) {
+  detail::Engine engine({});
+  engine.reserve_scratch(engine.kernels().retention_scratch(data.plan->head_shape()));
+  data.history->restore(detail::Schedule(engine, *data.plan), data.now);
+  return std::move(data.now);
+}
+
 void require_entries(const char* name, const std::vector<float>& array, Index heads, Index rows,
                      Index columns) {
   const Index size = std::ssize(array);
@@ -43,14 +53,12 @@ const Spec& spec_of(const State& state) { return StateData::of(state).plan->spec
 
 StateContent export_state(const State& state) {
   const StateData& data = StateData::of(state);
-  const Plan& plan = *data.plan;
-  if (!data.history || !data.history->is_stale()) return data.now.read(plan);
+  return is_stale(data) ? restored(data).read(*data.plan) : data.now.read(*data.plan);
+}
 
-  StateData restored = data;
-  Engine engine({});
-  engine.reserve_scratch(engine.kernels().retention_scratch(plan.head_shape()));
-  restored.history->restore(Schedule(engine, plan), restored.now);
-  return restored.now.read(plan);
+Index pending_tokens(const State& state) {
+  const StateData& data = StateData::of(state);
+  return is_stale(data) ? restored(data).pending : data.now.pending;
 }
 
 void import_state(State& state, const StateContent& content) {

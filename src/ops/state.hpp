@@ -32,6 +32,8 @@ const Spec& spec_of(const State& state);
 
 /// Leaves `state` untouched. What could be undone is no part of the content.
 StateContent export_state(const State& state);
+/// Of that content.
+Index pending_tokens(const State& state);
 
 /// Makes `state` go on from `content`, with the same bits if a CPU state exported it, and with
 /// nothing to undo. Throws Error, and changes nothing, if an array's size does not fit.

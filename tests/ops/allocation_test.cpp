@@ -99,6 +99,27 @@ TEST_P(Allocation, NoneWhileAModelReadsAndWrites) {
   EXPECT_EQ(allocations, before);
 }
 
+TEST_P(Allocation, NoneWhileStreamsOfAnyDialectAdvanceUndoAndFork) {
+  for (const fs::path& folder : fs::directory_iterator(test_data() / "golden/models")) {
+    const Model model = Model::load(folder);
+    Stream first(model, {.form = form(), .undo = 20});
+    Stream second = first;
+    const std::vector<Token> tokens(200, 5);
+    const Floats vectors = normal(30 * model.info().width, 1);
+    const std::vector<StreamItem> batch = {{&first, tokens}, {&second, {}, vectors}};
+    Floats logits(2 * model.info().vocabulary);
+    first.reserve(context);
+    const long before = allocations;
+    for (int step = 0; step < 2; ++step) {
+      Stream::feed_batch(context, batch, {.logits = logits});
+      first.undo(20);
+      second = first;
+    }
+    first.reset();
+    EXPECT_EQ(allocations, before) << folder;
+  }
+}
+
 TEST(TextMemory, DoesNotGrowWithTheTextEvenIfItHasNoSpace) {
   const Tokenizer tokenizer = Tokenizer::load(bundled_model());
   for (const char filler : {'l', ' ', '7', '\xFF'}) {

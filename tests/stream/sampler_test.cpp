@@ -30,11 +30,50 @@ TEST(Sampler, TopPKeepsTheFewestThatReachIt) {
 TEST(Sampler, TopPActsOnWhatTopKLeft) {
   expect_frequencies({.top_k = 2, .top_p = 0.5}, {0, 1, 0, 0, 0});
 }
+TEST(Sampler, MinPKeepsThoseNearTheLikeliest) {
+  expect_frequencies({.min_p = 0.45}, {0, 4, 2, 3, 0});
+  expect_frequencies({.temperature = 0.5, .min_p = 0.45}, {0, 16, 0, 9, 0});
+  expect_frequencies({.min_p = 1}, {0, 1, 0, 0, 0});
+}
+
+std::vector<Token> draw(Sampler& sampler, const Floats& logits, std::size_t count) {
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = sampler.sample(logits);
+  return tokens;
+}
+
+TEST(Sampler, PenalisesARecentTokenOnceWhateverItsSign) {
+  for (const Floats& logits : {Floats{4, 3, 2.5, 1.5}, Floats{-2, -3, -3.5, -5}}) {
+    Sampler sampler({.repetition_penalty = 2, .repetition_window = 3, .temperature = 0});
+    EXPECT_THAT(draw(sampler, logits, 6), testing::ElementsAre(0, 1, 2, 0, 0, 1));
+    sampler.remember(std::vector<Token>{1, 0, 2, 99});
+    EXPECT_EQ(sampler.sample(logits), 1);
+  }
+}
+
+TEST(Sampler, GoesOnFromItsOptionsAndState) {
+  const Floats logits = normal(50, 1);
+  Sampler sampler({.repetition_penalty = 3, .repetition_window = 9, .seed = 7});
+  draw(sampler, logits, 23);
+  Sampler rebuilt(sampler.options(), sampler.state());
+  EXPECT_EQ(draw(rebuilt, logits, 37), draw(sampler, logits, 37));
+  EXPECT_THAT(Sampler({.repetition_window = 1}, sampler.state()).state().recent,
+              testing::ElementsAre(sampler.state().recent.back()));
+}
+
+TEST(Sampler, DrawsFromSplitMix64) {
+  // Its first numbers from seed 0 are e220a839…, 6e789e6a… and 06c45d18…. Saved states rely on it.
+  Sampler sampler;
+  EXPECT_THAT(draw(sampler, Floats(1 << 16), 3), testing::ElementsAre(0xE220, 0x6E78, 0x06C4));
+}
 
 TEST(Sampler, RefusesBadOptionsAndLogits) {
   EXPECT_TRUE(refuses([] { Sampler({.temperature = -1}); }, "temperature"));
   EXPECT_TRUE(refuses([] { Sampler({.top_k = -1}); }, "top_k"));
   EXPECT_TRUE(refuses([] { Sampler({.top_p = 1.5}); }, "top_p"));
+  EXPECT_TRUE(refuses([] { Sampler({.min_p = NAN}); }, "min_p"));
+  EXPECT_TRUE(refuses([] { Sampler({.repetition_penalty = 0}); }, "repetition_penalty"));
+  EXPECT_TRUE(refuses([] { Sampler({.repetition_window = -1}); }, "repetition_window"));
   EXPECT_TRUE(refuses([] { Sampler().sample(Floats{1, NAN}); }, "NaN"));
   EXPECT_TRUE(refuses([] { Sampler().sample(Floats{-INFINITY}); }, "no token"));
   EXPECT_TRUE(refuses([] { Sampler().sample({}); }, "no token"));

@@ -4,10 +4,13 @@
 #include <system_error>
 
 #include "core/thread_pool.hpp"
-#include "io/safetensors.hpp"
+#include "io/model_path.hpp"
+#include "io/tensor_files.hpp"
 #include "options.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
+#include "stream/fingerprint.hpp"
+#include "stream/state_format.hpp"
 #include "terminal.hpp"
 #include "text/utf8.hpp"
 
@@ -78,11 +81,41 @@ Table describe_model(const fs::path& folder) {
           {"vocabulary", count(info.vocabulary)},
           {"tokenizer", describe_tokenizer(folder)},
           {"state", format_bytes(static_cast<double>(Stream(model).state_bytes())) +
-                        " for each stream, at any length"}};
+                        " for each stream, at any length"},
+          {"fingerprint", detail::fingerprint_of(model)}};
 }
 
-Table describe_tensors(const fs::path& path) {
-  const auto file = detail::TensorFile::load(path);
+std::string describe_sampler(const SamplerOptions& options) {
+  return concat("temperature ", options.temperature, ", top-k ", options.top_k, ", top-p ",
+                options.top_p, ", min-p ", options.min_p, ", repetition penalty ",
+                options.repetition_penalty, " over ", options.repetition_window, ", seed ",
+                options.seed);
+}
+
+Table describe_state(const fs::path& path) {
+  constexpr std::size_t kShownBytes = 60;
+  const detail::StateReader state(path);
+  const detail::StateOwner owner = state.owner();
+  const auto layers = std::ranges::count_if(state.file().tensors, [](const auto& entry) {
+    return entry.first.starts_with("layers.") && entry.first.ends_with(".matrix");
+  });
+  Table table = {{"state", printable(path.native())},
+                 {"format", concat("version ", state.version(), "; the checksum matches")},
+                 {"belongs to",
+                  printable(concat("the ", owner.kind, " with fingerprint ", owner.fingerprint))},
+                 {"position", concat(state.number<std::uint64_t>("position"))},
+                 {"size", format_bytes(static_cast<double>(fs::file_size(path)))}};
+  if (layers > 0) table.push_back({"layers", concat(layers)});
+  const StreamExtras extras = detail::read_extras(state);
+  if (extras.sampler) table.push_back({"sampler", describe_sampler(extras.sampler->options())});
+  for (const auto& [name, bytes] : extras.notes) {
+    table.push_back({printable(name), concat("'", printable(bytes.substr(0, kShownBytes)),
+                                             bytes.size() > kShownBytes ? "…'" : "'")});
+  }
+  return table;
+}
+
+Table describe_tensors(const detail::TensorFile& file) {
   Table table = {{"tensor", "type", "shape"}};
   for (const auto& [name, tensor] : file.tensors) {
     table.push_back({printable(name), tensor.type, detail::to_string(tensor.dims)});
@@ -93,15 +126,26 @@ Table describe_tensors(const fs::path& path) {
   return table;
 }
 
+Table describe_path(const fs::path& path) {
+  std::error_code ignored;
+  // What does not exist may still name a model in the Hugging Face cache.
+  if (!fs::exists(path, ignored) || fs::is_directory(path, ignored)) {
+    const fs::path located = detail::locate_model(path);
+    const bool holds_arrays =
+        std::ranges::any_of(fs::directory_iterator(located),
+                            [](const fs::path& file) { return file.extension() == ".npy"; });
+    if (!holds_arrays || fs::exists(located / "config.json", ignored))
+      return describe_model(located);
+  }
+  const detail::TensorFile file = detail::load_tensors(path);
+  return detail::is_state_file(file) ? describe_state(path) : describe_tensors(file);
+}
+
 struct Inspect {
   std::optional<std::string> path;
 
   ExitStatus operator()() const {
-    std::error_code reported_on_opening;
-    const bool is_model = path && fs::is_directory(*path, reported_on_opening);
-    print(format_table(!path      ? describe_machine()
-                       : is_model ? describe_model(*path)
-                                  : describe_tensors(*path)));
+    print(format_table(path ? describe_path(*path) : describe_machine()));
     return ExitStatus::success;
   }
 };
@@ -109,12 +153,12 @@ struct Inspect {
 }  // namespace
 
 void add_inspect(Command program) {
-  Command command =
-      program.subcommand("inspect", "Describe a model, a tensor file or this machine");
+  Command command = program.subcommand(
+      "inspect", "Describe a model, a saved state, a tensor file or this machine");
   auto& args = command.action<Inspect>();
   command.text("PATH", "", args.path,
-               "A model's directory or a safetensors file (default: this machine)");
-  command.text("--model", "DIR", args.path, "The same as PATH, for a model");
+               "A model, a state file or a file of tensors (default: this machine)");
+  command.text("--model", "PATH", args.path, "The same as PATH, for a model");
 }
 
 }  // namespace retain::cli

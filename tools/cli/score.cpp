@@ -66,7 +66,7 @@ struct Score {
   void score_text(Context& context) const {
     detail::InputFile input(text_path.value_or("-"));
     TextStream text(model.path(), context, run.chosen_form());
-    detail::Scorer scorer(context, text.stream, text.model.info().vocabulary);
+    detail::Scorer scorer(context, text.stream);
     const Stopwatch stopwatch;
     std::size_t tokens = 0;
     std::size_t bytes = 0;
@@ -92,7 +92,7 @@ struct Score {
                                        {"logits", {std::ssize(tokens), vocabulary}}});
     }
     Stream stream(loaded, {.form = run.chosen_form()});
-    detail::Scorer scorer(context, stream, vocabulary);
+    detail::Scorer scorer(context, stream);
     const Stopwatch stopwatch;
     {
       Progress progress("scoring", "tokens", tokens.size());

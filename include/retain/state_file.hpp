@@ -1,0 +1,47 @@
+// Saves a State or a Stream, to a file or to the same bytes in memory; docs/streams.md specifies
+// them. All of this links from retain::model.
+//
+// Saving leaves the original untouched, and a file takes the place of an earlier one only once it
+// is complete. What is loaded goes on as the original would, to the bit on the same code path, and
+// has nothing to undo. Loading throws Error, and changes nothing, if the bytes are cut short,
+// altered, of a newer version, or of another operator or model.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "retain/retention.hpp"
+#include "retain/sampler.hpp"
+#include "retain/stream.hpp"
+
+namespace retain {
+
+void save_state(const State& state, const std::filesystem::path& path);
+std::vector<std::byte> save_state(const State& state);
+
+/// `state` must belong to an operator with the same spec. It keeps its bound on undo.
+void load_state(State& state, const std::filesystem::path& path);
+void load_state(State& state, std::span<const std::byte> bytes);
+
+/// What travels with a stream.
+struct StreamExtras {
+  std::optional<Sampler> sampler = {};
+  /// Any bytes, under names of printable ASCII. Those that start with "text." are the command's.
+  std::map<std::string, std::string> notes = {};
+};
+
+/// The first save or load for a model reads all of its weights, to take their fingerprint.
+void save_state(const Stream& stream, const std::filesystem::path& path,
+                const StreamExtras& extras = {});
+std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});
+
+/// `stream` must belong to the same model, wherever that was loaded from. It keeps its options.
+StreamExtras load_state(Stream& stream, const std::filesystem::path& path);
+StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes);
+
+}  // namespace retain

@@ -1,0 +1,85 @@
+#include "stream/fingerprint.hpp"
+
+#include <iomanip>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/fail.hpp"
+#include "model/own_dialect.hpp"
+#include "stream/hash.hpp"
+
+namespace retain::detail {
+namespace {
+
+template <class Plain>
+void add_plain(Hash& hash, Plain value) {
+  hash.add({reinterpret_cast<const char*>(&value), sizeof value});
+}
+
+void add_text(Hash& hash, const std::string& text) { hash.add({text.c_str(), text.size() + 1}); }
+
+/// Tables and scales often come from pow and log, whose last bits differ between machines.
+void add_rounded(Hash& hash, double value) { add_plain(hash, static_cast<float>(value) + 0.0F); }
+
+std::uint64_t hash_of(const Spec& spec) {
+  const Shape& shape = spec.shape;
+  const Index layout = spec.layout == PairLayout::half ? 1 : 0;
+  Hash hash;
+  for (const Index number :
+       {shape.heads, shape.key_dim, shape.value_dim, *shape.kv_heads, *shape.rotary_dim, layout}) {
+    add_plain(hash, number);
+  }
+  add_rounded(hash, *spec.scale);
+  for (const Angle theta : spec.theta) add_rounded(hash, theta.radians());
+  for (const double log_decay : spec.log_decay) add_rounded(hash, log_decay);
+  return hash.value();
+}
+
+void add_config(Hash& hash, const Description& model) {
+  nlohmann::json config = nlohmann::json::parse(own_config(model));
+  for (const char* changes_no_result : {"format_version", "bos_token_id", "eos_token_id"}) {
+    config.erase(changes_no_result);
+  }
+  for (const auto& [key, value] : config.items()) {
+    add_text(hash, key);
+    value.is_number() ? add_rounded(hash, value.get<double>()) : add_text(hash, value.dump());
+  }
+}
+
+std::uint64_t hash_of(const Description& model) {
+  Hash hash;
+  add_config(hash, model);
+  for (const Layer& layer : model.layers) {
+    add_plain(hash, hash_of(layer.mixer.retention.spec()));
+  }
+  std::map<std::string, const Tensor*> weights;
+  for (const NamedMatrix& matrix : model.matrices) weights[matrix.name] = &matrix.tensor;
+  for (const auto& [name, tensor] : model.tensors) {
+    if (tensor.type == "F32") weights[name] = &tensor;  // The rest are tables.
+  }
+  for (const auto& [name, tensor] : weights) {
+    add_text(hash, name);
+    hash.add(tensor->bytes);
+    tensor->release_pages();  // A stream reads only a few rows of the embedding.
+  }
+  return hash.value();
+}
+
+std::string hexadecimal(std::uint64_t value) {
+  return concat(std::hex, std::setfill('0'), std::setw(16), value);
+}
+
+}  // namespace
+
+std::string fingerprint_of(const Spec& spec) { return hexadecimal(hash_of(spec)); }
+
+std::string fingerprint_of(const Model& model) {
+  const Description& description = description_of(model);
+  Fingerprint& fingerprint = *description.fingerprint;
+  std::call_once(fingerprint.once, [&] {
+    if (!fingerprint.value) fingerprint.value = hash_of(description);
+  });
+  return hexadecimal(*fingerprint.value);
+}
+
+}  // namespace retain::detail

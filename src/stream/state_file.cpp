@@ -1,0 +1,203 @@
+// Which tensors make up a saved state, and a saved stream.
+#include "retain/state_file.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "ops/state.hpp"
+#include "stream/fingerprint.hpp"
+#include "stream/state_format.hpp"
+#include "stream/stream_data.hpp"
+
+namespace retain {
+namespace detail {
+namespace {
+
+constexpr std::string_view kNotes = "notes.";
+
+StateOwner owner_of(const State& state) { return {"operator", fingerprint_of(spec_of(state))}; }
+StateOwner owner_of(const Stream& stream) { return {"model", fingerprint_of(stream.model())}; }
+
+std::string layer_prefix(std::size_t layer) { return concat("layers.", layer, "."); }
+
+void write_retention(StateWriter& file, const std::string& prefix, const State& state) {
+  const Shape& shape = spec_of(state).shape;
+  const Index pending = pending_tokens(state);
+  std::vector<TensorWriter::Entry> entries;
+  entries.push_back({prefix + "retention.matrix", {shape.heads, shape.key_dim, shape.value_dim}});
+  entries.push_back({prefix + "retention.keys", {shape.heads, pending, shape.key_dim}});
+  entries.push_back({prefix + "retention.values", {shape.heads, pending, shape.value_dim}});
+  file.add_later(std::move(entries), [&state](const StateWriter::Sink& sink) {
+    const StateContent content = export_state(state);
+    for (const std::vector<float>* array : {&content.matrix, &content.keys, &content.values}) {
+      sink(std::as_bytes(std::span(*array)));
+    }
+  });
+}
+
+void read_retention(const StateReader& file, const std::string& prefix, State& state) {
+  const Shape& shape = spec_of(state).shape;
+  const std::string name = prefix + "retention.";
+  StateContent content;
+  content.matrix = file.get<float>(name + "matrix", {shape.heads, shape.key_dim, shape.value_dim});
+  content.keys = file.get<float>(name + "keys", {shape.heads, -1, shape.key_dim});
+  content.pending = std::ssize(content.keys) / (shape.heads * shape.key_dim);
+  content.values =
+      file.get<float>(name + "values", {shape.heads, content.pending, shape.value_dim});
+  content.folded_position = file.number<std::uint64_t>("position") - content.pending;
+  import_state(state, content);
+}
+
+/// The rows that the tokens from `position` on will read.
+Dims dims_of(const RowHistory& history, std::uint64_t position) {
+  return {static_cast<Index>(std::min<std::uint64_t>(position, history.lookback)), history.width};
+}
+
+void write_convolution(StateWriter& file, const std::string& prefix, const LayerState& layer) {
+  const RowHistory& history = layer.history;
+  if (history.width == 0) return;
+  const std::uint64_t position = layer.retention.position();
+  const Dims dims = dims_of(history, position);
+  std::vector<float> rows(element_count(dims));
+  for (Index i = 0; i < dims[0]; ++i) {
+    std::copy_n(history.row(position - dims[0] + i), history.width, &rows[i * history.width]);
+  }
+  file.add(prefix + "convolution", dims, std::move(rows));
+}
+
+void read_convolution(const StateReader& file, const std::string& prefix, LayerState& layer) {
+  RowHistory& history = layer.history;
+  if (history.width == 0) return;
+  const std::uint64_t position = layer.retention.position();
+  const Dims dims = dims_of(history, position);
+  const std::vector<float> rows = file.get<float>(prefix + "convolution", dims);
+  for (Index i = 0; i < dims[0]; ++i) {
+    std::copy_n(&rows[i * history.width], history.width, history.row(position - dims[0] + i));
+  }
+}
+
+/// Calls `visit(name, number)` on each number that a sampler is saved with.
+template <class Options, class Draws, class Visit>
+void for_each_number(Options& options, Draws& draws, const Visit& visit) {
+  visit("sampler.repetition_penalty", options.repetition_penalty);
+  visit("sampler.repetition_window", options.repetition_window);
+  visit("sampler.temperature", options.temperature);
+  visit("sampler.top_k", options.top_k);
+  visit("sampler.top_p", options.top_p);
+  visit("sampler.min_p", options.min_p);
+  visit("sampler.seed", options.seed);
+  visit("sampler.draws", draws);
+}
+
+void write_extras(StateWriter& file, const StreamExtras& extras) {
+  if (extras.sampler) {
+    const SamplerState& state = extras.sampler->state();
+    for_each_number(extras.sampler->options(), state.draws,
+                    [&](const char* name, auto number) { file.add_number(name, number); });
+    file.add("sampler.recent", {std::ssize(state.recent)}, state.recent);
+  }
+  for (const auto& [name, bytes] : extras.notes) {
+    require(std::ranges::all_of(name, [](char c) { return c >= ' ' && c <= '~'; }),
+            "the name of a note must be printable ASCII");
+    file.add(concat(kNotes, name), {std::ssize(bytes)}, std::vector(bytes.begin(), bytes.end()));
+  }
+}
+
+Sampler read_sampler(const StateReader& file) {
+  SamplerOptions options;
+  SamplerState state = {.recent = file.get<Token>("sampler.recent", {-1})};
+  for_each_number(options, state.draws,
+                  [&]<class T>(const char* name, T& number) { number = file.number<T>(name); });
+  try {
+    return Sampler(options, state);
+  } catch (const Error& error) {
+    fail(file.file().path.native(), ": ", error.what());
+  }
+}
+
+StateWriter writer_for(const State& state) {
+  StateWriter file(owner_of(state));
+  file.add_number("position", state.position());
+  write_retention(file, "", state);
+  return file;
+}
+
+StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
+  StreamData& data = StreamData::of(stream);
+  StateWriter file(owner_of(stream));
+  file.add_number("position", stream.position());
+  for (std::size_t i = 0; i < data.layers.size(); ++i) {
+    write_retention(file, layer_prefix(i), data.layers[i].retention);
+    write_convolution(file, layer_prefix(i), data.layers[i]);
+  }
+  const std::span<const float> hidden = data.last_hidden();
+  file.add("hidden", {std::ssize(hidden)}, std::vector(hidden.begin(), hidden.end()));
+  write_extras(file, extras);
+  return file;
+}
+
+void read_into(const StateReader& file, State& state) {
+  file.require_owner(owner_of(state));
+  read_retention(file, "", state);
+}
+
+StreamExtras read_into(const StateReader& file, Stream& stream) {
+  file.require_owner(owner_of(stream));
+  StreamData& data = StreamData::of(stream);
+  StreamData loaded(data.model, data.options);
+  for (std::size_t i = 0; i < loaded.layers.size(); ++i) {
+    read_retention(file, layer_prefix(i), loaded.layers[i].retention);
+    read_convolution(file, layer_prefix(i), loaded.layers[i]);
+  }
+  std::ranges::copy(file.get<float>("hidden", {data.model.info().width}),
+                    loaded.last_hidden().begin());
+  StreamExtras extras = read_extras(file);
+  data = std::move(loaded);
+  return extras;
+}
+
+}  // namespace
+
+StreamExtras read_extras(const StateReader& file) {
+  StreamExtras extras;
+  if (file.file().find("sampler.recent") != nullptr) extras.sampler = read_sampler(file);
+  for (const auto& [name, tensor] : file.file().tensors) {
+    if (name.starts_with(kNotes)) extras.notes[name.substr(kNotes.size())] = tensor.bytes;
+  }
+  return extras;
+}
+
+}  // namespace detail
+
+void save_state(const State& state, const std::filesystem::path& path) {
+  detail::writer_for(state).save(path);
+}
+
+std::vector<std::byte> save_state(const State& state) { return detail::writer_for(state).bytes(); }
+
+void load_state(State& state, const std::filesystem::path& path) {
+  detail::read_into(detail::StateReader(path), state);
+}
+
+void load_state(State& state, std::span<const std::byte> bytes) {
+  detail::read_into(detail::StateReader(bytes), state);
+}
+
+void save_state(const Stream& stream, const std::filesystem::path& path,
+                const StreamExtras& extras) {
+  detail::writer_for(stream, extras).save(path);
+}
+
+std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras) {
+  return detail::writer_for(stream, extras).bytes();
+}
+
+StreamExtras load_state(Stream& stream, const std::filesystem::path& path) {
+  return detail::read_into(detail::StateReader(path), stream);
+}
+
+StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes) {
+  return detail::read_into(detail::StateReader(bytes), stream);
+}
+
+}  // namespace retain

@@ -1,0 +1,124 @@
+#include "stream/state_format.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "stream/hash.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr const char* kFormat = "retain.state";
+constexpr const char* kVersion = "1";
+constexpr Index kChecksumBytes = sizeof(std::uint64_t);
+
+std::string metadata_of(const TensorFile& file, const std::string& key) {
+  const auto found = file.metadata.find(key);
+  return found != file.metadata.end() ? found->second : "";
+}
+
+bool ends_with_its_checksum(std::string_view bytes) {
+  Hash hash;
+  hash.add(bytes.substr(0, bytes.size() - kChecksumBytes));
+  const std::uint64_t checksum = hash.value();
+  return bytes.ends_with({reinterpret_cast<const char*>(&checksum), sizeof checksum});
+}
+
+}  // namespace
+
+void StateWriter::add_later(std::vector<TensorWriter::Entry> entries,
+                            std::function<void(const Sink&)> produce) {
+  // Wider types go first, which keeps every tensor aligned.
+  const Index width = element_bytes(entries.front().type);
+  const auto narrower = std::ranges::find_if(
+      parts_, [&](const Part& part) { return element_bytes(part.entries.front().type) < width; });
+  parts_.insert(narrower, {std::move(entries), std::move(produce)});
+}
+
+void StateWriter::write(const Sink& sink) const {
+  std::vector<TensorWriter::Entry> entries;
+  for (const Part& part : parts_) {
+    entries.insert(entries.end(), part.entries.begin(), part.entries.end());
+  }
+  entries.push_back({"checksum", {kChecksumBytes}, "U8"});
+  Metadata metadata = {{"format", kFormat}, {"format_version", kVersion}};
+  metadata["owner"] = owner_.kind;
+  metadata["fingerprint"] = owner_.fingerprint;
+  const std::string header = safetensors_header(entries, metadata);
+
+  Hash hash;
+  const Sink summed = [&](std::span<const std::byte> bytes) {
+    hash.add({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    sink(bytes);
+  };
+  summed(std::as_bytes(std::span(header)));
+  for (const Part& part : parts_) part.produce(summed);
+  const std::uint64_t checksum = hash.value();
+  sink(std::as_bytes(std::span(&checksum, 1)));
+}
+
+void StateWriter::save(const std::filesystem::path& path) const {
+  OutputFile file(path);
+  write([&](std::span<const std::byte> bytes) { file.write(bytes); });
+  file.commit();
+}
+
+std::vector<std::byte> StateWriter::bytes() const {
+  std::vector<std::byte> memory;
+  write([&](std::span<const std::byte> bytes) {
+    memory.insert(memory.end(), bytes.begin(), bytes.end());
+  });
+  return memory;
+}
+
+bool is_state_file(const TensorFile& file) { return metadata_of(file, "format") == kFormat; }
+
+StateReader::StateReader(const std::filesystem::path& path) {
+  const auto mapping = std::make_shared<const MappedFile>(path);
+  open(mapping->bytes(), path.native(), mapping);
+}
+
+StateReader::StateReader(std::span<const std::byte> bytes) {
+  open({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the buffer", nullptr);
+}
+
+void StateReader::open(std::string_view bytes, const std::string& name,
+                       const std::shared_ptr<const void>& memory) {
+  try {
+    file_ = TensorFile::parse(bytes, name, memory);
+  } catch (const Error& error) {
+    fail("not a whole state file: ", error.what());
+  }
+  require(is_state_file(file_), name, " holds tensors, but is not a state file");
+  // Every version ends with this checksum, so that damage is never taken for a newer version.
+  require(ends_with_its_checksum(bytes), name,
+          " has been altered or damaged: its checksum does not match");
+  require(version() == kVersion, name, " is a state file of version ", version(),
+          ", which needs a newer release: this one reads version ", kVersion);
+}
+
+std::string StateReader::version() const { return metadata_of(file_, "format_version"); }
+
+StateOwner StateReader::owner() const {
+  return {metadata_of(file_, "owner"), metadata_of(file_, "fingerprint")};
+}
+
+void StateReader::require_owner(const StateOwner& expected) const {
+  const auto [kind, fingerprint] = owner();
+  require(kind == expected.kind, file_.path.native(), " holds the state of one ", kind,
+          ", not of this ", expected.kind);
+  require(fingerprint == expected.fingerprint, file_.path.native(), " was saved from another ",
+          kind, ": its fingerprint is ", fingerprint, ", and this one's is ", expected.fingerprint);
+}
+
+const Tensor& StateReader::checked(const std::string& name, const char* type, Dims dims) const {
+  const Tensor& tensor = file_.at(name);
+  require(tensor.type == type, tensor.label, " is ", tensor.type, ", but must be ", type);
+  for (std::size_t i = 0; i < std::min(dims.size(), tensor.dims.size()); ++i) {
+    if (dims[i] < 0) dims[i] = tensor.dims[i];
+  }
+  tensor.require_dims(dims);
+  return tensor;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "support/logits.hpp"
+
+namespace retain::test {
+
+/// A tiny model whose streams hold all that a stream can: matrices and convolution inputs.
+inline fs::path small_model() { return test_data() / "golden/models/fla_conv_layers"; }
+
+inline std::vector<Token> some_tokens(const Model& model, Index count, Index seed = 0) {
+  std::vector<Token> tokens(count);
+  for (Index t = 0; t < count; ++t) {
+    tokens[t] = static_cast<Token>((t * t * 37 + t + seed * 11) % model.info().vocabulary);
+  }
+  return tokens;
+}
+
+/// Whether the two stand at one place, and give the same bits there and from there on.
+inline testing::AssertionResult go_on_alike(Context& context, Stream a, Stream b) {
+  if (a.position() != b.position()) return testing::AssertionFailure() << "positions differ";
+  for (const Index count : {0, 1, 16}) {
+    const std::vector<Token> tokens = some_tokens(a.model(), count, 9);
+    if (auto same = same_bits(a.feed(context, tokens), b.feed(context, tokens)); !same) {
+      return same << " after " << count << " more";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace retain::test
