@@ -115,7 +115,7 @@ class Retention {
 struct CacheOptions {
   Index slots = 1;
   std::uint64_t position = 0;  ///< Of the first token.
-  Index capacity = 0;  ///< With the causal mask, how many tokens fit. Other masks need none.
+  Index capacity = 0;        ///< With the causal mask, how many tokens fit. Other masks need none.
   DType dtype = DType::f32;  ///< Keys and values are rounded to it. Tensor cores need it to be q's.
 };
 

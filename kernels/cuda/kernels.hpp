@@ -103,8 +103,8 @@ constexpr int kKernels = static_cast<int>(Kernel::tiled_mma_256) + 1;
 
 struct Geometry {
   int threads;
-  int columns;  ///< Of Dv, in a slice.
-  int tokens;   ///< In a part, or 0 if the kernel does not fix that.
+  int columns;   ///< Of Dv, in a slice.
+  int tokens;    ///< In a part, or 0 if the kernel does not fix that.
   int resident;  ///< Blocks that one multiprocessor is meant to hold.
 };
 

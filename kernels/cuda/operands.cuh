@@ -7,7 +7,7 @@
 namespace retain::gpu {
 
 constexpr float kLog2E = 1.442695041F;
-constexpr int kSide = 16;   ///< Of a Fragment and of a Sum.
+constexpr int kSide = 16;  ///< Of a Fragment and of a Sum.
 constexpr int kPiece = 8;  ///< Numbers in 16 bytes.
 
 // Lane 4g + t holds rows g and g + 8 of a Sum, in columns 2t and 2t + 1 of each half.

@@ -69,11 +69,10 @@ TEST_P(CudaAttention, LargeScoresDoNotOverflow) {
   EXPECT_THAT(attend(problem, {GetParam()}), testing::Each(testing::FloatNear(1, 1e-2F)));
 }
 
-TEST_P(CudaAttention, DecodesOneQueryAfterManyKeys) {
-  const Index tokens = cuda::detail::is_emulated() ? 201 : 1001;
-  AttentionProblem problem(Spec::xpos(kSmall), {}, tokens);
+TEST_P(CudaAttention, DecodesOneQueryAfterAThousandKeys) {
+  AttentionProblem problem(Spec::xpos(kSmall), {}, 1001);
   round_inputs(problem, GetParam());
-  const Floats output = attend(problem, {GetParam()}, {tokens - 1, 1});
+  const Floats output = attend(problem, {GetParam()}, {1000, 1});
   const std::vector<double> truth = problem.true_attention();
   EXPECT_LE(relative_error(std::span(output).last(8), std::span(truth).last(8)),
             tolerance_of(GetParam()));

@@ -83,7 +83,8 @@ Floats DeviceArray::dense() const {
     for (Index i = 0; i < elements_; ++i) {
       values[i] = static_cast<float>(std::exchange(storage[offset(i)], T(NAN)));
     }
-    EXPECT_TRUE(std::ranges::all_of(storage, [](T x) { return std::isnan(static_cast<float>(x)); }));
+    EXPECT_TRUE(
+        std::ranges::all_of(storage, [](T x) { return std::isnan(static_cast<float>(x)); }));
     return values;
   });
 }
@@ -100,12 +101,13 @@ DeviceBatch::DeviceBatch(std::span<const Problem> problems, const Storage& stora
           extents_of(problems[0], false, &Shape::value_dim), storage.out, storage.arrange) {}
 
 cuda::Batch DeviceBatch::slice(Index first, Index count) const {
-  return {.q = q.view().slice(first, count),
-          .k = k.view().slice(first, count),
-          .v = v.view().slice(first, count),
-          .out = out.view().slice(first, count),
-          .streams = streams,
-          .strides = {q.stream_stride(), k.stream_stride(), v.stream_stride(), out.stream_stride()}};
+  return {
+      .q = q.view().slice(first, count),
+      .k = k.view().slice(first, count),
+      .v = v.view().slice(first, count),
+      .out = out.view().slice(first, count),
+      .streams = streams,
+      .strides = {q.stream_stride(), k.stream_stride(), v.stream_stride(), out.stream_stride()}};
 }
 
 cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers) {
@@ -167,8 +169,9 @@ Outcome DeviceTest::run(const Problem& problem, Form form, const Storage& storag
 Floats DeviceTest::attend(const AttentionProblem& problem, const Storage& storage,
                           const std::vector<Index>& pieces) {
   const cuda::Attention op(context(), problem.attention);
-  cuda::Cache cache(context(), op,
-                    {.position = problem.position, .capacity = problem.tokens, .dtype = storage.in});
+  cuda::Cache cache(
+      context(), op,
+      {.position = problem.position, .capacity = problem.tokens, .dtype = storage.in});
   const DeviceBatch batch(problem, storage);
   for_each_piece(problem.tokens, pieces, [&](Index first, Index count) {
     op.run(context(), cache, batch.slice(first, count));

@@ -21,17 +21,17 @@ class CudaRetention : public DeviceTest,
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(
-    , CudaRetention,
-    testing::Combine(testing::Values(Form::parallel, Form::chunkwise, Form::recurrent),
-                     testing::Values(DType::f32, DType::bf16)),
-    [](const auto& info) {
-      const Form form = std::get<0>(info.param);
-      return std::string(form == Form::parallel    ? "parallel"
-                         : form == Form::chunkwise ? "chunkwise"
-                                                   : "recurrent") +
-             (std::get<1>(info.param) == DType::f32 ? "_f32" : "_bf16");
-    });
+INSTANTIATE_TEST_SUITE_P(, CudaRetention,
+                         testing::Combine(testing::Values(Form::parallel, Form::chunkwise,
+                                                          Form::recurrent),
+                                          testing::Values(DType::f32, DType::bf16)),
+                         [](const auto& info) {
+                           const Form form = std::get<0>(info.param);
+                           return std::string(form == Form::parallel    ? "parallel"
+                                              : form == Form::chunkwise ? "chunkwise"
+                                                                        : "recurrent") +
+                                  (std::get<1>(info.param) == DType::f32 ? "_f32" : "_bf16");
+                         });
 
 Spec with_decays(const Shape& shape, const std::vector<double>& log_decays) {
   Spec spec = Spec::rope(shape);
@@ -127,9 +127,12 @@ TEST_P(CudaRetention, NoDecayIsTooSteep) {
 
 TEST_P(CudaRetention, QuietInputAfterLoudKeepsItsOwnPrecision) {
   for (const double log_decay : {-1.3, -50.0}) {
-    Problem problem(with_decays({.heads = 1, .key_dim = 8, .value_dim = 8}, {log_decay}), 130);
+    // Of one sign and unrotated: one score dominates ten tokens here, and must not cancel.
+    Problem problem(with_decays({1, 8, 8, {}, 0}, {log_decay}), 130);
     for (Floats* input : {&problem.q, &problem.k, &problem.v}) {
-      for (Index i = 0; i < std::ssize(*input); ++i) (*input)[i] *= i / 8 < 70 ? 1e6F : 1e-6F;
+      for (Index i = 0; i < std::ssize(*input); ++i) {
+        (*input)[i] = std::abs((*input)[i]) * (i / 8 < 70 ? 1e6F : 1e-6F);
+      }
     }
     round_inputs(problem, dtype());
     const std::vector<double> truth = problem.truth().output;
@@ -159,8 +162,7 @@ TEST_P(CudaRetention, ADecayBelowFloat32PrecisionStillActs) {
   problem.randomize_initial_matrix();
   for (float& key : problem.k) key *= 1e-6F;
   round_inputs(problem, dtype());
-  const Index piece = form() == Form::recurrent || !cuda::detail::is_emulated() ? 2 : 40;
-  EXPECT_LE(relative_error(run(problem, {piece}).matrix, problem.truth().matrix), kTolerance);
+  EXPECT_LE(relative_error(run(problem, {2}).matrix, problem.truth().matrix), kTolerance);
 }
 
 TEST_P(CudaRetention, TheStateDoesNotStallOnInputOfOneSign) {
@@ -202,15 +204,14 @@ TEST_P(CudaRetention, TheFutureCannotTouchThePast) {
   }
 }
 
-TEST_P(CudaRetention, ResumesAtAnySplit) {
+TEST_P(CudaRetention, ResumesAtEverySplit) {
   Problem problem(Spec::xpos_retention({.heads = 1, .key_dim = 8, .value_dim = 8}, 16), 130);
   problem.position = 7;
   problem.randomize_initial_matrix();
   round_inputs(problem, dtype());
   const reference::Result truth = problem.truth();
   const Outcome whole = run(problem);
-  const Index step = cuda::detail::is_emulated() ? 13 : 1;
-  for (Index split = 0; split <= 130; split += step) {
+  for (Index split = 0; split <= 130; ++split) {
     const Outcome outcome = run(problem, {0, split, 0, 130});
     ASSERT_TRUE(is_close(outcome, truth, tolerance())) << split;
     if (form() != Form::recurrent) continue;

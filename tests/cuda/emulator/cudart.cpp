@@ -162,7 +162,9 @@ void __cudaRegisterFunction(void** binary, const char* stub, char*, const char* 
   runtime().functions.try_emplace(stub, Function{binary, name});
 }
 // These serve the <<<>>> syntax, which is not used.
-cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, void*) { return cudaErrorNotSupported; }
+cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, void*) {
+  return cudaErrorNotSupported;
+}
 cudaError_t __cudaGetKernel(void*, const void*) { return cudaErrorNotSupported; }
 cudaError_t __cudaLaunchKernel(void*, dim3, dim3, void**, size_t, cudaStream_t) {
   return cudaErrorNotSupported;
@@ -203,7 +205,8 @@ cudaError_t cudaDeviceReset() {
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   return guarded([&] {
     std::ranges::for_each(runtime().streams, forbid_capture);
-    *pointer = reinterpret_cast<void*>(allocate_global(bytes));  // NOLINT(performance-no-int-to-ptr)
+    *pointer =
+        reinterpret_cast<void*>(allocate_global(bytes));  // NOLINT(performance-no-int-to-ptr)
     demand(*pointer != nullptr, cudaErrorMemoryAllocation, "out of memory");
   });
 }

@@ -13,7 +13,8 @@ namespace {
 constexpr int kNowhere = std::numeric_limits<int>::max();
 
 [[noreturn]] void diverge(const Instruction& in) {
-  throw Fault(cudaErrorIllegalInstruction, "divergent barrier: not every thread comes to " + in.text);
+  throw Fault(cudaErrorIllegalInstruction,
+              "divergent barrier: not every thread comes to " + in.text);
 }
 
 void send(Warp& warp, Lanes lanes, int instruction) {
@@ -121,7 +122,8 @@ void prepare(const Program& program, const Launch& launch, Warp& warp, int first
     }
   }
   warp.first_thread = first_thread;
-  for (int lane = 0; lane < kLanes; ++lane) warp.registers[thread_index][lane] = first_thread + lane;
+  for (int lane = 0; lane < kLanes; ++lane)
+    warp.registers[thread_index][lane] = first_thread + lane;
   warp.registers[block_size].fill(launch.threads);
   warp.registers[grid_size].fill(launch.blocks);
 }
