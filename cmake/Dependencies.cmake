@@ -103,7 +103,6 @@ if(RETAIN_BUILD_MODEL)
 
   retain_find_optional(libzip "PyTorch and .npz files")
   retain_find_optional(sentencepiece "tokenizer.model")
-  target_link_libraries(retain_utf8proc INTERFACE retain_libzip retain_sentencepiece)
 endif()
 
 if(RETAIN_BUILD_CLI)

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,19 +16,33 @@ namespace detail {
 struct TokenizerData;
 }
 
-/// A byte-level BPE tokenizer. It is immutable and cheap to copy, and threads may share it.
+struct EncodeOptions {
+  /// The text goes on from an earlier one, so it gets none of the space that some tokenizers put
+  /// before a text.
+  bool continues = false;
+};
+
+/// A Hugging Face or SentencePiece tokenizer. It is immutable and cheap to copy, and threads may
+/// share it.
 class Tokenizer {
  public:
-  /// From a Hugging Face tokenizer.json, or the directory that holds one. Throws Error if the file
-  /// asks for a step that is not implemented.
+  /// From whatever Model::load accepts, or from a tokenizer.json or tokenizer.model itself. Throws
+  /// Error if that asks for a step that is not implemented.
   static Tokenizer load(const std::filesystem::path& path);
 
   /// One more than the highest id.
   Index size() const;
 
-  /// Adds no begin or end token; an added token written out in the text gets its id. Nothing is
-  /// changed or dropped, and each byte that is not valid UTF-8 gets a token of its own.
-  std::vector<Token> encode(std::string_view text) const;
+  /// Adds no begin or end token; an added token written out in the text gets its id.
+  std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// What the checkpoint puts before a text. If the tokenizer's files do not say, that is the
+  /// model's `begin_token`, provided it is special.
+  std::vector<Token> tokens_before_text(std::optional<Token> begin_token = {}) const;
+  /// What it puts after a whole text, which is usually nothing.
+  std::vector<Token> tokens_after_text() const;
+  /// The special token with which a model ends its text, if the tokenizer's files name one.
+  std::optional<Token> end_token() const;
 
   /// What a token stands for, which may be part of a character. Empty for an id not in use.
   std::string_view bytes(Token token) const;
@@ -37,16 +51,18 @@ class Tokenizer {
 
  private:
   friend class TextEncoder;
+  friend class TextDecoder;
   explicit Tokenizer(std::shared_ptr<const detail::TokenizerData> data);
 
   std::shared_ptr<const detail::TokenizerData> data_;
 };
 
 /// Tokenizes text as it arrives, cut anywhere, to the ids that Tokenizer::encode gives the whole.
-/// It holds back the word that later bytes could change, and after a very long word an eighth more.
+/// It holds back what later bytes could change: usually one word, and never more than a fixed
+/// amount.
 class TextEncoder {
  public:
-  explicit TextEncoder(const Tokenizer& tokenizer);
+  explicit TextEncoder(const Tokenizer& tokenizer, EncodeOptions options = {});
   TextEncoder(TextEncoder&&) noexcept;
   TextEncoder& operator=(TextEncoder&&) noexcept;
   ~TextEncoder();
@@ -63,10 +79,19 @@ class TextEncoder {
 
 /// Turns tokens into text as they arrive. What it returns is always valid UTF-8: half a character
 /// waits for its other half, and bytes that make no character become U+FFFD. Special tokens are
-/// left out.
+/// left out, and so is the space that the tokenizer puts before a text.
 class TextDecoder {
  public:
+  /// All that a decoder remembers. Any value is valid.
+  struct Place {
+    std::string held = {};    ///< The start of a character.
+    bool is_at_start = true;  ///< If not, as after a prompt, a leading space is kept.
+  };
+
   explicit TextDecoder(Tokenizer tokenizer);
+  TextDecoder(Tokenizer tokenizer, Place place);
+
+  const Place& place() const { return place_; }
 
   /// The text that `token` completes, valid until the next call.
   std::string_view push(Token token);
@@ -77,7 +102,7 @@ class TextDecoder {
   std::string_view drain(bool is_last);
 
   Tokenizer tokenizer_;
-  std::string held_;
+  Place place_;
   std::string text_;
 };
 

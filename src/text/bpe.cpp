@@ -4,45 +4,103 @@
 #include <functional>
 
 #include "core/fail.hpp"
+#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {
 
-std::uint64_t pack(std::uint32_t high, std::uint32_t low) {
-  return std::uint64_t{high} << 32 | low;
-}
+std::uint32_t index(char byte) { return static_cast<unsigned char>(byte); }
 
 }  // namespace
 
-void Bpe::add_merge(const Piece& left, const Piece& right, Token merged) {
-  merges_[pack(left.token, right.token)] = {ranks_++, merged};
-  joints_.set(index(left.bytes.back()) << 8 | index(right.bytes.front()));
+Bpe::Bpe(bool is_byte_level) : is_byte_level_(is_byte_level) { bytes_.fill(kNone); }
+
+void Bpe::add_byte(char byte, Token token) {
+  bytes_[index(byte)] = token;
+  if (!is_byte_level_) stand_ins_.insert(token);
 }
 
-const Bpe::Merge* Bpe::find_merge(const std::vector<Scratch::Symbol>& symbols, int left) const {
+void Bpe::set_unknown(Token token, bool fuses) {
+  unknown_ = token;
+  fuses_unknown_ = fuses;
+  stand_ins_.insert(token);
+}
+
+void Bpe::add_merge(const Piece& left, const Piece& right, Token merged) {
+  merges_[pack(left.token, right.token)] = {ranks_++, merged};
+  joints_.insert(joint(left.bytes, right.bytes));
+  if (stand_ins_.contains(left.token) || stand_ins_.contains(right.token)) merges_stand_ins_ = true;
+}
+
+std::uint64_t Bpe::joint(std::string_view left, std::string_view right) const {
+  return is_byte_level_ ? pack(index(left.back()), index(right.front()))
+                        : pack(last_character(left).code, first_character(right).code);
+}
+
+bool Bpe::can_cut(std::string_view word, std::size_t place) const {
+  const std::string_view left = word.substr(0, place);
+  const std::string_view right = word.substr(place);
+  const bool is_valid = last_character(left).length > 0 && first_character(right).length > 0;
+  return is_valid && !merges_stand_ins_ && !joints_.contains(joint(left, right));
+}
+
+bool Bpe::append_character(std::string_view character, int start, Symbols& symbols) const {
+  if (!is_byte_level_) {
+    if (const auto found = characters_.find(first_character(character).code);
+        found != characters_.end()) {
+      symbols.push_back({found->second, start, kNone, kNone});
+      return true;
+    }
+  }
+  if (std::ranges::any_of(character, [&](char byte) { return bytes_[index(byte)] == kNone; })) {
+    return false;
+  }
+  for (const char byte : character) symbols.push_back({bytes_[index(byte)], start, kNone, kNone});
+  return true;
+}
+
+Bpe::Symbols Bpe::split(std::string_view part, After& after) const {
+  Symbols symbols;
+  symbols.reserve(part.size());
+  for (int start = 0, length = 0; start < std::ssize(part); start += length) {
+    length = is_byte_level_ ? 1 : std::max<int>(first_character(part.substr(start)).length, 1);
+    const std::string_view character = part.substr(start, length);
+    // NeoX has no tokens for the bytes that valid UTF-8 never holds.
+    const bool is_known = append_character(character, start, symbols) ||
+                          (first_character(part.substr(character_start(part, start))).length == 0 &&
+                           append_character("\uFFFD", start, symbols));
+    if (!is_known && unknown_ == kNone) {
+      fail("the tokenizer has no token for '", printable(character), "'");
+    }
+    if (!is_known && !(fuses_unknown_ && after == After::unknown_character)) {
+      symbols.push_back({unknown_, start, kNone, kNone});
+    }
+    after = is_known ? After::part : After::unknown_character;
+  }
+  return symbols;
+}
+
+const Bpe::Merge* Bpe::find_merge(const Symbols& symbols, int left) const {
   if (left == kNone || symbols[left].next == kNone) return nullptr;
   const auto found = merges_.find(pack(symbols[left].token, symbols[symbols[left].next].token));
   return found != merges_.end() ? &found->second : nullptr;
 }
 
-void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const {
-  auto& symbols = scratch.symbols_;
-  auto& queue = scratch.queue_;
+void Bpe::merge(Symbols& symbols) const {
+  // Rank in the high half and position in the low, so that the least is the next to merge.
+  std::vector<std::uint64_t> queue;
+  queue.reserve(symbols.size());
   const auto offer = [&](int left) {
     if (const Merge* merge = find_merge(symbols, left)) {
       queue.push_back(pack(merge->rank, left));
       std::ranges::push_heap(queue, std::greater());
     }
   };
-
-  const auto length = static_cast<int>(word.size());
-  symbols.clear();
-  for (int i = 0; i < length; ++i) {
-    const Token token = byte_tokens_[index(word[i])];
-    require(token != kNone, "the tokenizer has no token for the byte ", index(word[i]));
-    symbols.push_back({token, i > 0 ? i - 1 : kNone, i + 1 < length ? i + 1 : kNone});
+  for (int i = 1; i < std::ssize(symbols); ++i) {
+    symbols[i - 1].next = i;
+    symbols[i].previous = i - 1;
+    offer(i - 1);
   }
-  for (int i = 0; i < length; ++i) offer(i);
 
   while (!queue.empty()) {
     std::ranges::pop_heap(queue, std::greater());
@@ -53,15 +111,30 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& to
     const bool is_stale = merge == nullptr || pack(merge->rank, left) != offered;
     if (is_stale) continue;
 
-    Scratch::Symbol& absorbed = symbols[symbols[left].next];
+    Symbol& absorbed = symbols[symbols[left].next];
     symbols[left].token = merge->token;
     symbols[left].next = absorbed.next;
     if (absorbed.next != kNone) symbols[absorbed.next].previous = left;
-    absorbed.next = kNone;
+    absorbed = {kNone, 0, kNone, kNone};
     offer(symbols[left].previous);
     offer(left);
   }
-  for (int i = 0; i != kNone; i = symbols[i].next) tokens.push_back(symbols[i].token);
+  std::erase_if(symbols, [](const Symbol& symbol) { return symbol.token == kNone; });
+}
+
+Bpe::After Bpe::encode(std::string_view part, After after, std::vector<Token>& tokens) const {
+  Symbols symbols = split(part, after);
+  merge(symbols);
+  for (const Symbol& symbol : symbols) tokens.push_back(symbol.token);
+  return after;
+}
+
+std::vector<std::size_t> Bpe::token_starts(std::string_view part, After after) const {
+  Symbols symbols = split(part, after);
+  merge(symbols);
+  std::vector<std::size_t> starts;
+  for (const Symbol& symbol : symbols) starts.push_back(symbol.start);
+  return starts;
 }
 
 }  // namespace retain::detail

@@ -1,48 +1,40 @@
 #pragma once
 
 #include <array>
-#include <bitset>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
-#include "retain/types.hpp"
+#include "text/word_model.hpp"
 
 namespace retain::detail {
 
-/// Byte-pair encoding: a word starts as its bytes, and the neighbours of lowest rank merge first.
-class Bpe {
+/// Byte-pair encoding: a word starts as its characters, or its bytes, and the neighbours of lowest
+/// rank merge first.
+class Bpe : public WordModel {
  public:
   struct Piece {
     Token token;
     std::string_view bytes;
   };
 
-  /// Buffers that one word leaves for the next.
-  class Scratch {
-    friend class Bpe;
-    struct Symbol {
-      Token token;
-      int previous;
-      int next;
-    };
-    /// Rank in the high half and position in the low, so that the least is the next to merge.
-    std::vector<std::uint64_t> queue_;
-    std::vector<Symbol> symbols_;
-  };
+  explicit Bpe(bool is_byte_level);
 
-  Bpe() { byte_tokens_.fill(kNone); }
-
-  void add_byte(char byte, Token token) { byte_tokens_[index(byte)] = token; }
-  /// In order of rank.
+  /// Stands in for a byte of a character that has no token. At byte level no character has one.
+  void add_byte(char byte, Token token);
+  /// Stands in for a character whose bytes have no tokens either, or if `fuses` for a run of them.
+  void set_unknown(Token token, bool fuses);
+  void add_character(char32_t code, Token token) { characters_[code] = token; }
+  /// In order of rank, and after all of the above.
   void add_merge(const Piece& left, const Piece& right, Token merged);
 
-  /// Whether any token can hold these two bytes side by side. If not, a word may be cut there.
-  bool can_join(char left, char right) const { return joints_[index(left) << 8 | index(right)]; }
-
-  /// Appends the tokens of a word that is not empty. Throws Error if a byte has no token.
-  void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;
+  /// Throws Error if a character has no token and nothing stands in for it.
+  After encode(std::string_view part, After after, std::vector<Token>& tokens) const override;
+  std::vector<std::size_t> token_starts(std::string_view part, After after) const override;
+  bool can_cut(std::string_view word, std::size_t place) const override;
 
  private:
   static constexpr Token kNone = -1;
@@ -51,14 +43,33 @@ class Bpe {
     std::uint32_t rank;
     Token token;
   };
+  /// A token in a linked list.
+  struct Symbol {
+    Token token;
+    int start;
+    int previous;
+    int next;
+  };
+  using Symbols = std::vector<Symbol>;
 
-  static std::size_t index(char byte) { return static_cast<unsigned char>(byte); }
-  const Merge* find_merge(const std::vector<Scratch::Symbol>& symbols, int left) const;
+  Symbols split(std::string_view part, After& after) const;
+  bool append_character(std::string_view character, int start, Symbols& symbols) const;
+  void merge(Symbols& symbols) const;
+  const Merge* find_merge(const Symbols& symbols, int left) const;
+  /// A key for the two bytes or characters that meet between `left` and `right`.
+  std::uint64_t joint(std::string_view left, std::string_view right) const;
 
-  std::array<Token, 256> byte_tokens_ = {};
+  bool is_byte_level_;
+  std::unordered_map<char32_t, Token> characters_;
+  std::array<Token, 256> bytes_ = {};
+  Token unknown_ = kNone;
+  bool fuses_unknown_ = false;
+  std::unordered_set<Token> stand_ins_;
+
   std::unordered_map<std::uint64_t, Merge> merges_;
   std::uint32_t ranks_ = 0;
-  std::bitset<std::size_t{256} * 256> joints_;
+  std::unordered_set<std::uint64_t> joints_;
+  bool merges_stand_ins_ = false;  ///< Then the joints do not tell where a cut is safe.
 };
 
 }  // namespace retain::detail

@@ -2,30 +2,44 @@
 #include <utility>
 
 #include "retain/tokenizer.hpp"
+#include "text/tokenizer_data.hpp"
 #include "text/utf8.hpp"
 
 namespace retain {
 
 TextDecoder::TextDecoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
+TextDecoder::TextDecoder(Tokenizer tokenizer, Place place)
+    : tokenizer_(std::move(tokenizer)), place_(std::move(place)) {}
+
 std::string_view TextDecoder::push(Token token) {
-  if (!tokenizer_.is_special(token)) held_ += tokenizer_.bytes(token);
+  std::string_view bytes = tokenizer_.is_special(token) ? "" : tokenizer_.bytes(token);
+  if (!bytes.empty() && std::exchange(place_.is_at_start, false)) {
+    if (tokenizer_.data_->strips_first_space && bytes[0] == ' ') bytes.remove_prefix(1);
+  }
+  place_.held += bytes;
   return drain(false);
 }
 
-std::string_view TextDecoder::finish() { return drain(true); }
+std::string_view TextDecoder::finish() {
+  place_.is_at_start = true;
+  return drain(true);
+}
 
 std::string_view TextDecoder::drain(bool is_last) {
   text_.clear();
+  std::string_view rest = place_.held;
   while (true) {
-    const std::size_t valid = detail::valid_prefix(held_);
-    text_.append(held_, 0, valid);
-    held_.erase(0, valid);
-    const std::size_t unfinished = detail::unfinished_prefix(held_);
-    if (held_.empty() || (unfinished == held_.size() && !is_last)) return text_;
+    const std::size_t valid = detail::valid_prefix(rest);
+    text_ += rest.substr(0, valid);
+    rest.remove_prefix(valid);
+    const std::size_t unfinished = detail::unfinished_prefix(rest);
+    if (rest.empty() || (unfinished == rest.size() && !is_last)) break;
     text_ += "\uFFFD";
-    held_.erase(0, std::max<std::size_t>(unfinished, 1));
+    rest.remove_prefix(std::max<std::size_t>(unfinished, 1));
   }
+  place_.held.erase(0, place_.held.size() - rest.size());
+  return text_;
 }
 
 }  // namespace retain

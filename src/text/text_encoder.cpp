@@ -7,143 +7,98 @@
 namespace retain {
 namespace {
 
-/// A word longer than this is cut, so that memory stays bounded.
-constexpr std::size_t kLongestWord = std::size_t{64} << 10;
-/// What a cut leaves of a word, at least: enough that the pattern goes on with the same run.
-constexpr std::size_t kLeastRemainder = 16;
-/// How much of a word is looked at beyond a forced cut.
-constexpr std::size_t kLookAhead = 1024;
-/// A run of white space gives its last character to the word after it.
-constexpr std::size_t kLongestCharacter = 4;
-/// From this many bytes held back, they are scanned again only once they have grown by an eighth.
-/// A long word that arrives a byte at a time would otherwise take quadratic time.
+/// The stages take this much at a time, so that their buffers do not grow with a call.
+constexpr std::size_t kSlice = 4096;
+/// Once the stages hold this many bytes, they run again only when an eighth as many have come. A
+/// long word that arrives a byte at a time would otherwise take quadratic time.
 constexpr std::size_t kLongHold = 256;
 
-}  // namespace
-
-/// Each stage takes text and whether more of it can follow, appends the tokens that are certain,
-/// and returns how many bytes those cover. The rest is offered again with what comes next.
-class TextEncoder::Pipeline {
+/// The chain that text/stage.hpp describes.
+class Stages {
  public:
-  explicit Pipeline(std::shared_ptr<const detail::TokenizerData> data)
-      : data_(std::move(data)), matcher_(data_->words) {}
+  Stages(const detail::TokenizerData& data, bool is_at_start)
+      : added_to_raw_(data.added_to_raw),
+        normalizer_(data.normalizer, is_at_start),
+        added_to_normalized_(data.added_to_normalized),
+        pre_tokenizer_(data.pre_tokenizer, is_at_start),
+        model_(*data.model, is_at_start) {}
 
-  void take(std::string_view bytes, bool is_complete, std::vector<Token>& tokens) {
-    const std::size_t held_before = held_.size();
-    const std::size_t tokens_before = tokens.size();
-    const bool was_at_start = at_start_;
-    held_ += bytes;
-    if (held_.size() < next_scan_ && !is_complete) return;
-    try {
-      held_.erase(0, split_at_added<0>(held_, is_complete, tokens));
-    } catch (...) {
-      held_.resize(held_before);
-      tokens.resize(tokens_before);
-      at_start_ = was_at_start;
-      throw;
-    }
-    next_scan_ = held_.size() < kLongHold ? 0 : held_.size() + held_.size() / 8;
+  void feed(std::string_view text, bool is_last, std::vector<Token>& tokens) {
+    const detail::NextStage encode = [&](std::string_view part, bool ends) {
+      model_.feed(part, ends, tokens);
+    };
+    const detail::NextStage split = [&](std::string_view part, bool ends) {
+      pre_tokenizer_.feed(part, ends, encode);
+    };
+    const auto find_added = [&](std::string_view part, bool ends) {
+      added_to_normalized_.feed(part, ends, split, tokens);
+    };
+    const auto normalize = [&](std::string_view part, bool ends) {
+      normalizer_.feed(part, ends, std::cref(find_added));
+    };
+    added_to_raw_.feed(text, is_last, normalize, tokens);
+  }
+
+  std::size_t held_bytes() const {
+    return added_to_raw_.held_bytes() + normalizer_.held_bytes() +
+           added_to_normalized_.held_bytes() + pre_tokenizer_.held_bytes() + model_.held_bytes();
   }
 
  private:
-  template <std::size_t Pass>
-  std::size_t split_at_added(std::string_view text, bool is_complete, std::vector<Token>& tokens) {
-    if constexpr (Pass == std::tuple_size_v<decltype(data_->added)>) {
-      return add_prefix_space(text, is_complete, tokens);
-    } else {
-      for (std::size_t done = 0;;) {
-        const std::string_view rest = text.substr(done);
-        const auto [begin, end, token] = data_->added[Pass].find(rest, is_complete);
-        const std::size_t used =
-            split_at_added<Pass + 1>(rest.substr(0, begin), is_complete || token, tokens);
-        if (!token) return done + used;
-        tokens.push_back(*token);
-        done += end;
-      }
-    }
-  }
-
-  std::size_t add_prefix_space(std::string_view text, bool is_complete,
-                               std::vector<Token>& tokens) {
-    const bool needs_space =
-        data_->adds_prefix_space && at_start_ && !text.empty() && text[0] != ' ';
-    const std::size_t used =
-        needs_space ? split_at_invalid(std::string(1, ' ').append(text), is_complete, tokens)
-                    : split_at_invalid(text, is_complete, tokens);
-    at_start_ = is_complete || (at_start_ && used == 0);
-    return needs_space && used > 0 ? used - 1 : used;
-  }
-
-  std::size_t split_at_invalid(std::string_view text, bool is_complete,
-                               std::vector<Token>& tokens) {
-    for (std::size_t done = 0;; ++done) {
-      const std::string_view valid = text.substr(done, detail::valid_prefix(text.substr(done)));
-      const std::string_view rest = text.substr(done + valid.size());
-      const bool is_invalid =
-          !rest.empty() && (is_complete || detail::unfinished_prefix(rest) < rest.size());
-      done += split_into_words(valid, is_complete || is_invalid, tokens);
-      if (!is_invalid) return done;
-      data_->bpe.encode(rest.substr(0, 1), scratch_, tokens);
-    }
-  }
-
-  std::size_t split_into_words(std::string_view text, bool is_complete,
-                               std::vector<Token>& tokens) {
-    std::size_t done = 0;
-    while (done < text.size()) {
-      const auto [length, is_certain] = matcher_.first_word(text.substr(done), is_complete);
-      const std::size_t end = done + length;
-      // An unfinished word is cut only where it would be if it had come whole.
-      const std::size_t most =
-          kLongestWord + kLeastRemainder + (is_certain ? 0 : kLongestCharacter);
-      while (end - done > most) {
-        const std::size_t cut = find_cut(text.substr(done));
-        data_->bpe.encode(text.substr(done, cut), scratch_, tokens);
-        done += cut;
-      }
-      if (!is_certain) break;
-      data_->bpe.encode(text.substr(done, end - done), scratch_, tokens);
-      done = end;
-    }
-    return done;
-  }
-
-  /// The last place within kLongestWord that no token can span, if there is one.
-  std::size_t find_cut(std::string_view word) {
-    for (std::size_t cut = kLongestWord; cut > 0; --cut) {
-      if (!data_->bpe.can_join(word[cut - 1], word[cut]) && !detail::is_continuation(word[cut])) {
-        return cut;
-      }
-    }
-    return force_cut(word);
-  }
-
-  /// Between two tokens of the word's start, well before its end. That changes no id unless what
-  /// follows reaches back this far, which few vocabularies allow.
-  std::size_t force_cut(std::string_view word) {
-    std::vector<Token> trial;
-    data_->bpe.encode(word.substr(0, kLongestWord), scratch_, trial);
-    std::size_t cut = kLongestWord - kLookAhead;
-    while (detail::is_continuation(word[cut])) --cut;
-    std::size_t end = 0;
-    for (const Token token : trial) {
-      end += data_->vocabulary[token].bytes.size();
-      if (end > kLongestWord - kLookAhead) break;
-      if (!detail::is_continuation(word[end])) cut = end;
-    }
-    return cut;
-  }
-
-  std::shared_ptr<const detail::TokenizerData> data_;
-  detail::WordPattern::Matcher matcher_;
-  detail::Bpe::Scratch scratch_;
-  std::string held_;
-  std::size_t next_scan_ = 0;
-  bool at_start_ = true;  ///< Of the text, or of a stretch after an added token.
+  detail::AddedTokens::Stage added_to_raw_;
+  detail::Normalizer::Stage normalizer_;
+  detail::AddedTokens::Stage added_to_normalized_;
+  detail::PreTokenizer::Stage pre_tokenizer_;
+  detail::WordModel::Stage model_;
 };
 
-TextEncoder::TextEncoder(const Tokenizer& tokenizer)
-    : pipeline_(std::make_unique<Pipeline>(tokenizer.data_)) {}
+}  // namespace
+
+class TextEncoder::Pipeline {
+ public:
+  Pipeline(std::shared_ptr<const detail::TokenizerData> data, EncodeOptions options)
+      : data_(std::move(data)),
+        fresh_(*data_, !options.continues),
+        stages_(fresh_),
+        trial_(fresh_) {}
+
+  /// Works on a copy of the stages, so that an error changes nothing.
+  void take(std::string_view bytes, bool is_last, std::vector<Token>& tokens) {
+    const std::size_t held = stages_.held_bytes();
+    if (!is_last && held >= kLongHold && waiting_.size() + bytes.size() < held / 8) {
+      waiting_ += bytes;
+      return;
+    }
+    const std::size_t tokens_before = tokens.size();
+    try {
+      trial_ = stages_;
+      std::string text = waiting_;
+      for (std::size_t done = 0; done < bytes.size(); done += kSlice) {
+        text += bytes.substr(done, kSlice);
+        const std::size_t whole = text.size() - detail::unfinished_suffix(text);
+        trial_.feed(std::string_view(text).substr(0, whole), false, tokens);
+        text.erase(0, whole);
+      }
+      if (is_last) trial_.feed(std::exchange(text, ""), true, tokens);
+      if (is_last) trial_ = fresh_;
+      waiting_.assign(text);
+      std::swap(stages_, trial_);
+    } catch (...) {
+      tokens.resize(tokens_before);
+      throw;
+    }
+  }
+
+ private:
+  std::shared_ptr<const detail::TokenizerData> data_;
+  Stages fresh_;
+  Stages stages_;
+  Stages trial_;
+  std::string waiting_;
+};
+
+TextEncoder::TextEncoder(const Tokenizer& tokenizer, EncodeOptions options)
+    : pipeline_(std::make_unique<Pipeline>(tokenizer.data_, options)) {}
 TextEncoder::TextEncoder(TextEncoder&&) noexcept = default;
 TextEncoder& TextEncoder::operator=(TextEncoder&&) noexcept = default;
 TextEncoder::~TextEncoder() = default;

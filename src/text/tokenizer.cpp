@@ -1,30 +1,40 @@
 #include "retain/tokenizer.hpp"
 
-#include <system_error>
 #include <utility>
 
-#include "text/tokenizer_data.hpp"
+#include "io/model_path.hpp"
+#include "text/tokenizer_config.hpp"
 
 namespace retain {
 
 Tokenizer::Tokenizer(std::shared_ptr<const detail::TokenizerData> data) : data_(std::move(data)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& path) {
-  std::error_code reported_on_opening;
-  const bool is_folder = std::filesystem::is_directory(path, reported_on_opening);
+  const std::filesystem::path found = detail::locate_model(path);
   return Tokenizer(std::make_shared<const detail::TokenizerData>(
-      detail::read_tokenizer_json(is_folder ? path / "tokenizer.json" : path)));
+      detail::parse_tokenizer(detail::read_tokenizer_files(found), found)));
 }
 
 Index Tokenizer::size() const { return std::ssize(data_->vocabulary); }
 
-std::vector<Token> Tokenizer::encode(std::string_view text) const {
+std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
   std::vector<Token> tokens;
-  TextEncoder encoder(*this);
+  TextEncoder encoder(*this, options);
   encoder.push(text, tokens);
   encoder.finish(tokens);
   return tokens;
 }
+
+std::vector<Token> Tokenizer::tokens_before_text(std::optional<Token> begin_token) const {
+  if (data_->before_text) return *data_->before_text;
+  // A config.json often keeps a default id that its tokenizer uses for ordinary text.
+  if (begin_token && is_special(*begin_token)) return {*begin_token};
+  return {};
+}
+
+std::vector<Token> Tokenizer::tokens_after_text() const { return data_->after_text; }
+
+std::optional<Token> Tokenizer::end_token() const { return data_->end_token; }
 
 std::string_view Tokenizer::bytes(Token token) const {
   return token >= 0 && token < size() ? data_->vocabulary[token].bytes : std::string_view();

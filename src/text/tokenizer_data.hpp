@@ -1,32 +1,74 @@
 #pragma once
 
-#include <array>
-#include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
+#include "io/json.hpp"
 #include "text/added_tokens.hpp"
-#include "text/bpe.hpp"
-#include "text/word_pattern.hpp"
+#include "text/normalizer.hpp"
+#include "text/pre_tokenizer.hpp"
+#include "text/word_model.hpp"
 
 namespace retain::detail {
 
 /// The inside of a Tokenizer. The steps stand in the order in which they apply.
 struct TokenizerData {
-  /// Hugging Face looks for those that are not `normalized` first, and for the others in between.
-  std::array<AddedTokens, 2> added = {};
-  /// Whether the text, and each stretch after an added token, gets a space if it starts with none.
-  bool adds_prefix_space = false;
-  WordPattern words;
-  Bpe bpe = {};
+  AddedTokens added_to_raw;
+  Normalizer normalizer;
+  AddedTokens added_to_normalized;
+  PreTokenizer pre_tokenizer;
+  std::unique_ptr<const WordModel> model;
 
   struct Entry {
     std::string bytes;
     bool is_special = false;
   };
-  std::vector<Entry> vocabulary = {};
+  std::vector<Entry> vocabulary;
+  bool strips_first_space = false;  ///< From decoded text.
+
+  std::optional<std::vector<Token>> before_text;  ///< Unset if the files do not say.
+  std::vector<Token> after_text;
+  std::optional<Token> begin_token;
+  std::optional<Token> end_token;
 };
 
-TokenizerData read_tokenizer_json(const std::filesystem::path& path);
+/// A tokenizer while it is being read.
+struct TokenizerDraft : TokenizerData {
+  static constexpr Index kHighestId = (Index{1} << 22) - 1;
+  static constexpr std::size_t kLongestToken = 1024;
+
+  std::unordered_map<std::string, Token> ids;  ///< By the files' own spelling.
+  std::string space = " ";                     ///< How that spells a space.
+
+  /// Grows the vocabulary if need be.
+  Entry& entry(Token token);
+  std::string with_spaces(std::string_view spelling) const;
+
+  struct Added {
+    std::string content;
+    AddedToken token = {};
+    bool is_special = false;
+    bool is_normalized = false;
+  };
+  /// Once the normalizer is known.
+  void add(const Added& added);
+};
+
+/// The byte that a token such as "<0x0A>" stands for.
+std::optional<char> byte_named_by(std::string_view spelling);
+
+/// From an object with `content` and the options, as tokenizer.json and its config have them.
+TokenizerDraft::Added read_added_token(const Json& added, Token token);
+
+TokenizerDraft read_tokenizer_json(const Json& file);
+/// Whether this build has the library.
+bool has_sentence_piece();
+/// `config` is tokenizer_config.json, and `name` starts the messages.
+TokenizerDraft read_sentence_piece(std::string_view bytes, const std::string& name,
+                                   const Json& config);
 
 }  // namespace retain::detail

@@ -1,18 +1,120 @@
 // Reads Hugging Face's tokenizer.json, and refuses any step that would change the ids if ignored.
+#include <array>
 #include <optional>
-#include <unordered_map>
+#include <utility>
 
-#include "io/json.hpp"
+#include "text/bpe.hpp"
 #include "text/tokenizer_data.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {
 
-constexpr Index kHighestId = (Index{1} << 22) - 1;
-constexpr std::size_t kLongestAddedToken = 1024;
+using Prefix = PreTokenizer::Prefix;
 
-using Ids = std::unordered_map<std::string, Token>;
+constexpr std::size_t kMostAroundText = 64;
+
+/// The steps in `step`, which may be null, one step, or a Sequence of them under `key`.
+std::vector<Json> steps_of(const Json& step, const std::string& key) {
+  if (step.is_null()) return {};
+  if (step["type"].string() != "Sequence") return {step};
+  std::vector<Json> steps;
+  for (const Json& inner : step[key].elements()) {
+    for (Json& leaf : steps_of(inner, key)) steps.push_back(std::move(leaf));
+  }
+  return steps;
+}
+
+std::string one_character(const Json& value) {
+  std::string text = value.string();
+  if (text.empty() || first_character(text).length != text.size()) {
+    value.reject("but only one character is supported");
+  }
+  return text;
+}
+
+void require_space(const Json& value) {
+  if (value.string("") != " ") value.reject("but only a space is supported");
+}
+
+Token id_of(const Json& id) {
+  return static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
+}
+
+Normalizer read_normalizer(const Json& description) {
+  Normalizer normalizer;
+  for (const Json& step : steps_of(description, "normalizers")) {
+    const std::string type = step["type"].string();
+    if (type == "NFC" && normalizer.prefix.empty() && normalizer.space == " ") {
+      normalizer.is_nfc = true;
+    } else if (type == "Prepend" && normalizer.prefix.empty()) {
+      normalizer.prefix = one_character(step["prepend"]);
+    } else if (type == "Replace" && normalizer.space == " ") {
+      step["pattern"].require_supported(step["pattern"]["String"].string("") == " ");
+      normalizer.space = one_character(step["content"]);
+      if (normalizer.prefix == " ") normalizer.prefix = normalizer.space;
+    } else {
+      step["type"].reject("but only NFC and then one Prepend and one Replace are supported");
+    }
+  }
+  return normalizer;
+}
+
+Prefix prefix_of(const Json& metaspace) {
+  const std::string scheme = metaspace["prepend_scheme"].string("always");
+  if (scheme == "never" || !metaspace["add_prefix_space"].boolean(true)) return Prefix::never;
+  metaspace["prepend_scheme"].require_supported(scheme == "first" || scheme == "always");
+  return scheme == "first" ? Prefix::first : Prefix::always;
+}
+
+/// Returns whether it is byte level.
+bool read_pre_tokenizer(const Json& description, PreTokenizer& pre_tokenizer) {
+  const std::vector<Json> steps = steps_of(description, "pretokenizers");
+  for (const Json& step : steps) {
+    const std::string type = step["type"].string();
+    if (type != "ByteLevel" && type != "Metaspace") {
+      step["type"].reject("but only ByteLevel and Metaspace are supported");
+    }
+  }
+  if (steps.empty()) return false;
+  if (steps.size() > 1) steps[1]["type"].reject("but only one step is supported");
+  const Json& step = steps[0];
+  if (step["type"].string() == "Metaspace") {
+    pre_tokenizer.space = one_character(step["replacement"]);
+    pre_tokenizer.prefix = prefix_of(step);
+    pre_tokenizer.splits_before_space = step["split"].boolean(true);
+    return false;
+  }
+  if (step["add_prefix_space"].boolean(true)) pre_tokenizer.prefix = Prefix::always;
+  if (step["use_regex"].boolean(true)) pre_tokenizer.pattern.emplace();
+  return true;
+}
+
+/// The steps that encode settle what a token stands for, so little is left for the decoder to say.
+void read_decoder(const Json& description, bool is_byte_level, TokenizerDraft& draft) {
+  draft.space =
+      draft.pre_tokenizer.space != " " ? draft.pre_tokenizer.space : draft.normalizer.space;
+  bool is_fused = false;
+  for (const Json& step : steps_of(description, "decoders")) {
+    const std::string type = step["type"].string();
+    if ((type == "ByteLevel") != is_byte_level) {
+      step["type"].reject("which does not undo the pre_tokenizer");
+    } else if (type == "Metaspace") {
+      draft.space = one_character(step["replacement"]);
+      draft.strips_first_space = prefix_of(step) != Prefix::never;
+    } else if (type == "Replace") {
+      draft.space = one_character(step["pattern"]["String"]);
+      require_space(step["content"]);
+    } else if (type == "Strip" && is_fused) {
+      require_space(step["content"]);
+      step["stop"].require_supported(step["stop"].number(0) == 0);
+      draft.strips_first_space = step["start"].integer(0, 1, 0) == 1;
+    } else {
+      step["type"].require_supported(is_byte_level || type == "ByteFallback" || type == "Fuse");
+    }
+    is_fused = is_fused || type == "Fuse";
+  }
+}
 
 /// Byte-level vocabularies spell a visible Latin-1 byte as itself, and the other 68, in order, as
 /// the characters from U+0100 on.
@@ -40,43 +142,42 @@ std::optional<std::string> bytes_spelt_by(std::string_view spelling) {
   return bytes;
 }
 
-/// The one step in `step`, which may be wrapped in a Sequence under `key`.
-Json unwrap(const Json& step, const std::string& key) {
-  if (step["type"].string("") != "Sequence") return step;
-  const std::vector<Json> steps = step[key].elements();
-  step[key].require_supported(steps.size() <= 1);
-  return steps.empty() ? step[key + "[0]"] : steps[0];
-}
-
 void require_plain_bpe(const Json& model) {
   model["type"].require_supported(model["type"].string("BPE") == "BPE");
   model["dropout"].require_supported(model["dropout"].number(0) == 0);
-  for (const char* key : {"byte_fallback", "ignore_merges"}) {
-    model[key].require_supported(!model[key].boolean(false));
-  }
+  model["ignore_merges"].require_supported(!model["ignore_merges"].boolean(false));
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     model[key].require_supported(model[key].string("").empty());
   }
 }
 
-TokenizerData::Entry& entry_of(TokenizerData& data, Token token) {
-  if (token >= std::ssize(data.vocabulary)) data.vocabulary.resize(token + 1);
-  return data.vocabulary[token];
-}
-
-Ids read_vocabulary(const Json& vocab, TokenizerData& data) {
-  Ids ids;
-  for (const auto& [spelling, id] : vocab.members()) {
-    const auto token = static_cast<Token>(id.integer(0, kHighestId));
-    const std::optional<std::string> bytes = bytes_spelt_by(spelling);
+void read_vocabulary(const Json& model, bool is_byte_level, TokenizerDraft& draft, Bpe& bpe) {
+  const bool has_byte_fallback = model["byte_fallback"].boolean(false) && !is_byte_level;
+  for (const auto& [spelling, id] : model["vocab"].members()) {
+    const Token token = id_of(id);
     if (spelling.empty()) id.reject("but a token cannot be empty");
-    if (!entry_of(data, token).bytes.empty()) id.reject("which another token has too");
-    entry_of(data, token).bytes = bytes.value_or(spelling);
-    if (bytes && bytes->size() == 1) data.bpe.add_byte(bytes->front(), token);
-    ids[spelling] = token;
+    std::string& bytes = draft.entry(token).bytes;
+    if (!bytes.empty()) id.reject("which another token has too");
+    draft.ids[spelling] = token;
+
+    const Character first = first_character(spelling);
+    if (is_byte_level) {
+      const std::optional<std::string> spelt = bytes_spelt_by(spelling);
+      bytes = spelt.value_or(spelling);
+      if (spelt && bytes.size() == 1) bpe.add_byte(bytes[0], token);
+    } else if (const auto byte = byte_named_by(spelling); byte && has_byte_fallback) {
+      bytes = *byte;
+      bpe.add_byte(*byte, token);
+    } else {
+      bytes = draft.with_spaces(spelling);
+      if (first.length == spelling.size()) bpe.add_character(first.code, token);
+    }
   }
-  if (ids.empty()) vocab.reject("but must list the tokens");
-  return ids;
+  if (draft.ids.empty()) model["vocab"].reject("but must list the tokens");
+  if (const auto unknown = draft.ids.find(model["unk_token"].string(""));
+      unknown != draft.ids.end()) {
+    bpe.set_unknown(unknown->second, model["fuse_unk"].boolean(false));
+  }
 }
 
 /// A merge is "left right" in older files and ["left", "right"] in newer ones.
@@ -91,56 +192,82 @@ std::pair<std::string, std::string> sides_of(const Json& merge) {
   merge.reject("but must name two tokens");
 }
 
-void read_merges(const Json& merges, const Ids& ids, TokenizerData& data) {
+void read_merges(const Json& merges, bool is_byte_level, const TokenizerDraft& draft, Bpe& bpe) {
   if (!merges.is_array()) merges.reject("but must be an array");
   for (const Json& merge : merges.elements()) {
     const auto piece = [&](const std::string& spelling) {
-      const auto found = ids.find(spelling);
-      if (found == ids.end()) merge.reject("but the vocabulary lacks " + spelling);
-      return Bpe::Piece{found->second, data.vocabulary[found->second].bytes};
+      const auto found = draft.ids.find(spelling);
+      if (found == draft.ids.end()) merge.reject("but the vocabulary lacks " + spelling);
+      const auto& [kept, token] = *found;
+      return Bpe::Piece{token, is_byte_level ? draft.vocabulary[token].bytes : kept};
     };
     const auto [left, right] = sides_of(merge);
     const std::array pieces = {piece(left), piece(right), piece(left + right)};
-    data.bpe.add_merge(pieces[0], pieces[1], pieces[2].token);
+    bpe.add_merge(pieces[0], pieces[1], pieces[2].token);
   }
 }
 
-void read_added_token(const Json& added, Ids& ids, TokenizerData& data) {
-  for (const char* key : {"single_word", "lstrip", "rstrip"}) {
-    added[key].require_supported(!added[key].boolean(false));
+void read_added_tokens(const Json& added_tokens, TokenizerDraft& draft) {
+  for (const Json& added : added_tokens.elements()) {
+    const TokenizerDraft::Added token = read_added_token(added, id_of(added["id"]));
+    // Hugging Face goes by the content and the order, whatever id the file gives.
+    const auto known = draft.ids.find(token.content);
+    const Index given = known != draft.ids.end() ? known->second : std::ssize(draft.ids);
+    if (token.token.token != given) {
+      added["id"].reject("but its place in the file makes it " + std::to_string(given));
+    }
+    draft.add(token);
   }
-  const std::string content = added["content"].string();
-  added["content"].require_supported(!content.empty() && content.size() <= kLongestAddedToken);
-  const auto token = static_cast<Token>(added["id"].integer(0, kHighestId));
-  // Hugging Face goes by the content and the order, whatever id the file gives.
-  const Token given = ids.try_emplace(content, static_cast<Token>(ids.size())).first->second;
-  if (token != given) {
-    added["id"].reject("but its place in the file makes it " + std::to_string(given));
+}
+
+void append_known_id(const Json& id, const TokenizerDraft& draft, std::vector<Token>& tokens) {
+  if (tokens.size() == kMostAroundText) id.reject("but too many tokens come before it");
+  tokens.push_back(static_cast<Token>(id.integer(0, std::ssize(draft.vocabulary) - 1)));
+}
+
+void read_post_processor(const Json& description, TokenizerDraft& draft) {
+  for (const Json& step : steps_of(description, "processors")) {
+    const std::string type = step["type"].string();
+    if (type == "ByteLevel") continue;  // It changes only offsets.
+    step["type"].require_supported(!draft.before_text);
+    std::vector<Token>* tokens = &draft.before_text.emplace();
+    if (type == "RobertaProcessing" || type == "BertProcessing") {
+      for (const char* key : {"cls", "sep"}) {
+        const std::vector<Json> pair = step[key].elements();
+        if (pair.size() != 2) step[key].reject("but must be a token and its id");
+        append_known_id(pair[1], draft, *std::exchange(tokens, &draft.after_text));
+      }
+      continue;
+    }
+    step["type"].require_supported(type == "TemplateProcessing");
+    for (const Json& piece : step["single"].elements()) {
+      if (piece.has("Sequence")) {
+        tokens = &draft.after_text;
+        continue;
+      }
+      const Json ids = step["special_tokens"][piece["SpecialToken"]["id"].string()]["ids"];
+      if (!ids.is_array()) ids.reject("but must be an array");
+      for (const Json& id : ids.elements()) append_known_id(id, draft, *tokens);
+    }
   }
-  const bool is_special = added["special"].boolean(false);
-  data.added[added["normalized"].boolean(!is_special) ? 1 : 0].add(content, token);
-  entry_of(data, token) = {content, is_special};
 }
 
 }  // namespace
 
-TokenizerData read_tokenizer_json(const std::filesystem::path& path) {
-  const Json file = Json::load(path);
+TokenizerDraft read_tokenizer_json(const Json& file) {
+  TokenizerDraft draft;
   require_plain_bpe(file["model"]);
-  const Json normalizer = unwrap(file["normalizer"], "normalizers");
-  normalizer.require_supported(normalizer.is_null());
-  const Json splitter = unwrap(file["pre_tokenizer"], "pretokenizers");
-  if (splitter["type"].string("") != "ByteLevel") {
-    splitter["type"].reject("but only ByteLevel is supported");
-  }
+  draft.normalizer = read_normalizer(file["normalizer"]);
+  const bool is_byte_level = read_pre_tokenizer(file["pre_tokenizer"], draft.pre_tokenizer);
+  read_decoder(file["decoder"], is_byte_level, draft);
 
-  TokenizerData data = {
-      .adds_prefix_space = splitter["add_prefix_space"].boolean(true),
-      .words = splitter["use_regex"].boolean(true) ? WordPattern::gpt2() : WordPattern::whole()};
-  Ids ids = read_vocabulary(file["model"]["vocab"], data);
-  read_merges(file["model"]["merges"], ids, data);
-  for (const Json& added : file["added_tokens"].elements()) read_added_token(added, ids, data);
-  return data;
+  auto bpe = std::make_unique<Bpe>(is_byte_level);
+  read_vocabulary(file["model"], is_byte_level, draft, *bpe);
+  read_merges(file["model"]["merges"], is_byte_level, draft, *bpe);
+  draft.model = std::move(bpe);
+  read_added_tokens(file["added_tokens"], draft);
+  read_post_processor(file["post_processor"], draft);
+  return draft;
 }
 
 }  // namespace retain::detail

@@ -10,7 +10,20 @@ Character first_character(std::string_view bytes) {
   utf8proc_int32_t code = 0;
   const utf8proc_ssize_t length = utf8proc_iterate(
       reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &code);
-  return {static_cast<char32_t>(code), length > 0 ? static_cast<std::size_t>(length) : 0};
+  if (length <= 0) return {0x110000, 0};
+  return {static_cast<char32_t>(code), static_cast<std::size_t>(length)};
+}
+
+Character last_character(std::string_view bytes) {
+  if (bytes.empty()) return first_character(bytes);
+  return first_character(bytes.substr(character_start(bytes, bytes.size() - 1)));
+}
+
+std::size_t character_start(std::string_view bytes, std::size_t place) {
+  if (place >= bytes.size()) return place;
+  std::size_t start = place;
+  while (start > 0 && place - start < 3 && is_continuation(bytes[start])) --start;
+  return start + first_character(bytes.substr(start)).length > place ? start : place;
 }
 
 std::size_t valid_prefix(std::string_view bytes) {
@@ -27,6 +40,24 @@ std::size_t unfinished_prefix(std::string_view bytes) {
   std::size_t count = std::min<std::size_t>(bytes.size(), 3);
   while (count > 0 && !can_finish(count, '\x80') && !can_finish(count, '\xBF')) --count;
   return count;
+}
+
+std::size_t unfinished_suffix(std::string_view bytes) {
+  for (std::size_t count = 1; count <= std::min<std::size_t>(bytes.size(), 3); ++count) {
+    const std::string_view tail = bytes.substr(bytes.size() - count);
+    if (is_continuation(tail[0])) continue;
+    return first_character(tail).length == 0 && unfinished_prefix(tail) == count ? count : 0;
+  }
+  return 0;
+}
+
+void append_replacing(std::string_view text, std::string_view from, std::string_view to,
+                      std::string& result) {
+  for (std::size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  result += text;
 }
 
 std::string printable(std::string_view bytes) {

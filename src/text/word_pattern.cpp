@@ -9,15 +9,11 @@
 
 namespace retain::detail {
 
-// Hugging Face's \s is White_Space, but PCRE2's also takes U+180E.
-WordPattern WordPattern::gpt2() {
-  return WordPattern(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{White_Space}\p{L}\p{N}]+)"
-                     R"(|\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+)");
-}
-
-WordPattern WordPattern::whole() { return WordPattern("(?s).+"); }
-
-WordPattern::WordPattern(std::string_view expression) : code_(nullptr, pcre2_code_free) {
+WordPattern::WordPattern() : code_(nullptr, pcre2_code_free) {
+  // Hugging Face's \s is White_Space, but PCRE2's also takes U+180E.
+  const std::string_view expression =
+      R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{White_Space}\p{L}\p{N}]+)"
+      R"(|\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+)";
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()), expression.size(),

@@ -9,13 +9,11 @@ struct pcre2_real_match_data_8;
 
 namespace retain::detail {
 
-/// The regular expression that cuts text into words before BPE. Threads may share it.
+/// GPT-2's regular expression for words: contractions, and runs of letters, of digits, of white
+/// space and of anything else. Threads may share it.
 class WordPattern {
  public:
-  /// GPT-2's: contractions, and runs of letters, of digits, of white space and of anything else.
-  static WordPattern gpt2();
-  /// Any text is one word.
-  static WordPattern whole();
+  WordPattern();
 
   struct Word {
     std::size_t length;
@@ -36,8 +34,6 @@ class WordPattern {
   };
 
  private:
-  explicit WordPattern(std::string_view expression);
-
   std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> code_;
 };
 

@@ -1,17 +1,14 @@
-"""Writes the files in tests/data that PyTorch and Hugging Face's tokenizers vouch for.
+"""Writes the bundled model's logits, as PyTorch computes them, to tests/data.
 
-Run it with tools/train on PYTHONPATH, after a change to the bundled model or to these cases.
+Run it with tools/train on PYTHONPATH, after a change to the bundled model.
 """
 
-import json
 from pathlib import Path
 
 import checkpoint
 import torch
-from awkward import awkward_strings
 from safetensors.torch import save_file
-from tokenizers import AddedToken, Tokenizer, pre_tokenizers
-from train import train_tokenizer
+from tokenizers import Tokenizer
 
 DATA = Path(__file__).parents[1] / "data"
 MODEL = Path(__file__).parents[2] / "models/austen"
@@ -28,22 +25,5 @@ def write_logits():
     save_file({"input_ids": ids, "logits": logits}, DATA / "austen_logits.safetensors")
 
 
-def write_tokenizer_cases():
-    tokenizer = train_tokenizer("".join(awkward_strings(2000, seed=1)), 600)
-    tokenizer.add_special_tokens(["<|end|>", "<|end|><|end|>", "d|>!"])
-    tokenizer.add_tokens([AddedToken(text, normalized=True) for text in ("x<|", "     ", "日本語")])
-    tokenizer.save(str(DATA / "tokenizer.json"), pretty=False)
-
-    texts = awkward_strings(300, seed=2)
-    variants = []
-    for options in ({}, {"add_prefix_space": True}, {"use_regex": False}):
-        options = {"add_prefix_space": False, **options}
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(**options)
-        variants.append({"options": options, "ids": [tokenizer.encode(t).ids for t in texts]})
-    cases = json.dumps({"texts": texts, "variants": variants}, separators=(",", ":"))
-    (DATA / "tokenizer_cases.json").write_text(cases + "\n")
-
-
 if __name__ == "__main__":
     write_logits()
-    write_tokenizer_cases()

@@ -1,0 +1,94 @@
+#include "text/tokenizer_config.hpp"
+
+#include <system_error>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace retain::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string label_of(const fs::path& origin, const char* name) {
+  std::error_code ignored;
+  if (fs::is_directory(origin, ignored)) return origin / name;
+  return origin.filename() == name ? origin.native() : concat(origin.native(), " (", name, ")");
+}
+
+/// A file that is missing says nothing.
+Json json_in(const TokenizerFiles& files, const fs::path& origin, const char* name) {
+  const auto found = files.find(name);
+  return Json::parse(found != files.end() ? std::string_view(found->second) : "{}",
+                     label_of(origin, name));
+}
+
+/// A tokenizer.model has no added tokens of its own. Newer checkpoints list them with their options
+/// in the config, and older ones in a file of ids.
+void read_added_tokens(const Json& config, const Json& older, TokenizerDraft& draft) {
+  const auto listed = config["added_tokens_decoder"].members();
+  for (const auto& [id, added] : listed) {
+    if (id.empty() || id.size() > 7 || id.find_first_not_of("0123456789") != std::string::npos ||
+        std::stoi(id) > TokenizerDraft::kHighestId) {
+      added.reject(concat("but its key must be an id up to ", TokenizerDraft::kHighestId));
+    }
+    draft.add(read_added_token(added, std::stoi(id)));
+  }
+  for (const auto& [content, id] : older.members()) {
+    id.require_supported(!content.empty() && content.size() <= TokenizerDraft::kLongestToken);
+    const auto token = static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
+    if (listed.empty() && !draft.ids.contains(content)) draft.add({content, {token}});
+  }
+}
+
+/// `name` is a token's content, or an object that has it.
+void read_role(const Json& name, const TokenizerDraft& draft, std::optional<Token>& role) {
+  if (name.is_null()) return;
+  const auto found = draft.ids.find((name.is_string() ? name : name["content"]).string());
+  role = found != draft.ids.end() ? std::optional(found->second) : std::nullopt;
+}
+
+/// Nothing if `flag` is missing, or is true and the tokenizer already `adds` something.
+std::optional<std::vector<Token>> tokens_for(const Json& flag, std::optional<Token> token,
+                                             bool adds) {
+  if (flag.is_null()) return std::nullopt;
+  if (!flag.boolean()) return std::vector<Token>();
+  if (token) return std::vector<Token>{*token};
+  if (!adds) flag.reject("but no such token is named, or the vocabulary lacks it");
+  return std::nullopt;
+}
+
+void read_begin_and_end(const Json& config, const Json& older, TokenizerDraft& draft) {
+  for (const Json* names : {&older, &config}) {
+    read_role((*names)["bos_token"], draft, draft.begin_token);
+    read_role((*names)["eos_token"], draft, draft.end_token);
+  }
+  for (const std::optional<Token> token : {draft.begin_token, draft.end_token}) {
+    if (token) draft.entry(*token).is_special = true;
+  }
+  const bool adds_before = draft.before_text && !draft.before_text->empty();
+  if (auto tokens = tokens_for(config["add_bos_token"], draft.begin_token, adds_before)) {
+    draft.before_text = std::move(tokens);
+  }
+  const bool adds_after = !draft.after_text.empty();
+  if (auto tokens = tokens_for(config["add_eos_token"], draft.end_token, adds_after)) {
+    draft.after_text = std::move(*tokens);
+  }
+}
+
+}  // namespace
+
+TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origin) {
+  const bool is_json = files.contains(kTokenizerJson);
+  require(is_json || files.contains(kTokenizerModel), origin.native(),
+          " holds no tokenizer: it has neither a tokenizer.json nor a tokenizer.model");
+  const Json config = json_in(files, origin, kTokenizerConfig);
+  TokenizerDraft draft = is_json ? read_tokenizer_json(json_in(files, origin, kTokenizerJson))
+                                 : read_sentence_piece(files.at(kTokenizerModel),
+                                                       label_of(origin, kTokenizerModel), config);
+  if (!is_json) read_added_tokens(config, json_in(files, origin, kAddedTokensJson), draft);
+  read_begin_and_end(config, json_in(files, origin, kSpecialTokensMap), draft);
+  return std::move(static_cast<TokenizerData&>(draft));
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,50 @@
+#include "text/tokenizer_data.hpp"
+
+#include <charconv>
+
+#include "core/fail.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::detail {
+
+TokenizerData::Entry& TokenizerDraft::entry(Token token) {
+  if (token >= std::ssize(vocabulary)) vocabulary.resize(token + 1);
+  return vocabulary[token];
+}
+
+std::string TokenizerDraft::with_spaces(std::string_view spelling) const {
+  std::string bytes;
+  append_replacing(spelling, space, " ", bytes);
+  return bytes;
+}
+
+void TokenizerDraft::add(const Added& added) {
+  const std::string sought = added.is_normalized ? normalizer.apply(added.content) : added.content;
+  (added.is_normalized ? added_to_normalized : added_to_raw).add(sought, added.token);
+  entry(added.token.token) = {added.is_special ? added.content : with_spaces(sought),
+                              added.is_special};
+  ids[added.content] = added.token.token;
+}
+
+std::optional<char> byte_named_by(std::string_view spelling) {
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") || spelling.back() != '>') return {};
+  unsigned char byte = 0;
+  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return {};
+  return static_cast<char>(byte);
+}
+
+TokenizerDraft::Added read_added_token(const Json& added, Token token) {
+  TokenizerDraft::Added result = {added["content"].string()};
+  if (result.content.empty() || result.content.size() > TokenizerDraft::kLongestToken) {
+    added["content"].reject(concat("but must have 1 to ", TokenizerDraft::kLongestToken, " bytes"));
+  }
+  result.token = {.token = token,
+                  .is_single_word = added["single_word"].boolean(false),
+                  .strips_left = added["lstrip"].boolean(false),
+                  .strips_right = added["rstrip"].boolean(false)};
+  result.is_special = added["special"].boolean(false);
+  result.is_normalized = added["normalized"].boolean(!result.is_special);
+  return result;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,78 @@
+#include "text/tokenizer_files.hpp"
+
+#include <array>
+#include <system_error>
+
+#include "core/fail.hpp"
+#include "io/model_path.hpp"
+#include "io/safetensors.hpp"
+
+namespace retain::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMostBytes = std::size_t{100} << 20;
+constexpr std::array kSettings = {kTokenizerConfig, kSpecialTokensMap, kAddedTokensJson};
+
+std::string copy_of(std::string_view bytes, const std::string& label) {
+  require(bytes.size() <= kMostBytes, label, " has more than ", kMostBytes >> 20,
+          " MiB, which is too much for a tokenizer");
+  return std::string(bytes);
+}
+
+/// A link that leads nowhere counts as there, so that it is reported as what it is.
+bool read_if_there(const fs::path& folder, const char* name, TokenizerFiles& files) {
+  const fs::path path = folder / name;
+  std::error_code ignored;
+  if (!fs::exists(fs::symlink_status(path, ignored))) return false;
+  files[name] = copy_of(MappedFile(path).bytes(), path.native());
+  return true;
+}
+
+void read_settings(const fs::path& folder, TokenizerFiles& files) {
+  for (const char* name : kSettings) read_if_there(folder, name, files);
+}
+
+TokenizerFiles read_folder(const fs::path& folder) {
+  TokenizerFiles files;
+  if (read_if_there(folder, kTokenizerJson, files) ||
+      read_if_there(folder, kTokenizerModel, files)) {
+    read_settings(folder, files);
+  }
+  return files;
+}
+
+TokenizerFiles read_embedded(const TensorFile& model) {
+  TokenizerFiles files;
+  for (const auto& [name, tensor] : model.tensors) {
+    if (!name.starts_with(kTokenizerTensorPrefix)) continue;
+    files[name.substr(kTokenizerTensorPrefix.size())] = copy_of(tensor.bytes, tensor.label);
+  }
+  return files;
+}
+
+TokenizerFiles read_file(const fs::path& path) {
+  const MappedFile file(path);
+  const std::string_view bytes = file.bytes();
+  // The top byte of the header's length, and the header's first.
+  const bool is_safetensors = bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
+  if (is_safetensors) return read_embedded(TensorFile::parse(bytes, path.native()));
+  require(describe_lookalike(bytes).empty(), path.native(), " ", describe_lookalike(bytes));
+  // The tag of the first piece, its length, and the tag of its text.
+  const bool is_proto = bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
+  const char* name = is_proto && path.extension() != ".json" ? kTokenizerModel : kTokenizerJson;
+  TokenizerFiles files = {{name, copy_of(bytes, path.native())}};
+  if (path.filename() == name) read_settings(path.parent_path(), files);
+  return files;
+}
+
+}  // namespace
+
+TokenizerFiles read_tokenizer_files(const fs::path& path) {
+  const fs::path found = locate_model(path);
+  std::error_code reported_on_opening;
+  return fs::is_directory(found, reported_on_opening) ? read_folder(found) : read_file(found);
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,55 @@
+#include "text/word_model.hpp"
+
+#include "text/utf8.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// No part is longer, so that memory stays bounded.
+constexpr std::size_t kLongestPart = std::size_t{64} << 10;
+/// How much of a word is looked at beyond a forced cut.
+constexpr std::size_t kLookAhead = 1024;
+
+}  // namespace
+
+void WordModel::Stage::feed(std::string_view text, bool is_last, std::vector<Token>& tokens) {
+  held_ += text;
+  std::string_view rest = held_;
+  const auto encode = [&](std::size_t length) {
+    if (length > 0) after_ = model_->encode(rest.substr(0, length), after_, tokens);
+    rest.remove_prefix(length);
+  };
+  while (rest.size() > kLongestPart) {
+    const std::size_t cut = last_cut(rest, kLongestPart);
+    encode(cut > 0 ? cut : force_cut(rest));
+  }
+  if (is_last) {
+    encode(rest.size());
+    after_ = After::word;
+  } else if (!rest.empty() && model_->cuts_freely()) {
+    encode(last_cut(rest, rest.size() - 1));
+  }
+  held_.erase(0, held_.size() - rest.size());
+}
+
+/// The last place up to `most` that no token can span, or 0.
+std::size_t WordModel::Stage::last_cut(std::string_view word, std::size_t most) const {
+  std::size_t cut = character_start(word, most);
+  while (cut > 0 && !model_->can_cut(word, cut)) cut = character_start(word, cut - 1);
+  return cut;
+}
+
+/// Between two tokens of the word's start, well before its end. That changes no id unless what
+/// follows reaches back this far, which few vocabularies allow.
+std::size_t WordModel::Stage::force_cut(std::string_view word) const {
+  const std::string_view part = word.substr(0, character_start(word, kLongestPart));
+  const std::size_t most = kLongestPart - kLookAhead;
+  std::size_t cut = character_start(word, most);
+  for (const std::size_t start : model_->token_starts(part, after_)) {
+    // Going at least half way keeps the time linear.
+    if (start > most / 2 && start <= most && start == character_start(word, start)) cut = start;
+  }
+  return cut;
+}
+
+}  // namespace retain::detail
