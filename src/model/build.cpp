@@ -107,8 +107,9 @@ class Builder {
     spec.log_decay = log_decay.doubles();
     require_log_decays(log_decay.label, spec.log_decay);
     Retention op(spec, {.chunk_offset = layer});
-    list(prefix + "theta", theta_tensor(op.spec()));
-    list(prefix + "log_decay", log_decay_tensor(op.spec()));
+    const Tables tables(op.spec());
+    list(prefix + "theta", tables.theta);
+    list(prefix + "log_decay", tables.log_decay);
     return op;
   }
 

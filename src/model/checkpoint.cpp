@@ -35,7 +35,7 @@ std::set<fs::path> shards_in(const fs::path& index) {
 
 /// For formats that have no customary name. Empty if there is none.
 std::set<fs::path> only_file_of_weights(const fs::path& folder) {
-  for (const char* extension : {".safetensors", ".pt", ".pth"}) {
+  for (const char* extension : {".pt", ".pth", ".safetensors"}) {
     std::set<fs::path> files;
     std::error_code error;
     for (const fs::path& file : fs::directory_iterator(folder, error)) {
@@ -44,7 +44,7 @@ std::set<fs::path> only_file_of_weights(const fs::path& folder) {
       }
     }
     require(files.size() <= 1, folder.native(), " has several ", extension,
-            " files and no index; name the one with the weights model", extension);
+            " files and no index; name the one that holds the weights");
     if (!files.empty()) return files;
   }
   return {};

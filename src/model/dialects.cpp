@@ -3,6 +3,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "model/build.hpp"
 #include "model/own_dialect.hpp"
 #include "model/settings.hpp"
@@ -52,16 +53,21 @@ void read_generation_config(const fs::path& folder, ModelInfo& info) {
   if (!given.end_tokens.empty()) info.end_tokens = given.end_tokens;
 }
 
-}  // namespace
+bool is_own(const Json& config) { return config["model_type"].string("") == "retain"; }
 
-Description read_directory(const fs::path& folder) {
-  const Json config = Json::load(folder / "config.json");
-  const bool is_own = config["model_type"].string("") == "retain";
-  if (!is_own && !is_retnet(config)) config["model_type"].reject("but must be retain or retnet");
+/// Apart from the weights, so that another kind of model is refused before they are opened.
+Json load_config(const fs::path& folder) {
+  Json config = Json::load(folder / "config.json");
+  if (!is_own(config) && !is_retnet(config)) {
+    config["model_type"].reject("but must be retain or retnet");
+  }
+  config["quantization_config"].require_supported(config["quantization_config"].is_null());
+  return config;
+}
 
-  Checkpoint theirs = Checkpoint::load(folder);
-  Checkpoint ours(TensorFile{folder, {}, {}});
-  const Translate translate = is_own ? translate_own : foreign_dialect(config, theirs);
+Description read(const fs::path& folder, const Json& config, Checkpoint theirs) {
+  Checkpoint ours(TensorFile{theirs.path(), {}, {}});
+  const Translate translate = is_own(config) ? translate_own : foreign_dialect(config, theirs);
   Architecture architecture = translate(config, theirs, ours);
   read_generation_config(folder, architecture.info);
 
@@ -69,6 +75,21 @@ Description read_directory(const fs::path& folder) {
   theirs.require_all_taken();
   ours.require_all_taken();
   return model;
+}
+
+}  // namespace
+
+Description read_directory(const fs::path& folder) {
+  const Json config = load_config(folder);
+  return read(folder, config, Checkpoint::load(folder));
+}
+
+Description read_file_of_weights(TensorFile file) {
+  const fs::path folder = file.path.parent_path();
+  std::error_code ignored;
+  require(fs::exists(folder / "config.json", ignored), file.path.native(),
+          " is not a converted model, and has no config.json beside it");
+  return read(folder, load_config(folder), Checkpoint(std::move(file)));
 }
 
 }  // namespace retain::detail

@@ -13,6 +13,8 @@ namespace retain::detail {
 /// Tells the dialect of a checkpoint's directory, and reads it. Throws Error on an unknown dialect,
 /// on an option that is not supported, and on a tensor that is missing, unexplained or misshapen.
 Description read_directory(const std::filesystem::path& folder);
+/// The same for one file of weights, which config.json lies beside.
+Description read_file_of_weights(TensorFile file);
 
 // Each turns `config` into an Architecture, and moves the tensors that it explains from `theirs` to
 // our names in `ours`.

@@ -17,6 +17,7 @@ Architecture read_config(const Json& config, const Checkpoint& theirs) {
                               : read_size(config["vocab_size"]);
   model.info.width = read_size(config["hidden_size"], 2048);
   model.info.layers = read_layers(config["num_layers"], 24);
+  model.info.end_tokens = {50256};
   read_markers(config, model.info);
   const Json key = config["num_heads"];
   const Index heads = read_size(key, 8);
@@ -51,7 +52,7 @@ std::vector<double> logarithms(const Tensor& factors) {
 }
 
 /// θ and ζ run across the whole width, before it is split into heads. γ and ζ are saved.
-Spec take_tables(const Translation& layer, const Shape& shape) {
+Tables take_tables(const Translation& layer, const Shape& shape) {
   const Index pairs = shape.heads * shape.key_dim / 2;
   const std::vector<double> log_gammas = logarithms(layer.take("msr.decay", {shape.heads}));
   const std::vector<double> log_zetas = logarithms(layer.take("msr.xpos.scale", {pairs}));
@@ -62,7 +63,7 @@ Spec take_tables(const Translation& layer, const Shape& shape) {
     spec.log_decay.push_back(log_gammas[2 * pair / shape.key_dim] +
                              log_zetas[pair] / Spec::kScaleBase);
   }
-  return spec;
+  return Tables(spec);
 }
 
 void move_layer(const Translation& layer, const Architecture& model) {

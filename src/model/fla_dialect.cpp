@@ -37,7 +37,9 @@ Index read_ffn_width(const Json& config, Index width) {
 }
 
 Architecture read_config(const Json& config) {
-  config["attn"].require_supported(config["attn"].is_null());
+  if (!config["attn"].is_null()) {
+    config["attn"].reject("but layers of softmax attention are not supported");
+  }
   config["attnres_block_size"].require_supported(config["attnres_block_size"].is_null());
 
   Architecture model;
@@ -64,14 +66,17 @@ Architecture read_config(const Json& config) {
 
 /// The model class does not hand `use_short_conv` to its layers, so only the tensors can tell.
 void find_convolutions(const Checkpoint& theirs, Architecture& model) {
-  const std::string part = "model.layers.0.attn.q_conv1d";
-  if (!theirs.has(part + ".weight")) return;
-  const Tensor& weight = theirs.at(part + ".weight");
-  require(weight.dims.size() == 3 && weight.dims[2] >= 1 && weight.dims[2] <= kMostTaps,
-          weight.label, " is ", to_string(weight.dims),
-          ", but must be [channels, 1, taps], with from 1 to ", kMostTaps, " taps");
-  model.convolution_taps = weight.dims[2];
-  model.has_convolution_bias = theirs.has(part + ".bias");
+  for (const char* input : {"q", "k", "v"}) {
+    const std::string part = concat("model.layers.0.attn.", input, "_conv1d");
+    if (!theirs.has(part + ".weight")) continue;
+    const Tensor& weight = theirs.at(part + ".weight");
+    require(weight.dims.size() == 3 && weight.dims[2] >= 1 && weight.dims[2] <= kMostTaps,
+            weight.label, " is ", to_string(weight.dims),
+            ", but must be [channels, 1, taps], with from 1 to ", kMostTaps, " taps");
+    model.convolution_taps = weight.dims[2];
+    model.has_convolution_bias = theirs.has(part + ".bias");
+    return;
+  }
 }
 
 void move_mixer(const Translation& layer, const Architecture& model) {
@@ -86,7 +91,6 @@ void move_mixer(const Translation& layer, const Architecture& model) {
     layer.move("attn.k_conv1d", "mixer.key_convolution", model.has_convolution_bias);
     layer.move("attn.v_conv1d", "mixer.value_convolution", model.has_convolution_bias);
   }
-  layer.put_tables(Spec::retnet(model.heads));
 }
 
 /// Which module holds it has changed with FLA's options and versions.
@@ -126,12 +130,14 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
   config["hidden_act"].require_supported(is_old || model.gate_activation == Activation::silu);
   const bool fuses_norm = model.has_output_gate && config["fuse_norm"].boolean(true);
 
+  const Tables tables(Spec::retnet(model.heads));
   const Translation top(theirs, ours);
   top.move_embedding_and_head("model.embeddings", "lm_head", model.ties_head);
   top.move("model.norm", "final_norm");
   for (Index index = 0; index < model.info.layers; ++index) {
     const Translation layer = top.of_layer("model.layers.", index);
     move_mixer(layer, model);
+    layer.put_tables(tables);
     if (model.has_head_norm_weight) move_head_norm(layer, fuses_norm);
     move_ffn(layer, model, is_old);
   }

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "io/model_path.hpp"
+#include "io/tensor_files.hpp"
 #include "model/description.hpp"
 #include "model/dialects.hpp"
 
@@ -25,10 +26,10 @@ Model::Model(std::shared_ptr<const detail::Description> description)
 Model Model::load(const std::filesystem::path& path) {
   const std::filesystem::path found = detail::locate_model(path);
   std::error_code ignored;
-  detail::require(
-      std::filesystem::is_directory(found, ignored), found.native(),
-      " is a file, but a model is the directory that holds config.json and the weights");
-  return make_model(detail::read_directory(found));
+  if (std::filesystem::is_directory(found, ignored))
+    return make_model(detail::read_directory(found));
+  detail::TensorFile file = detail::load_tensors(found);
+  return make_model(read_file_of_weights(std::move(file)));
 }
 
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }

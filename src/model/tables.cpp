@@ -18,11 +18,9 @@ Tensor table(const char* label, const char* type, const Shape& shape,
 
 }  // namespace
 
-Tensor theta_tensor(const Spec& spec) { return table("theta", "U64", spec.shape, spec.theta); }
-
-Tensor log_decay_tensor(const Spec& spec) {
-  return table("log_decay", "F64", spec.shape, spec.log_decay);
-}
+Tables::Tables(const Spec& spec)
+    : theta(table("theta", "U64", spec.shape, spec.theta)),
+      log_decay(table("log_decay", "F64", spec.shape, spec.log_decay)) {}
 
 void require_log_decays(const std::string& label, std::span<const double> log_decays) {
   for (const double value : log_decays) {

@@ -8,10 +8,12 @@
 
 namespace retain::detail {
 
-/// U64, in Angle's units.
-Tensor theta_tensor(const Spec& spec);
-/// F64
-Tensor log_decay_tensor(const Spec& spec);
+struct Tables {
+  explicit Tables(const Spec& spec);
+
+  Tensor theta;      ///< U64, in Angle's units
+  Tensor log_decay;  ///< F64
+};
 
 /// Throws Error, starting with `label`, unless each is the logarithm of a number from 0 to 1.
 void require_log_decays(const std::string& label, std::span<const double> log_decays);

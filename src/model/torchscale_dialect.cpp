@@ -5,7 +5,6 @@
 #include "core/fail.hpp"
 #include "model/dialects.hpp"
 #include "model/settings.hpp"
-#include "model/tables.hpp"
 #include "model/translation.hpp"
 
 namespace retain::detail {
@@ -41,7 +40,7 @@ Architecture read_shared_config(const Json& config, const char* dialect, Index v
 }
 
 /// The saved values count, not the formulas: a 16-bit checkpoint was trained with them rounded.
-Spec take_tables(const Translation& top, const std::string& prefix, const Shape& shape) {
+Tables take_tables(const Translation& top, const std::string& prefix, const Shape& shape) {
   const Tensor angle = top.take(prefix + "retnet_rel_pos.angle", {shape.key_dim});
   const Tensor decay = top.take(prefix + "retnet_rel_pos.decay", {shape.heads});
   const std::vector<Angle> angles = angle.angles();
@@ -55,7 +54,7 @@ Spec take_tables(const Translation& top, const std::string& prefix, const Shape&
       spec.log_decay.push_back(log_gamma);
     }
   }
-  return spec;
+  return Tables(spec);
 }
 
 void move_layer(const Translation& layer, const Architecture& model) {
@@ -82,7 +81,7 @@ void move_tensors(const Translation& top, const std::string& prefix, const std::
     top.move(prefix + "layernorm_embedding", "embedding_norm");
   }
   if (model.final_norm != NormKind::none) top.move(prefix + "layer_norm", "final_norm");
-  const Spec tables = take_tables(top, prefix, model.heads);
+  const Tables tables = take_tables(top, prefix, model.heads);
   for (Index index = 0; index < model.info.layers; ++index) {
     const Translation layer = top.of_layer(prefix + "layers.", index);
     move_layer(layer, model);

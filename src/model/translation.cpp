@@ -2,7 +2,6 @@
 
 #include "core/fail.hpp"
 #include "model/architecture.hpp"
-#include "model/tables.hpp"
 
 namespace retain::detail {
 namespace {
@@ -63,9 +62,9 @@ void Translation::move_embedding_and_head(const std::string& their_embedding,
   if (has_head) require_copy(theirs_.take(their_head + ".weight"), ours_.at("embedding.weight"));
 }
 
-void Translation::put_tables(const Spec& spec) const {
-  ours_.put(our_prefix_ + "mixer.theta", theta_tensor(spec));
-  ours_.put(our_prefix_ + "mixer.log_decay", log_decay_tensor(spec));
+void Translation::put_tables(const Tables& tables) const {
+  ours_.put(our_prefix_ + "mixer.theta", tables.theta);
+  ours_.put(our_prefix_ + "mixer.log_decay", tables.log_decay);
 }
 
 Index vocabulary_of(const Tensor& embedding) {

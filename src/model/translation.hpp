@@ -4,7 +4,7 @@
 #include <string>
 
 #include "model/checkpoint.hpp"
-#include "retain/spec.hpp"
+#include "model/tables.hpp"
 
 namespace retain::detail {
 
@@ -36,8 +36,7 @@ class Translation {
   void move_embedding_and_head(const std::string& their_embedding, const std::string& their_head,
                                bool is_tied) const;
 
-  /// A layer's θ and ln λ.
-  void put_tables(const Spec& spec) const;
+  void put_tables(const Tables& tables) const;
 
  private:
   Checkpoint& theirs_;

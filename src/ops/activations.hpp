@@ -16,7 +16,6 @@ struct Activations {
 
   float* row(Index index) const { return data + index * width; }
   Activations rows(Index first, Index length) const { return {row(first), length, width}; }
-  Activations last_row() const { return rows(count - 1, 1); }
   /// The same numbers with each row cut into `heads` rows.
   Activations per_head(Index heads) const { return {data, count * heads, width / heads}; }
 };

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "io/zip_archive.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {
@@ -16,20 +17,34 @@ TEST_P(Logits, OfTheBundledModelMatchPyTorch) {
   EXPECT_LE(peak_error(logits, expected_logits(pytorch_results())), kLogitTolerance);
 }
 
-TEST_P(Logits, OfEachGoldenCheckpointMatchOrItIsRefused) {
-  std::set<std::string> matched;
+TEST_P(Logits, OfEachGoldenCheckpointMatchInEveryDialect) {
+  std::set<std::string> dialects;
   for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
-    const std::string name = folder.filename();
-    if (name == "fla_hybrid_attention") {
-      EXPECT_TRUE(refuses([&] { Model::load(folder); }, "supported")) << name;
+    if (folder.filename() == "fla_hybrid_attention") {
+      EXPECT_TRUE(refuses([&] { Model::load(folder); }, "softmax attention"));
       continue;
     }
+    const Model model = Model::load(folder);
     const fs::path expected = folder / "expected.safetensors";
-    const Floats logits = logits_of(context, Model::load(folder), input_ids(expected), form());
-    EXPECT_LE(peak_error(logits, expected_logits(expected)), kLogitTolerance) << name;
-    matched.insert(name);
+    const Floats logits = logits_of(context, model, input_ids(expected), form());
+    EXPECT_LE(peak_error(logits, expected_logits(expected)), kLogitTolerance) << folder;
+    dialects.insert(model.info().dialect);
   }
-  EXPECT_THAT(matched, testing::Contains("fla_default"));
+  EXPECT_THAT(dialects, testing::ElementsAre("early-xpos", "fla", "syncdoth", "torchscale"));
+}
+
+TEST_P(Logits, OfEachGoldenPyTorchFileMatch) {
+  if (!detail::ZipArchive::is_available()) GTEST_SKIP() << "built without libzip";
+  int files = 0;
+  for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
+    if (!fs::exists(folder / "model.pt")) continue;
+    const fs::path expected = folder / "expected.safetensors";
+    const Floats logits =
+        logits_of(context, Model::load(folder / "model.pt"), input_ids(expected), form());
+    EXPECT_LE(peak_error(logits, expected_logits(expected)), kLogitTolerance) << folder;
+    ++files;
+  }
+  EXPECT_GT(files, 0);
 }
 
 }  // namespace

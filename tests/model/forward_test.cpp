@@ -1,0 +1,192 @@
+#include "model/forward.hpp"
+
+#include "model/own_dialect.hpp"
+#include "model/plain_model.hpp"
+#include "support/logits.hpp"
+
+namespace retain::test {
+namespace {
+
+using detail::Description;
+using detail::description_of;
+using detail::ForwardPass;
+using detail::Segment;
+using States = std::vector<detail::LayerState>;
+
+using Options = PathTest;
+RETAIN_IN_EVERY_FORM(Options);
+using Forward = PathTest;
+RETAIN_ON_EVERY_PATH(Forward);
+
+constexpr const char* kEverything = R"({
+  "num_kv_heads": 2, "embedding_scale": 3.5, "embedding_norm": "rms", "block_norm": "layer",
+  "final_norm": "layer", "norm_eps": 0.01, "post_norm": true, "residual_scale": 1.3,
+  "qkv_bias": true, "convolution_taps": 3, "convolution_bias": true, "feature_map": "tanh",
+  "pair_layout": "half", "scale": 0.7, "divide_by_decay_sum": true, "head_norm": "layer",
+  "gate_activation": "sigmoid", "output_bias": true, "ffn_activation": "gelu", "ffn_bias": true,
+  "ffn_inner_norm": "rms", "bos_token_id": 3, "eos_token_id": [4, 5]})";
+
+constexpr std::array kOptionSets = {
+    "{}",
+    kEverything,
+    R"({"tie_word_embeddings": true, "embedding_scale": 4, "final_norm": "none"})",
+    R"({"embedding_norm": "layer", "residual_scale": 0.8, "block_norm": "none"})",
+    R"({"convolution_taps": 1, "feature_map": "relu2", "output_gate": false, "head_norm": "none"})",
+    R"({"convolution_taps": 7, "feature_map": "gelu_pytorch_tanh", "head_norm_weight": false})",
+    R"({"ffn_gate": false, "ffn_activation": "relu", "ffn_inner_norm": "layer"})",
+    R"({"divide_by_decay_sum": true, "norm_eps": 0.5, "intermediate_size": 3})"};
+
+std::vector<Token> some_tokens(Index count, Index seed = 0) {
+  std::vector<Token> tokens(count);
+  for (Index t = 0; t < count; ++t) tokens[t] = static_cast<Token>((t * t + 5 * t + seed) % 37);
+  return tokens;
+}
+
+/// The logits of all rows.
+Floats run(Context& context, const Description& model, const std::vector<Segment>& segments) {
+  ForwardPass pass(model, context, 400, Form::chunkwise);
+  const detail::Activations hidden = pass.run(segments);
+  Floats logits(hidden.count * model.info().vocabulary);
+  pass.predict(hidden, logits.data());
+  return logits;
+}
+
+Floats run_alone(Context& context, const Description& model, std::span<const Token> tokens) {
+  States states = make_states(model);
+  return run(context, model, {{states, tokens}});
+}
+
+TEST_P(Options, EachComputesItsDefinition) {
+  const std::vector<Token> tokens = some_tokens(40);
+  for (const char* options : kOptionSets) {
+    const PlainModel plain(options);
+    EXPECT_LE(peak_error(logits_of(context, plain.model(), tokens, form()), plain.logits(tokens)),
+              kTolerance)
+        << options;
+  }
+}
+
+TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
+  constexpr Index kStreams = 37;  // More than go to the operator at once.
+  nlohmann::json options = nlohmann::json::parse(kEverything);
+  options["intermediate_size"] = 300;  // Enough for the threads to share.
+  const PlainModel plain(options.dump());
+  const Description& model = description_of(plain.model());
+  std::vector<std::vector<Token>> tokens;
+  std::vector<Floats> alone;
+  for (Index i = 0; i < kStreams; ++i) {
+    tokens.push_back(some_tokens(60, i));
+    alone.push_back(run_alone(context, model, tokens[i]));
+  }
+
+  Context threaded = make_context(3);
+  std::vector<States> states(kStreams, make_states(model));
+  for (Index call = 0; call < 6; ++call) {
+    std::vector<Segment> segments;
+    Floats expected;
+    for (Index i = 0; i < kStreams; ++i) {
+      const auto done = static_cast<Index>(states[i][0].retention.position());
+      const Index count = (7 * i + 3 * call) % 11;
+      segments.push_back({states[i], std::span(tokens[i]).subspan(done, count)});
+      expected.insert(expected.end(), alone[i].begin() + done * 37,
+                      alone[i].begin() + (done + count) * 37);
+    }
+    ASSERT_TRUE(same_bits(run(threaded, model, segments), expected)) << call;
+  }
+  EXPECT_TRUE(run(threaded, model, {}).empty());
+}
+
+TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
+  const PlainModel plain(kEverything);
+  const Description& model = description_of(plain.model());
+  const std::vector<Token> tokens = some_tokens(9);
+  Floats vectors(tokens.size() * 22);
+  for (std::size_t t = 0; t < tokens.size(); ++t) {
+    detail::copy_row(model.embedding, tokens[t], &vectors[t * 22]);
+  }
+  States first = make_states(model);
+  States second = make_states(model);
+  const Floats both =
+      run(context, model, {{.layers = first, .vectors = vectors}, {second, tokens}});
+  EXPECT_TRUE(same_bits(std::span(both).first(9 * 37), std::span(both).subspan(9 * 37)));
+}
+
+TEST_P(Forward, AHistoryReachesAsFarBackAsAskedAndNeedsNoReset) {
+  const PlainModel plain(kEverything);
+  const Description& model = description_of(plain.model());
+  const std::vector<Token> tokens = some_tokens(30);
+  const Floats whole = run_alone(context, model, tokens);
+  States states;
+  for (const detail::Layer& layer : model.layers) {
+    states.push_back({State(layer.mixer.retention, {.undo = 5}), make_history(layer, 5)});
+    std::ranges::fill(states.back().history.floats, NAN);
+  }
+  run(context, model, {{states, std::span(tokens).first(20)}});
+  run(context, model, {{states, some_tokens(5, 1)}});
+  for (detail::LayerState& state : states) state.retention.undo(5);
+  EXPECT_TRUE(same_bits(run(context, model, {{states, std::span(tokens).subspan(20)}}),
+                        std::span(whole).subspan(20 * 37)));
+}
+
+TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
+  const PlainModel plain(kEverything);
+  const Description& model = description_of(plain.model());
+  const std::vector<Token> tokens = some_tokens(5);
+  States states = make_states(model);
+  const Segment segment = {states, tokens};
+  States replayed;
+  Context context;
+  Context other;
+  ForwardPass(model, context, 5, Form::chunkwise)
+      .run({&segment, 1}, [&](Index layer, const Retention& op, const BatchItem& item) {
+        EXPECT_EQ(layer, std::ssize(replayed));
+        replayed.push_back({*item.state, {}});
+        op.run(other, replayed.back().retention, item.q, item.k, item.v, item.out);
+      });
+  ASSERT_EQ(replayed.size(), 2U);
+  EXPECT_TRUE(same_bits(replayed[1].retention.matrix(), states[1].retention.matrix()));
+}
+
+/// Writes a model out as a directory in our own dialect, and loads that.
+void expect_round_trip(const Model& model) {
+  const Description& description = description_of(model);
+  const ScratchFolder folder;
+  TensorFile file;
+  for (const auto& matrix : description.matrices) file.tensors[matrix.name] = matrix.tensor;
+  for (const auto& [name, tensor] : description.tensors) file.tensors[name] = tensor;
+  write_tensors(file, folder / "model.safetensors");
+  write_file(folder / "config.json", own_config(description));
+
+  const Model copy = Model::load(folder.path());
+  Context context;
+  EXPECT_TRUE(same_bits(logits_of(context, copy, some_tokens(20)),
+                        logits_of(context, model, some_tokens(20))));
+  EXPECT_EQ(copy.spec(1), model.spec(1));
+  EXPECT_EQ(copy.info().parameters, model.info().parameters);
+  EXPECT_EQ(copy.info().begin_token, model.info().begin_token);
+  EXPECT_EQ(copy.info().end_tokens, model.info().end_tokens);
+}
+
+TEST(OwnDialect, HoldsEveryOptionAndEveryOtherDialect) {
+  for (const char* options : kOptionSets) {
+    SCOPED_TRACE(options);
+    expect_round_trip(PlainModel(options).model());
+  }
+  for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
+    SCOPED_TRACE(folder);
+    if (folder.filename() != "fla_hybrid_attention") expect_round_trip(Model::load(folder));
+  }
+}
+
+TEST(OwnDialect, WritesTheKeysThatItWasGivenAndNoDefault) {
+  for (const char* options : kOptionSets) {
+    auto written = nlohmann::json::parse(own_config(description_of(PlainModel(options).model())));
+    auto expected = nlohmann::json::parse(own_config(description_of(PlainModel("{}").model())));
+    EXPECT_EQ(expected.size(), 9U);
+    expected.merge_patch(nlohmann::json::parse(options));
+    EXPECT_EQ(written, expected);
+  }
+}
+
+}  // namespace
+}  // namespace retain::test
