@@ -1,6 +1,12 @@
-"""The settings in which each family of tokenizers occurs, as patches for a tokenizer.json."""
+"""The settings in which each family of tokenizers occurs, as patches for a tokenizer.json, and the
+cases.json that holds the C++ tests to other libraries' results."""
 
 import copy
+import json
+import re
+
+from sentencepiece import SentencePieceProcessor
+from tokenizers import Tokenizer
 
 LLAMA_DECODER = {
     "type": "Sequence",
@@ -52,3 +58,36 @@ def patched(value, patch):
     for key, inner in patch.items():
         result[key] = patched(result.get(key), inner)
     return {key: inner for key, inner in result.items() if inner is not None}
+
+
+class Cases:
+    def __init__(self, folder, texts, decoded):
+        # SentencePiece itself never finds its special tokens in a text.
+        plain = [text for text in texts if not re.search("<s>|</s>|<unk>", text)]
+        self.folder = folder
+        self.texts = {"all": texts, "plain": plain}
+        self.decoded = decoded
+        self.variants = []
+
+    def add_hugging_face(self, path, patches):
+        file = json.loads((self.folder / path).read_text())
+        for patch in patches:
+            tokenizer = Tokenizer.from_str(json.dumps(patched(file, patch)))
+            encodings = tokenizer.encode_batch_fast(self.texts["all"], add_special_tokens=False)
+            ids = [encoding.ids for encoding in encodings]
+            decoded = tokenizer.decode_batch(ids[: self.decoded])
+            self.variants.append(
+                {"file": str(path), "patch": patch, "texts": "all", "ids": ids, "decoded": decoded}
+            )
+
+    def add_sentence_piece(self, path):
+        processor = SentencePieceProcessor(model_file=str(self.folder / path))
+        ids = processor.encode(self.texts["plain"])
+        # Without byte fallback, it prints a mark for the unknown token, and we print nothing.
+        has_bytes = processor.is_byte(processor.piece_to_id("<0x00>"))
+        decoded = processor.decode(ids[: self.decoded]) if has_bytes else []
+        self.variants.append({"file": str(path), "texts": "plain", "ids": ids, "decoded": decoded})
+
+    def write(self):
+        cases = json.dumps({"texts": self.texts, "variants": self.variants}, separators=(",", ":"))
+        (self.folder / "cases.json").write_text(cases + "\n")

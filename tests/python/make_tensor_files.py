@@ -50,9 +50,10 @@ def state_dict():
 
 def repack(name, method):
     with zipfile.ZipFile(FOLDER / "plain.pt") as old:
-        with zipfile.ZipFile(FOLDER / name, "w", method) as new:
-            for member in old.namelist():
-                new.writestr(member, old.read(member))
+        members = {member: old.read(member) for member in old.namelist()}
+    with zipfile.ZipFile(FOLDER / name, "w", method) as new:
+        for member, content in members.items():
+            new.writestr(member, content)
 
 
 def write_torch():
@@ -93,7 +94,7 @@ def write_numpy():
     np.savez(FOLDER / "stored.npz", **arrays)
     np.savez_compressed(FOLDER / "compressed.npz", **arrays)
     for version in 1, 2, 3:
-        with open(FOLDER / f"m_version{version}.npy", "wb") as file:
+        with (FOLDER / f"m_version{version}.npy").open("wb") as file:
             np.lib.format.write_array(file, arrays["m_f4"], version=(version, 0))
 
 

@@ -2,8 +2,8 @@
 text that Hugging Face's tokenizers and SentencePiece give for them."""
 
 import contextlib
-import io
 import json
+import tempfile
 from pathlib import Path
 
 import families
@@ -11,9 +11,8 @@ import sentencepiece
 from awkward import awkward_strings
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-FOLDER = Path(__file__).parents[1] / "data/tokenizers"
+FOLDER = Path(__file__).resolve().parents[1] / "data/tokenizers"
 CORPUS = awkward_strings(2000, seed=1)
-TEXTS = awkward_strings(200, seed=2)
 # So that these and some others need byte fallback.
 SEEN = [text.translate(dict.fromkeys(map(ord, "\n\0歪😀語é"))) for text in CORPUS]
 
@@ -59,64 +58,47 @@ def train_llama():
     return with_added_tokens(Tokenizer.from_str(json.dumps(file)))
 
 
-def hugging_face_cases(name, file, patches):
-    (FOLDER / name).write_text(json.dumps(file, ensure_ascii=False, separators=(",", ":")) + "\n")
-    for patch in patches.values():
-        tokenizer = Tokenizer.from_str(json.dumps(families.patched(file, patch)))
-        ids = [tokenizer.encode(text).ids for text in TEXTS]
-        decoded = tokenizer.decode_batch(ids[:40])
-        yield {"file": name, "patch": patch, "texts": "all", "ids": ids, "decoded": decoded}
+def train_sentence_piece(name, **options):
+    with (FOLDER / name).open("wb") as model:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(SEEN),
+            model_writer=model,
+            minloglevel=2,
+            num_threads=1,
+            **options,
+        )
 
 
-def is_plain(text):
-    """SentencePiece itself never finds these in a text."""
-    return not any(token in text for token in ("<s>", "</s>", "<unk>"))
-
-
-def sentence_piece_case(name, **options):
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(SEEN), model_writer=model, minloglevel=2, num_threads=1, **options
+def train_sentence_pieces():
+    train_sentence_piece(
+        "llama.model",
+        vocab_size=550,
+        model_type="bpe",
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        user_defined_symbols=["[INST]"],
     )
-    (FOLDER / name).write_bytes(model.getvalue())
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    ids = processor.encode(list(filter(is_plain, TEXTS)))
-    decoded = processor.decode(ids[:40]) if options.get("byte_fallback") else []
-    return {"file": name, "texts": "plain", "ids": ids, "decoded": decoded}
-
-
-def sentence_piece_cases():
-    rules = FOLDER / "rules.tsv"
-    rules.write_text("65 301\tE9\nFB01\t66 69\nA\t20\n9\t20\n3000\t20\nA0\t20\n200B\t\n2581\t20\n")
-    small_map = {"normalization_rule_tsv": rules.name}
-    with contextlib.chdir(FOLDER):
-        cases = [
-            sentence_piece_case(
-                "llama.model",
-                vocab_size=550,
-                model_type="bpe",
-                byte_fallback=True,
-                normalization_rule_name="identity",
-                remove_extra_whitespaces=False,
-                allow_whitespace_only_pieces=True,
-                user_defined_symbols=["[INST]"],
-            ),
-            sentence_piece_case("unigram.model", vocab_size=250, **small_map),
-            sentence_piece_case(
-                "trimming.model", vocab_size=250, model_type="bpe", add_dummy_prefix=False, **small_map
-            ),
-        ]
-    rules.unlink()
-    return cases
+    # The default rules take 240 kB. The model keeps the name of this file, so that has no folder.
+    rules = "65 301\tE9\nFB01\t66 69\nA\t20\n9\t20\n3000\t20\nA0\t20\n200B\t\n2581\t20\n"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path("rules.tsv").write_text(rules)
+        small = {"vocab_size": 250, "normalization_rule_tsv": "rules.tsv"}
+        train_sentence_piece("unigram.model", **small)
+        train_sentence_piece("trimming.model", model_type="bpe", add_dummy_prefix=False, **small)
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    variants = [
-        *hugging_face_cases("byte_level.json", train_byte_level(), families.BYTE_LEVEL),
-        *hugging_face_cases("llama.json", train_llama(), families.LLAMA),
-        *sentence_piece_cases(),
-    ]
-    texts = {"all": TEXTS, "plain": list(filter(is_plain, TEXTS))}
-    cases = json.dumps({"texts": texts, "variants": variants}, separators=(",", ":"))
-    (FOLDER / "cases.json").write_text(cases + "\n")
+    cases = families.Cases(FOLDER, awkward_strings(200, seed=2), decoded=40)
+    for name, file, patches in (
+        ("byte_level.json", train_byte_level(), families.BYTE_LEVEL),
+        ("llama.json", train_llama(), families.LLAMA),
+    ):
+        text = json.dumps(file, ensure_ascii=False, separators=(",", ":"))
+        (FOLDER / name).write_text(text + "\n")
+        cases.add_hugging_face(name, patches.values())
+    train_sentence_pieces()
+    for name in "llama.model", "unigram.model", "trimming.model":
+        cases.add_sentence_piece(name)
+    cases.write()
