@@ -45,10 +45,13 @@ if(RETAIN_BUILD_CLI OR RETAIN_BUILD_TESTS)
 endif()
 
 if(RETAIN_BUILD_CLI)
-  retain_sources(sources src/check)
+  retain_sources(sources src/check src/check/diagnosis src/check/report)
   add_library(retain_check STATIC ${sources})
   retain_configure(retain_check)
-  target_link_libraries(retain_check PUBLIC retain::model retain_reference retain::cuda)
+  add_library(retain::check ALIAS retain_check)
+  target_link_libraries(retain_check
+    PUBLIC retain::model retain_reference retain::cuda
+    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
   add_subdirectory(tools/cli)
 endif()
 

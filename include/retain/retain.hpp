@@ -1,8 +1,9 @@
-// The whole C++ API. Model, Stream, Sampler and the text classes link from retain::model, and the
-// rest from retain::core.
+// The whole C++ API but for cuda.hpp. The operators link from retain::core, `check` from
+// retain::check, and the rest from retain::model.
 #pragma once
 
 #include "retain/attention.hpp"
+#include "retain/check.hpp"
 #include "retain/error.hpp"
 #include "retain/model.hpp"
 #include "retain/retention.hpp"

@@ -1,64 +1,74 @@
 // A case is one operator with inputs for a batch of streams, and perhaps somebody else's results.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <filesystem>
-#include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "io/tensor.hpp"
-#include "retain/retention.hpp"
+#include "retain/check.hpp"
 
 namespace retain::detail {
 
-enum class Preset { xpos_retention, retnet, xpos, rope };
-
-/// Whatever is set here overrides the file.
-struct CaseOptions {
-  std::optional<Preset> preset = {};
-  std::optional<double> scale_base = {};
-  std::optional<PairLayout> layout = {};
-  std::optional<double> scale = {};
-  std::optional<Index> rotary_dim = {};
-  std::optional<DType> dtype = {};  ///< q, k and v are rounded to it.
-  std::optional<std::string> op = {};
-  std::uint64_t position = 0;
-  std::map<std::string, Tensor> tensors = {};
-};
-
-struct RandomCase {
-  Shape shape;
-  Index streams = 1;
-  Index tokens = 0;
-  std::uint64_t seed = 0;
-};
-
-/// Throws Error for sizes that would end with the system killing the process. The estimate is low.
-void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies = 1);
+constexpr std::array<std::pair<std::string_view, Form>, 3> kForms = {
+    {{"parallel", Form::parallel}, {"chunkwise", Form::chunkwise}, {"recurrent", Form::recurrent}}};
 
 struct Case {
-  Retention op;
-  Tensor q, k, v;  ///< [B, heads, T, channels], readable in place
+  Spec spec;                                       ///< Resolved.
+  std::optional<AttentionOptions> attention = {};  ///< Empty for retention.
+  Tensor q = {}, k = {}, v = {};                   ///< [B, heads, T, channels], readable in place
   std::uint64_t position = 0;
   std::vector<float> initial_state = {};  ///< [B, H, Dk, Dv], or empty
   std::optional<Tensor> expected = {};
   std::optional<Tensor> expected_state = {};
   bool is_zero_mean = false;
 
-  static Case load(const std::filesystem::path& path, const CaseOptions& options = {});
-  /// Standard normal inputs.
-  static Case random(const RandomCase& request, const CaseOptions& options = {});
+  // Both throw Error if the arguments do not fit one another.
+  static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
+                 const Sample& sample);
+  static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
+                 const RandomSample& sample);
 
   Index streams() const { return q.dims[0]; }
   Index tokens() const { return q.dims[2]; }
   Dims output_dims() const;
   Dims state_dims() const;
+  bool has_16_bit_input() const;
 
   /// One stream of q, k or v.
   static View view(const Tensor& tensor, Index stream);
   std::span<const float> initial_matrix(Index stream) const;
+
+  /// Tokens [first, first + count) of the leading `stream_count` streams, at their own position.
+  /// It has no results, and a state only if it starts at the start.
+  Case excerpt(Index first, Index count, Index stream_count) const;
+  /// The same with other values, in float32: [B, kv_heads, T, `channels`].
+  Case with_values(const std::vector<float>& values, Index channels) const;
+
+  /// As "retention, 2 streams × 4 heads of 64×64 × 512 tokens, F32".
+  std::string describe() const;
 };
+
+/// Throws Error for sizes that would end with the system killing the process. The estimate is low.
+void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies = 1);
+
+/// [A, B, C, D] as [A, C, B, D].
+Tensor swap_middle_axes(const Tensor& tensor);
+
+// For arrays of [B, heads, T, channels].
+/// A copy in which tokens [first, last) are multiplied by `factor`.
+Tensor change_tokens(const Tensor& tensor, Index first, Index last, float factor);
+/// Those tokens alone.
+std::vector<float> tokens_of(const std::vector<float>& values, const Dims& dims, Index first,
+                             Index last);
+
+// As "4,096", and as "1 stream" or "4,096 tokens".
+std::string with_commas(Index count);
+std::string count_of(Index count, const char* noun);
 
 }  // namespace retain::detail

@@ -88,6 +88,44 @@ struct Step {
   }
 };
 
+void reserve_scratch(Engine& engine, const AttentionPlan& plan) {
+  engine.reserve_scratch(engine.kernels().attention.scratch(plan.scores.head_shape()));
+}
+
+void advance(Context& context, const AttentionPlan& plan, std::span<const AttentionItem> batch,
+             bool attends) {
+  Index tiles = 0;
+  double tokens = 0;
+  double scores = 0;
+  for (const AttentionItem& item : batch) {
+    validate(plan, item);
+    const Index count = item.q.extents.tokens;
+    const Index keys = std::min(CacheData::of(item.cache)->tokens + count, plan.reach);
+    tiles = std::max(tiles, tiles_of(item));
+    tokens += static_cast<double>(count);
+    scores += static_cast<double>(count + 1) * static_cast<double>(keys + cpu::kTile);
+  }
+  require(detail::are_distinct(batch, [](const auto& item) { return CacheData::of(item.cache); }),
+          "attention: a batch names the same cache twice");
+
+  Engine& engine = Engine::of(context);
+  reserve_scratch(engine, plan);
+  const cpu::AttentionKernels& kernels = engine.kernels().attention;
+  const Shape& shape = plan.spec().shape;
+  // A ring has room for one new tile at a time.
+  const Index tiles_per_step = plan.is_causal() ? tiles : 1;
+  for (Index first = 0; first < tiles; first += tiles_per_step) {
+    const double channels = static_cast<double>(shape.key_dim + shape.value_dim) *
+                            static_cast<double>(tiles_per_step) / static_cast<double>(tiles);
+    const Step step = {engine, plan, batch, first, first + tiles_per_step};
+    step.run(kernels.append, plan.cached_heads,
+             kAppendWork * tokens * channels * static_cast<double>(plan.cached_heads));
+    if (!attends) continue;
+    step.run(kernels.attend, shape.heads, scores * channels * static_cast<double>(shape.heads));
+  }
+  for (const AttentionItem& item : batch) CacheData::of(item.cache)->advance(item.q.extents.tokens);
+}
+
 }  // namespace
 
 Attention::Attention(const Spec& spec, const AttentionOptions& options)
@@ -96,10 +134,7 @@ Attention::Attention(const Spec& spec, const AttentionOptions& options)
 const Spec& Attention::spec() const { return plan_->spec(); }
 const AttentionOptions& Attention::options() const { return plan_->options; }
 
-void Attention::reserve(Context& context) const {
-  Engine& engine = Engine::of(context);
-  engine.reserve_scratch(engine.kernels().attention.scratch(plan_->scores.head_shape()));
-}
+void Attention::reserve(Context& context) const { reserve_scratch(Engine::of(context), *plan_); }
 
 void Attention::run(Context& context, Cache& cache, const View& q, const View& k, const View& v,
                     const MutableView& out) const {
@@ -108,35 +143,11 @@ void Attention::run(Context& context, Cache& cache, const View& q, const View& k
 }
 
 void Attention::run(Context& context, std::span<const AttentionItem> batch) const {
-  Index tiles = 0;
-  double tokens = 0;
-  double scores = 0;
-  for (const AttentionItem& item : batch) {
-    validate(*plan_, item);
-    const Index count = item.q.extents.tokens;
-    const Index keys = std::min(CacheData::of(item.cache)->tokens + count, plan_->reach);
-    tiles = std::max(tiles, tiles_of(item));
-    tokens += static_cast<double>(count);
-    scores += static_cast<double>(count + 1) * static_cast<double>(keys + cpu::kTile);
-  }
-  require(detail::are_distinct(batch, [](const auto& item) { return CacheData::of(item.cache); }),
-          "attention: a batch names the same cache twice");
-  reserve(context);
+  advance(context, *plan_, batch, true);
+}
 
-  Engine& engine = Engine::of(context);
-  const cpu::AttentionKernels& kernels = engine.kernels().attention;
-  const Shape& shape = spec().shape;
-  // A ring has room for one new tile at a time.
-  const Index tiles_per_step = plan_->is_causal() ? tiles : 1;
-  for (Index first = 0; first < tiles; first += tiles_per_step) {
-    const double channels = static_cast<double>(shape.key_dim + shape.value_dim) *
-                            static_cast<double>(tiles_per_step) / static_cast<double>(tiles);
-    const Step step = {engine, *plan_, batch, first, first + tiles_per_step};
-    step.run(kernels.append, plan_->cached_heads,
-             kAppendWork * tokens * channels * static_cast<double>(plan_->cached_heads));
-    step.run(kernels.attend, shape.heads, scores * channels * static_cast<double>(shape.heads));
-  }
-  for (const AttentionItem& item : batch) CacheData::of(item.cache)->advance(item.q.extents.tokens);
+void detail::append_keys(Context& context, std::span<const AttentionItem> batch) {
+  if (!batch.empty()) advance(context, *CacheData::of(batch[0].cache)->plan, batch, false);
 }
 
 }  // namespace retain

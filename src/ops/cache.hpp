@@ -28,4 +28,7 @@ struct CacheData {
   void advance(Index count);
 };
 
+/// As Attention::run for the caches' own operator, but computes no output.
+void append_keys(Context& context, std::span<const AttentionItem> batch);
+
 }  // namespace retain::detail

@@ -11,19 +11,6 @@
 namespace retain::detail {
 namespace {
 
-void validate_view(const char* operation, const char* name, const View& view, Extents expected) {
-  const Extents& actual = view.extents;
-  require(actual == expected, operation, ": ", name, " is [", actual.heads, ", ", actual.tokens,
-          ", ", actual.channels, "], but [heads, tokens, channels] must be [", expected.heads, ", ",
-          expected.tokens, ", ", expected.channels, "]");
-  require(view.dtype == DType::f32 || view.dtype == DType::bf16 || view.dtype == DType::f16,
-          operation, ": ", name, " has no valid dtype");
-  if (actual.tokens == 0) return;
-  require(view.data != nullptr, operation, ": ", name, " is null");
-  require(reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0, operation, ": ",
-          name, " is not aligned to its ", size_of(view.dtype), "-byte elements");
-}
-
 /// Whether each axis steps over all that the finer ones cover. Slicing, transposing and reversing a
 /// dense array keep that true.
 bool has_distinct_elements(const MutableView& view) {
@@ -42,13 +29,32 @@ bool has_distinct_elements(const MutableView& view) {
 
 }  // namespace
 
-void validate_views(const char* operation, const Shape& shape, const View& q, const View& k,
-                    const View& v, const MutableView& out) {
+void validate_view(const char* operation, const char* name, const View& view, Extents expected) {
+  const Extents& actual = view.extents;
+  require(actual == expected, operation, ": ", name, " is [", actual.heads, ", ", actual.tokens,
+          ", ", actual.channels, "], but [heads, tokens, channels] must be [", expected.heads, ", ",
+          expected.tokens, ", ", expected.channels, "]");
+  require(view.dtype == DType::f32 || view.dtype == DType::bf16 || view.dtype == DType::f16,
+          operation, ": ", name, " has no valid dtype");
+  if (actual.tokens == 0) return;
+  require(view.data != nullptr, operation, ": ", name, " is null");
+  require(reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0, operation, ": ",
+          name, " is not aligned to its ", size_of(view.dtype), "-byte elements");
+}
+
+void validate_inputs(const char* operation, const Shape& shape, const View& q, const View& k,
+                     const View& v) {
   const Index tokens = q.extents.tokens;
   require(tokens >= 0, operation, ": q has ", tokens, " tokens");
   validate_view(operation, "q", q, {shape.heads, tokens, shape.key_dim});
   validate_view(operation, "k", k, {*shape.kv_heads, tokens, shape.key_dim});
   validate_view(operation, "v", v, {*shape.kv_heads, tokens, shape.value_dim});
+}
+
+void validate_views(const char* operation, const Shape& shape, const View& q, const View& k,
+                    const View& v, const MutableView& out) {
+  const Index tokens = q.extents.tokens;
+  validate_inputs(operation, shape, q, k, v);
   validate_view(operation, "out", out, {shape.heads, tokens, shape.value_dim});
   if (tokens == 0) return;
   require(has_distinct_elements(out), operation, ": the strides of out make it overlap itself");

@@ -12,8 +12,11 @@
 
 namespace retain::detail {
 
-/// Throws Error, naming `operation` and the view, unless all four fit the resolved `shape` and hold
-/// the same number of tokens.
+// Each throws Error, naming `operation` and the view, unless the views fit the extents or the
+// resolved `shape`, and hold the same number of tokens.
+void validate_view(const char* operation, const char* name, const View& view, Extents expected);
+void validate_inputs(const char* operation, const Shape& shape, const View& q, const View& k,
+                     const View& v);
 void validate_views(const char* operation, const Shape& shape, const View& q, const View& k,
                     const View& v, const MutableView& out);
 

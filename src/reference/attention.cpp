@@ -1,6 +1,7 @@
 #include "reference/attention.hpp"
 
 #include <algorithm>
+#include <complex>
 #include <limits>
 
 #include "core/spec.hpp"
@@ -12,6 +13,32 @@ std::uint64_t lookback(const AttentionOptions& options, std::uint64_t position) 
   if (options.mask == Mask::window) return options.block - 1;
   if (options.mask == Mask::blockwise) return options.block + position % options.block;
   return std::numeric_limits<std::uint64_t>::max();
+}
+
+std::vector<double> plain_rope_scores(const View& q, const View& k) {
+  const Index tokens = q.extents.tokens;
+  const auto key_dim = static_cast<double>(q.extents.channels);
+  const auto rotated = [&](const View& view, Index head, Index token) {
+    Vector x = token_of(view, head, token);
+    for (Index c = 0; c < x.size(); c += 2) {
+      const double theta = std::pow(10000.0, -static_cast<double>(c) / key_dim);
+      const std::complex<double> pair =
+          std::complex(x[c], x[c + 1]) * std::polar(1.0, static_cast<double>(token) * theta);
+      x[c] = pair.real();
+      x[c + 1] = pair.imag();
+    }
+    return x;
+  };
+  std::vector<double> scores(q.extents.heads * tokens * tokens);
+  Matrix keys(tokens, q.extents.channels);
+  for (Index h = 0; h < q.extents.heads; ++h) {
+    for (Index m = 0; m < tokens; ++m) {
+      keys.row(m) = rotated(k, h * k.extents.heads / q.extents.heads, m);
+      Eigen::Map<Vector>(&scores[(h * tokens + m) * tokens], m + 1) =
+          keys.topRows(m + 1) * rotated(q, h, m) / std::sqrt(key_dim);
+    }
+  }
+  return scores;
 }
 
 AttentionResult attention(const Spec& spec, const AttentionOptions& options, const Inputs& inputs,

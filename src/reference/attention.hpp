@@ -23,6 +23,10 @@ struct AttentionResult {
 AttentionResult attention(const Spec& spec, const AttentionOptions& options, const Inputs& inputs,
                           std::span<const Index> rows = {});
 
+/// The scores of textbook RoPE, [H, T, T], zero where n > m: interleaved pairs as complex numbers,
+/// θ_i = 10000^(−2i/Dk), positions from 0 and a scale of 1/√Dk. It knows nothing of Spec.
+std::vector<double> plain_rope_scores(const View& q, const View& k);
+
 /// How many keys before its own the mask shows to the query at `position`, at most.
 std::uint64_t lookback(const AttentionOptions& options, std::uint64_t position);
 

@@ -38,9 +38,15 @@ class Head {
   Index kv_head() const { return head_ * *spec_.shape.kv_heads / spec_.shape.heads; }
 
   /// R(steps·θ) x
-  Vector rotate(Vector x, std::uint64_t steps) const {
+  Vector rotate(const Vector& x, std::uint64_t steps) const {
+    return rotate_by(x, [steps](Angle theta) { return Angle{theta.units * steps}.radians(); });
+  }
+
+  /// Turns each pair by `phase_of(θ)` radians.
+  template <class PhaseOf>
+  Vector rotate_by(Vector x, const PhaseOf& phase_of) const {
     for (Index i = 0; i < pairs_; ++i) {
-      const double phase = Angle{spec_.theta[head_ * pairs_ + i].units * steps}.radians();
+      const double phase = phase_of(spec_.theta[head_ * pairs_ + i]);
       const auto [a, b] = channels(i);
       const double turned_a = x[a] * std::cos(phase) - x[b] * std::sin(phase);
       x[b] = x[b] * std::cos(phase) + x[a] * std::sin(phase);

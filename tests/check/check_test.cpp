@@ -1,66 +1,50 @@
-#include "check/check.hpp"
-
 #include <algorithm>
 #include <cmath>
 
-#include "check/case_run.hpp"
-#include "support/files.hpp"
+#include "support/cases.hpp"
 
 namespace retain::test {
 namespace {
 
-using detail::Case;
-using detail::CaseOptions;
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
 
 using Golden = PathTest;
 RETAIN_IN_EVERY_FORM(Golden);
 
 constexpr double kGoldenTolerance = 2e-5;
 
-fs::path a_case() { return test_data() / "golden/ops/ret_fla_gla_pairs_state.safetensors"; }
-
-std::vector<std::string> failures(const Case& inputs) {
-  Context context;
-  std::vector<std::string> names;
-  for (const detail::Check& check : detail::check(context, inputs)) {
-    if (!check.passed()) names.push_back(check.name);
-  }
-  return names;
-}
-
-Case load_changed(const std::function<void(TensorFile&)>& change, const CaseOptions& options = {}) {
-  const ScratchFolder folder;
-  TensorFile file = TensorFile::load(a_case());
-  change(file);
-  write_tensors(file, folder / "case");
-  return Case::load(folder / "case", options);
-}
-
-TEST_P(Golden, EveryRetentionCaseMatches) {
-  int cases = 0;
+TEST_P(Golden, EveryOperatorCaseMatches) {
+  const auto runner = detail::make_cpu_runner({.code_path = std::string(context.code_path())});
+  std::map<bool, int> cases;
   for (const fs::path& path : fs::directory_iterator(golden() / "ops")) {
-    if (!path.filename().native().starts_with("ret_")) continue;
-    const Case inputs = Case::load(path);
+    const Case inputs = load_case(path);
     for (const Index feed : {0, 1, 37}) {
-      detail::CaseRun run(inputs);
-      run.run(context, form(), feed);
-      EXPECT_LE(peak_error(run.output(), inputs.expected.value().doubles()), kGoldenTolerance)
-          << path;
+      const auto [output, state] = detail::run_case(*runner, inputs, form(), feed);
+      EXPECT_LE(peak_error(output, inputs.expected.value().doubles()), kGoldenTolerance) << path;
       if (!inputs.expected_state) continue;
-      EXPECT_LE(peak_error(run.final_state(), inputs.expected_state->doubles()), kGoldenTolerance)
-          << path;
+      EXPECT_LE(peak_error(state, inputs.expected_state->doubles()), kGoldenTolerance) << path;
     }
-    ++cases;
+    ++cases[inputs.attention.has_value()];
   }
-  EXPECT_GE(cases, 15);
+  EXPECT_GE(cases[false], 15);
+  EXPECT_GE(cases[true], 11);
+}
+
+TEST(GoldenCheck, PassesEveryCase) {
+  for (const fs::path& path : fs::directory_iterator(golden() / "ops")) {
+    const Report report = check_quickly(load_case(path));
+    EXPECT_THAT(names_with(report, Verdict::fail), IsEmpty()) << path;
+    EXPECT_THAT(names_with(report, Verdict::pass), Contains("expected.output")) << path;
+  }
 }
 
 TEST(Check, PassesARightCaseAndFailsAWrongOne) {
-  EXPECT_THAT(failures(Case::load(a_case())), testing::IsEmpty());
-  EXPECT_THAT(failures(Case::load(a_case(), {.dtype = DType::bf16})), testing::IsEmpty());
-  EXPECT_THAT(failures(Case::load(a_case(), {.scale = 1})),
-              testing::ElementsAre("expected.output"));
-  EXPECT_THAT(failures(Case::load(a_case(), {.layout = PairLayout::half})),
+  EXPECT_THAT(failures(load_case(a_case())), testing::IsEmpty());
+  EXPECT_THAT(failures(load_case(a_case(), {.dtype = DType::bf16})), testing::IsEmpty());
+  EXPECT_THAT(failures(load_case(a_case(), {.scale = 1})), testing::ElementsAre("expected.output"));
+  EXPECT_THAT(failures(load_case(a_case(), {.layout = PairLayout::half})),
               testing::ElementsAre("expected.output", "expected.state"));
 }
 
@@ -74,7 +58,7 @@ TEST(Check, FailsOnOneNaNInTheExpectedOutput) {
 }
 
 TEST(Check, FailsEachFormWhereFloat32Overflows) {
-  Case inputs = Case::random({.shape = {1, 4, 4}, .tokens = 20});
+  Case inputs = detail::random_case({.shape = {1, 4, 4}, .tokens = 20});
   inputs.k = inputs.v = make_tensor("", inputs.k.dims, Floats(80, 1e30F));
   EXPECT_THAT(failures(inputs),
               testing::IsSupersetOf({"parallel.output", "parallel.state", "chunkwise.output",
@@ -116,58 +100,97 @@ TEST(Check, SeesAnExpectedOutputThatIsSlightlyOff) {
   EXPECT_THAT(failures(inputs), testing::ElementsAre("expected.output"));
 }
 
-TEST(CaseFile, TablesBroadcastAsInNumPy) {
-  const auto log_decay_from = [](const detail::Dims& dims, const Floats& values) {
-    return Case::load(a_case(),
-                      {.tensors = {{"log_decay", make_tensor("log_decay", dims, values)}}})
-        .op.spec()
-        .log_decay;
-  };
-  EXPECT_THAT(log_decay_from({}, {-1}), testing::Each(-1));
-  EXPECT_THAT(log_decay_from({3, 1}, {-1, -2, -3}),
-              testing::ElementsAreArray({-1, -1, -1, -1, -2, -2, -2, -2, -3, -3, -3, -3}));
-  EXPECT_THAT(log_decay_from({4}, {-1, -2, -3, -4}),
-              testing::ElementsAreArray({-1, -2, -3, -4, -1, -2, -3, -4, -1, -2, -3, -4}));
-  EXPECT_TRUE(refuses([&] { log_decay_from({3}, {-1, -2, -3}); }, "one value per head is [3, 1]"));
+TEST(Check, PassesOnAwkwardShapesAndTables) {
+  const auto number = [](double value) { return tensor_of<double>("F64", {}, {value}); };
+  for (CaseOptions options :
+       std::vector<CaseOptions>{{.scale_base = 1, .dtype = DType::f16},
+                                {.layout = PairLayout::half, .rotary_dim = 2},
+                                {.scale = 0},
+                                {.scale = 1e-12},
+                                {.scale = 30},
+                                {.position = ~std::uint64_t{0} - 50},
+                                {.tensors = {{"log_decay", number(-INFINITY)}}}}) {
+    for (const auto op : {detail::Operator::retention, detail::Operator::attention}) {
+      options.op = op;
+      for (const Index tokens : {1, 2, 3, 7, 100}) {
+        EXPECT_THAT(failures(detail::random_case({{4, 6, 1, 2}, 1, tokens}, options)), IsEmpty())
+            << tokens;
+      }
+    }
+  }
 }
 
-TEST(CaseFile, NeedsOnlyItsInputsAndDefaultsToXposRetention) {
-  const Case bare = load_changed([](TensorFile& file) {
-    file.metadata.clear();
-    std::erase_if(file.tensors, [](const auto& entry) { return entry.first.size() > 1; });
-  });
-  EXPECT_EQ(bare.op.spec(), Retention(Spec::xpos_retention({3, 8, 12})).spec());
-  EXPECT_EQ(Case::load(a_case(), {.preset = detail::Preset::rope}).op.spec().log_decay,
-            std::vector<double>(12));
+TEST(Check, SkipsWhatCannotRun) {
+  const Report report = check(Retention(Spec::xpos({1, 4, 4})), RandomSample{.tokens = 1});
+  EXPECT_THAT(names_with(report, Verdict::skip),
+              testing::IsSupersetOf({"forms.handover", "chunkwise.causality", "softmax.scores"}));
+  for (const CodePath& path : code_paths()) {
+    const std::string name(path.name);
+    if (!path.supported) {
+      EXPECT_THAT(names_with(report, Verdict::skip), Contains(name));
+    } else if (path.name != Context().code_path()) {
+      EXPECT_THAT(names_with(report, Verdict::pass), Contains(name + ".recurrent"));
+    }
+  }
+  EXPECT_TRUE(report.passed());
+  EXPECT_FALSE(report.diagnosis);
 }
 
-TEST(CaseFile, RefusesByNameWhatMakesNoSense) {
-  const auto refuses_change = [](void (*change)(TensorFile&), const std::string& part) {
-    return refuses([&] { load_changed(change); }, part);
-  };
-  EXPECT_TRUE(refuses_change([](TensorFile& f) { f.tensors.erase("k"); }, "has no tensor k"));
-  EXPECT_TRUE(
-      refuses_change([](TensorFile& f) { f.tensors["k"] = f.at("v"); }, "k is [1, 3, 130, 12]"));
-  EXPECT_TRUE(refuses_change(
-      [](TensorFile& f) {
-        f.tensors["q"].dims = {3, 130, 8};
-      },
-      "[streams, heads, tokens, channels]"));
-  EXPECT_TRUE(refuses_change([](TensorFile& f) { f.tensors["v"].type = "I32"; }, "v is I32"));
-  EXPECT_TRUE(refuses_change(
-      [](TensorFile& f) {
-        f.tensors["initial_state"].dims = {1, 3, 12, 8};
-      },
-      "must be [1, 3, 8, 12]"));
-  EXPECT_TRUE(refuses_change([](TensorFile& f) { f.metadata["rotary_dim"] = "3"; },
-                             "rotary_dim must be even"));
-  EXPECT_TRUE(refuses_change([](TensorFile& f) { f.metadata["scale"] = "0,5"; }, "scale is '0,5'"));
-  EXPECT_TRUE(
-      refuses_change([](TensorFile& f) { f.metadata["layout"] = "neox"; }, "layout is 'neox'"));
-  EXPECT_TRUE(
-      refuses_change([](TensorFile& f) { f.metadata["mask"] = "window"; }, "always causal"));
-  EXPECT_TRUE(
-      refuses_change([](TensorFile& f) { f.metadata["op"] = "attention"; }, "only retention"));
+TEST(Check, SamplesLongStreamsAndSaysSo) {
+  const Case retention = detail::random_case({{1, 2, 1}, 1, 5000});
+  EXPECT_THAT(check_quickly(retention).notes, Contains(HasSubstr("sampled rows")));
+
+  Case attention =
+      detail::random_case({{1, 2, 2}, 1, 40'000},
+                          {.op = detail::Operator::attention, .mask = Mask::window, .block = 9});
+  const std::vector<Index> rows = detail::affordable_rows(attention);
+  EXPECT_EQ(rows.back(), 39'999);
+  const Index unsampled =
+      *std::ranges::adjacent_find(rows, [](Index a, Index b) { return b > a + 1; }) + 1;
+  Floats output = detail::run_case(*detail::make_cpu_runner({}), attention, Form::chunkwise).output;
+  output[2 * unsampled] += 1;
+  attention.expected = make_tensor("", attention.output_dims(), output);
+  const Report report = check_quickly(attention);
+  EXPECT_THAT(report.notes, Contains(HasSubstr("reference was computed for sampled rows")));
+  EXPECT_THAT(names_with(report, Verdict::fail), testing::ElementsAre("expected.output"));
+  EXPECT_EQ(report.diagnosis->first->token, unsampled);
+}
+
+TEST(Check, JudgesACallersStridedViews) {
+  Problem problem(Spec::xpos_retention({2, 8, 4}), 50);
+  problem.randomize_initial_matrix();
+  problem.position = 1000;
+  Context context;
+  Outcome outcome = problem.run(context, Form::recurrent);
+  State unused(problem.op);
+  const BatchItem views = problem.item(unused, outcome.output, 0, 50);
+  const Floats tokens_first =
+      swap_middle_axes(make_tensor("", {1, 2, 50, 4}, outcome.output)).floats();
+  Sample sample = {views.q,
+                   views.k,
+                   views.v,
+                   1000,
+                   problem.initial_matrix,
+                   View(tokens_first.data(), {2, 50, 4}, Strides::tokens_first({2, 50, 4})),
+                   outcome.matrix};
+  EXPECT_THAT(names_with(check(problem.op, sample), Verdict::pass),
+              testing::IsSupersetOf({"expected.output", "expected.state"}));
+  sample.position = 0;
+  EXPECT_FALSE(check(problem.op, sample).passed());
+  EXPECT_TRUE(refuses([&] { check(Attention(problem.op.spec()), sample); }, "no initial_state"));
+  sample.k = sample.v;
+  EXPECT_TRUE(refuses([&] { check(problem.op, sample); }, "k is [2, 50, 4]"));
+}
+
+TEST(Check, GoesThroughAModelLayerByLayer) {
+  const Model model = Model::load(test_data() / "golden/models/fla_default");
+  const std::vector<Token> tokens = {1, 5, 9, 2, 7, 7, 3, 0, 4, 8, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  const Report report = check(model, tokens, {.threads = 1});
+  EXPECT_TRUE(report.passed());
+  EXPECT_THAT(names_with(report, Verdict::pass),
+              testing::IsSupersetOf({"layer.0.parallel", "layer.1.recurrent", "logits.parallel",
+                                     "logits.any_split", "softmax.restored"}));
+  EXPECT_TRUE(refuses([&] { check(model, std::vector<Token>{-1}); }, "vocabulary"));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // apply, check, bench and inspect, and what all commands share.
+#include "check/case.hpp"
 #include "support/files.hpp"
 
 namespace retain::test {
@@ -28,7 +29,11 @@ TEST(Program, RefusesBadUsageInOneLine) {
   EXPECT_TRUE(run_retain({"check", "--tokens", "999999999999999999"}).refused("GB"));
   EXPECT_TRUE(run_retain({"check", a_case(), "--heads", "4"}).refused("its own shape"));
   EXPECT_TRUE(run_retain({"check", a_case(), "--scale-base", "1"}).refused("no effect"));
-  EXPECT_TRUE(run_retain({"check", "--backend", "cuda"}).refused("no CUDA backend"));
+  EXPECT_TRUE(run_retain({"check", "--mask", "window"}).refused("always causal"));
+  EXPECT_TRUE(run_retain({"check", "--op", "attention", "--mask", "window"}).refused("block"));
+  EXPECT_TRUE(
+      run_retain({"check", "--model", bundled_model(), "--heads", "2"}).refused("own shape"));
+  EXPECT_TRUE(run_retain({"generate", "--backend", "cuda"}).refused("run on the CPU"));
   EXPECT_TRUE(
       run_retain({"inspect", "two\nlines\x1B[31m\xFF"}).refused(R"(two\x0Alines\x1B[31m\xFF)"));
 }
@@ -88,26 +93,80 @@ TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
   EXPECT_EQ(read_file(folder / "out"), "earlier");
 }
 
+TEST(ApplyCommand, RunsAttentionWithEitherOrderOfAxes) {
+  const ScratchFolder folder;
+  TensorFile file = TensorFile::load(test_data() / "golden/ops/attn_lex_blockwise.safetensors");
+  for (const char* axes : {"bhtd", "bthd"}) {
+    write_tensors(file, folder / "case");
+    ASSERT_EQ(
+        run_retain({"apply", folder / "case", "-o", folder / "out", "--feed", "1", "--axes", axes})
+            .status,
+        0);
+    const TensorFile result = TensorFile::load(folder / "out");
+    ASSERT_EQ(result.tensors.size(), 1U);
+    ASSERT_EQ(result.at("output").dims, file.at("expected").dims);
+    EXPECT_LE(peak_error(result.at("output").floats(), file.at("expected").floats()), 2e-5);
+    for (const char* name : {"q", "k", "v", "expected"}) {
+      file.tensors[name] = detail::swap_middle_axes(file.at(name));
+    }
+  }
+}
+
 TEST(CheckCommand, ReportsEachCheckAsJson) {
   const Exit exit =
       run_retain({"check", "--json", "--tokens", "70", "--dtype", "f16", "--kv-heads", "2"});
   EXPECT_EQ(exit.status, 0);
   const nlohmann::json report = exit.json();
   EXPECT_EQ(report["passed"], true);
-  ASSERT_EQ(report["checks"].size(), 10U);
+  EXPECT_FALSE(report.contains("diagnosis"));
+  EXPECT_GT(report["measurements"][0]["value"].get<double>(), 1);
+  std::vector<std::string> passed;
   for (const nlohmann::json& check : report["checks"]) {
+    if (check["status"] == "skip") continue;
     EXPECT_EQ(check["status"], "pass") << check["name"];
     EXPECT_LE(check["error"].get<double>(), check["tolerance"].get<double>());
-    EXPECT_EQ(check["error"] == 0, check["name"] == "chunkwise.any_split");
+    passed.push_back(check["name"]);
   }
+  EXPECT_THAT(passed, testing::IsSupersetOf({"parallel.state", "forms.handover", "softmax.scores",
+                                             "softmax.restored", "softmax.first_order"}));
 }
 
-TEST(CheckCommand, ExitsWithOneOnAFailure) {
+TEST(CheckCommand, ExitsWithOneAndADiagnosisOnAFailure) {
   const Exit exit = run_retain({"check", a_case(), "--scale", "1"});
   EXPECT_EQ(exit.status, 1);
-  EXPECT_THAT(exit.out, HasSubstr("1 of 12 checks failed"));
+  EXPECT_THAT(exit.out, testing::ContainsRegex("\n1 of [0-9]+ checks failed"));
+  EXPECT_THAT(exit.out, HasSubstr("Cause: scale. Its scale is 0.25, where the case has 1"));
   EXPECT_THAT(exit.out, testing::Not(HasSubstr("\x1B")));
-  EXPECT_EQ(run_retain({"check", a_case(), "--scale", "1", "--json"}).json()["passed"], false);
+  const nlohmann::json report = run_retain({"check", a_case(), "--scale", "1", "--json"}).json();
+  EXPECT_EQ(report["passed"], false);
+  EXPECT_EQ(report["diagnosis"]["cause"], "scale");
+  EXPECT_EQ(report["diagnosis"]["first"],
+            nlohmann::json({{"stream", 0}, {"head", 0}, {"token", 0}}));
+}
+
+TEST(CheckCommand, WritesPicturesInWhichAFileNameStaysText) {
+  const ScratchFolder folder;
+  const std::string path = folder / "<img src=x onerror=\"a('&')\">\xFF";
+  write_file(path, read_file(a_case()));
+  ASSERT_EQ(run_retain({"check", path, "--report", folder / "r", "--plot", folder / "p"}).status,
+            0);
+  const std::string page = read_file(folder / "r");
+  EXPECT_THAT(page, HasSubstr(R"(&#60;img src=x onerror=&#34;a(&#39;&#38;&#39;)&#34;&#62;\xFF)"));
+  EXPECT_THAT(page,
+              testing::Not(testing::ContainsRegex("<img|<script|href=|[ML ]-?(nan|inf)[ ML]")));
+  EXPECT_THAT(page, HasSubstr("float16 is infinite from token 4,533"));
+  EXPECT_THAT(read_file(folder / "p"), HasSubstr("float32 is infinite from token 36,261"));
+  EXPECT_TRUE(run_retain({"check", path, "--report", path}).refused("lose"));
+  EXPECT_EQ(read_file(path), read_file(a_case()));
+}
+
+TEST(CheckCommand, ChecksAModelOnText) {
+  const Exit exit =
+      run_retain({"check", "--model", bundled_model(), "--text", "-", "--tokens", "9"},
+                 "It is a truth universally acknowledged, that a single man");
+  EXPECT_EQ(exit.status, 0) << exit.errors;
+  EXPECT_THAT(exit.out,
+              testing::AllOf(HasSubstr("9 tokens"), HasSubstr("pass  layer.3.chunkwise")));
 }
 
 TEST(BenchCommand, ReportsASpeed) {

@@ -13,6 +13,7 @@
 namespace retain::test {
 
 fs::path bundled_model() { return RETAIN_SOURCE_DIR "/models/austen"; }
+fs::path retain_program() { return RETAIN_PROGRAM; }
 fs::path test_data() { return RETAIN_SOURCE_DIR "/tests/data"; }
 
 fs::path golden() {

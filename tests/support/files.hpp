@@ -19,6 +19,7 @@ using detail::TensorFile;
 
 fs::path bundled_model();
 fs::path test_data();
+fs::path retain_program();
 /// Other implementations' results: the folder in RETAIN_GOLDEN, or else the selection in the tests.
 fs::path golden();
 

@@ -5,7 +5,7 @@
 #include <limits>
 #include <random>
 
-#include "check/check.hpp"
+#include "check/case.hpp"
 
 namespace retain::test {
 

@@ -1,4 +1,3 @@
-#include "check/case_run.hpp"
 #include "io/safetensors.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
@@ -14,15 +13,24 @@ struct Apply {
 
   ExitStatus operator()() const {
     require_distinct_files(case_path, output_path);
-    Context context = run.make_context();
+    const auto runner = run.make_runner();
     const Progress progress("applying");
-    const auto inputs = detail::Case::load(case_path, overrides.load());
-    detail::TensorWriter writer(
-        output_path, {{"output", inputs.output_dims()}, {"final_state", inputs.state_dims()}});
-    detail::CaseRun streams(inputs);
-    streams.run(context, run.chosen_form(), run.feed.value_or(0));
-    writer.write(streams.output());
-    writer.write(streams.final_state());
+    const auto inputs = detail::load_case(case_path, overrides.load());
+    const bool is_tokens_first = overrides.options.axes == detail::Axes::bthd;
+    std::vector<detail::TensorWriter::Entry> entries = {{"output", inputs.output_dims()}};
+    if (is_tokens_first) std::swap(entries[0].dims[1], entries[0].dims[2]);
+    if (!inputs.attention) entries.push_back({"final_state", inputs.state_dims()});
+    detail::TensorWriter writer(output_path, entries);
+
+    const auto streams = runner->start(inputs);
+    streams->run(run.chosen_form(), run.feed.value_or(0));
+    std::vector<float> output = streams->output();
+    if (is_tokens_first) {
+      output =
+          swap_middle_axes(detail::make_tensor("output", inputs.output_dims(), output)).floats();
+    }
+    writer.write(output);
+    writer.write(streams->final_state());
     writer.commit();
     return ExitStatus::success;
   }
@@ -33,8 +41,10 @@ struct Apply {
 void add_apply(Command program) {
   Command command = program.subcommand("apply", "Run the operator of a case file");
   auto& args = command.action<Apply>();
-  command.required_text("CASE", "", args.case_path, "A safetensors file with q, k and v");
-  command.required_text("-o,--output", "FILE", args.output_path, "Receives output and final_state");
+  command.required_text("CASE", "", args.case_path,
+                        "q, k and v, as safetensors, .npz, .pt or a folder of .npy");
+  command.required_text("-o,--output", "FILE", args.output_path,
+                        "Receives output, and for retention final_state");
   args.overrides.add_operator_flags(command);
   args.run.add_to(command);
 }

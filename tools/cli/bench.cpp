@@ -2,7 +2,6 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "check/case_run.hpp"
 #include "cpu/kernels.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
@@ -22,14 +21,14 @@ struct BenchOp {
   RunFlags run;
 
   /// Seconds for one pass over the tokens: the best of several repetitions, after a warm-up.
-  double time(Context& context, const detail::Case& inputs) const {
+  double time(detail::Runner& runner, const detail::Case& inputs) const {
     // A repetition covers whole chunks, so that it pays for its share of the folds.
     const Index passes = cpu::kChunk / std::gcd(inputs.tokens(), cpu::kChunk);
-    detail::CaseRun streams(inputs);
+    const auto streams = runner.start(inputs);
     const auto repeat = [&] {
       const Stopwatch stopwatch;
       for (Index pass = 0; pass < passes; ++pass) {
-        streams.run(context, run.chosen_form(), run.feed.value_or(0));
+        streams->run(run.chosen_form(), run.feed.value_or(0));
       }
       return stopwatch.seconds() / static_cast<double>(passes);
     };
@@ -43,20 +42,20 @@ struct BenchOp {
   }
 
   ExitStatus operator()() const {
-    Context context = run.make_context();
+    const auto runner = run.make_runner();
     std::optional<Progress> progress(std::in_place, "measuring");
-    const auto inputs = detail::Case::random(random.request(kDefaults), overrides.load());
+    const auto inputs = detail::random_case(random.request(kDefaults), overrides.load());
     const double speed =
-        static_cast<double>(inputs.streams() * inputs.tokens()) / time(context, inputs);
+        static_cast<double>(inputs.streams() * inputs.tokens()) / time(*runner, inputs);
     progress.reset();
 
     if (as_json) {
       const nlohmann::ordered_json result = {{"tokens_per_second", speed},
-                                             {"code_path", context.code_path()},
-                                             {"threads", context.threads()}};
+                                             {"subject", inputs.describe()},
+                                             {"runs_on", runner->describe()}};
       print(result.dump() + "\n");
     } else {
-      print(concat(describe(inputs), "; ", describe(context), "\n", format_count(speed),
+      print(concat(inputs.describe(), "; ", runner->describe(), "\n", format_count(speed),
                    " tokens/s\n"));
     }
     return ExitStatus::success;

@@ -1,73 +1,157 @@
-#include "check/check.hpp"
-
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <iomanip>
+#include <random>
+#include <sstream>
 
+#include "check/checks.hpp"
+#include "check/report/format.hpp"
+#include "check/report/pictures.hpp"
+#include "io/file.hpp"
 #include "options.hpp"
+#include "retain/tokenizer.hpp"
 #include "terminal.hpp"
+#include "text/utf8.hpp"
 
 namespace retain::cli {
 namespace {
 
 const detail::RandomCase kDefaults = {
     .shape = {.heads = 4, .key_dim = 64, .value_dim = 64}, .streams = 2, .tokens = 500};
+constexpr Index kModelTokens = 200;
+constexpr std::size_t kLineWidth = 100;
 
-const char* status_of(const detail::Check& check) { return check.passed() ? "pass" : "fail"; }
-
-std::string format_json(const std::vector<detail::Check>& checks, bool passed,
-                        const Context& context) {
-  nlohmann::ordered_json report = {{"passed", passed}, {"code_path", context.code_path()}};
-  for (const detail::Check& check : checks) {
-    report["checks"].push_back({{"name", check.name},
-                                {"status", status_of(check)},
-                                {"error", check.error},
-                                {"tolerance", check.tolerance}});
+/// Breaks at spaces.
+std::string wrap(std::string text) {
+  for (std::size_t start = 0; text.size() - start > kLineWidth;) {
+    const std::size_t space = text.rfind(' ', start + kLineWidth);
+    if (space == std::string::npos || space < start) break;
+    text[space] = '\n';
+    start = space + 1;
   }
-  return report.dump() + "\n";
+  return text + "\n";
 }
 
-std::string format_text(const std::vector<detail::Check>& checks, Index failures) {
-  std::vector<std::vector<std::string>> rows = {
-      {"check", "against", "error", "tolerance", "status"}};
-  for (const detail::Check& check : checks) {
-    rows.push_back({check.name, check.against, format_error(check.error),
-                    format_error(check.tolerance),
-                    colour_verdict(status_of(check), check.passed())});
+std::string format_checks(const std::vector<Check>& checks) {
+  std::vector<std::vector<std::string>> rows = {{"check", "error", "tolerance", "against"}};
+  for (const Check& check : checks) {
+    rows.push_back({check.name, detail::format_figure(check, check.error),
+                    detail::format_figure(check, check.tolerance), check.against});
   }
-  const std::string verdict = failures == 0
-                                  ? concat("All ", checks.size(), " checks pass.")
-                                  : concat(failures, " of ", checks.size(), " checks failed.");
-  return concat(format_table(rows), "\n", colour_verdict(verdict, failures == 0), "\n");
+  // The status goes in front afterwards, since the alignment would count its colour's escapes.
+  std::istringstream lines(format_table(rows));
+  std::string line;
+  std::getline(lines, line);
+  std::string table = concat("      ", line, "\n");
+  for (const Check& check : checks) {
+    std::getline(lines, line);
+    const std::string status = detail::name_of(check.status);
+    table += concat(check.status == Verdict::skip
+                        ? status
+                        : colour_verdict(status, check.status == Verdict::pass),
+                    "  ", line, "\n");
+  }
+  return table;
+}
+
+std::string format_text(const Report& report) {
+  std::string text =
+      concat(detail::printable(report.subject), "\n\n", format_checks(report.checks), "\n");
+  for (const auto& [name, value, meaning] : report.measurements) {
+    text += wrap(concat("Measurement, not a check: ", name, " is ", std::setprecision(3), value,
+                        ". ", meaning));
+  }
+  for (const std::string& note : report.notes) text += wrap(note);
+  if (const auto& diagnosis = report.diagnosis) {
+    if (diagnosis->first)
+      text += concat("\nFirst wrong at ", detail::describe(*diagnosis->first), ".");
+    text += '\n';
+    text += wrap(concat("Cause: ", diagnosis->cause, ". ", diagnosis->explanation));
+  }
+  return concat(text, "\n", colour_verdict(report.verdict(), report.passed()), "\n");
 }
 
 struct CheckForms {
   std::optional<std::string> case_path;
+  std::optional<std::string> text_path;
   bool as_json = false;
+  PictureFlag page;
+  PictureFlag plot;
+  ModelFlag model;
   RandomFlags random;
   CaseFlags overrides;
   RunFlags run;
 
-  ExitStatus operator()() const {
+  CheckOptions options() const {
+    return {run.backend, run.form, run.feed.value_or(0), run.threads};
+  }
+
+  std::vector<Token> tokens_for(const Model& loaded) const {
+    const auto wanted = static_cast<std::size_t>(random.tokens.value_or(kModelTokens));
+    std::vector<Token> tokens;
+    if (text_path) {
+      TextEncoder encoder(Tokenizer::load(model.path()));
+      detail::InputFile file(*text_path);
+      std::array<char, 4096> buffer = {};
+      for (std::string_view bytes;
+           tokens.size() < wanted && !(bytes = file.read(buffer)).empty();) {
+        encoder.push(bytes, tokens);
+      }
+      encoder.finish(tokens);
+      tokens.resize(std::min(wanted, tokens.size()));
+      return tokens;
+    }
+    require(wanted <= detail::kMostModelTokens, "--tokens must be at most ",
+            detail::kMostModelTokens, " for a model");
+    std::mt19937_64 engine(random.seed.value_or(0));
+    while (tokens.size() < wanted) tokens.push_back(engine() % loaded.info().vocabulary);
+    return tokens;
+  }
+
+  Report check_model() const {
+    require(
+        !case_path && !random.gives_shape() && !overrides.any(),
+        "a model has its own shape and tables; only --tokens, --seed and --text go with --model");
+    const Model loaded = Model::load(model.path());
+    return check(loaded, tokens_for(loaded), options());
+  }
+
+  Report check_tensors() const {
+    require(!text_path, "--text needs --model");
     require(!case_path || !random.any(),
             "a case file has its own shape; the flags for random input do not go with it");
-    Context context = run.make_context();
-    std::optional<Progress> progress(std::in_place, "checking");
+    const detail::Runners runners(options());
     const auto inputs = case_path
-                            ? detail::Case::load(*case_path, overrides.load())
-                            : detail::Case::random(random.request(kDefaults), overrides.load());
-    const auto checks =
-        detail::check(context, inputs, {.form = run.form, .feed = run.feed.value_or(0)});
+                            ? detail::load_case(*case_path, overrides.load())
+                            : detail::random_case(random.request(kDefaults), overrides.load());
+    Report report = detail::check_case(inputs, runners, options());
+    if (case_path && !inputs.expected) {
+      report.notes.emplace_back(
+          "The case has no tensor named expected, so no output of yours was judged.");
+    }
+    return report;
+  }
+
+  ExitStatus operator()() {
+    std::vector<std::optional<std::string>> inputs = overrides.sources();
+    inputs.insert(inputs.end(), {case_path, text_path, model.given});
+    page.open(inputs);
+    inputs.push_back(page.path);
+    plot.open(inputs);
+
+    std::optional<Progress> progress(std::in_place, "checking");
+    Report report = model.given ? check_model() : check_tensors();
+    if (const auto& name = model.given ? model.given : case_path) {
+      report.subject = concat(*name, ": ", report.subject);
+    }
+    if (page.path) page.write(report.html());
+    if (plot.path) {
+      plot.write(
+          detail::to_svg({detail::error_chart(report), detail::overflow_chart(report.spec)}));
+    }
     progress.reset();
 
-    const Index failures =
-        std::ssize(checks) - std::ranges::count_if(checks, &detail::Check::passed);
-    print(as_json ? format_json(checks, failures == 0, context)
-                  : concat(describe(inputs), "; ", describe(context), "\n\n",
-                           format_text(checks, failures)));
-    if (case_path && !inputs.expected && !as_json) {
-      print("The case has no tensor named expected, so no output of yours was judged.\n");
-    }
-    return failures == 0 ? ExitStatus::success : ExitStatus::check_failed;
+    print(as_json ? report.json() + "\n" : format_text(report));
+    return report.passed() ? ExitStatus::success : ExitStatus::check_failed;
   }
 };
 
@@ -75,16 +159,20 @@ struct CheckForms {
 
 void add_check(Command program) {
   Command command = program.subcommand(
-      "check", "Hold the three forms to the float64 reference and to each other");
+      "check", "Hold the operators to the float64 reference, and diagnose somebody else's output");
   auto& args = command.action<CheckForms>();
   command.text("CASE", "", args.case_path,
-               "A safetensors file with q, k and v (default: random input)");
+               "q, k and v, as safetensors, .npz, .pt or a folder of .npy (default: random input)");
+  command.text("--model", "PATH", args.model.given, "Check this model, layer by layer");
+  command.text("--text", "FILE", args.text_path,
+               "With --model: its input (default: random tokens)");
   command.flag("--json", args.as_json, "Print the result as JSON");
+  command.text("--report", "FILE", args.page.path, "Write one self-contained HTML page");
+  command.text("--plot", "FILE", args.plot.path, "Write the charts of errors as SVG");
   args.random.add_to(command, kDefaults);
   args.overrides.add_operator_flags(command);
-  args.overrides.add_tensor_flag(command, "expected", "A safetensors file with an output to judge");
-  args.overrides.add_tensor_flag(command, "expected_state",
-                                 "A safetensors file with a final state to judge");
+  args.overrides.add_tensor_flag(command, "expected", "A file with an output to judge");
+  args.overrides.add_tensor_flag(command, "expected_state", "A file with a final state to judge");
   args.run.add_to(command);
 }
 

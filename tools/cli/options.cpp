@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <system_error>
 
-#include "check/check.hpp"
-#include "io/safetensors.hpp"
-#include "terminal.hpp"
+#include "io/tensor_files.hpp"
 
 namespace retain::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::Axes;
 using detail::Preset;
 using detail::Tensor;
 
@@ -19,7 +18,7 @@ std::string flag_for(std::string tensor) {
   return "--" + tensor;
 }
 
-/// A number, or a file's tensor of that name, or else the one that `retain apply` writes for it.
+/// A number, or a file's only tensor, or that of this name, or the one that `retain apply` writes.
 Tensor read_tensor_flag(const std::string& name, const std::string& source) {
   if (const std::optional<double> number = parse_number<double>(source)) {
     const auto owner = std::make_shared<const double>(*number);
@@ -29,15 +28,12 @@ Tensor read_tensor_flag(const std::string& name, const std::string& source) {
             {reinterpret_cast<const char*>(owner.get()), sizeof(double)},
             owner};
   }
-  const auto file = detail::TensorFile::load(source);
+  const auto file = detail::load_tensors(source);
+  if (file.tensors.size() == 1) return file.tensors.begin()->second;
   const std::string role = name == "expected"         ? "output"
                            : name.ends_with("_state") ? "final_state"
                                                       : name;
   return file.at(file.find(name) == nullptr && file.find(role) != nullptr ? role : name);
-}
-
-std::string count_of(Index count, const char* noun) {
-  return concat(format_count(static_cast<double>(count)), " ", noun, count == 1 ? "" : "s");
 }
 
 }  // namespace
@@ -52,12 +48,19 @@ void RunFlags::add_to(Command& command) {
 }
 
 Context RunFlags::make_context() const {
-  require(backend == Backend::cpu, "--backend cuda: this build has no CUDA backend");
+  require(backend != Backend::cuda,
+          "--backend cuda: whole models run on the CPU; apply, check and bench op take CUDA");
   return Context({.threads = threads});
 }
 
+std::unique_ptr<detail::Runner> RunFlags::make_runner() const {
+  return detail::make_runner(backend.value_or(Backend::cpu), threads);
+}
+
 void ModelFlag::add_to(Command& command) {
-  command.text("--model", "DIR", given, "A model's directory (default: the bundled model)");
+  command.text(
+      "--model", "PATH", given,
+      "A checkpoint's directory or name, or a converted file (default: the bundled model)");
 }
 
 void ModelFlag::add_dtype_to(Command& command) {
@@ -73,27 +76,39 @@ fs::path ModelFlag::path() const {
   return *bundled;
 }
 
+void CaseFlags::add_score_flags(Command& command, const std::string& default_scale) {
+  command.number("--scale-base", options.scale_base, "xPos's scale base (default: 512)");
+  command.choice<PairLayout>("--layout", options.layout, detail::kLayouts,
+                             "Which channels make a pair (default: interleaved)");
+  command.number("--scale", options.scale,
+                 concat("The factor on every score (default: ", default_scale, ")"));
+  command.number("--rotary-dim", options.rotary_dim, "How many channels turn (default: all)", 0);
+  command.choice<Axes>("--axes", options.axes, {{"bhtd", Axes::bhtd}, {"bthd", Axes::bthd}},
+                       "Whether heads or tokens come first in q, k, v and outputs (default: bhtd)");
+  add_tensor_flag(command, "theta", "Radians per token: a file, or one number");
+  add_tensor_flag(command, "log_decay", "ln λ: a file, or one number");
+}
+
 void CaseFlags::add_operator_flags(Command& command) {
+  command.choice<detail::Operator>("--op", options.op, detail::kOperators,
+                                   "The operator (default: retention)");
   command.choice<Preset>("--preset", options.preset,
                          {{"xpos-retention", Preset::xpos_retention},
                           {"retnet", Preset::retnet},
                           {"xpos", Preset::xpos},
-                          {"rope", Preset::rope}},
-                         "Fills the tables of θ and ln λ (default: xpos-retention)");
-  command.number("--scale-base", options.scale_base, "xPos's scale base (default: 512)");
-  command.choice<PairLayout>("--layout", options.layout,
-                             {{"interleaved", PairLayout::interleaved}, {"half", PairLayout::half}},
-                             "Which channels make a pair (default: interleaved)");
-  command.number("--scale", options.scale, "The factor on every score (default: 1/√Dk)");
-  command.number("--rotary-dim", options.rotary_dim, "How many channels turn (default: all)", 0);
+                          {"rope", Preset::rope},
+                          {"alibi", Preset::alibi}},
+                         "Fills the tables (default: xpos-retention, and for attention xpos)");
+  add_score_flags(command);
+  command.choice<Mask>("--mask", options.mask, detail::kMasks,
+                       "Attention's mask (default: causal)");
+  command.number("--block", options.block, "The size of the window or of a block", 1);
+  add_tensor_flag(command, "alibi_slopes", "Attention's bias for each head: a file, or one number");
   command.choice<DType>("--dtype", options.dtype,
                         {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
                         "Rounds q, k and v to this type");
   command.number("--position", options.position, "The position of the first token");
-  command.text("--op", "retention", options.op, "The operator");
-  add_tensor_flag(command, "theta", "Radians per token: a safetensors file, or one number");
-  add_tensor_flag(command, "log_decay", "ln λ: a safetensors file, or one number");
-  add_tensor_flag(command, "initial_state", "A safetensors file with the state to start from");
+  add_tensor_flag(command, "initial_state", "A file with the state to start from");
 }
 
 void CaseFlags::add_tensor_flag(Command& command, const std::string& tensor,
@@ -107,6 +122,33 @@ detail::CaseOptions CaseFlags::load() const {
     if (source) loaded.tensors[name] = read_tensor_flag(name, *source);
   }
   return loaded;
+}
+
+std::vector<std::optional<std::string>> CaseFlags::sources() const {
+  std::vector<std::optional<std::string>> all;
+  for (const auto& [name, source] : tensor_sources) all.push_back(source);
+  return all;
+}
+
+bool CaseFlags::any() const {
+  return options.op || options.preset || options.scale_base || options.layout || options.scale ||
+         options.rotary_dim || options.mask || options.block || options.axes != Axes::bhtd ||
+         options.dtype.value_or(DType::f32) != DType::f32 || options.position != 0 ||
+         std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
+}
+
+void PictureFlag::open(const std::vector<std::optional<std::string>>& inputs) {
+  if (!path) return;
+  for (const std::optional<std::string>& input : inputs) {
+    require(input != path, *path, " is named twice, and writing it would lose the other");
+    if (input) require_distinct_files(*input, *path);
+  }
+  file.emplace(*path);
+}
+
+void PictureFlag::write(const std::string& text) {
+  file->write(std::as_bytes(std::span(text)));
+  file->commit();
 }
 
 void RandomFlags::add_to(Command& command, const detail::RandomCase& defaults) {
@@ -146,15 +188,8 @@ std::optional<fs::path> find_bundled_model() {
   return std::nullopt;
 }
 
-std::string describe(const detail::Case& inputs) {
-  const Shape& shape = inputs.op.spec().shape;
-  return concat(count_of(inputs.streams(), "stream"), " × ", count_of(shape.heads, "head"), " of ",
-                shape.key_dim, "×", shape.value_dim, " × ", count_of(inputs.tokens(), "token"),
-                ", ", inputs.q.type);
-}
-
 std::string describe(const Context& context) {
-  return concat(context.code_path(), ", ", count_of(context.threads(), "thread"));
+  return concat(context.code_path(), ", ", detail::count_of(context.threads(), "thread"));
 }
 
 void require_distinct_files(const fs::path& input, const fs::path& output) {

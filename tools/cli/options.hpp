@@ -6,23 +6,26 @@
 #include <optional>
 #include <string>
 
-#include "check/case.hpp"
+#include "check/case_file.hpp"
+#include "check/runner.hpp"
 #include "command.hpp"
+#include "io/file.hpp"
 #include "retain/retention.hpp"
 
 namespace retain::cli {
 
 /// --form, --backend, --threads and --feed
 struct RunFlags {
-  enum class Backend { cpu, cuda };
-
   std::optional<Form> form;
-  Backend backend = Backend::cpu;
+  std::optional<Backend> backend;
   int threads = 0;
   std::optional<Index> feed;
 
   void add_to(Command& command);
+  /// For a model.
   Context make_context() const;
+  /// For a case.
+  std::unique_ptr<detail::Runner> make_runner() const;
   Form chosen_form() const { return form.value_or(Form::chunkwise); }
 };
 
@@ -42,10 +45,15 @@ struct CaseFlags {
   detail::CaseOptions options;
   std::map<std::string, std::optional<std::string>> tensor_sources;
 
+  /// Those that define the scores.
+  void add_score_flags(Command& command, const std::string& default_scale = "1/√Dk");
+  /// Those and the rest.
   void add_operator_flags(Command& command);
   void add_tensor_flag(Command& command, const std::string& tensor, const std::string& help);
   /// The options, with the tensors that flags name read in.
   detail::CaseOptions load() const;
+  std::vector<std::optional<std::string>> sources() const;
+  bool any() const;
 };
 
 /// Those that describe random tensors.
@@ -54,17 +62,24 @@ struct RandomFlags {
   std::optional<std::uint64_t> seed;
 
   void add_to(Command& command, const detail::RandomCase& defaults);
-  bool any() const {
-    return streams || heads || kv_heads || tokens || key_dim || value_dim || seed;
-  }
+  bool gives_shape() const { return streams || heads || kv_heads || key_dim || value_dim; }
+  bool any() const { return gives_shape() || tokens || seed; }
   detail::RandomCase request(const detail::RandomCase& defaults) const;
+};
+
+/// --report or --plot
+struct PictureFlag {
+  std::optional<std::string> path;
+  std::optional<detail::OutputFile> file;
+
+  /// Ahead of the work, so that a bad path costs none. Throws Error if it is one of `inputs`.
+  void open(const std::vector<std::optional<std::string>>& inputs);
+  void write(const std::string& text);
 };
 
 /// Where the bundled model is, if it can be found.
 std::optional<std::filesystem::path> find_bundled_model();
 
-/// As "2 streams × 4 heads of 64×64 × 512 tokens".
-std::string describe(const detail::Case& inputs);
 /// As "avx2, 2 threads".
 std::string describe(const Context& context);
 

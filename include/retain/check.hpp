@@ -1,0 +1,117 @@
+// The equivalence checker, which links from retain::check. Each call makes its own contexts, and
+// throws Error on inputs that cannot be checked.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "retain/attention.hpp"
+#include "retain/model.hpp"
+#include "retain/retention.hpp"
+
+namespace retain {
+
+enum class Verdict { pass, fail, skip };
+
+struct Check {
+  std::string name;     ///< As "chunkwise.output" or "softmax.scores".
+  std::string against;  ///< What it was compared with, or why it was skipped.
+  Verdict status = Verdict::skip;
+  double error = 0;  ///< NaN if it was skipped, or if a difference was.
+  double tolerance = 0;
+};
+
+/// A figure that is neither right nor wrong.
+struct Measurement {
+  std::string name;
+  double value = 0;
+  std::string meaning;
+};
+
+/// Counted from 0.
+struct Place {
+  Index stream = 0;
+  Index head = 0;
+  Index token = 0;
+
+  bool operator==(const Place&) const = default;
+};
+
+struct Diagnosis {
+  /// The earliest token that is wrong, if the failure has a place.
+  std::optional<Place> first = {};
+  /// One short name, as "pair_layout", or "unknown" if no usual mistake reproduces the numbers.
+  std::string cause = "unknown";
+  std::string explanation = {};
+};
+
+/// How far one output is from the float64 reference along the stream.
+struct ErrorProfile {
+  std::string name;
+  std::vector<Index> tokens = {};
+  std::vector<double> errors = {};  ///< Relative, over the tokens from each of those to the next.
+};
+
+struct Report {
+  std::string subject = {};  ///< What was checked, and where it ran.
+  Spec spec = {};            ///< The operator's, or that of a model's first layer.
+  std::vector<Check> checks = {};
+  std::vector<Measurement> measurements = {};
+  std::vector<ErrorProfile> profiles = {};
+  std::vector<std::string> notes = {};      ///< What was sampled or left out.
+  std::optional<Diagnosis> diagnosis = {};  ///< After a failure.
+
+  /// Whether no check failed.
+  bool passed() const;
+  /// As "All 31 checks pass; 2 were skipped."
+  std::string verdict() const;
+  std::string json() const;
+  /// One self-contained page.
+  std::string html() const;
+};
+
+enum class Backend { cpu, cuda };
+
+struct CheckOptions {
+  /// Runs every check there and nothing elsewhere. By default they run on the CPU, and CUDA, if it
+  /// is present, is held to the reference too.
+  std::optional<Backend> backend = {};
+  std::optional<Form> form = {};  ///< All three by default.
+  Index feed = 0;                 ///< Tokens in each call, or 0 for all at once.
+  int threads = 0;                ///< As in ContextOptions.
+};
+
+/// One stream's inputs, as the operators take them, and perhaps somebody else's results to judge.
+struct Sample {
+  View q = {};
+  View k = {};
+  View v = {};
+  std::uint64_t position = 0;
+  std::span<const float> initial_state = {};   ///< [H, Dk, Dv], or empty. Retention only.
+  std::optional<View> expected = {};           ///< [H, T, Dv]
+  std::span<const float> expected_state = {};  ///< [H, Dk, Dv], or empty. Retention only.
+};
+
+/// Standard normal q, k and v.
+struct RandomSample {
+  Index streams = 2;
+  Index tokens = 500;
+  DType dtype = DType::f32;
+  std::uint64_t position = 0;
+  std::uint64_t seed = 0;
+};
+
+Report check(const Retention& op, const Sample& sample, const CheckOptions& options = {});
+Report check(const Attention& op, const Sample& sample, const CheckOptions& options = {});
+Report check(const Retention& op, const RandomSample& sample, const CheckOptions& options = {});
+Report check(const Attention& op, const RandomSample& sample, const CheckOptions& options = {});
+/// A case file, in any format that `retain check` reads.
+Report check(const std::filesystem::path& case_file, const CheckOptions& options = {});
+/// Every layer, on the q, k and v that these tokens give it, and then the logits.
+Report check(const Model& model, std::span<const Token> tokens, const CheckOptions& options = {});
+
+}  // namespace retain

@@ -1,0 +1,59 @@
+// Cases as the command line gives them: from a file or at random, with flags on top.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "check/case.hpp"
+
+namespace retain::detail {
+
+enum class Operator { retention, attention };
+enum class Preset { xpos_retention, retnet, xpos, rope, alibi };
+/// The order in which q, k, v and outputs are stored.
+enum class Axes { bhtd, bthd };
+
+/// Values with the names that files and flags give them.
+template <class Value>
+using Choices = std::vector<std::pair<std::string_view, Value>>;
+inline const Choices<Operator> kOperators = {{"retention", Operator::retention},
+                                             {"attention", Operator::attention}};
+inline const Choices<PairLayout> kLayouts = {{"interleaved", PairLayout::interleaved},
+                                             {"half", PairLayout::half}};
+inline const Choices<Mask> kMasks = {
+    {"causal", Mask::causal}, {"window", Mask::window}, {"blockwise", Mask::blockwise}};
+
+/// Whatever is set here overrides the file.
+struct CaseOptions {
+  std::optional<Operator> op = {};
+  std::optional<Preset> preset = {};
+  std::optional<double> scale_base = {};
+  std::optional<PairLayout> layout = {};
+  std::optional<double> scale = {};
+  std::optional<Index> rotary_dim = {};
+  std::optional<Mask> mask = {};
+  std::optional<Index> block = {};
+  std::optional<DType> dtype = {};  ///< q, k and v are rounded to it.
+  Axes axes = Axes::bhtd;
+  bool needs_values = true;  ///< If not, k stands in for a missing v.
+  std::uint64_t position = 0;
+  std::map<std::string, Tensor> tensors = {};
+
+  std::optional<Tensor> find(const std::string& name) const;
+};
+
+struct RandomCase {
+  Shape shape;
+  Index streams = 1;
+  Index tokens = 0;
+  std::uint64_t seed = 0;
+};
+
+/// The resolved spec that the options give to that shape.
+Spec make_spec(Shape shape, const CaseOptions& options);
+
+Case load_case(const std::filesystem::path& path, const CaseOptions& overrides = {});
+/// Standard normal inputs.
+Case random_case(const RandomCase& request, const CaseOptions& options = {});
+
+}  // namespace retain::detail

@@ -1,0 +1,148 @@
+#include "check/checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/fail.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// A tolerance from which an answer with no right digit might pass.
+constexpr double kUselessTolerance = 0.5;
+/// What the reference and the runs hold at once, in float32 results.
+constexpr Index kResultCopies = 8;
+/// Past this many tokens, the checks that repeat a run take only the first kRepeatedTokens.
+constexpr Index kMostRepeatedTokens = 4096;
+constexpr Index kRepeatedTokens = 1024;
+
+/// Above 1 for a failure, and below 0 for a skip.
+double nearness_to_failing(const Check& check) {
+  if (check.status == Verdict::skip) return -1;
+  if (std::isnan(check.error)) return std::numeric_limits<double>::infinity();
+  return check.error == 0 ? 0 : check.error / check.tolerance;
+}
+
+void require_finite(const std::string& label, const Dims& dims, const std::vector<float>& values) {
+  const auto bad =
+      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
+  if (bad == values.end()) return;
+  Dims place(dims.size());
+  Index rest = bad - values.begin();
+  for (std::size_t axis = dims.size(); axis-- > 0; rest /= dims[axis]) {
+    place[axis] = rest % dims[axis];
+  }
+  fail(label, " is ", *bad, " at ", to_string(place), "; only finite inputs can be checked");
+}
+
+void require_checkable(const Case& inputs, const CheckOptions& options) {
+  require(options.feed >= 0, "feed must be at least 0, not ", options.feed);
+  require(inputs.q.size() > 0, inputs.q.label, " is empty, so there is nothing to check");
+  for (const Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
+    require_finite(input->label, input->dims, input->floats());
+  }
+  require_finite("initial_state", inputs.state_dims(), inputs.initial_state);
+  require_memory(inputs.spec.shape, inputs.streams(), inputs.tokens(), kResultCopies);
+}
+
+void check_repeatedly(const Case& inputs, const Truth& truth, const Runners& runners,
+                      const CheckOptions& options, Report& report) {
+  check_streaming({*runners.main, inputs, truth, options, report});
+  for (const auto& other : runners.others) {
+    check_accuracy_briefly({*other, inputs, truth, options, report});
+  }
+  report.checks.insert(report.checks.end(), runners.absent.begin(), runners.absent.end());
+}
+
+}  // namespace
+
+Check judged(std::string name, std::string against, double error, double tolerance) {
+  if (tolerance >= kUselessTolerance && std::isfinite(error)) {
+    return skipped(std::move(name), "rounding could account for any result on these inputs");
+  }
+  return {std::move(name), std::move(against), error <= tolerance ? Verdict::pass : Verdict::fail,
+          error, tolerance};
+}
+
+Check skipped(std::string name, std::string reason) {
+  return {std::move(name), std::move(reason), Verdict::skip, std::nan(""), std::nan("")};
+}
+
+void keep_worst(std::vector<Check>& checks, Check check) {
+  const auto earlier = std::ranges::find(checks, check.name, &Check::name);
+  if (earlier == checks.end()) {
+    checks.push_back(std::move(check));
+  } else if (nearness_to_failing(check) > nearness_to_failing(*earlier)) {
+    *earlier = std::move(check);
+  }
+}
+
+std::vector<Way> ways_to_run(const Case& inputs, const CheckOptions& options) {
+  std::vector<Way> ways;
+  if (inputs.attention) ways.push_back({"attention", Form::chunkwise});
+  for (const auto& [name, form] : kForms) {
+    if (inputs.attention || options.form.value_or(form) != form) continue;
+    ways.push_back({std::string(name), form});
+  }
+  require(!ways.empty(), "form must be parallel, chunkwise or recurrent");
+  return ways;
+}
+
+Outcome run_case(Runner& runner, const Case& inputs, Form form, Index feed) {
+  const auto run = runner.start(inputs);
+  run->run(form, feed);
+  return {run->output(), run->final_state()};
+}
+
+Runners::Runners(const CheckOptions& options)
+    : main(make_runner(options.backend.value_or(Backend::cpu), options.threads)) {
+  if (options.backend == Backend::cuda) return;
+  for (const CodePath& path : code_paths()) {
+    const std::string name(path.name);
+    if (!path.supported) {
+      absent.push_back(skipped(name, "this processor lacks it"));
+    } else if (name != main->name()) {
+      others.push_back(make_cpu_runner({options.threads, name}));
+    }
+  }
+  if (options.backend) return;
+  try {
+    others.push_back(make_cuda_runner());
+  } catch (const Error& missing) {
+    absent.push_back(skipped("cuda", missing.what()));
+  }
+}
+
+Report check_case(const Case& inputs, const Runners& runners, const CheckOptions& options) {
+  require_checkable(inputs, options);
+  Report report = {.subject = concat(inputs.describe(), "; ", runners.main->describe())};
+  report.spec = inputs.spec;
+  const Truth truth(inputs);
+  const Trial trial = {*runners.main, inputs, truth, options, report};
+
+  check_accuracy(trial);
+  if (inputs.tokens() <= kMostRepeatedTokens && !truth.is_sampled()) {
+    check_repeatedly(inputs, truth, runners, options, report);
+  } else {
+    const Case start =
+        inputs.excerpt(0, std::min(kRepeatedTokens, inputs.tokens()), inputs.streams());
+    check_repeatedly(start, Truth(start), runners, options, report);
+    report.notes.push_back(concat("Splits, causality and the other code paths ran on the first ",
+                                  count_of(start.tokens(), "token"), "."));
+  }
+  check_identities(*runners.main, inputs, options.form.value_or(Form::chunkwise), report);
+  check_expected(trial);
+  blame_ourselves(report);
+  return report;
+}
+
+void blame_ourselves(Report& report) {
+  if (report.passed() || report.diagnosis) return;
+  report.diagnosis = Diagnosis{
+      .explanation =
+          "The failure is in retain's own arithmetic. If no number here comes near float32's "
+          "limit of 3e38, that is a fault in retain: please report it with these inputs."};
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,237 @@
+#include "check/diagnosis/imitation.hpp"
+
+#include <algorithm>
+
+#include "check/decay_parts.hpp"
+#include "reference/attention.hpp"
+#include "reference/head.hpp"
+
+namespace retain::detail {
+
+using reference::Matrix;
+using reference::Vector;
+
+namespace {
+
+constexpr double kLargestRowSum = 5e4;
+/// Subnormals are slow, and are nothing beside any float32.
+constexpr double kNegligible = 1e-200;
+
+template <class Values>
+void round_all(std::optional<DType> type, Values& values) {
+  if (!type) return;
+  for (Index i = 0; i < values.size(); ++i) values.data()[i] = round_to(type, values.data()[i]);
+}
+
+}  // namespace
+
+double round_to(std::optional<DType> type, double value) {
+  const auto single = static_cast<float>(value);
+  if (type == DType::bf16) return static_cast<float>(BFloat16(single));
+  if (type == DType::f16) return static_cast<float>(Float16(single));
+  return type ? single : value;
+}
+
+const char* name_of(DType type) {
+  return type == DType::f32 ? "float32" : type == DType::bf16 ? "bfloat16" : "float16";
+}
+
+class Imitation::Work {
+ public:
+  Work(const Case& inputs, const Variant& variant, Index stream, Index head)
+      : case_(inputs),
+        variant_(variant),
+        shape_(variant.spec.shape),
+        stream_(stream),
+        head_(head),
+        tables_(variant.spec, head),
+        kv_head_(variant.deals_heads_in_turn ? head % *shape_.kv_heads : tables_.kv_head()),
+        lambda_(tables_.decay()),
+        gamma_(std::exp(log_gamma_of(variant.spec, head))),
+        lag_(lambda_.array().pow(variant.lag.steps)),
+        keys_(inputs.tokens(), shape_.key_dim),
+        values_(inputs.tokens(), shape_.value_dim),
+        initial_(Matrix::Zero(shape_.key_dim, shape_.value_dim)) {
+    if (variant.lag.is_gamma_alone) lag_.setConstant(std::pow(gamma_, variant.lag.steps));
+    if (!inputs.initial_state.empty() && !variant.ignores_initial_state) {
+      std::copy_n(&inputs.initial_matrix(stream)[head * initial_.size()], initial_.size(),
+                  initial_.data());
+    }
+    state_ = initial_;
+  }
+
+  Vector output(Index m) {
+    if (variant_.state) return state_before(m + 1).transpose() * query(m);
+    const Index first = first_seen(m);
+    Vector weights = scores(m);
+    if (variant_.attention) {
+      weights = (weights.array() - weights.maxCoeff()).exp();
+      weights /= weights.sum();
+    }
+    Vector sum = values_.middleRows(first, m + 1 - first).transpose() * weights;
+    if (variant_.attention) return sum;
+    if (!case_.initial_state.empty() && first == 0) {
+      Vector power = lambda_.array().pow(static_cast<double>(m + 1));
+      if (variant_.lag.on_initial_state) power.array() *= lag_.array();
+      sum += initial_.transpose() * query(m).cwiseProduct(power);
+    }
+    if (variant_.normaliser == Normaliser::layer_norm) sum.array() -= sum.mean();
+    return sum / divisor(m, weights, sum);
+  }
+
+  /// Against the keys from first_seen(m) to m.
+  Vector scores(Index m) {
+    load_through(m);
+    const Index first = first_seen(m);
+    const Lag& lag = variant_.lag;
+    const bool is_biased = variant_.attention && !variant_.attention->alibi_slopes.empty();
+    const double slope = is_biased ? variant_.attention->alibi_slopes[head_] : 0;
+    Vector decayed = query(m);
+    Vector result(m + 1 - first);
+    for (Index n = m; n >= first; --n) {
+      const bool lags = n == m                ? lag.on_own_token
+                        : n >= chunk_start(m) ? lag.on_own_chunk
+                                              : lag.on_earlier_chunks;
+      result[n - first] =
+          lags ? keys_.row(n).dot(decayed.cwiseProduct(lag_)) : keys_.row(n).dot(decayed);
+      result[n - first] -= slope * static_cast<double>(m - n);
+      decayed.array() *= lambda_.array();
+      if (n % 16 == 0) decayed = (decayed.array().abs() < kNegligible).select(0, decayed);
+    }
+    if (variant_.hides_own_token) result[m - first] = 0;
+    return result;
+  }
+
+ private:
+  static double log_gamma_of(const Spec& spec, Index head) {
+    const Index pairs = spec.shape.key_dim / 2;
+    Spec one = {.shape = {1, spec.shape.key_dim, 1, 1, spec.shape.rotary_dim}};
+    one.log_decay.assign(&spec.log_decay[head * pairs], &spec.log_decay[head * pairs] + pairs);
+    return DecayParts(one).log_gamma[0];
+  }
+
+  Index chunk_start(Index token) const {
+    return variant_.chunk > 0 ? token - token % variant_.chunk : 0;
+  }
+
+  Index first_seen(Index m) const {
+    if (variant_.attention) {
+      const std::uint64_t lookback = reference::lookback(*variant_.attention, case_.position + m);
+      return m - static_cast<Index>(std::min<std::uint64_t>(m, lookback));
+    }
+    if (variant_.forgets_at && m >= *variant_.forgets_at) return *variant_.forgets_at;
+    if (!variant_.chunks_kept) return 0;
+    return std::max<Index>(0, chunk_start(m) - *variant_.chunks_kept * variant_.chunk);
+  }
+
+  Vector read(const Tensor& tensor, Index head, Index token) const {
+    Vector x = reference::token_of(Case::view(tensor, stream_), head, token);
+    round_all(variant_.inputs, x);
+    return x;
+  }
+
+  Vector rotate(const Vector& x, Index token) const {
+    std::uint64_t position = token - (variant_.restarts_positions ? chunk_start(token) : 0);
+    if (!variant_.ignores_start_position) position += case_.position;
+    const auto phase = [&, type = variant_.angles](Angle theta) {
+      if (!type) return Angle{theta.units * position}.radians();
+      return round_to(
+          type, round_to(type, theta.radians()) * round_to(type, static_cast<double>(position)));
+    };
+    Vector turned = tables_.rotate_by(x, phase);
+    round_all(variant_.rotated, turned);
+    return turned;
+  }
+
+  /// Rotated and scaled.
+  Vector query(Index m) const {
+    const Vector q = read(case_.q, head_, m);
+    return *variant_.spec.scale * (variant_.turns_queries ? rotate(q, m) : q);
+  }
+
+  void load_through(Index last) {
+    for (; loaded_ <= last; ++loaded_) {
+      const Vector k = read(case_.k, kv_head_, loaded_);
+      keys_.row(loaded_) = variant_.turns_keys ? rotate(k, loaded_) : k;
+      values_.row(loaded_) = read(case_.v, kv_head_, loaded_);
+    }
+  }
+
+  /// S after the tokens before `end`.
+  const Matrix& state_before(Index end) {
+    load_through(end - 1);
+    if (end < folded_) {
+      state_ = initial_;
+      folded_ = 0;
+    }
+    for (; folded_ < end; ++folded_) {
+      state_ = lambda_.asDiagonal() * state_ +
+               keys_.row(folded_).transpose().lazyProduct(values_.row(folded_));
+      round_all(variant_.state, state_);
+    }
+    return state_;
+  }
+
+  /// S_t
+  double decay_sum(Index t) const {
+    const auto terms = static_cast<double>(t + 1);
+    return gamma_ == 1 ? terms : (1 - std::pow(gamma_, terms)) / (1 - gamma_);
+  }
+
+  double divisor(Index m, const Vector& scores, const Vector& sum) {
+    const double root = std::sqrt(decay_sum(m));
+    switch (variant_.normaliser) {
+      case Normaliser::none:
+        return 1;
+      case Normaliser::root_sum:
+        return root;
+      case Normaliser::sum:
+        return root * root;
+      case Normaliser::absolute_scores:
+        return std::clamp(scores.lpNorm<1>(), root, kLargestRowSum * root);
+      case Normaliser::signed_scores:
+        return std::max(std::abs(scores.sum()), root);
+      case Normaliser::chunkwise: {
+        const Index j = m - chunk_start(m);
+        const double carried = state_before(m - j).cwiseAbs().colwise().sum().maxCoeff() *
+                               std::abs(*variant_.spec.scale) / decay_sum(variant_.chunk - 1);
+        return std::max(scores.tail(j + 1).lpNorm<1>(),
+                        std::sqrt(decay_sum(j)) * std::max(1.0, carried));
+      }
+      case Normaliser::root_mean_square:
+      case Normaliser::layer_norm:
+        break;
+    }
+    return std::sqrt(sum.array().square().mean() + variant_.norm_epsilon);
+  }
+
+  const Case& case_;
+  const Variant& variant_;
+  const Shape& shape_;
+  Index stream_;
+  Index head_;
+  reference::Head tables_;
+  Index kv_head_;
+  Vector lambda_;
+  double gamma_;
+  Vector lag_;  ///< What a lagging term is multiplied by, for each channel.
+  Matrix keys_;
+  Matrix values_;
+  Index loaded_ = 0;
+  Matrix initial_;
+  Matrix state_;
+  Index folded_ = 0;
+};
+
+Imitation::Imitation(const Case& inputs, const Variant& variant, Index stream, Index head)
+    : work_(std::make_unique<Work>(inputs, variant, stream, head)) {}
+Imitation::~Imitation() = default;
+
+std::vector<double> Imitation::output(Index token) {
+  const Vector output = work_->output(token);
+  return {output.begin(), output.end()};
+}
+
+double Imitation::largest_score(Index token) { return work_->scores(token).maxCoeff(); }
+
+}  // namespace retain::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "check/diagnosis/variant.hpp"
+
+namespace retain::detail {
+
+/// One head of a variant in float64, a token at a time, so that a wrong guess costs only the tokens
+/// that it takes to show. The case and the variant must outlive it.
+class Imitation {
+ public:
+  Imitation(const Case& inputs, const Variant& variant, Index stream, Index head);
+  ~Imitation();
+
+  std::vector<double> output(Index token);  ///< [Dv]
+  double largest_score(Index token);
+
+ private:
+  class Work;
+  std::unique_ptr<Work> work_;
+};
+
+}  // namespace retain::detail

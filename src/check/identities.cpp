@@ -1,0 +1,298 @@
+// The identities that tie retention to softmax attention, run through the real kernels on one
+// stream in float32. docs/mathematics.md states them.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "check/checks.hpp"
+#include "check/error_measures.hpp"
+#include "core/fail.hpp"
+#include "core/spec.hpp"
+#include "reference/attention.hpp"
+
+namespace retain::detail {
+namespace {
+
+using Doubles = std::vector<double>;
+using Floats = std::vector<float>;
+
+/// The identities hold T×T matrices, of at most this many tokens and this many entries in all.
+constexpr Index kMostTokens = 512;
+constexpr double kMostScores = 0x1p22;
+constexpr Index kLeastTokens = 8;
+/// Scores of this size give weights whose logarithms keep float32's precision.
+constexpr double kReadableScore = 4;
+/// The largest score in the first-order limit: the next order is still well above rounding.
+constexpr double kSmallScore = 0.2;
+/// A quarter, with room for the third order.
+constexpr double kResidualRatio = 0.3;
+constexpr double kResidualRounding = 0x1p-22;
+constexpr std::uint64_t kFarPosition = std::uint64_t{1} << 62;
+
+template <class Values>
+double norm(const Values& values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  return std::sqrt(squares);
+}
+
+class Identities {
+ public:
+  Identities(Runner& runner, Case excerpt, Form form, std::vector<Check>& checks)
+      : runner_(runner),
+        form_(form),
+        checks_(checks),
+        options_(excerpt.attention.value_or(AttentionOptions{})),
+        retention_(plain(std::move(excerpt))),
+        shape_(retention_.spec.shape),
+        tokens_(retention_.tokens()),
+        values_(retention_.v.floats()),
+        one_hot_(retention_.with_values(one_hot_values(), tokens_)),
+        scores_(run(one_hot_)) {}
+
+  void check_all() {
+    const double size = score_size();
+    if (tokens_ < 2 || size == 0) {
+      for (const char* name : {"softmax.scores", "softmax.restored", "softmax.first_order"}) {
+        add(skipped(name, tokens_ < 2 ? "one token has the weight 1" : "every score is 0"));
+      }
+    } else {
+      check_same_scores(size);
+      check_softmax_restored();
+      check_first_order(size);
+    }
+    check_offsets();
+    check_rope();
+    check_blockwise();
+  }
+
+  /// ‖retention − attention‖ / ‖attention‖
+  double distance() { return relative_error(run(retention_), run(as_attention(retention_))); }
+
+ private:
+  /// Retention from an empty state, in float32.
+  static Case plain(Case inputs) {
+    inputs.attention.reset();
+    inputs.initial_state.clear();
+    for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
+      *input = make_tensor(input->label, input->dims, input->floats());
+    }
+    return inputs;
+  }
+
+  static Case as_attention(Case inputs, const AttentionOptions& options = {}) {
+    inputs.attention = options;
+    return inputs;
+  }
+
+  /// With the scale on q, so that it stays in float32's range whatever the inputs' size.
+  static Case scaled(Case inputs, double factor) {
+    const double total = factor * *inputs.spec.scale;
+    Floats q = inputs.q.floats();
+    for (float& value : q) value = static_cast<float>(value * total);
+    inputs.q = make_tensor("q", inputs.q.dims, q);
+    inputs.spec.scale = 1;
+    return inputs;
+  }
+
+  Floats run(const Case& inputs) { return run_case(runner_, inputs, form_).output; }
+  void add(Check check) { keep_worst(checks_, std::move(check)); }
+
+  Floats one_hot_values() const {
+    Floats values(*shape_.kv_heads * tokens_ * tokens_);
+    for (Index row = 0; row < *shape_.kv_heads * tokens_; ++row) {
+      values[row * tokens_ + row % tokens_] = 1;
+    }
+    return values;
+  }
+
+  const float* value(Index head, Index token) const {
+    return &values_[(head * *shape_.kv_heads / shape_.heads * tokens_ + token) * shape_.value_dim];
+  }
+
+  /// The largest score, or if the scores cancel, the size of their terms.
+  double score_size() const {
+    const Floats q = retention_.q.floats();
+    const Floats k = retention_.k.floats();
+    double size = std::abs(*retention_.spec.scale) * norm(q) * norm(k) /
+                  std::sqrt(static_cast<double>(q.size()) * static_cast<double>(k.size()));
+    for (const double score : scores_) size = std::max(size, std::abs(score));
+    return size;
+  }
+
+  /// weights [H, T, T] times the values.
+  Doubles mix_values(const Doubles& weights) const {
+    Doubles output(shape_.heads * tokens_ * shape_.value_dim);
+    for (Index row = 0; row < shape_.heads * tokens_; ++row) {
+      for (Index n = 0; n <= row % tokens_; ++n) {
+        const double weight = weights[row * tokens_ + n];
+        const float* v = value(row / tokens_, n);
+        for (Index c = 0; c < shape_.value_dim; ++c) {
+          output[row * shape_.value_dim + c] += weight * v[c];
+        }
+      }
+    }
+    return output;
+  }
+
+  Doubles softmax(Doubles scores, const AttentionOptions& options) const {
+    for (Index row = 0; row < shape_.heads * tokens_; ++row) {
+      const Index m = row % tokens_;
+      const std::span weights(&scores[row * tokens_], m + 1);
+      const double slope = options.alibi_slopes.empty() ? 0 : options.alibi_slopes[row / tokens_];
+      const std::uint64_t lookback = reference::lookback(options, retention_.position + m);
+      for (Index n = 0; n <= m; ++n) {
+        weights[n] -= static_cast<std::uint64_t>(m - n) <= lookback
+                          ? slope * static_cast<double>(m - n)
+                          : std::numeric_limits<double>::infinity();
+      }
+      const double largest = std::ranges::max(weights);
+      double total = 0;
+      for (double& weight : weights) total += weight = std::exp(weight - largest);
+      for (double& weight : weights) weight /= total;
+    }
+    return scores;
+  }
+
+  /// With one-hot values retention returns its scores and attention its weights, whose logarithms
+  /// are its scores less one constant for each query.
+  void check_same_scores(double size) {
+    const double factor = kReadableScore / size;
+    const Floats weights = run(as_attention(scaled(one_hot_, factor)));
+    Doubles from_attention;
+    Doubles from_retention;
+    for (Index row = 0; row < shape_.heads * tokens_; ++row) {
+      const Index own = row * tokens_ + row % tokens_;
+      for (Index i = row * tokens_; i < own; ++i) {
+        from_attention.push_back(std::log(static_cast<double>(weights[i]) / weights[own]));
+        from_retention.push_back(factor * (static_cast<double>(scores_[i]) - scores_[own]));
+      }
+    }
+    add(judged("softmax.scores", "retention's scores are attention's",
+               peak_error(from_retention, from_attention, kReadableScore), kFloat32Tolerance));
+  }
+
+  void check_softmax_restored() {
+    const Case attention = as_attention(retention_, options_);
+    const Truth truth(attention);
+    const Doubles restored = mix_values(softmax({scores_.begin(), scores_.end()}, options_));
+    add(judged("softmax.restored", "their softmax gives attention",
+               relative_error(run(attention), restored, truth.output_floor()),
+               truth.tolerance(form_)));
+  }
+
+  /// attention = v̄ + ε/(m+1) · (retention(v) − retention(1)·v̄) + O(ε²)
+  void check_first_order(double size) {
+    const Case unit = scaled(retention_, 1 / size);
+    const Floats of_values = run(unit);
+    const Floats of_ones = run(unit.with_values(Floats(*shape_.kv_heads * tokens_, 1), 1));
+    Doubles averaging(scores_.size());
+    for (Index row = 0; row < shape_.heads * tokens_; ++row) {
+      const Index count = row % tokens_ + 1;
+      std::fill_n(&averaging[row * tokens_], count, 1 / static_cast<double>(count));
+    }
+    const Doubles mean = mix_values(averaging);
+
+    const auto residual = [&](double epsilon) {
+      const Floats attention = run(as_attention(scaled(unit, epsilon)));
+      Doubles rest(attention.size());
+      for (Index i = 0; i < std::ssize(rest); ++i) {
+        const Index row = i / shape_.value_dim;
+        const double slope = (of_values[i] - of_ones[row] * mean[i]) * averaging[row * tokens_];
+        rest[i] = attention[i] - mean[i] - epsilon * slope;
+      }
+      return norm(rest);
+    };
+    const double group = static_cast<double>(shape_.heads) / static_cast<double>(*shape_.kv_heads);
+    const double rounding = kResidualRounding * norm(values_) * std::sqrt(group);
+    const double at_half = residual(kSmallScore / 2) - rounding;
+    add(judged("softmax.first_order", "halving ε quarters the residual",
+               at_half <= 0 ? 0 : at_half / residual(kSmallScore), kResidualRatio));
+  }
+
+  void check_offsets() {
+    const std::uint64_t period = options_.mask == Mask::blockwise ? options_.block : 1;
+    const std::uint64_t far = retention_.position < kFarPosition / 2 ? kFarPosition : 0;
+    for (const Case& inputs : {retention_, as_attention(retention_, options_)}) {
+      const Truth truth(inputs);
+      Case moved = inputs;
+      moved.position = far - far % period + inputs.position % period;
+      add(judged("position.offsets_only",
+                 far > 0 ? "both operators, moved to 2⁶²" : "both operators, moved to 0",
+                 truth.output_error(run(moved)), truth.tolerance(form_)));
+    }
+  }
+
+  void check_rope() {
+    Case rope = retention_;
+    rope.spec =
+        resolve(Spec::xpos({shape_.heads, shape_.key_dim, shape_.value_dim, shape_.kv_heads},
+                           std::numeric_limits<double>::infinity()));
+    const Doubles scores =
+        reference::plain_rope_scores(Case::view(rope.q, 0), Case::view(rope.k, 0));
+    for (const Case& inputs : {rope, as_attention(rope)}) {
+      const Truth truth(inputs);
+      const Doubles plain = mix_values(inputs.attention ? softmax(scores, {}) : scores);
+      add(judged("position.rope", "ζ = 1 is plain RoPE",
+                 relative_error(run(inputs), plain, truth.output_floor()), truth.tolerance(form_)));
+    }
+  }
+
+  void check_blockwise() {
+    const char* name = "mask.blockwise_local";
+    const bool has_own = options_.mask == Mask::blockwise && 2 * options_.block < tokens_;
+    const Index block = has_own ? options_.block : std::max<Index>(1, tokens_ / 5);
+    if (tokens_ <= 2 * block) return add(skipped(name, "there are too few tokens"));
+    Case causal = as_attention(retention_);
+    causal.position = 0;
+    Case blockwise = as_attention(causal, {Mask::blockwise, block});
+    const Floats output = run(blockwise);
+    const double tolerance = runner_.is_exact() ? 0 : Truth(blockwise).tolerance(form_);
+    const auto compare = [&](const Floats& other, Index first, Index last) {
+      const Dims dims = causal.output_dims();
+      add(judged(
+          name, "causal for two blocks, blind beyond",
+          peak_error(tokens_of(other, dims, first, last), tokens_of(output, dims, first, last)),
+          tolerance));
+    };
+    compare(run(causal), 0, 2 * block);
+    blockwise.k = change_tokens(blockwise.k, 0, block, -0.5F);
+    blockwise.v = change_tokens(blockwise.v, 0, block, -0.5F);
+    compare(run(blockwise), 2 * block, tokens_);
+  }
+
+  Runner& runner_;
+  Form form_;
+  std::vector<Check>& checks_;
+  AttentionOptions options_;  ///< The case's own mask and bias, if it has them.
+  Case retention_;
+  Shape shape_;
+  Index tokens_;
+  Floats values_;
+  Case one_hot_;
+  Floats scores_;  ///< Retention's, [H, T, T]
+};
+
+}  // namespace
+
+void check_identities(Runner& runner, const Case& inputs, Form form, Report& report) {
+  const Index tokens = inputs.tokens();
+  const double fitting = std::sqrt(kMostScores / static_cast<double>(inputs.spec.shape.heads));
+  const Index length =
+      std::min(tokens, std::clamp(static_cast<Index>(fitting), kLeastTokens, kMostTokens));
+
+  Identities start(runner, inputs.excerpt(0, length, 1), form, report.checks);
+  start.check_all();
+  report.measurements.push_back(
+      {"softmax.distance", start.distance(),
+       "‖retention − attention‖ / ‖attention‖, from the same scores. They are not meant to be "
+       "equal: attention's weights are positive and sum to 1, and retention's are the scores "
+       "themselves. Dropping the softmax is what lets the past fold into a fixed state."});
+  if (length == tokens) return;
+  Identities(runner, inputs.excerpt(tokens - length, length, 1), form, report.checks).check_all();
+  report.notes.push_back(concat("The identities ran on sampled rows: the first and the last ",
+                                length, " of ", count_of(tokens, "token"), "."));
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,120 @@
+// Checks a whole model: each layer's operator on the q, k and v that it really gets, then the
+// logits.
+#include <algorithm>
+
+#include "check/checks.hpp"
+#include "check/error_measures.hpp"
+#include "core/fail.hpp"
+#include "model/forward.hpp"
+#include "retain/stream.hpp"
+
+namespace retain {
+namespace detail {
+namespace {
+
+constexpr double kLogitTolerance = 1e-4;
+
+/// A layer's checks of the forms get lines of their own. Of the others, the worst layer's stands.
+void merge_layer(Index layer, const Report& one, std::vector<Check>& by_layer, Report& all) {
+  for (Check check : one.checks) {
+    if (check.name.ends_with(".output") || check.name.ends_with(".state")) {
+      check.name = concat("layer.", layer, ".", check.name.substr(0, check.name.find('.')));
+      check.against += ", output and state";
+      keep_worst(by_layer, check);
+    } else {
+      if (check.status != Verdict::skip) check.against += concat(" (layer ", layer, ")");
+      keep_worst(all.checks, check);
+    }
+  }
+  if (layer > 0) return;
+  all.spec = one.spec;
+  all.measurements = one.measurements;
+  all.profiles = one.profiles;
+  all.notes = one.notes;
+}
+
+std::vector<float> logits_of(const Model& model, Context& context, std::span<const Token> tokens,
+                             Form form, Index feed) {
+  const Index vocabulary = model.info().vocabulary;
+  Stream stream(model, {.form = form});
+  std::vector<float> logits(tokens.size() * vocabulary);
+  for (Index first = 0; first < std::ssize(tokens); first += feed) {
+    const Index count = std::min(feed, std::ssize(tokens) - first);
+    stream.feed(context, tokens.subspan(first, count),
+                std::span(logits).subspan(first * vocabulary, count * vocabulary));
+  }
+  return logits;
+}
+
+bool is_quantised(const Description& model) {
+  return model.head.packing != cpu::Packing::dense ||
+         model.layers.front().mixer.output.weights.packing != cpu::Packing::dense;
+}
+
+void check_logits(const Model& model, Context& context, std::span<const Token> tokens,
+                  const CheckOptions& options, Report& report) {
+  const Index whole = std::ssize(tokens);
+  const std::vector<float> chunkwise = logits_of(model, context, tokens, Form::chunkwise, whole);
+  for (const auto& [label, form] : kForms) {
+    if (options.form.value_or(form) != form) continue;
+    if (form == Form::chunkwise) {
+      report.checks.push_back(
+          judged("logits.any_split", "themselves in one call, to the bit",
+                 peak_error(logits_of(model, context, tokens, form, 1), chunkwise), 0));
+      continue;
+    }
+    const std::string name = concat("logits.", label);
+    const double error =
+        peak_error(logits_of(model, context, tokens, form, options.feed > 0 ? options.feed : whole),
+                   chunkwise);
+    if (is_quantised(description_of(model))) {
+      report.measurements.push_back(
+          {name, error,
+           "Their distance from the chunkwise form's. Quantised products round their inputs to 8 "
+           "bits, which turns a difference in the last bit into a whole step."});
+    } else {
+      report.checks.push_back(judged(name, "chunkwise form", error, kLogitTolerance));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+Report check(const Model& model, std::span<const Token> tokens, const CheckOptions& options) {
+  using namespace detail;
+  const ModelInfo& info = model.info();
+  require(!tokens.empty() && std::ssize(tokens) <= kMostModelTokens, "a model is checked on 1 to ",
+          kMostModelTokens, " tokens, not ", tokens.size());
+  const Runners runners(options);
+  Context context({.threads = options.threads});
+  Report ending;
+  // First, since a stream refuses tokens that the forward pass would trust.
+  check_logits(model, context, tokens, options, ending);
+
+  Report report = {.subject = concat("a model of ", count_of(info.layers, "layer"), " × ",
+                                     count_of(std::ssize(tokens), "token"), "; ",
+                                     runners.main->describe())};
+  std::vector<Check> by_layer;
+  std::vector<LayerState> states = make_states(description_of(model));
+  const Segment segment = {.layers = states, .tokens = tokens};
+  ForwardPass(description_of(model), context, std::ssize(tokens), Form::chunkwise)
+      .run({&segment, 1}, [&](Index layer, const Retention& op, const BatchItem& item) {
+        Case inputs = Case::of(op.spec(), std::nullopt, Sample{item.q, item.k, item.v});
+        for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
+          input->label = concat("layer ", layer, ": ", input->label);
+        }
+        merge_layer(layer, check_case(inputs, runners, options), by_layer, report);
+      });
+
+  by_layer.insert(by_layer.end(), ending.checks.begin(), ending.checks.end());
+  report.checks.insert(report.checks.begin(), by_layer.begin(), by_layer.end());
+  report.measurements.insert(report.measurements.end(), ending.measurements.begin(),
+                             ending.measurements.end());
+  report.notes.emplace_back(
+      "Where a check names a layer, all were checked and that was the worst.");
+  blame_ourselves(report);
+  return report;
+}
+
+}  // namespace retain

@@ -1,0 +1,32 @@
+#include "check/report/format.hpp"
+
+#include <iomanip>
+
+#include "core/fail.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::detail {
+
+const char* name_of(Verdict verdict) {
+  return verdict == Verdict::pass ? "pass" : verdict == Verdict::fail ? "fail" : "skip";
+}
+
+std::string format_figure(const Check& check, double figure) {
+  if (check.status == Verdict::skip) return "-";
+  return figure == 0 ? "0" : concat(std::scientific, std::setprecision(1), figure);
+}
+
+std::string describe(const Place& place) {
+  return concat("stream ", place.stream, ", head ", place.head, ", token ", place.token);
+}
+
+std::string escape_markup(std::string_view bytes) {
+  std::string text;
+  for (const char byte : printable(bytes)) {
+    const bool is_markup = std::string_view("&<>\"'").find(byte) != std::string_view::npos;
+    text += is_markup ? concat("&#", static_cast<int>(byte), ";") : std::string(1, byte);
+  }
+  return text;
+}
+
+}  // namespace retain::detail

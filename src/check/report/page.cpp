@@ -1,0 +1,105 @@
+// A report as one HTML page, with no script and nothing to fetch.
+#include <algorithm>
+#include <iomanip>
+
+#include "check/report/format.hpp"
+#include "check/report/pictures.hpp"
+#include "core/fail.hpp"
+#include "core/spec.hpp"
+
+namespace retain {
+namespace detail {
+namespace {
+
+constexpr const char* kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>retain check</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
+       max-width: 900px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
+h2 { margin-top: 1.8em }
+body > svg { max-width: 100%; height: auto }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: 2px 12px 2px 0; border-bottom: 1px solid #e6e6e6 }
+td:not(:nth-child(2)) { font-family: ui-monospace, monospace; font-size: 13px; white-space: nowrap }
+.verdict { font-size: 1.2em; font-weight: bold }
+.pass { color: #00704f } .fail { color: #c02000; font-weight: bold } .skip { color: #666 }
+.diagnosis { border-left: 4px solid #c02000; background: #fdf3f0; padding: 0.6em 1em }
+</style>
+</head>
+<body>
+<h1>retain check</h1>
+)";
+
+/// The length of text that the xPos paper trains on, for each unit of the scale base.
+constexpr double kLengthPerScaleBase = 2;
+
+std::string paragraph(const std::string& text, const char* style = nullptr) {
+  return concat(style == nullptr ? "<p>" : concat("<p class=\"", style, "\">"), escape_markup(text),
+                "</p>\n");
+}
+
+std::string summary(const Report& report) {
+  std::string html = paragraph(report.subject) +
+                     paragraph(report.verdict(), report.passed() ? "verdict pass" : "verdict fail");
+  if (const auto& diagnosis = report.diagnosis) {
+    html +=
+        concat("<p class=\"diagnosis\">Cause: <b>", escape_markup(diagnosis->cause), "</b>. ",
+               diagnosis->first ? concat("First wrong at ", describe(*diagnosis->first), ".") : "",
+               "<br>", escape_markup(diagnosis->explanation), "</p>\n");
+  }
+  return html;
+}
+
+std::string table(const Report& report) {
+  std::string html =
+      "<table>\n<tr><th>check</th><th>against</th><th>error</th><th>tolerance</th>"
+      "<th>status</th></tr>\n";
+  for (const Check& check : report.checks) {
+    html += concat("<tr><td>", escape_markup(check.name), "</td><td>", escape_markup(check.against),
+                   "</td><td>", format_figure(check, check.error), "</td><td>",
+                   format_figure(check, check.tolerance), "</td><td class=\"",
+                   name_of(check.status), "\">", name_of(check.status), "</td></tr>\n");
+  }
+  html += "</table>\n";
+  for (const std::string& note : report.notes) html += paragraph(note);
+  for (const auto& [name, value, meaning] : report.measurements) {
+    html += paragraph(concat("Measurement, not a check: ", name, " is ", std::setprecision(3),
+                             value, ". ", meaning));
+  }
+  return html;
+}
+
+std::string curves(const Spec& spec) {
+  const double scale_base = scale_base_of(spec);
+  Spec xpos = Spec::xpos({8, std::min<Index>(spec.shape.key_dim, 1024), 1}, scale_base);
+  xpos.scale = 1;
+  const auto length =
+      static_cast<Index>(std::clamp(kLengthPerScaleBase * scale_base, 64.0, 4096.0));
+  return paragraph(concat("The expected score at distance n, Σ cos(n·θ)·ζ^n over the pairs, for ",
+                          xpos.shape.key_dim, " channels, the usual θ and a scale base of ",
+                          scale_base, ". Fast pairs make a whole turn within this length.")) +
+         to_svg(resolution_charts(expected_resolution(resolve(xpos), length, length / 4)), 2);
+}
+
+}  // namespace
+}  // namespace detail
+
+std::string Report::html() const {
+  using namespace detail;
+  const Spec resolved = resolve(spec);
+  return concat(
+      kHead, summary(*this), "<h2>Error by position</h2>\n", to_svg({error_chart(*this)}),
+      "<h2>Checks</h2>\n", table(*this), "<h2>Where the textbook formula overflows</h2>\n",
+      paragraph("Most implementations multiply q by ζ^n and k by ζ^(−n). Here that formula and "
+                "retain's kernels both ran a few tokens at each position. A line ends where its "
+                "output stops being finite."),
+      to_svg({overflow_chart(resolved)}), "<h2>What ζ is for</h2>\n", curves(resolved),
+      "</body>\n</html>\n");
+}
+
+}  // namespace retain

@@ -1,0 +1,211 @@
+#include "check/resolution.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <limits>
+#include <numbers>
+#include <numeric>
+
+#include "check/decay_parts.hpp"
+#include "core/fail.hpp"
+#include "core/spec.hpp"
+#include "ops/plan.hpp"
+
+namespace retain::detail {
+namespace {
+
+using Complex = std::complex<double>;
+
+/// A few seconds of multiply-adds. Past it, queries are sampled.
+constexpr double kAffordableWork = 2e9;
+constexpr double kMostTableEntries = 1e8;
+
+/// For one head, the mean of q_m · conj(k_(m−n)) for each distance n and pair: [length, P]. It does
+/// not depend on the encoding. With blocks, the mean is over the keys that queries see.
+struct Correlation {
+  std::vector<Complex> causal;
+  std::vector<Complex> blockwise;
+  std::vector<bool> is_seen;  ///< [length]: whether blocks let any query see that far
+};
+
+double real(Index count) { return static_cast<double>(count); }
+
+/// One head of all streams as complex pairs, [B, T, P].
+std::vector<Complex> pairs_of(const Spec& spec, const Tensor& tensor, Index head) {
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index split = split_pairs(spec);
+  const Index head_bytes = tensor.dims[2] * tensor.dims[3] * element_bytes(tensor.type);
+  std::vector<Complex> result;
+  for (Index stream = 0; stream < tensor.dims[0]; ++stream) {
+    Tensor part = tensor;
+    part.dims = {tensor.dims[2], tensor.dims[3]};
+    part.bytes = tensor.bytes.substr((stream * tensor.dims[1] + head) * head_bytes, head_bytes);
+    const std::vector<double> values = part.doubles();
+    for (const double* row = values.data(); row != values.data() + values.size();
+         row += 2 * pairs) {
+      for (Index i = 0; i < pairs; ++i) {
+        result.push_back(i < split ? Complex(row[i], row[i + split])
+                                   : Complex(row[2 * i], row[2 * i + 1]));
+      }
+    }
+  }
+  require(std::ranges::all_of(result, [](Complex x) { return std::isfinite(std::norm(x)); }),
+          tensor.label, " is not finite");
+  return result;
+}
+
+Correlation correlate(const Case& inputs, Index head, const Resolution& request) {
+  const Shape& shape = inputs.spec.shape;
+  const Index pairs = shape.key_dim / 2;
+  const std::vector<Complex> q = pairs_of(inputs.spec, inputs.q, head);
+  const std::vector<Complex> k =
+      pairs_of(inputs.spec, inputs.k, head * *shape.kv_heads / shape.heads);
+  const std::vector<Complex> zeros(request.length * pairs);
+  Correlation result = {zeros, zeros, std::vector<bool>(request.length)};
+  for (Index n = 0; n < request.length; ++n) {
+    Complex* all = &result.causal[n * pairs];
+    Complex* seen = &result.blockwise[n * pairs];
+    double count = 0;
+    double seen_count = 0;
+    for (Index stream = 0; stream < inputs.streams(); ++stream) {
+      for (Index m = inputs.tokens() - 1; m >= n; m -= request.query_stride) {
+        const bool sees = n - request.block <= m % request.block;
+        const Complex* query = &q[(stream * inputs.tokens() + m) * pairs];
+        const Complex* key = &k[(stream * inputs.tokens() + m - n) * pairs];
+        Complex* sums = sees ? seen : all;
+        // Written out, since std::complex's product stops to look for infinities.
+        for (Index i = 0; i < pairs; ++i) {
+          sums[i] += Complex(query[i].real() * key[i].real() + query[i].imag() * key[i].imag(),
+                             query[i].imag() * key[i].real() - query[i].real() * key[i].imag());
+        }
+        count += 1;
+        seen_count += sees ? 1 : 0;
+      }
+    }
+    result.is_seen[n] = seen_count > 0;
+    for (Index i = 0; i < pairs; ++i) {
+      all[i] = (all[i] + seen[i]) / count;
+      seen[i] /= std::max(1.0, seen_count);
+    }
+  }
+  return result;
+}
+
+/// What an encoding does to a score.
+struct Tables {
+  Spec spec;
+  std::vector<double> slopes;
+};
+
+bool is_fast(Angle theta, Index length) {
+  return std::abs(theta.radians()) * real(length) > 2 * std::numbers::pi;
+}
+
+void add_head(Encoding& encoding, const Tables& tables, Index head,
+              const Correlation& correlation) {
+  const Spec& spec = tables.spec;
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index length = std::ssize(encoding.scores);
+  const double share = 1 / real(spec.shape.heads);
+  for (Index n = 0; n < length; ++n) {
+    const double bias = tables.slopes.empty() ? 0 : -share * tables.slopes[head] * real(n);
+    encoding.scores[n] += bias;
+    encoding.blockwise_scores[n] +=
+        correlation.is_seen[n] ? bias : -std::numeric_limits<double>::infinity();
+    for (Index i = 0; i < pairs; ++i) {
+      const Angle theta = spec.theta[head * pairs + i];
+      const Complex factor = share * *spec.scale *
+                             std::polar(std::exp(log_power(spec.log_decay[head * pairs + i], n)),
+                                        Angle{theta.units * n}.radians());
+      const double term = (factor * correlation.causal[n * pairs + i]).real();
+      encoding.scores[n] += term;
+      (is_fast(theta, length) ? encoding.fast : encoding.slow)[n] += term;
+      encoding.blockwise_scores[n] += (factor * correlation.blockwise[n * pairs + i]).real();
+    }
+  }
+}
+
+template <class CorrelationOf>
+Resolution resolve_all(Resolution result, const Spec& xpos, const std::vector<double>& slopes,
+                       const CorrelationOf& correlation_of) {
+  const Index pairs = xpos.shape.key_dim / 2;
+  Spec rope = xpos;
+  std::ranges::fill(rope.log_decay, 0);
+  Spec unturned = rope;
+  std::ranges::fill(unturned.theta, Angle{});
+  const std::vector<Tables> tables = {{rope, {}}, {xpos, {}}, {unturned, slopes}};
+  result.encodings = {{"rope", "RoPE"}, {"xpos", "xPos"}, {"alibi", "ALiBi"}};
+  for (Encoding& encoding : result.encodings) {
+    encoding.scores = encoding.fast = encoding.slow = encoding.blockwise_scores =
+        std::vector<double>(result.length);
+  }
+  for (Index head = 0; head < xpos.shape.heads; ++head) {
+    const Correlation& correlation = correlation_of(head);
+    for (std::size_t i = 0; i < tables.size(); ++i) {
+      add_head(result.encodings[i], tables[i], head, correlation);
+    }
+  }
+  result.fast_pairs = std::count_if(xpos.theta.begin(), xpos.theta.begin() + pairs,
+                                    [&](Angle theta) { return is_fast(theta, result.length); });
+  return result;
+}
+
+void require_sizes(const Shape& shape, Index length, Index block) {
+  require(length >= 2, "a resolution needs a length of at least 2, not ", length);
+  require(block >= 1, "block must be at least 1, not ", block);
+  require(real(length) * real(shape.heads * shape.key_dim / 2) <= kMostTableEntries,
+          "length × heads × pairs must be at most ", static_cast<Index>(kMostTableEntries),
+          ", not ", length, " × ", shape.heads, " × ", shape.key_dim / 2);
+}
+
+}  // namespace
+
+double attention_resolution(std::span<const double> scores) {
+  const double largest = std::ranges::max(scores);
+  double drops = 0;
+  double total = 0;
+  for (std::size_t n = 0; n < scores.size(); ++n) {
+    const double weight = std::exp(scores[n] - largest);
+    if (n + 1 < scores.size()) drops += weight * (weight - std::exp(scores[n + 1] - largest));
+    total += weight;
+  }
+  return drops / (total * total);
+}
+
+double Encoding::far_size(std::span<const double> share) {
+  const std::span<const double> far = share.subspan(share.size() / 2);
+  return std::sqrt(std::inner_product(far.begin(), far.end(), far.begin(), 0.0) /
+                   real(std::ssize(far)));
+}
+
+Resolution expected_resolution(const Spec& xpos, Index length, Index block) {
+  require_sizes(xpos.shape, length, block);
+  const std::vector<Complex> ones(length * xpos.shape.key_dim / 2, 1);
+  Correlation perfect = {ones, ones, std::vector<bool>(length)};
+  for (Index n = 0; n < length; ++n) perfect.is_seen[n] = n / 2 < block;
+  return resolve_all({length, block, *xpos.scale}, xpos, alibi_slopes(xpos.shape.heads),
+                     [&](Index) -> const Correlation& { return perfect; });
+}
+
+Resolution measured_resolution(const Case& inputs, Index length, Index block) {
+  const Shape& shape = inputs.spec.shape;
+  require(inputs.streams() > 0 && length <= inputs.tokens(), "the length is ", length,
+          ", but the case has ", count_of(inputs.streams(), "stream"), " of ",
+          count_of(inputs.tokens(), "token"));
+  require_sizes(shape, length, block);
+  Spec xpos = inputs.spec;
+  const DecayParts decay(xpos);
+  xpos.log_decay = decay.has_zeta() ? decay.log_zeta : Spec::xpos(shape).log_decay;
+  const bool has_slopes = inputs.attention && !inputs.attention->alibi_slopes.empty();
+
+  Resolution request = {length, block, *xpos.scale};
+  const double work = real(inputs.q.size()) * real(length);
+  // Odd, so that the sample falls all over the blocks.
+  request.query_stride = static_cast<Index>(work / kAffordableWork) | 1;
+  return resolve_all(request, xpos,
+                     has_slopes ? inputs.attention->alibi_slopes : alibi_slopes(shape.heads),
+                     [&](Index head) { return correlate(inputs, head, request); });
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,48 @@
+// The xPos paper's score by distance, s[n], and the attention resolution that follows from it:
+//
+//     R(s) = Σ_n e^s[n] · (e^s[n] − e^s[n+1]) / (Σ_n e^s[n])²
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "check/case.hpp"
+
+namespace retain::detail {
+
+/// 1 for a one-hot curve and 0 for a flat one. A score of −∞ is a distance that the mask hides.
+double attention_resolution(std::span<const double> scores);
+
+/// One way to encode position.
+struct Encoding {
+  std::string name;   ///< "rope", "xpos" or "alibi"
+  std::string label;  ///< As it is usually written.
+  std::vector<double> scores = {};
+  /// The shares of the pairs that make a whole turn within the length, and of the others.
+  std::vector<double> fast = {};
+  std::vector<double> slow = {};
+  std::vector<double> blockwise_scores = {};
+
+  /// Over the farther half of the distances, the root mean square of a share.
+  static double far_size(std::span<const double> share);
+};
+
+struct Resolution {
+  Index length;
+  Index block;
+  double scale;
+  Index fast_pairs = 0;    ///< In the first head.
+  Index query_stride = 1;  ///< Above 1 if queries were sampled.
+  std::vector<Encoding> encodings = {};
+};
+
+/// Without data: s[n] = scale · Σ_i cos(n·θ_i) · ζ_i^n, and for ALiBi the bias, over the heads.
+/// `xpos` is resolved, and gives the tables and the scale.
+Resolution expected_resolution(const Spec& xpos, Index length, Index block);
+
+/// The mean of the scores that each encoding would give the case's q and k. It takes the case's θ,
+/// and its ζ and slopes if it has them.
+Resolution measured_resolution(const Case& inputs, Index length, Index block);
+
+}  // namespace retain::detail

@@ -1,0 +1,156 @@
+#include "check/truth.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "check/error_measures.hpp"
+#include "core/memory.hpp"
+#include "cpu/attention.hpp"
+#include "reference/attention.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr double kTokensAtFloat32Tolerance = 4096;
+constexpr double kFloat32Rounding = 0x1p-24;
+constexpr double kForeignTolerance = 2e-5;
+/// Sums that end up below this have lost terms to the flushing of subnormals.
+constexpr double kLeastSize = 0x1p-90;
+/// About two seconds of float64 multiply-adds.
+constexpr double kAffordableWork = 2e9;
+constexpr Index kSampledRuns = 6;
+constexpr Index kProfilePoints = 256;
+
+/// Over how many tokens rounding can build up.
+double memory_length(const Case& inputs) {
+  const auto tokens = static_cast<double>(inputs.tokens());
+  if (inputs.attention) {
+    const auto block = static_cast<double>(inputs.attention->block);
+    return inputs.attention->mask == Mask::causal ? tokens : std::min(tokens, 2 * block);
+  }
+  const double leak = std::abs(std::expm1(std::ranges::max(inputs.spec.log_decay)));
+  return leak * tokens > 1 ? 1 / leak : tokens;
+}
+
+double floor_of(const Case& inputs, double energy, std::size_t count) {
+  const bool may_cancel = !inputs.is_zero_mean && count > 0;
+  return std::max(kLeastSize, may_cancel ? std::sqrt(energy / static_cast<double>(count)) : 0);
+}
+
+void append(std::vector<double>& all, const std::vector<double>& more) {
+  all.insert(all.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+std::vector<Index> affordable_rows(const Case& inputs) {
+  const Shape& shape = inputs.spec.shape;
+  const Index tokens = inputs.tokens();
+  const double row_work = static_cast<double>(inputs.streams() * shape.heads) *
+                          static_cast<double>(tokens * (shape.key_dim + shape.value_dim)) / 2;
+  const auto run = static_cast<Index>(std::max(2.0, kAffordableWork / row_work / kSampledRuns));
+  std::vector<Index> rows(std::min(tokens, run * kSampledRuns));
+  std::iota(rows.begin(), rows.end(), 0);
+  const Index left_out = tokens - std::ssize(rows);
+  for (Index& row : rows) row += row / run * left_out / (kSampledRuns - 1);
+  return rows;
+}
+
+Truth::Truth(const Case& inputs) : case_(inputs), rows_(inputs.tokens()) {
+  std::iota(rows_.begin(), rows_.end(), 0);
+  if (inputs.attention) rows_ = affordable_rows(inputs);
+  double output_energy = 0;
+  double state_energy = 0;
+  for (Index stream = 0; stream < inputs.streams(); ++stream) {
+    const reference::Inputs one = {Case::view(inputs.q, stream), Case::view(inputs.k, stream),
+                                   Case::view(inputs.v, stream), inputs.position,
+                                   inputs.initial_matrix(stream)};
+    if (inputs.attention) {
+      const auto result = reference::attention(inputs.spec, *inputs.attention, one, rows_);
+      append(output_, result.output);
+      output_energy += result.output_energy;
+      score_size_ = std::max(score_size_, result.score_size);
+    } else {
+      const auto result = reference::retention(inputs.spec, one);
+      append(output_, result.output);
+      append(state_, result.matrix);
+      output_energy += result.output_energy;
+      state_energy += result.matrix_energy;
+    }
+  }
+  output_floor_ = floor_of(inputs, output_energy, output_.size());
+  state_floor_ = floor_of(inputs, state_energy, state_.size());
+}
+
+std::vector<float> Truth::pick_rows(const std::vector<float>& output) const {
+  const Index channels = case_.spec.shape.value_dim;
+  std::vector<float> picked;
+  picked.reserve(output_.size());
+  for (Index head = 0; head < case_.streams() * case_.spec.shape.heads; ++head) {
+    for (const Index row : rows_) {
+      const float* first = &output[(head * case_.tokens() + row) * channels];
+      picked.insert(picked.end(), first, first + channels);
+    }
+  }
+  return picked;
+}
+
+double Truth::output_error(const std::vector<float>& output) const {
+  return relative_error(pick_rows(output), output_, output_floor_);
+}
+
+double Truth::state_error(const std::vector<float>& state) const {
+  return relative_error(state, state_, state_floor_);
+}
+
+ErrorProfile Truth::profile(const std::string& name, const std::vector<float>& output) const {
+  const Index rows = std::ssize(rows_);
+  const Index step = divide_up(rows, kProfilePoints);
+  const std::vector<float> picked = pick_rows(output);
+  std::vector<double> differences(divide_up(rows, step));
+  std::vector<double> sizes(differences.size());
+  const Index channels = case_.spec.shape.value_dim;
+  for (Index row = 0; row * channels < std::ssize(picked); ++row) {
+    const Index point = row % rows / step;
+    for (Index i = row * channels; i < (row + 1) * channels; ++i) {
+      differences[point] += (picked[i] - output_[i]) * (picked[i] - output_[i]);
+      sizes[point] += output_[i] * output_[i] + kLeastSize * kLeastSize;
+    }
+  }
+  ErrorProfile profile = {name};
+  for (Index point = 0; point < std::ssize(sizes); ++point) {
+    profile.tokens.push_back(rows_[point * step]);
+    profile.errors.push_back(std::sqrt(differences[point] / sizes[point]));
+  }
+  return profile;
+}
+
+/// An error in a score becomes a relative error in its weight, so large scores need more room.
+double Truth::score_factor() const {
+  return std::max(1.0, score_size_ * std::sqrt(static_cast<double>(case_.spec.shape.key_dim)) / 32);
+}
+
+double Truth::tolerance(Form form, Index feed) const {
+  const double memory = memory_length(case_);
+  const double zero_mean = kFloat32Tolerance * score_factor() *
+                           std::sqrt(std::max(1.0, memory / kTokensAtFloat32Tolerance));
+  if (case_.is_zero_mean) return zero_mean;
+  // On input of one sign, the roundings of the running sum add up and do not cancel.
+  Index tokens_per_update = form == Form::recurrent ? 1 : cpu::kChunk;
+  if (form == Form::parallel && feed > 0) tokens_per_update = std::min(feed, tokens_per_update);
+  if (case_.attention) tokens_per_update = cpu::kTile;
+  return std::max(zero_mean, memory / static_cast<double>(tokens_per_update) * kFloat32Rounding);
+}
+
+double Truth::tolerance(const Runner& runner, Form form, Index feed) const {
+  const double operands = runner.rounds_operands(case_) ? kSixteenBitTolerance * score_factor() : 0;
+  return std::max(operands, tolerance(form, feed));
+}
+
+double Truth::foreign_tolerance(const Tensor& result) const {
+  const bool is_narrow = element_bytes(result.type) == 2 || case_.has_16_bit_input();
+  return std::max(is_narrow ? kSixteenBitTolerance : kForeignTolerance, tolerance(Form::recurrent));
+}
+
+}  // namespace retain::detail

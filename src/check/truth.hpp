@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vector>
+
+#include "check/runner.hpp"
+
+namespace retain::detail {
+
+/// A case's float64 results, and how far from them a right answer may be. docs/mathematics.md
+/// derives the tolerances. The case must outlive it.
+class Truth {
+ public:
+  explicit Truth(const Case& inputs);
+
+  /// The tokens whose outputs it has: all, or for long attention a few runs of them.
+  const std::vector<Index>& rows() const { return rows_; }
+  bool is_sampled() const { return std::ssize(rows_) < case_.tokens(); }
+  const std::vector<double>& output() const { return output_; }  ///< [B, H, rows, Dv]
+  const std::vector<double>& state() const { return state_; }
+  /// The size that the entries would have if their terms did not cancel, where that can happen.
+  double output_floor() const { return output_floor_; }
+  double state_floor() const { return state_floor_; }
+
+  // Of a whole output, [B, H, T, Dv], and of a whole state.
+  double output_error(const std::vector<float>& output) const;
+  double state_error(const std::vector<float>& state) const;
+  ErrorProfile profile(const std::string& name, const std::vector<float>& output) const;
+
+  /// For float32 arithmetic in that form, with `feed` tokens in each call.
+  double tolerance(Form form, Index feed = 0) const;
+  double tolerance(const Runner& runner, Form form, Index feed = 0) const;
+  /// For somebody else's result, which is stored as `result`.
+  double foreign_tolerance(const Tensor& result) const;
+
+ private:
+  std::vector<float> pick_rows(const std::vector<float>& output) const;
+  double score_factor() const;
+
+  const Case& case_;
+  std::vector<Index> rows_;
+  std::vector<double> output_;
+  std::vector<double> state_;
+  double output_floor_ = 0;
+  double state_floor_ = 0;
+  double score_size_ = 0;
+};
+
+constexpr double kFloat32Tolerance = 1e-5;
+constexpr double kSixteenBitTolerance = 1e-2;
+
+/// Every token, if float64 scores against all earlier keys are affordable for them. Otherwise a few
+/// runs of tokens, from the first to the last.
+std::vector<Index> affordable_rows(const Case& inputs);
+
+}  // namespace retain::detail
