@@ -1,3 +1,4 @@
-add_executable(retain_bench retention_bench.cpp)
+retain_sources(sources .)
+add_executable(retain_bench ${sources})
 retain_configure(retain_bench)
-target_link_libraries(retain_bench PRIVATE retain::core benchmark::benchmark_main)
+target_link_libraries(retain_bench PRIVATE retain::core retain::cuda benchmark::benchmark)

@@ -6,6 +6,7 @@
 #include <random>
 #include <vector>
 
+#include "backends.hpp"
 #include "retain/retention.hpp"
 
 namespace retain {
@@ -62,9 +63,10 @@ void shapes(benchmark::internal::Benchmark* bench) {
   bench->Args({1, 16, 1, 128, 128})->Args({256, 16, 1, 128, 128});
 }
 
-BENCHMARK_CAPTURE(retention, chunkwise, Form::chunkwise)->Apply(shapes);
-BENCHMARK_CAPTURE(retention, parallel, Form::parallel)->Apply(shapes);
-BENCHMARK_CAPTURE(retention, recurrent, Form::recurrent)->Apply(shapes);
-
 }  // namespace
+
+void register_cpu_benchmarks() {
+  for (const auto& [name, form] : kNamedForms) add_benchmark(name, retention, form)->Apply(shapes);
+}
+
 }  // namespace retain

@@ -37,6 +37,7 @@ class Chunks {
     Tile<Chunk, Chunk> scores;
     HeadTables<KeyDim> tables;
     Factors factors[KeyDim / 2];
+    Segment::Ending ending;  ///< It waits here because the widest has no register to spare.
   };
 
   __device__ explicit Chunks(const Work& work)
@@ -48,6 +49,7 @@ class Chunks {
   __device__ void run() {
     fetch(segment_.begin);
     shared_.tables.fill(work_);
+    if (thread() == 0) shared_.ending = segment_.ending;
     load_matrix();
     for (int first = segment_.begin; first < segment_.end; first += chunk_) {
       const int count = min(chunk_, segment_.end - first);
@@ -61,8 +63,9 @@ class Chunks {
       if (has_output()) write_outputs(first, count);
       fold();
     }
-    store_matrix();
-    segment_.advance(work_);
+    __syncthreads();
+    store_matrix(shared_.ending.matrix);
+    shared_.ending.advance(call_);
   }
 
  private:
@@ -95,10 +98,10 @@ class Chunks {
     });
   }
 
-  __device__ void store_matrix() {
+  __device__ void store_matrix(float* matrix) {
     for_each_entry([&](float(&entries)[4], Index offset) {
-      *reinterpret_cast<float2*>(segment_.destination + offset) = {entries[0], entries[2]};
-      *reinterpret_cast<float2*>(segment_.destination + offset + kPanel) = {entries[1], entries[3]};
+      *reinterpret_cast<float2*>(matrix + offset) = {entries[0], entries[2]};
+      *reinterpret_cast<float2*>(matrix + offset + kPanel) = {entries[1], entries[3]};
     });
   }
 
@@ -106,9 +109,8 @@ class Chunks {
     const int count = min(chunk_, segment_.end - first);
     if (count == 0) return;
     const auto into = [&](auto& tile, const Rows& rows, int skipped, int channels) {
-      const char* top = rows.row(first) + 2 * skipped;
-      tile.template fetch<kThreads>(count, channels - skipped,
-                                    [&](int row) { return top + row * rows.array.token; });
+      tile.template fetch<kThreads>(count, channels - skipped, rows.row(first) + 2 * skipped,
+                                    rows.array.token);
     };
     if (has_output()) into(shared_.raw_queries, queries_, 0, 2 * call_.pairs);
     into(shared_.raw_keys, keys_, 0, 2 * call_.pairs);
@@ -201,14 +203,15 @@ class Chunks {
                                shared_.scores.right_transposed(j * kSide, n * kSide));
       }
     }
-    if (column() >= call_.value_dim) return;
+    const int rows = column() < call_.value_dim ? count - lane_column() : 0;
+    char* at = out_.place(first + lane_column(), column());
     out_.store_twos([&](const auto& store) {
 #pragma unroll
       for (int i = 0; i < 4 * kTokenSquares; ++i) {
         const float(&sums)[4] = outputs[i / 4].half[i / 2 % 2];
-        const int token = i / 2 * 8 + lane_column() + i % 2;
-        if (token >= count) continue;
-        store(first + token, column(), call_.scale * sums[i % 2], call_.scale * sums[i % 2 + 2]);
+        const int row = i / 2 * 8 + i % 2;
+        store(row < rows, at, call_.scale * sums[i % 2], call_.scale * sums[i % 2 + 2]);
+        at += (i % 2 == 0 ? 1 : 7) * call_.out.token;
       }
     });
   }
@@ -217,6 +220,8 @@ class Chunks {
   __device__ void fold() {
 #pragma unroll
     for (int square = 0; square < kKeySquares; ++square) {
+      // Keeps ptxas from forming so many updates ahead that the widest spills.
+      if (KeyDim > 128 && square % 4 == 0) __syncwarp();
       Sum update;
 #pragma unroll
       for (int n = 0; n < kTokenSquares; ++n) {

@@ -49,7 +49,7 @@ struct Sum {
 template <int Height, int Width>
 struct Tile {
   /// Starts to copy `count` rows of `channels` numbers, and zeros beyond them. Row r is at
-  /// source(r), which is asked only for r below max(count, 1).
+  /// source(r), which beyond them may be any address.
   template <int Threads, class Source>
   __device__ void fetch(int count, int channels, const Source& source) {
     constexpr int kPieces = Width / kPiece;
@@ -58,9 +58,21 @@ struct Tile {
 #pragma unroll
     for (int rows = 0; rows < Height; rows += Threads / kPieces) {
       const int row = rows + thread() / kPieces;
-      const bool wanted = row < count && column < channels;
-      copy_async(&at[row][column], source(wanted ? row : 0) + (wanted ? 2 * column : 0), wanted);
+      copy_async(&at[row][column], source(row) + 2 * column, row < count && column < channels);
     }
+  }
+
+  /// The same for evenly spaced rows. One running pointer takes fewer registers than the offsets
+  /// of all of them, which the compiler would keep.
+  template <int Threads>
+  __device__ void fetch(int count, int channels, const char* top, Index stride) {
+    constexpr int kPieces = Width / kPiece;
+    const char* next = top + thread() / kPieces * stride;
+    fetch<Threads>(count, channels, [&](int) {
+      const char* row = next;
+      next += Threads / kPieces * stride;
+      return row;
+    });
   }
 
   template <class T>

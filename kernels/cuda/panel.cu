@@ -234,20 +234,20 @@ __device__ void run_panel(const Call& call) {
     for (band.first = 0; band.first < call.pairs; band.first += band_pairs()) {
       band.pairs = min(band_pairs(), call.pairs - band.first);
       if (first == segment.begin || !stays) {
-        band.load(work, first == segment.begin ? segment.source : segment.destination);
+        band.load(work, first == segment.begin ? segment.source : segment.ending.matrix);
         form.prepare(work, band);
       }
       form.take(work, band, segment.position, first, count);
       __syncthreads();
       form.compute(work, band, count);
-      if (first + count == segment.end || !stays) band.store(work, segment.destination);
+      if (first + count == segment.end || !stays) band.store(work, segment.ending.matrix);
       __syncthreads();
     }
     if (call.out.data != nullptr) write_outputs(work, form, first, count);
     __syncthreads();
     first += count;
   } while (first < segment.end);
-  segment.advance(work);
+  segment.ending.advance(call);
 }
 
 }  // namespace

@@ -45,6 +45,20 @@ __device__ inline void copy_async(void* to, const void* from, bool wanted) {
                : "memory");
 }
 
+// Stores to device memory without a branch, which the compiler would put round each.
+__device__ inline void store_if(bool wanted, void* to, Packed x) {
+  asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.b32 [%1], %2; }"
+               :
+               : "r"(int{wanted}), "l"(__cvta_generic_to_global(to)), "r"(x));
+}
+
+__device__ inline void store_if(bool wanted, void* to, float x, float y) {
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.v2.f32 [%1], {%2, %3}; }"
+      :
+      : "r"(int{wanted}), "l"(__cvta_generic_to_global(to)), "f"(x), "f"(y));
+}
+
 /// Waits for this thread's copies. Other threads see them after a barrier.
 __device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

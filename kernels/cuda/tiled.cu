@@ -250,7 +250,7 @@ __global__ void append(const __grid_constant__ Call call) {
       copy_row(work.v(), token, history.cached_values(), row, call.value_dim);
     }
   }
-  if (!work.is_last_to_arrive()) return;
+  if (!is_last_to_arrive(call, clock)) return;
   if (history.overflows()) {
     clock.overflowed = 1;
     return;

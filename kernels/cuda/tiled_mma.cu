@@ -67,9 +67,8 @@ class QueryTile {
   __device__ int first_column() const { return work_.slice * kColumns; }
 
   __device__ void take_queries() const {
-    const Rows rows = work_.q();
     shared_.raw_queries.template fetch<kThreads>(end_ - first_, 2 * call_.pairs,
-                                                 [&](int row) { return rows.row(first_ + row); });
+                                                 work_.q().row(first_), call_.q.token);
     wait_for_copies();
     __syncthreads();
     const Turner rotor(call_, shared_.tables, history_.position(first_));
@@ -215,15 +214,16 @@ class QueryTile {
       const float total = sum_across<4>(total_[lower]);
       factor[lower] = history_.has_softmax() ? 1 / total : call_.scale;
     }
-    work_.out().store_twos([&](const auto& store) {
+    const Rows out = work_.out();
+    out.store_twos([&](const auto& store) {
 #pragma unroll
       for (int i = 0; i < 4 * kValueSquares; ++i) {
         const int lower = i % 2;
         const int token = top() + lane_row() + 8 * lower;
         const int column = first_column() + i / 2 * 8 + lane_column();
-        if (token >= end_ || column >= call_.value_dim) continue;
         const float* sums = outputs_[i / 4].half[i / 2 % 2] + 2 * lower;
-        store(token, column, factor[lower] * sums[0], factor[lower] * sums[1]);
+        store(token < end_ && column < call_.value_dim, out.place(token, column),
+              factor[lower] * sums[0], factor[lower] * sums[1]);
       }
     });
   }

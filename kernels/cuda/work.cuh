@@ -34,16 +34,22 @@ struct Rows {
       : array(array), first(array.data + stream * array.stream + head * array.head) {}
 
   __device__ char* row(int token) const { return first + token * array.token; }
+  __device__ char* place(int token, int channel) const {
+    return row(token) + channel * array.channel;
+  }
 
+  /// In halves and without a branch on the type, so that several loads are in flight at once.
   __device__ float load(int token, int channel) const {
-    const char* at = row(token) + channel * array.channel;
-    if (array.dtype == DType::f32) return *reinterpret_cast<const float*>(at);
-    const std::uint16_t bits = *reinterpret_cast<const std::uint16_t*>(at);
-    return array.dtype == DType::f16 ? widen_f16(bits) : __uint_as_float(Packed{bits} << 16);
+    const auto* halves = reinterpret_cast<const std::uint16_t*>(place(token, channel));
+    const bool is_wide = array.dtype == DType::f32;
+    const std::uint16_t low = halves[0];
+    const Packed high = Packed{halves[is_wide ? 1 : 0]} << 16;
+    const float f16 = widen_f16(low);
+    return array.dtype == DType::f16 ? f16 : __uint_as_float(high | (low & (is_wide ? 0xFFFF : 0)));
   }
 
   __device__ void store(int token, int channel, float value) const {
-    char* at = row(token) + channel * array.channel;
+    char* at = place(token, channel);
     if (array.dtype == DType::f32) {
       *reinterpret_cast<float*>(at) = value;
     } else {
@@ -51,18 +57,14 @@ struct Rows {
     }
   }
 
-  /// Calls write(store), where store(token, channel, x, y) writes an even channel and the next,
-  /// which must lie beside it. The type is looked at once for all of them.
+  /// Calls write(store), where store(wanted, at, x, y) writes two neighbouring channels. The type
+  /// is looked at once for all of them.
   template <class Write>
   __device__ void store_twos(const Write& write) const {
     if (array.dtype == DType::f32) {
-      write([&](int token, int channel, float x, float y) {
-        *reinterpret_cast<float2*>(row(token) + channel * 4) = {x, y};
-      });
+      write([](bool wanted, char* at, float x, float y) { store_if(wanted, at, x, y); });
     } else {
-      write([&](int token, int channel, float x, float y) {
-        *reinterpret_cast<Packed*>(row(token) + channel * 2) = narrow(x, y);
-      });
+      write([&](bool wanted, char* at, float x, float y) { store_if(wanted, at, narrow(x, y)); });
     }
   }
 
@@ -121,49 +123,54 @@ struct Work {
     return (Index{column / kPanel} * 2 * call.pairs + row) * kPanel + column % kPanel;
   }
 
-  /// The whole block calls it, after its last look at the clock. It is true in one thread of the
-  /// stream's last block to get here, which may then change the clock.
-  __device__ bool is_last_to_arrive() const {
-    __syncthreads();
-    if (thread() != 0) return false;
-    __threadfence();
-    const unsigned last = call.heads * call.parts * call.slices - 1;
-    return atomicInc(&clock().arrivals, last) == last;  // Which wraps to 0, for the next launch.
-  }
-
   const Call& call;
   int stream, slot, head, part, slice;
   int tokens;
 };
 
+/// The whole block calls it, after its last look at the clock. It is true in one thread of the
+/// stream's last block to get here, which may then change the clock.
+__device__ inline bool is_last_to_arrive(const Call& call, Clock& clock) {
+  __syncthreads();
+  if (thread() != 0) return false;
+  __threadfence();
+  const unsigned last = call.heads * call.parts * call.slices - 1;
+  return atomicInc(&clock.arrivals, last) == last;  // Which wraps to 0, for the next launch.
+}
+
 /// The tokens that a block takes its matrix through.
 struct Segment {
+  /// What the block leaves behind.
+  struct Ending {
+    /// The whole block calls it last.
+    __device__ void advance(const Call& call) const {
+      if (call.pass != Pass::partial && is_last_to_arrive(call, *clock)) clock->position = position;
+    }
+
+    float* matrix;
+    Clock* clock;
+    std::uint64_t position;
+  };
+
   __device__ explicit Segment(const Work& work)
       : begin(min(work.part * work.call.segment_tokens, work.tokens)),
         end(begin + min(work.call.segment_tokens, work.tokens - begin)),
         position(work.clock().position),
         source(work.matrix()),
-        destination(work.matrix()) {
+        ending{work.matrix(), &work.clock(), position + work.tokens} {
     if (work.call.pass == Pass::partial) {
       source = nullptr;
-      destination = work.partial(work.part + 1);
+      ending.matrix = work.partial(work.part + 1);
     } else if (work.call.pass == Pass::segments) {
       source = work.partial(work.part);
-      if (work.part + 1 < work.call.segments) destination = work.partial(work.part);
-    }
-  }
-
-  /// The whole block calls it last.
-  __device__ void advance(const Work& work) const {
-    if (work.call.pass != Pass::partial && work.is_last_to_arrive()) {
-      work.clock().position = position + work.tokens;
+      if (work.part + 1 < work.call.segments) ending.matrix = work.partial(work.part);
     }
   }
 
   int begin, end;
   std::uint64_t position;  ///< Of the call's token 0.
   const float* source;     ///< Null for zeros.
-  float* destination;
+  Ending ending;
 };
 
 /// (cos, sin) at float32 accuracy. The product wraps, and so is exact at any position.

@@ -37,6 +37,8 @@ void download(StreamHandle stream, void* host, const void* device, std::size_t b
 void clear(StreamHandle stream, void* device, std::size_t bytes);
 void synchronize(StreamHandle stream);
 
+// These only queue their work.
+void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes);
 void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
             const gpu::Call& call);
 

@@ -19,6 +19,7 @@ void upload(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void download(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void clear(StreamHandle, void*, std::size_t) { refuse(); }
 void synchronize(StreamHandle) { refuse(); }
+void copy(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void launch(StreamHandle, gpu::Kernel, unsigned, int, const gpu::Call&) { refuse(); }
 
 }  // namespace retain::cuda::detail

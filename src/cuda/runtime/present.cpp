@@ -89,6 +89,10 @@ void synchronize(StreamHandle stream) {
   check(cudaStreamSynchronize(stream), "waiting for the GPU");
 }
 
+void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copying on the GPU");
+}
+
 void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
             const gpu::Call& call) {
   const gpu::Entry entry = entry_of(kernel);

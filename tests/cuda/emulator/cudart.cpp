@@ -23,8 +23,8 @@ using Work = std::vector<std::function<void()>>;
 struct CUgraph_st : Work {};
 struct CUgraphExec_st : Work {};
 struct CUstream_st {
-  Work queued;
-  std::optional<Work> captured;
+  Work queued, captured;
+  bool is_capturing = false;
   bool capture_is_spoilt = false;
 };
 
@@ -83,12 +83,12 @@ CUstream_st& stream_of(cudaStream_t handle) {
 
 void enqueue(cudaStream_t handle, std::function<void()> work) {
   CUstream_st& stream = stream_of(handle);
-  (stream.captured ? *stream.captured : stream.queued).push_back(std::move(work));
+  (stream.is_capturing ? stream.captured : stream.queued).push_back(std::move(work));
 }
 
 void forbid_capture(CUstream_st& stream) {
-  stream.capture_is_spoilt = stream.captured.has_value();
-  demand(!stream.captured, cudaErrorStreamCaptureUnsupported, "not permitted during a capture");
+  stream.capture_is_spoilt = stream.is_capturing;
+  demand(!stream.is_capturing, cudaErrorStreamCaptureUnsupported, "not permitted during a capture");
 }
 
 void drain(CUstream_st& stream) {
@@ -280,17 +280,18 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
   return guarded([&] {
     demand(stream != nullptr, cudaErrorStreamCaptureUnsupported, "not on the default stream");
-    stream_of(stream).captured.emplace();
+    stream_of(stream).is_capturing = true;
   });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return guarded([&] {
     CUstream_st& stream = stream_of(handle);
-    const std::optional<Work> work = std::exchange(stream.captured, {});
-    demand(!std::exchange(stream.capture_is_spoilt, false) && work,
+    const Work work = std::exchange(stream.captured, {});
+    const bool is_spoilt = std::exchange(stream.capture_is_spoilt, false);
+    demand(std::exchange(stream.is_capturing, false) && !is_spoilt,
            cudaErrorStreamCaptureInvalidated, "the capture is spoilt, or was not begun");
-    *graph = new CUgraph_st{*work};
+    *graph = new CUgraph_st{work};
   });
 }
 

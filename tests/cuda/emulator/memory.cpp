@@ -41,6 +41,10 @@ Allocation last_found;
 // NOLINTNEXTLINE(performance-no-int-to-ptr)
 char* on_host(Word address) { return reinterpret_cast<char*>(address - kGlobalWindow); }
 
+void require_aligned(Word address, int bytes) {
+  if ((address & (bytes - 1)) != 0) throw Fault(cudaErrorMisalignedAddress, "misaligned access");
+}
+
 char* within(std::span<char> memory, Word offset, int bytes) {
   return !kChecksBounds || offset + bytes <= memory.size() ? memory.data() + offset : nullptr;
 }
@@ -117,10 +121,12 @@ void begin_copy(Warp& warp, const Instruction& in, Lanes lanes) {
       throw Fault(cudaErrorNotSupported, "only whole copies of 16 bytes are modelled");
     }
     char* to = reach(warp, lane, Space::shared, operand(0) + in.offsets[0], kBytes, Access::write);
-    // Even a source that is not read must be sound.
-    char* from = reach(warp, lane, Space::global, operand(1) + in.offsets[1], kBytes, Access::read);
+    const Word source = operand(1) + in.offsets[1];
+    require_aligned(source, kBytes);  // Even if it is not read.
+    char* from =
+        wanted == 0 ? nullptr : reach(warp, lane, Space::global, source, kBytes, Access::read);
     for (int i = 0; i < 2; ++i) write(to, i, 64, ~Word{0});
-    warp.copies[lane].push_back({to, wanted != 0 ? from : nullptr, warp.groups[lane]});
+    warp.copies[lane].push_back({to, from, warp.groups[lane]});
   });
 }
 
@@ -199,7 +205,7 @@ char* find_global(Word address, std::size_t bytes) {
 }
 
 char* reach(const Warp& warp, int lane, Space space, Word address, int bytes, Access access) {
-  if ((address & (bytes - 1)) != 0) throw Fault(cudaErrorMisalignedAddress, "misaligned access");
+  require_aligned(address, bytes);
   char* memory = find(*warp.block, space, address, bytes);
   if (memory == nullptr) throw Fault(cudaErrorIllegalAddress, "access out of bounds");
   if (access != Access::atomic && space != Space::param) {

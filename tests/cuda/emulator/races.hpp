@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstddef>
+#include <string>
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" void __tsan_read_range(void* address, std::size_t bytes);
@@ -18,12 +19,19 @@ namespace retain::emulator::races {
 
 #ifdef RETAIN_EMULATOR_FINDS_RACES
 
+inline void* fiber_of(int thread) {
+  static std::array<void*, 1024> fibers;
+  if (fibers[thread] == nullptr) {
+    fibers[thread] = __tsan_create_fiber(0);
+    __tsan_set_fiber_name(fibers[thread], ("CUDA thread " + std::to_string(thread)).c_str());
+  }
+  return fibers[thread];
+}
+
 template <class Act>
 void as_thread(int thread, const Act& act) {
-  static std::array<void*, 1024> fibers;
-  if (fibers[thread] == nullptr) fibers[thread] = __tsan_create_fiber(0);
   void* host = __tsan_get_current_fiber();
-  __tsan_switch_to_fiber(fibers[thread], __tsan_switch_to_fiber_no_sync);
+  __tsan_switch_to_fiber(fiber_of(thread), __tsan_switch_to_fiber_no_sync);
   act();
   __tsan_switch_to_fiber(host, __tsan_switch_to_fiber_no_sync);
 }
