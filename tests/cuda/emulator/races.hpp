@@ -1,5 +1,6 @@
 // Shows ThreadSanitizer each CUDA thread as a fiber of its own. Nothing orders two of them but a
 // barrier. The emulator itself is not instrumented, so device memory is all that it sees.
+// In its reports, thread Tn is CUDA thread n − 1.
 #pragma once
 
 #ifdef RETAIN_EMULATOR_FINDS_RACES
@@ -7,7 +8,6 @@
 
 #include <array>
 #include <cstddef>
-#include <string>
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" void __tsan_read_range(void* address, std::size_t bytes);
@@ -21,10 +21,7 @@ namespace retain::emulator::races {
 
 inline void* fiber_of(int thread) {
   static std::array<void*, 1024> fibers;
-  if (fibers[thread] == nullptr) {
-    fibers[thread] = __tsan_create_fiber(0);
-    __tsan_set_fiber_name(fibers[thread], ("CUDA thread " + std::to_string(thread)).c_str());
-  }
+  if (fibers[thread] == nullptr) fibers[thread] = __tsan_create_fiber(0);
   return fibers[thread];
 }
 
