@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "io/model_path.hpp"
 #include "text/tokenizer_config.hpp"
 
 namespace retain {
@@ -10,7 +9,7 @@ namespace retain {
 Tokenizer::Tokenizer(std::shared_ptr<const detail::TokenizerData> data) : data_(std::move(data)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& path) {
-  const std::filesystem::path found = detail::locate_model(path);
+  const std::filesystem::path found = detail::locate_tokenizer(path);
   return Tokenizer(std::make_shared<const detail::TokenizerData>(
       detail::parse_tokenizer(detail::read_tokenizer_files(found), found)));
 }

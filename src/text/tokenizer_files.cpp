@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "io/model_path.hpp"
 #include "io/safetensors.hpp"
+#include "io/torch_file.hpp"
 
 namespace retain::detail {
 namespace {
@@ -52,12 +53,26 @@ TokenizerFiles read_embedded(const TensorFile& model) {
   return files;
 }
 
+/// Goes by the top byte of the header's length, and the header's first.
+bool is_safetensors(std::string_view bytes) {
+  return bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
+}
+
+/// Whether it is a checkpoint's file of weights, as opposed to a tokenizer or a converted model.
+bool is_only_weights(const fs::path& path) {
+  const MappedFile file(path);
+  if (!is_safetensors(file.bytes())) {
+    return ZipArchive::recognises(file.bytes()) || is_old_torch_file(file.bytes());
+  }
+  const TensorFile weights = TensorFile::parse(file.bytes(), path.native());
+  const auto format = weights.metadata.find("format");
+  return format == weights.metadata.end() || format->second != "retain.model";
+}
+
 TokenizerFiles read_file(const fs::path& path) {
   const MappedFile file(path);
   const std::string_view bytes = file.bytes();
-  // The top byte of the header's length, and the header's first.
-  const bool is_safetensors = bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
-  if (is_safetensors) return read_embedded(TensorFile::parse(bytes, path.native()));
+  if (is_safetensors(bytes)) return read_embedded(TensorFile::parse(bytes, path.native()));
   require(describe_lookalike(bytes).empty(), path.native(), " ", describe_lookalike(bytes));
   // The tag of the first piece, its length, and the tag of its text.
   const bool is_proto = bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
@@ -69,8 +84,15 @@ TokenizerFiles read_file(const fs::path& path) {
 
 }  // namespace
 
+fs::path locate_tokenizer(const fs::path& path) {
+  fs::path found = locate_model(path);
+  std::error_code reported_on_opening;
+  if (fs::is_directory(found, reported_on_opening) || !is_only_weights(found)) return found;
+  return found.has_parent_path() ? found.parent_path() : ".";
+}
+
 TokenizerFiles read_tokenizer_files(const fs::path& path) {
-  const fs::path found = locate_model(path);
+  const fs::path found = locate_tokenizer(path);
   std::error_code reported_on_opening;
   return fs::is_directory(found, reported_on_opening) ? read_folder(found) : read_file(found);
 }

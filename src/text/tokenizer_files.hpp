@@ -16,8 +16,11 @@ constexpr const char* kAddedTokensJson = "added_tokens.json";
 /// All that defines a tokenizer, by file name: one of the first two above, and any of the others.
 using TokenizerFiles = std::map<std::string, std::string>;
 
-/// A safetensors file can hold each of them as a U8 tensor, named by this and the file's name.
+/// A converted model holds each of them as a U8 tensor, named by this and the file's name.
 constexpr std::string_view kTokenizerTensorPrefix = "tokenizer/";
+
+/// The directory or file that would hold the tokenizer of whatever Tokenizer::load accepts.
+std::filesystem::path locate_tokenizer(const std::filesystem::path& path);
 
 /// From whatever Tokenizer::load accepts. Empty if the model has no tokenizer.
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& path);

@@ -107,7 +107,7 @@ TEST(BeginAndEnd, ComeFromTheConfigOrElseThePostProcessorOrElseTheModel) {
   EXPECT_TRUE(refuses([] { llama_with("{}", R"({"add_bos_token": true})"); }, "add_bos_token"));
 }
 
-TEST(TokenizerFiles, TravelInASafetensorsFile) {
+TEST(TokenizerFiles, TravelInAConvertedModel) {
   const ScratchFolder folder;
   const TokenizerFiles files = {
       {"tokenizer.json", llama_json()},
@@ -118,13 +118,30 @@ TEST(TokenizerFiles, TravelInASafetensorsFile) {
   EXPECT_EQ(detail::read_tokenizer_files(folder / "tokenizer.json"), files);
 
   TensorFile model;
+  model.metadata["format"] = "retain.model";
   for (const auto& [name, bytes] : files) {
     model.tensors["tokenizer/" + name] =
         tensor_of("U8", {std::ssize(bytes)}, std::vector<char>(bytes.begin(), bytes.end()));
   }
+  const ScratchFolder other;
+  write_tensors(model, other / "model");
+  EXPECT_EQ(detail::read_tokenizer_files(other / "model"), files);
+  EXPECT_THAT(Tokenizer::load(other / "model").tokens_before_text(), ElementsAre(kBegin));
+
+  model.tensors.clear();
   write_tensors(model, folder / "model");
-  EXPECT_EQ(detail::read_tokenizer_files(folder / "model"), files);
-  EXPECT_THAT(Tokenizer::load(folder / "model").tokens_before_text(), ElementsAre(kBegin));
+  EXPECT_THAT(detail::read_tokenizer_files(folder / "model"), IsEmpty());
+}
+
+TEST(TokenizerFiles, AreFoundBesideAFileOfWeights) {
+  const ScratchFolder folder;
+  write_file(folder / "tokenizer.json", llama_json());
+  for (const fs::path& weights :
+       {bundled_model() / "model.safetensors", test_data() / "tensors/plain.pt",
+        test_data() / "tensors/old.pt"}) {
+    write_file(folder / "weights", read_file(weights));
+    EXPECT_EQ(Tokenizer::load(folder / "weights").bytes(kBegin), "<s>");
+  }
 }
 
 TEST(TokenizerFiles, AreFoundInAHuggingFaceCache) {
@@ -136,9 +153,6 @@ TEST(TokenizerFiles, AreFoundInAHuggingFaceCache) {
 }
 
 TEST(TokenizerFiles, SayWhatIsWrong) {
-  const fs::path weights = bundled_model() / "model.safetensors";
-  EXPECT_THAT(detail::read_tokenizer_files(weights), IsEmpty());
-  EXPECT_TRUE(refuses([&] { Tokenizer::load(weights); }, "holds no tokenizer"));
   EXPECT_TRUE(refuses([] { load_files({{"vocab.json", "{}"}}); }, "holds no tokenizer"));
   for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
     EXPECT_TRUE(refuses(
