@@ -24,11 +24,78 @@ std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
   return tokens;
 }
 
+/// Prints a JSON object for each line as soon as it ends. Each line is tokenized on its own, so
+/// that none waits for the next, but the model remembers them all.
+class LineScorer {
+ public:
+  LineScorer(detail::Scorer& scorer, const Tokenizer& tokenizer, Index piece)
+      : scorer_(scorer), tokenizer_(tokenizer), piece_(piece), encoder_(tokenizer) {}
+
+  /// No bytes mark the end of the text.
+  void push(std::string_view bytes) {
+    if (bytes.empty() && line_.bytes > 0) end_line();
+    while (!bytes.empty()) {
+      const std::string_view part = bytes.substr(0, std::min(bytes.find('\n'), bytes.size()) + 1);
+      bytes.remove_prefix(part.size());
+      line_.bytes += part.size();
+      line_.text += part.substr(0, kShownBytes - line_.text.size());
+      encoder_.push(part, tokens_);
+      part.ends_with('\n') ? end_line() : score_tokens();
+    }
+  }
+
+ private:
+  /// A line may be of any length, and memory must not grow with it.
+  static constexpr std::size_t kShownBytes = 4096;
+
+  struct Line {
+    std::size_t number = 1;
+    std::size_t bytes = 0;
+    std::size_t tokens = 0;
+    std::string text = {};
+  };
+
+  void score_tokens() {
+    feed_in_pieces(tokens_, piece_, [&](std::span<const Token> piece) { scorer_.add(piece); });
+    line_.tokens += tokens_.size();
+    tokens_.clear();
+  }
+
+  void end_line() {
+    encoder_.finish(tokens_);
+    score_tokens();
+    for (const char line_break : {'\n', '\r'}) {
+      if (line_.text.ends_with(line_break)) line_.text.pop_back();
+    }
+    const double bits = scorer_.nats() / std::numbers::ln2;
+    const nlohmann::ordered_json result = {
+        {"line", line_.number},
+        {"tokens", line_.tokens},
+        {"bytes", line_.bytes},
+        {"surprise", bits},
+        {"bits_per_byte", bits / static_cast<double>(line_.bytes)},
+        {"perplexity", scorer_.perplexity()},
+        {"text", line_.text}};
+    print(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+    line_ = {.number = line_.number + 1};
+    scorer_.clear_totals();
+    encoder_ = TextEncoder(tokenizer_, {.continues = true});
+  }
+
+  detail::Scorer& scorer_;
+  const Tokenizer& tokenizer_;
+  Index piece_;
+  TextEncoder encoder_;
+  std::vector<Token> tokens_;
+  Line line_ = {1, 0, 0, {}};
+};
+
 struct Score {
   std::optional<std::string> text_path;
   std::optional<std::string> ids_path;
   std::optional<std::string> logits_path;
   bool as_json = false;
+  bool by_line = false;
   ModelFlag model;
   RunFlags run;
 
@@ -36,8 +103,7 @@ struct Score {
   void report(const detail::Scorer& scorer, std::size_t tokens, std::optional<std::size_t> bytes,
               double seconds, const Stream& stream) const {
     const bool is_defined = scorer.scored_tokens() > 0;
-    const double perplexity =
-        is_defined ? std::exp(scorer.nats() / static_cast<double>(scorer.scored_tokens())) : NAN;
+    const double perplexity = scorer.perplexity();
     const double bits_per_byte =
         is_defined && bytes ? scorer.nats() / std::numbers::ln2 / static_cast<double>(*bytes) : NAN;
     const double speed = static_cast<double>(tokens) / seconds;
@@ -67,6 +133,13 @@ struct Score {
     detail::InputFile input(text_path.value_or("-"));
     TextStream text(model.path(), context, run.chosen_form());
     detail::Scorer scorer(context, text.stream);
+    if (by_line) {
+      LineScorer lines(scorer, text.tokenizer, piece_for(run.feed));
+      // A pipe has no end to show, and its results are often on their way to the terminal.
+      Progress progress = progress_through(input, "scoring", input.size() && !output_is_terminal());
+      read_text(input, progress, [&](std::string_view bytes) { lines.push(bytes); });
+      return;
+    }
     const Stopwatch stopwatch;
     std::size_t tokens = 0;
     std::size_t bytes = 0;
@@ -110,6 +183,7 @@ struct Score {
 
   ExitStatus operator()() const {
     require(!ids_path || !text_path, "give either a text or --ids, not both");
+    require(!ids_path || !by_line, "--lines needs a text, not --ids");
     require(ids_path || !logits_path, "--logits needs --ids");
     require(logits_path != "-" || !as_json, "--logits - and --json cannot share standard output");
     Context context = run.make_context();
@@ -126,6 +200,7 @@ void add_score(Command program) {
   auto& args = command.action<Score>();
   command.text("FILE", "", args.text_path, "The text; - is standard input, the default");
   command.flag("--json", args.as_json, "Print the result as JSON");
+  command.flag("--lines", args.by_line, "Print each line's surprise as JSON, as the line arrives");
   command.text("--ids", "FILE", args.ids_path,
                "Feed the tensor input_ids of this file instead of text");
   command.text("--logits", "FILE", args.logits_path,

@@ -45,6 +45,7 @@ void print(std::string_view text) {
 
 void print_error(std::string_view message) { print_note("retain: " + detail::printable(message)); }
 void print_note(std::string_view line) { write_to_errors(concat(line, "\n")); }
+void print_cue(std::string_view text) { write_to_errors(text); }
 
 bool output_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
 bool errors_are_terminal() { return isatty(STDERR_FILENO) != 0; }

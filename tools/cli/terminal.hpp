@@ -19,6 +19,8 @@ void print(std::string_view text);
 /// One line on standard error, whatever bytes `message` holds.
 void print_error(std::string_view message);
 void print_note(std::string_view line);
+/// On standard error, with no line break, for somebody who is about to type.
+void print_cue(std::string_view text);
 
 bool output_is_terminal();
 bool errors_are_terminal();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "command.hpp"
+#include "interrupt.hpp"
 
 namespace retain::cli {
 namespace {
@@ -26,26 +27,32 @@ void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink&
   }
 }
 
+std::size_t read_text(detail::InputFile& file, Progress& progress,
+                      const std::function<void(std::string_view)>& sink) {
+  std::array<char, kReadBytes> buffer = {};
+  for (std::size_t total = 0;;) {
+    const std::string_view bytes = wait_for_input(file) ? file.read(buffer) : "";
+    require(total > 0 || !starts_as_utf16(bytes), file.name(),
+            " is UTF-16 text; convert it to UTF-8, for instance with iconv");
+    sink(bytes);
+    if (bytes.empty()) return total;
+    total += bytes.size();
+    progress.advance(bytes.size());
+  }
+}
+
 std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
                         Progress& progress, const TokenSink& sink) {
   TextEncoder encoder(tokenizer);
-  std::array<char, kReadBytes> buffer = {};
   std::vector<Token> tokens;
-  std::size_t total = 0;
-  for (bool is_last = false; !is_last;) {
-    const std::string_view bytes = file.read(buffer);
-    require(total > 0 || !starts_as_utf16(bytes), file.name(),
-            " is UTF-16 text; convert it to UTF-8, for instance with iconv");
-    is_last = bytes.empty();
+  return read_text(file, progress, [&](std::string_view bytes) {
+    const bool is_last = bytes.empty();
     is_last ? encoder.finish(tokens) : encoder.push(bytes, tokens);
     const Index ready =
         std::ssize(tokens) - (is_last || piece == 0 ? 0 : std::ssize(tokens) % piece);
     feed_in_pieces(std::span(tokens).first(ready), piece, sink);
     tokens.erase(tokens.begin(), tokens.begin() + ready);
-    total += bytes.size();
-    progress.advance(bytes.size());
-  }
-  return total;
+  });
 }
 
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
@@ -53,11 +60,37 @@ Progress progress_through(const detail::InputFile& file, const std::string& acti
   return Progress(activity, "bytes", file.size(), is_wanted && !file.is_terminal());
 }
 
+std::optional<std::string> LineReader::next() {
+  std::optional<std::string> line = next_single();
+  while (line && line->ends_with('\\')) {
+    line->back() = '\n';
+    *line += next_single().value_or("");
+  }
+  return is_interrupted() ? std::nullopt : line;
+}
+
+std::optional<std::string> LineReader::next_single() {
+  if (is_terminal() && !has_ended_) print_cue("> ");
+  std::array<char, kReadBytes> buffer = {};
+  std::size_t end = unread_.find('\n');
+  while (end == std::string::npos && !has_ended_) {
+    const std::string_view bytes = wait_for_input(input_) ? input_.read(buffer) : "";
+    has_ended_ = bytes.empty();
+    if (has_ended_ && is_terminal()) print_cue("\n");
+    unread_ += bytes;
+    end = unread_.find('\n', unread_.size() - bytes.size());
+  }
+  if (unread_.empty()) return std::nullopt;
+  std::string line = unread_.substr(0, end);
+  unread_.erase(0, line.size() + 1);
+  if (line.ends_with('\r')) line.pop_back();
+  return line;
+}
+
 TextStream::TextStream(const std::filesystem::path& path, Context& context, Form form)
     : model(Model::load(path)), tokenizer(Tokenizer::load(path)), stream(model, {.form = form}) {
-  // A config.json often keeps a default id that its tokenizer uses for ordinary text.
-  const std::optional<Token> begin = model.info().begin_token;
-  if (begin && tokenizer.is_special(*begin)) stream.feed(context, {&*begin, 1});
+  const std::vector<Token> first = tokenizer.tokens_before_text(model.info().begin_token);
+  if (!first.empty()) stream.feed(context, first);
 }
 
 }  // namespace retain::cli

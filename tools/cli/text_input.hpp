@@ -23,13 +23,35 @@ inline Index piece_for(std::optional<Index> feed) {
 /// Gives `sink` `piece` tokens at a time and then the rest, or all at once if `piece` is 0.
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink);
 
-/// The same for the tokens of a file, as it arrives and in constant memory. Returns its length.
+/// Gives `sink` the bytes of a file as they arrive, and none at its end or at an interrupt. Returns
+/// their number.
+std::size_t read_text(detail::InputFile& file, Progress& progress,
+                      const std::function<void(std::string_view)>& sink);
+
+/// The same for its tokens, in constant memory, and in pieces as from feed_in_pieces.
 std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
                         Progress& progress, const TokenSink& sink);
 
 /// For work that goes through `file`. It stays out of the way of somebody who is typing the text.
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
                           bool is_wanted = true);
+
+/// Lines that somebody types, or that come from standard input in their place.
+class LineReader {
+ public:
+  bool is_terminal() const { return input_.is_terminal(); }
+
+  /// Without its line break. A backslash before one keeps it, and joins the next line on. Nothing
+  /// at the end of the input, or at an interrupt.
+  std::optional<std::string> next();
+
+ private:
+  std::optional<std::string> next_single();
+
+  detail::InputFile input_ = detail::InputFile("-");
+  std::string unread_;
+  bool has_ended_ = false;
+};
 
 /// A model with its tokenizer and one stream, which has been fed the begin token if there is one.
 struct TextStream {

@@ -1,0 +1,132 @@
+#include "stream/generator.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::detail {
+namespace {
+
+using Notes = std::map<std::string, std::string>;
+
+constexpr const char* kUnread = "text.unread";
+constexpr const char* kUndecoded = "text.undecoded";
+constexpr const char* kUnprinted = "text.unprinted";
+
+std::string stop_note(std::size_t index) { return concat("text.stop.", index); }
+
+/// Removes a note. One that is missing is empty.
+std::string take_note(Notes& notes, const std::string& name) {
+  const Notes::node_type note = notes.extract(name);
+  return note ? note.mapped() : "";
+}
+
+StopFilter take_filter(Notes& notes) {
+  std::vector<std::string> stops;
+  while (notes.contains(stop_note(stops.size()))) {
+    stops.push_back(take_note(notes, stop_note(stops.size())));
+  }
+  return StopFilter(std::move(stops), take_note(notes, kUnprinted));
+}
+
+}  // namespace
+
+Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExtras& extras,
+                     bool has_begun)
+    : stream_(stream),
+      tokenizer_(tokenizer),
+      sampler_(extras.sampler.value()),
+      notes_(extras.notes),
+      has_begun_(has_begun),
+      half_character_(take_note(notes_, kUnread)),
+      decoder_(tokenizer, {.held = take_note(notes_, kUndecoded), .is_at_start = !has_begun}),
+      filter_(take_filter(notes_)) {}
+
+void Generator::stop_at(std::vector<std::string> stops) {
+  filter_ = StopFilter(std::move(stops), filter_.held());
+}
+
+std::vector<Token> Generator::encode(std::string_view bytes, bool ends_prompt) {
+  if (!encoder_) encoder_.emplace(tokenizer_, EncodeOptions{.continues = has_begun_});
+  const std::string text = half_character_.append(bytes);
+  const std::size_t whole = text.size() - unfinished_suffix(text);
+  half_character_.erase(0, whole);
+  std::vector<Token> tokens;
+  encoder_->push(std::string_view(text).substr(0, whole), tokens);
+  if (ends_prompt) std::exchange(encoder_, std::nullopt)->finish(tokens);
+  return tokens;
+}
+
+void Generator::take(Context& context, std::span<const Token> tokens) {
+  if (tokens.empty()) return;
+  const StreamItem item = {.stream = &stream_, .tokens = tokens};
+  Stream::feed_batch(context, {&item, 1});
+  logits_ = {};
+  sampler_.remember(tokens);
+  // What the model writes may finish a character of the prompt, and is not the start of the text.
+  for (const Token token : tokens) decoder_.push(token);
+  begin();
+}
+
+Generator::Step Generator::next(Context& context) {
+  if (!half_character_.empty()) {
+    take(context, tokenizer_.encode(std::exchange(half_character_, {}), {.continues = has_begun_}));
+  }
+  if (logits_.empty()) logits_ = stream_.feed(context, {});
+  require(!logits_.empty(), "the model has no begin token, so it needs a prompt");
+
+  const Token token = sampler_.sample(logits_);
+  logits_ = stream_.feed(context, {&token, 1});
+  Step step;
+  if (is_end(token)) {
+    step = {finish(), true};
+  } else {
+    StopFilter::Passed passed = filter_.push(decoder_.push(token));
+    step = {std::move(passed.text), passed.has_stopped};
+  }
+  begin();
+  return step;
+}
+
+/// The text has begun even if its tokens are all special, so that a saved stream's position alone
+/// tells whether a leading space is kept.
+void Generator::begin() {
+  has_begun_ = true;
+  if (decoder_.place().is_at_start) {
+    decoder_ = TextDecoder(tokenizer_, {.held = decoder_.place().held, .is_at_start = false});
+  }
+}
+
+bool Generator::is_end(Token token) const {
+  // A config.json often keeps a default id that its tokenizer uses for ordinary text.
+  return token == tokenizer_.end_token() ||
+         (tokenizer_.is_special(token) &&
+          std::ranges::count(stream_.model().info().end_tokens, token) > 0);
+}
+
+std::string Generator::finish() { return release().append(decoder_.finish()); }
+
+bool Generator::is_in_word() const {
+  const std::vector<Token>& recent = sampler_.state().recent;
+  if (recent.empty() || tokenizer_.is_special(recent.back())) return false;
+  const std::string_view bytes = tokenizer_.bytes(recent.back());
+  return !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
+}
+
+StreamExtras Generator::extras() const {
+  StreamExtras extras;
+  extras.sampler = sampler_;
+  extras.notes = notes_;
+  const auto note = [&](const std::string& name, const std::string& bytes) {
+    if (!bytes.empty()) extras.notes[name] = bytes;
+  };
+  note(kUnread, half_character_);
+  note(kUndecoded, decoder_.place().held);
+  note(kUnprinted, filter_.held());
+  for (std::size_t i = 0; i < filter_.stops().size(); ++i) note(stop_note(i), filter_.stops()[i]);
+  return extras;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "retain/state_file.hpp"
+#include "retain/tokenizer.hpp"
+#include "stream/stop_filter.hpp"
+
+namespace retain::detail {
+
+/// A text that grows by prompts and by the model's own tokens. Stopped between any two tokens, and
+/// made again from its stream and its extras, it writes what it would have written.
+class Generator {
+ public:
+  struct Step {
+    std::string text;        ///< Valid UTF-8, and often empty.
+    bool has_ended = false;  ///< At an end token or a stop string. The stream has taken those too.
+  };
+
+  /// Goes on from `stream`, which must outlive it, and from `extras`, which must have a sampler.
+  /// `has_begun` tells whether the stream has taken more than the tokens that come before any text.
+  Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExtras& extras, bool has_begun);
+
+  /// In place of the earlier stop strings.
+  void stop_at(std::vector<std::string> stops);
+
+  /// The tokens of a prompt that are certain once `bytes` have come, for `take`. Half a character
+  /// at its end waits for the next prompt, unless the model writes first.
+  std::vector<Token> encode(std::string_view bytes, bool ends_prompt);
+  void take(Context& context, std::span<const Token> tokens);
+
+  /// Writes one token. Throws Error if nothing has come that could predict one.
+  Step next(Context& context);
+
+  /// What was held back as the possible start of a stop string.
+  std::string release() { return filter_.release(); }
+  /// The same, and U+FFFD for half a character, if nothing is to follow.
+  std::string finish();
+
+  /// Whether the last token ends in something other than white space.
+  bool is_in_word() const;
+  const Sampler& sampler() const { return sampler_; }
+  StreamExtras extras() const;
+
+ private:
+  void begin();
+  bool is_end(Token token) const;
+
+  Stream& stream_;
+  Tokenizer tokenizer_;
+  Sampler sampler_;
+  std::map<std::string, std::string> notes_;  ///< Those of others, which are passed on.
+  bool has_begun_;
+  std::optional<TextEncoder> encoder_;  ///< During a prompt.
+  std::string half_character_;
+  TextDecoder decoder_;
+  StopFilter filter_;
+  std::span<const float> logits_;  ///< The stream's, or empty if they are yet to be computed.
+};
+
+}  // namespace retain::detail
