@@ -6,12 +6,14 @@
 #include "core/thread_pool.hpp"
 #include "io/model_path.hpp"
 #include "io/tensor_files.hpp"
+#include "model/description.hpp"
 #include "options.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "stream/fingerprint.hpp"
 #include "stream/state_format.hpp"
 #include "terminal.hpp"
+#include "text/tokenizer_files.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::cli {
@@ -37,10 +39,12 @@ Table describe_machine() {
   return table;
 }
 
-std::string describe_tokenizer(const fs::path& folder) {
+std::string describe_tokenizer(const fs::path& path) {
   try {
-    return concat("byte-level BPE, ",
-                  format_count(static_cast<double>(Tokenizer::load(folder).size())), " tokens");
+    const detail::TokenizerFiles files = detail::read_tokenizer_files(path);
+    if (files.empty()) return "none";
+    return concat(files.contains(detail::kTokenizerJson) ? "Hugging Face, " : "SentencePiece, ",
+                  format_count(static_cast<double>(Tokenizer::load(path).size())), " tokens");
   } catch (const Error& error) {
     return "none: " + printable(error.what());  // The model still runs on ids.
   }
@@ -62,14 +66,29 @@ bool decays_per_pair(const Spec& spec) {
   return false;
 }
 
-Table describe_model(const fs::path& folder) {
-  const Model model = Model::load(folder);
+/// As "2.1 MiB in BF16", for each type or packing of the matrices.
+std::string describe_weights(const Model& model) {
+  std::map<std::string, double> sizes;
+  for (const detail::NamedMatrix& matrix : detail::description_of(model).matrices) {
+    sizes[matrix.tensor.type] += static_cast<double>(matrix.tensor.bytes.size());
+  }
+  std::string text;
+  for (const auto& [type, bytes] : sizes) {
+    text += concat(text.empty() ? "" : ", ", format_bytes(bytes), " in ", type);
+  }
+  return text;
+}
+
+Table describe_model(const fs::path& path) {
+  const Progress progress("reading the weights");
+  const Model model = Model::load(path);
   const ModelInfo& info = model.info();
   const Spec& spec = model.spec(0);
   const auto count = [](Index value) { return format_count(static_cast<double>(value)); };
-  return {{"model", printable(folder.native())},
+  return {{"model", printable(path.native())},
           {"dialect", info.dialect},
           {"parameters", count(info.parameters)},
+          {"weights", describe_weights(model)},
           {"layers", count(info.layers)},
           {"width", count(info.width)},
           {"heads", concat(spec.shape.heads, " of ", spec.shape.key_dim, "×", spec.shape.value_dim,
@@ -79,7 +98,7 @@ Table describe_model(const fs::path& folder) {
           {"decay", concat(decays_per_pair(spec) ? "per pair" : "per head",
                            "; half-life in the first layer ", describe_half_lives(spec))},
           {"vocabulary", count(info.vocabulary)},
-          {"tokenizer", describe_tokenizer(folder)},
+          {"tokenizer", describe_tokenizer(path)},
           {"state", format_bytes(static_cast<double>(Stream(model).state_bytes())) +
                         " for each stream, at any length"},
           {"fingerprint", detail::fingerprint_of(model)}};
