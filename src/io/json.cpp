@@ -13,18 +13,42 @@ constexpr std::size_t kMostBytes = std::size_t{100} << 20;
 constexpr int kMostDepth = 64;
 constexpr std::size_t kMostQuoted = 60;
 
+/// Calls `visit(index)` on each character outside the strings, until it returns false.
+template <class Visit>
+void for_each_unquoted(std::string_view text, const Visit& visit) {
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string && text[i] == '\\') ++i;
+    if (!in_string && !visit(i)) return;
+  }
+}
+
 /// Looks before parsing, since each level of nesting costs the parser far more than a byte.
 bool nests_too_deeply(std::string_view text) {
   Index depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= kMostDepth; ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string && text[i] == '\\') ++i;
-    if (in_string) continue;
+  for_each_unquoted(text, [&](std::size_t i) {
     if (text[i] == '[' || text[i] == '{') ++depth;
     if (text[i] == ']' || text[i] == '}') --depth;
-  }
+    return depth <= kMostDepth;
+  });
   return depth > kMostDepth;
+}
+
+/// Python writes these words for numbers that JSON lacks. As strings they do no harm under a key
+/// that nobody reads, and are refused by name under any other.
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  std::size_t done = 0;
+  for_each_unquoted(text, [&](std::size_t i) {
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (i < done || text[i] != word[0] || !text.substr(i).starts_with(word)) continue;
+      quoted.append(text.substr(done, i - done)).append("\"").append(word).append("\"");
+      done = i + word.size();
+    }
+    return true;
+  });
+  return quoted.append(text.substr(done));
 }
 
 std::string shorten(std::string_view text, std::size_t most) {
@@ -50,7 +74,8 @@ Json Json::parse(std::string_view text, const std::string& file) {
   require(text.size() <= kMostBytes, file, " has more than ", kMostBytes >> 20, " MiB of JSON");
   require(!nests_too_deeply(text), file, " nests more than ", kMostDepth, " deep");
   try {
-    auto document = std::make_shared<const Document>(Document{file, nlohmann::json::parse(text)});
+    auto document = std::make_shared<const Document>(
+        Document{file, nlohmann::json::parse(quote_non_finite(text))});
     require(document->root.is_object(), file, " holds a JSON ", document->root.type_name(),
             ", not an object");
     return {document, document->root, ""};

@@ -14,6 +14,7 @@ constexpr Index kMostLayers = 4096;
 constexpr Index kMostTaps = 64;
 
 /// The defaults are those of our own dialect. A LayerNorm with a weight also has a bias.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the computation.
 struct Architecture {
   ModelInfo info;
   Shape heads = {};

@@ -70,6 +70,16 @@ TEST_F(HuggingFaceCache, ALinkedFileOfWeightsFindsTheConfigurationBesideTheLink)
   EXPECT_TRUE(computes_as(Model::load(download(model) / "model.safetensors"), model));
 }
 
+TEST_F(HuggingFaceCache, TheCommandFindsTheTokenizerToo) {
+  download(bundled_model());
+  const auto generate = [](const std::string& model) {
+    return run_retain({"generate", "--model", model, "-n", "8", "--temperature", "0", "It was"});
+  };
+  const Exit by_name = generate("owner/tiny");
+  EXPECT_EQ(by_name.status, 0) << by_name.errors;
+  EXPECT_EQ(by_name.out, generate(bundled_model()).out);
+}
+
 TEST_F(HuggingFaceCache, EachVariableOutranksTheOneBefore) {
   const fs::path model = checkpoint("early_xpos");
   const auto expect_found = [&](const char* variable, const char* value, const char* cache) {

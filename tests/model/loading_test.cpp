@@ -15,6 +15,17 @@ TEST(Loading, TakesUnknownKeysWholeFloatsAndDefaults) {
   EXPECT_TRUE(computes_as(changed(fla(), patch), fla()));
 }
 
+TEST(Loading, TakesPythonsInfinityAndNaNUnderUnknownKeysOnly) {
+  const ScratchFolder folder;
+  const std::string config =
+      read_file(folder.copy_model(fla(), {{"norm_eps", nullptr}}) / "config.json");
+  write_file(folder / "config.json",
+             R"({"a \" NaN": [NaN,-Infinity, Infinity],)" + config.substr(1));
+  EXPECT_TRUE(computes_as(Model::load(folder.path()), fla()));
+  write_file(folder / "config.json", R"({"norm_eps": NaN,)" + config.substr(1));
+  EXPECT_TRUE(refuses([&] { Model::load(folder.path()); }, R"(norm_eps is "NaN", but must be)"));
+}
+
 TEST(Loading, TakesUnalignedAndFloat64Tensors) {
   const auto widen = [](Tensors& tensors) {
     Tensor& head = tensors["lm_head.weight"];
