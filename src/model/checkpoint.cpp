@@ -33,9 +33,9 @@ std::set<fs::path> shards_in(const fs::path& index) {
   return shards;
 }
 
-/// For formats that have no customary name. Empty if there is none.
-std::set<fs::path> only_file_of_weights(const fs::path& folder) {
-  for (const char* extension : {".pt", ".pth", ".safetensors"}) {
+/// torch.save's files have no customary name. Empty if there is none.
+std::set<fs::path> only_pytorch_file(const fs::path& folder) {
+  for (const char* extension : {".pt", ".pth"}) {
     std::set<fs::path> files;
     std::error_code error;
     for (const fs::path& file : fs::directory_iterator(folder, error)) {
@@ -57,7 +57,7 @@ std::set<fs::path> files_of_weights(const fs::path& folder) {
     if (is_present(folder / name)) return {folder / name};
     if (is_present(index)) return shards_in(index);
   }
-  std::set<fs::path> files = only_file_of_weights(folder);
+  std::set<fs::path> files = only_pytorch_file(folder);
   require(!files.empty(), folder.native(),
           " has no model.safetensors, pytorch_model.bin or model.pt, whole or in shards");
   return files;

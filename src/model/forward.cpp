@@ -82,8 +82,9 @@ void ForwardPass::add_mixer(Index layer, const Activations& h, const Activations
   const Activations v = project_into(kValue, h, mixer.value, layer);
   const Activations y = run_retention(layer, q, k, v);
   normalize(engine_, y.per_head(heads), mixer.head_norm, y.per_head(heads));
-  if (mixer.gate)
+  if (mixer.gate) {
     apply_gate(engine_, mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
+  }
   add_linear(y, mixer.output, x);
 }
 

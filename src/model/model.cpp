@@ -26,8 +26,9 @@ Model::Model(std::shared_ptr<const detail::Description> description)
 Model Model::load(const std::filesystem::path& path) {
   const std::filesystem::path found = detail::locate_model(path);
   std::error_code ignored;
-  if (std::filesystem::is_directory(found, ignored))
+  if (std::filesystem::is_directory(found, ignored)) {
     return make_model(detail::read_directory(found));
+  }
   detail::TensorFile file = detail::load_tensors(found);
   return make_model(read_file_of_weights(std::move(file)));
 }

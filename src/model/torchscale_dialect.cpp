@@ -117,8 +117,9 @@ Architecture translate_torchscale(const Json& config, Checkpoint& theirs, Checkp
 Architecture translate_syncdoth(const Json& config, Checkpoint& theirs, Checkpoint& ours) {
   for (const char* key : {"use_rms_norm", "groupnorm_affine", "use_bias", "parallel_residual",
                           "rotary_percentage", "retnet_stability_update"}) {
-    if (config.has(key))
+    if (config.has(key)) {
       config[key].reject("which marks the RetNet-XATL fork; it is not supported");
+    }
   }
   Architecture model =
       read_shared_config(config, "syncdoth", read_size(config["vocab_size"], 50257));

@@ -46,8 +46,9 @@ Change renaming(const std::string& from, const std::string& to) {
     Tensors renamed;
     for (const auto& [old_name, tensor] : tensors) {
       std::string name = old_name;
-      if (const auto at = name.find(from); at != std::string::npos)
+      if (const auto at = name.find(from); at != std::string::npos) {
         name.replace(at, from.size(), to);
+      }
       renamed[name] = tensor;
     }
     tensors = renamed;

@@ -126,7 +126,7 @@ TEST(Loading, FindsPyTorchFilesByTheirUsualNamesOrAlone) {
   if (!detail::ZipArchive::is_available()) GTEST_SKIP() << "built without libzip";
   for (const char* name : {"model.pt", "pytorch_model.bin", "checkpoint_best.pt", "last.pth"}) {
     const ScratchFolder folder;
-    folder.copy_model(torchscale());  // Its expected.safetensors stays, and is not the weights.
+    folder.copy_model(torchscale());
     fs::remove(folder / "model.safetensors");
     fs::rename(folder / "model.pt", folder / name);
     EXPECT_TRUE(computes_as(Model::load(folder.path()), torchscale())) << name;
@@ -175,7 +175,9 @@ TEST(Loading, RefusesMissingFilesAndStrayShards) {
   write_file(folder / "model.safetensors.index.json", "{}");
   EXPECT_TRUE(refuses(load, "weight_map is missing"));
   fs::remove(folder / "model.safetensors.index.json");
-  EXPECT_TRUE(refuses(load, "several .safetensors files and no index"));
+  EXPECT_TRUE(refuses(load, "has no model.safetensors"));
+  for (const char* name : {"first.pt", "last.pt"}) write_file(folder / name, "");
+  EXPECT_TRUE(refuses(load, "several .pt files and no index"));
 }
 
 TEST(Loading, TheBundledModelStaysWithinFiveMegabytes) {

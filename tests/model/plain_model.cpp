@@ -106,8 +106,9 @@ Rows PlainModel::mixer(const std::string& prefix, const Rows& h) const {
   for (Index head = 0; head < options_.heads.heads; ++head) {
     const Rows out =
         norm(prefix + "head_norm", options_.head_norm, retention_head(prefix, head, q, k, v));
-    for (std::size_t t = 0; t < y.size(); ++t)
+    for (std::size_t t = 0; t < y.size(); ++t) {
       y[t].insert(y[t].end(), out[t].begin(), out[t].end());
+    }
   }
   if (options_.has_output_gate) {
     y = combine(y, activated(options_.gate_activation, linear(prefix + "gate", h)),
@@ -182,8 +183,9 @@ Rows PlainModel::linear(const std::string& part, const Rows& x) const {
   const std::size_t inputs = x[0].size();
   Rows y(x.size(), bias.empty() ? Row(weight.size() / inputs) : Row(bias.begin(), bias.end()));
   for (std::size_t t = 0; t < x.size(); ++t) {
-    for (std::size_t i = 0; i < weight.size(); ++i)
+    for (std::size_t i = 0; i < weight.size(); ++i) {
       y[t][i / inputs] += weight[i] * x[t][i % inputs];
+    }
   }
   return y;
 }
