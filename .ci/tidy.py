@@ -57,6 +57,12 @@ def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: passes(entry, settings, args.cache), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")
+    skipped = sorted(
+        str(file.relative_to(ROOT))
+        for pattern in ("kernels/cuda/*.cu", "tests/cuda/*.cu", "tests/cuda/layouts.cpp")
+        for file in ROOT.glob(pattern)
+    )
+    print("Skipped, since this clang-tidy cannot parse CUDA 13:", *skipped)
     sys.exit(0 if results and all(results) else 1)
 
 

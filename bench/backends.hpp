@@ -4,6 +4,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "retain/retention.hpp"
 
@@ -14,10 +15,20 @@ inline constexpr std::pair<const char*, Form> kNamedForms[] = {
     {"retention/parallel", Form::parallel},
     {"retention/recurrent", Form::recurrent}};
 
+/// A window, once full, costs the same at every call.
+inline constexpr Index kWindow = 1024;
+inline constexpr const char* kAttentionName = "attention/window_1024";
+
 template <class... Arguments>
 benchmark::internal::Benchmark* add_benchmark(const std::string& name, Arguments... arguments) {
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library keeps it
-  return benchmark::RegisterBenchmark(name.c_str(), arguments...);
+  return benchmark::RegisterBenchmark(name.c_str(), arguments...)->Unit(benchmark::kMillisecond);
+}
+
+inline benchmark::internal::Benchmark* in_shapes(
+    benchmark::internal::Benchmark* bench, const std::vector<std::vector<std::int64_t>>& shapes) {
+  for (const auto& shape : shapes) bench->Args(shape);
+  return bench->ArgNames({"streams", "heads", "tokens", "dk", "dv"});
 }
 
 void register_cpu_benchmarks();

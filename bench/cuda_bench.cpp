@@ -1,5 +1,5 @@
 // The operators on the GPU, through the public API. Times are the host's, up to the end of the
-// work. Bytes are the least that a call must move: its arrays once, and its states in and out.
+// work. Bytes are the least that a call must move: its arrays and caches once, and states twice.
 #include <algorithm>
 #include <random>
 #include <vector>
@@ -91,27 +91,21 @@ void retention(benchmark::State& bench, Form form, DType dtype) {
 void attention(benchmark::State& bench, DType dtype) {
   cuda::Context context;
   const Arrays arrays(bench, dtype);
-  const cuda::Attention op(context, Attention(Spec::xpos(arrays.shape), {Mask::window, 1024}));
+  const cuda::Attention op(context, Attention(Spec::xpos(arrays.shape), {Mask::window, kWindow}));
   cuda::Cache cache(context, op, {.slots = arrays.batch.streams, .dtype = dtype});
-  measure(bench, context, arrays.bytes + 2 * cache.bytes(), bench.range(0) * bench.range(2),
+  for (Index fed = 0; fed < kWindow; fed += bench.range(2)) op.run(context, cache, arrays.batch);
+  measure(bench, context, arrays.bytes + cache.bytes(), bench.range(0) * bench.range(2),
           [&] { op.run(context, cache, arrays.batch); });
-}
-
-void in_shapes(benchmark::internal::Benchmark* bench,
-               const std::vector<std::vector<std::int64_t>>& shapes) {
-  bench->ArgNames({"streams", "heads", "tokens", "dk", "dv"});
-  bench->Unit(benchmark::kMillisecond)->UseRealTime();
-  for (const auto& shape : shapes) bench->Args(shape);
 }
 
 }  // namespace
 
 void register_cuda_benchmarks() {
   benchmark::AddCustomContext("device", cuda::Context().device_name());
-  add_benchmark("copy", copy)->Unit(benchmark::kMillisecond)->UseRealTime();
+  add_benchmark("copy", copy)->UseRealTime();
   for (const auto& [type, dtype] : {std::pair("/bf16", DType::bf16), {"/f32", DType::f32}}) {
     for (const auto& [name, form] : kNamedForms) {
-      auto* bench = add_benchmark(std::string(name) + type, retention, form, dtype);
+      auto* bench = add_benchmark(std::string(name) + type, retention, form, dtype)->UseRealTime();
       if (form == Form::chunkwise) {
         in_shapes(bench, {{8, 16, 8192, 128, 128},
                           {8, 32, 8192, 64, 64},
@@ -123,8 +117,8 @@ void register_cuda_benchmarks() {
         in_shapes(bench, {{1, 16, 4096, 128, 128}});
       }
     }
-    in_shapes(add_benchmark(std::string("attention/window_1024") + type, attention, dtype),
-              {{1, 16, 8192, 128, 128}});
+    in_shapes(add_benchmark(std::string(kAttentionName) + type, attention, dtype)->UseRealTime(),
+              {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}});
   }
 }
 

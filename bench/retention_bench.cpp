@@ -1,4 +1,4 @@
-// Each form of retention on one thread, through the public API.
+// The operators on one thread, through the public API.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends.hpp"
-#include "retain/retention.hpp"
+#include "retain/attention.hpp"
 
 namespace retain {
 namespace {
@@ -23,50 +23,81 @@ std::vector<float> normal(Index count, unsigned seed) {
   return values;
 }
 
-void retention(benchmark::State& bench, Form form) {
-  const Index streams = bench.range(0);
-  const Extents keys = {
-      .heads = bench.range(1), .tokens = bench.range(2), .channels = bench.range(3)};
-  const Extents values = {keys.heads, keys.tokens, bench.range(4)};
-  const Index key_floats = keys.heads * keys.tokens * keys.channels;
-  const Index value_floats = values.heads * values.tokens * values.channels;
+/// Random inputs of the benchmark's shape.
+struct Arrays {
+  explicit Arrays(const benchmark::State& bench)
+      : streams(bench.range(0)),
+        keys{.heads = bench.range(1), .tokens = bench.range(2), .channels = bench.range(3)},
+        values{keys.heads, keys.tokens, bench.range(4)},
+        q(normal(streams * size(keys), 1)),
+        k(normal(streams * size(keys), 2)),
+        v(normal(streams * size(values), 3)),
+        out(v.size()) {}
 
-  const Retention op(Spec::xpos_retention({keys.heads, keys.channels, values.channels}));
-  const std::vector<float> q = normal(streams * key_floats, 1);
-  const std::vector<float> k = normal(streams * key_floats, 2);
-  const std::vector<float> v = normal(streams * value_floats, 3);
-  std::vector<float> out(v.size());
-  std::vector<State> states(streams, State(op));
-  std::vector<BatchItem> batch(streams);
-  for (Index s = 0; s < streams; ++s) {
-    batch[s] = {&states[s],
-                {&q[s * key_floats], keys},
-                {&k[s * key_floats], keys},
-                {&v[s * value_floats], values},
-                {&out[s * value_floats], values}};
+  static Index size(Extents extents) { return extents.heads * extents.tokens * extents.channels; }
+  Shape shape() const { return {keys.heads, keys.channels, values.channels}; }
+
+  template <class Item, class Memory>
+  std::vector<Item> batch(std::vector<Memory>& memories) {
+    std::vector<Item> items(streams);
+    for (Index s = 0; s < streams; ++s) {
+      items[s] = {&memories[s],
+                  {&q[s * size(keys)], keys},
+                  {&k[s * size(keys)], keys},
+                  {&v[s * size(values)], values},
+                  {&out[s * size(values)], values}};
+    }
+    return items;
   }
+
+  Index streams;
+  Extents keys, values;
+  std::vector<float> q, k, v, out;
+};
+
+template <class Call>
+void measure(benchmark::State& bench, const Arrays& arrays, const Call& call) {
   Context context;
-  op.reserve(context);
-
-  const Index calls = kChunk / std::gcd(keys.tokens, kChunk);
+  call(context);
+  const Index calls = kChunk / std::gcd(arrays.keys.tokens, kChunk);
   for ([[maybe_unused]] auto iteration : bench) {
-    for (Index call = 0; call < calls; ++call) op.run(context, batch, form);
+    for (Index i = 0; i < calls; ++i) call(context);
   }
-  bench.counters["tokens/s"] = {static_cast<double>(calls * streams * keys.tokens),
+  bench.counters["tokens/s"] = {static_cast<double>(calls * arrays.streams * arrays.keys.tokens),
                                 benchmark::Counter::kIsIterationInvariantRate};
   bench.SetLabel(std::string(context.code_path()));
 }
 
-void shapes(benchmark::internal::Benchmark* bench) {
-  bench->ArgNames({"streams", "heads", "tokens", "dk", "dv"})->Unit(benchmark::kMillisecond);
-  bench->Args({1, 16, 4096, 64, 64})->Args({1, 16, 4096, 128, 128})->Args({1, 8, 2048, 256, 512});
-  bench->Args({1, 16, 1, 128, 128})->Args({256, 16, 1, 128, 128});
+void retention(benchmark::State& bench, Form form) {
+  Arrays arrays(bench);
+  const Retention op(Spec::xpos_retention(arrays.shape()));
+  std::vector<State> states(arrays.streams, State(op));
+  const auto batch = arrays.batch<BatchItem>(states);
+  measure(bench, arrays, [&](Context& context) { op.run(context, batch, form); });
+}
+
+void attention(benchmark::State& bench) {
+  Arrays arrays(bench);
+  const Attention op(Spec::xpos(arrays.shape()), {Mask::window, kWindow});
+  std::vector<Cache> caches(arrays.streams, Cache(op));
+  const auto batch = arrays.batch<AttentionItem>(caches);
+  Context filler;
+  while (caches[0].position() < kWindow) op.run(filler, batch);
+  measure(bench, arrays, [&](Context& context) { op.run(context, batch); });
 }
 
 }  // namespace
 
 void register_cpu_benchmarks() {
-  for (const auto& [name, form] : kNamedForms) add_benchmark(name, retention, form)->Apply(shapes);
+  for (const auto& [name, form] : kNamedForms) {
+    in_shapes(add_benchmark(name, retention, form), {{1, 16, 4096, 64, 64},
+                                                     {1, 16, 4096, 128, 128},
+                                                     {1, 8, 2048, 256, 512},
+                                                     {1, 16, 1, 128, 128},
+                                                     {256, 16, 1, 128, 128}});
+  }
+  in_shapes(add_benchmark(kAttentionName, attention),
+            {{1, 16, 4096, 128, 128}, {1, 16, 1, 128, 128}});
 }
 
 }  // namespace retain

@@ -32,8 +32,12 @@ class CudaRun : public CaseRun {
 
  protected:
   cuda::Batch batch(Index first, Index count) const {
-    return {all_.q.slice(first, count),   all_.k.slice(first, count), all_.v.slice(first, count),
-            all_.out.slice(first, count), all_.streams,               all_.strides};
+    return {all_.q.slice(first, count),
+            all_.k.slice(first, count),
+            all_.v.slice(first, count),
+            all_.out.slice(first, count),
+            all_.streams,
+            all_.strides};
   }
 
   cuda::Context& context;

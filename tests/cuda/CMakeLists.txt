@@ -18,10 +18,14 @@ target_compile_options(retain_emulator PRIVATE -fno-strict-aliasing)
 add_executable(retain-emulated)
 set_target_properties(retain-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(retain-emulated PRIVATE retain_emulator retain_cli)
+add_test(NAME Cuda.TheCommandSaysWhatIsMissingOrEmulated
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh
+    $<TARGET_FILE:retain> $<TARGET_FILE:retain-emulated>
+    ${PROJECT_SOURCE_DIR}/tests/data/golden/ops/ret_fla_chunk_state.safetensors)
 
 # Compiled once, for a GPU and for the emulator.
 retain_add_cuda_objects(retain_conformance
-  device.cpp retention_test.cpp attention_test.cpp host_test.cpp)
+  device.cpp retention_test.cpp attention_test.cpp host_test.cpp golden_test.cpp)
 retain_add_cuda_objects(retain_emulator_checks emulator_test.cpp)
 foreach(target retain_conformance retain_emulator_checks)
   target_compile_options(${target} PRIVATE -O0)

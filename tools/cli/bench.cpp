@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cpu/kernels.hpp"
+#include "cuda/runtime.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 
@@ -28,8 +29,13 @@ struct BenchOp {
     const auto repeat = [&] {
       const Stopwatch stopwatch;
       for (Index pass = 0; pass < passes; ++pass) {
-        streams->run(run.chosen_form(), run.feed.value_or(0));
+        if (run.feed) {
+          streams->run(run.chosen_form(), *run.feed);
+        } else {
+          streams->advance(0, inputs.tokens(), run.chosen_form());  // A GPU need not wait between.
+        }
       }
+      streams->wait();
       return stopwatch.seconds() / static_cast<double>(passes);
     };
     repeat();
@@ -42,6 +48,7 @@ struct BenchOp {
   }
 
   ExitStatus operator()() const {
+    require(!cuda::detail::is_emulated(), "this program is emulated, and so does not benchmark");
     const auto runner = run.make_runner();
     std::optional<Progress> progress(std::in_place, "measuring");
     const auto inputs = detail::random_case(random.request(kDefaults), overrides.load());

@@ -48,6 +48,7 @@ struct Runtime {
   cudaError_t sticky = cudaSuccess;   ///< A kernel's fault, which every later call returns.
   cudaError_t last = cudaSuccess;
   std::string message;
+  bool has_launched = false;
 };
 
 /// Made on first use and never destroyed, since nvcc's objects call in before and after main.
@@ -253,6 +254,9 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
   return guarded([&] {
+    if (!std::exchange(runtime().has_launched, true)) {
+      std::fputs("CUDA is emulated: the kernels run on the CPU, and no GPU is used.\n", stderr);
+    }
     Function& function = function_of(stub);
     if (!function.program) function.program = parse(ptx_of(function.binary), function.name);
     const Launch launch = describe_launch(function, grid, block, arguments, shared_bytes);

@@ -1,0 +1,57 @@
+// Other implementations' results, as `apply` would compute them.
+#include "check/case_file.hpp"
+#include "check/runner.hpp"
+#include "cuda/device.hpp"
+#include "support/files.hpp"
+
+namespace retain::test {
+namespace {
+
+using CudaGolden = DeviceTest;
+
+constexpr double kGoldenTolerance = 2e-5;
+
+std::vector<double> reference_output(const detail::Case& inputs) {
+  std::vector<double> all;
+  for (Index stream = 0; stream < inputs.streams(); ++stream) {
+    const reference::Inputs one = {
+        detail::Case::view(inputs.q, stream), detail::Case::view(inputs.k, stream),
+        detail::Case::view(inputs.v, stream), inputs.position, inputs.initial_matrix(stream)};
+    const std::vector<double> output =
+        inputs.attention ? reference::attention(inputs.spec, *inputs.attention, one).output
+                         : reference::retention(inputs.spec, one).output;
+    all.insert(all.end(), output.begin(), output.end());
+  }
+  return all;
+}
+
+void expect_matches(detail::Runner& runner, const fs::path& path, Form form) {
+  const detail::Case exact = detail::load_case(path);
+  if (exact.attention && form != Form::chunkwise) return;  // It has one form.
+  const auto run = runner.start(exact);
+  run->run(form);
+  EXPECT_LE(peak_error(run->output(), exact.expected->doubles()), kGoldenTolerance);
+  if (exact.expected_state) {
+    EXPECT_LE(peak_error(run->final_state(), exact.expected_state->doubles()), kGoldenTolerance);
+  }
+  const detail::Case rounded = detail::load_case(path, {.dtype = DType::bf16});
+  const auto narrow = runner.start(rounded);
+  narrow->run(form);
+  EXPECT_LE(relative_error(narrow->output(), reference_output(rounded)), kHalfTolerance);
+}
+
+TEST_F(CudaGolden, EveryCaseMatchesInEveryForm) {
+  const auto runner = detail::make_cuda_runner();
+  int cases = 0;
+  for (const fs::path& path : fs::directory_iterator(golden() / "ops")) {
+    for (const auto& [name, form] : detail::kForms) {
+      SCOPED_TRACE(path.filename().string() + ", " + std::string(name));
+      expect_matches(*runner, path, form);
+    }
+    ++cases;
+  }
+  EXPECT_GT(cases, 0);
+}
+
+}  // namespace
+}  // namespace retain::test
