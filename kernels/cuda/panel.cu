@@ -15,6 +15,9 @@ constexpr int kOwnPairs = kPairsPerWarp * kQuads / kWarp;
 __device__ int threads() { return static_cast<int>(blockDim.x); }
 __device__ int band_pairs() { return threads() / kWarp * kPairsPerWarp; }
 __device__ int quad() { return thread() % kQuads; }
+__device__ bool is_padding(const Work& work) {
+  return work.slice * kPanel + 4 * quad() >= work.call.value_dim;
+}
 
 /// This thread's share of a band: four columns of the two rows of a few pairs.
 struct Band {
@@ -35,7 +38,7 @@ struct Band {
   __device__ void load(const Work& work, const float* matrix) {
     for_each_pair([&](int i, int pair) {
       a[i] = b[i] = {};
-      if (matrix == nullptr) return;
+      if (matrix == nullptr || is_padding(work)) return;
       const auto* rows = reinterpret_cast<const float4*>(matrix + offset(work, pair));
       a[i] = rows[0];
       b[i] = rows[kQuads];
@@ -43,6 +46,7 @@ struct Band {
   }
 
   __device__ void store(const Work& work, float* matrix) const {
+    if (is_padding(work)) return;
     for_each_pair([&](int i, int pair) {
       auto* rows = reinterpret_cast<float4*>(matrix + offset(work, pair));
       rows[0] = a[i];
@@ -266,7 +270,7 @@ __global__ __launch_bounds__(kMostThreads, kGeometry<Kernel::chunkwise>.resident
 __global__ void carry(const __grid_constant__ Call call) {
   const Work work(call);
   const int row = work.part * kCarryRows + thread() / kQuads;
-  if (work.is_idle() || row >= 2 * call.pairs) return;
+  if (work.is_idle() || is_padding(work) || row >= 2 * call.pairs) return;
   const Index offset = work.in_matrix(row, work.slice * kPanel) + 4 * quad();
   const float log_decay = work.log_decay(row / 2);
   float4 entries = *reinterpret_cast<const float4*>(work.matrix() + offset);

@@ -32,6 +32,8 @@ foreach(target retain_conformance retain_emulator_checks)
   target_link_libraries(${target} PUBLIC retain_test_support GTest::gtest_main)
 endforeach()
 
+set_source_files_properties(device.cpp PROPERTIES COMPILE_OPTIONS -O1)  # It moves the large arrays.
+
 add_executable(retain_gpu_tests)
 target_link_libraries(retain_gpu_tests PRIVATE retain_conformance)
 add_test(NAME Cuda.OnAGpu COMMAND retain_gpu_tests)

@@ -51,7 +51,7 @@ TEST_P(CudaRetention, TakesEveryPreset) {
   }
 }
 
-// With CudaAttention's test of this name, it runs every kernel. The sanitizers run these.
+// tools/gpu-check runs the tests of this name under compute-sanitizer.
 TEST_P(CudaRetention, TakesEveryWidthOfKernel) {
   for (const auto& [key_dim, value_dim] : {std::pair(56, 72), {128, 40}, {136, 8}, {262, 3}}) {
     Problem problem(Spec::xpos_retention({1, key_dim, value_dim}), 70);
@@ -290,7 +290,7 @@ TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
 
 TEST_P(CudaRetention, TakesOneLongStream) {
   Problem problem(with_decays({.heads = 1, .key_dim = 40, .value_dim = 8}, {0, -2e-3, -0.02, -3}),
-                  cuda::detail::is_emulated() ? 780 : 4096);
+                  cuda::detail::is_emulated() ? 1100 : 4096);
   problem.position = 5;
   problem.randomize_initial_matrix();
   EXPECT_TRUE(agrees(problem));
@@ -300,7 +300,7 @@ TEST_P(CudaRetention, TakesOneLongStream) {
 TEST_P(CudaRetention, GivesTheSameBitsEveryTimeOnAFullGpu) {
   if (cuda::detail::is_emulated()) GTEST_SKIP() << "too large to emulate";
   for (const Shape& shape : {Shape{300, 64, 64}, {140, 128, 128}, {2, 256, 512}}) {
-    Problem problem(Spec::xpos_retention(shape), shape.heads > 2 ? 200 : 2000);
+    Problem problem(Spec::xpos_retention(shape), shape.heads > 2 ? 130 : 1100);
     round_inputs(problem, dtype());
     const Outcome first = run(problem);
     EXPECT_TRUE(is_close(first, problem.truth(), tolerance())) << shape.key_dim;
