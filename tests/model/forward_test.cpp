@@ -18,6 +18,10 @@ RETAIN_IN_EVERY_FORM(Options);
 using Forward = PathTest;
 RETAIN_ON_EVERY_PATH(Forward);
 
+// Those of PlainModel.
+constexpr Index kVocabulary = 37;
+constexpr Index kWidth = 22;
+
 constexpr const char* kEverything = R"({
   "num_kv_heads": 2, "embedding_scale": 3.5, "embedding_norm": "rms", "block_norm": "layer",
   "final_norm": "layer", "norm_eps": 0.01, "post_norm": true, "residual_scale": 1.3,
@@ -38,7 +42,9 @@ constexpr std::array kOptionSets = {
 
 std::vector<Token> some_tokens(Index count, Index seed = 0) {
   std::vector<Token> tokens(count);
-  for (Index t = 0; t < count; ++t) tokens[t] = static_cast<Token>((t * t + 5 * t + seed) % 37);
+  for (Index t = 0; t < count; ++t) {
+    tokens[t] = static_cast<Token>((t * t + 5 * t + seed) % kVocabulary);
+  }
   return tokens;
 }
 
@@ -88,8 +94,8 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
       const auto done = static_cast<Index>(states[i][0].retention.position());
       const Index count = (7 * i + 3 * call) % 11;
       segments.push_back({states[i], std::span(tokens[i]).subspan(done, count)});
-      expected.insert(expected.end(), alone[i].begin() + done * 37,
-                      alone[i].begin() + (done + count) * 37);
+      expected.insert(expected.end(), alone[i].begin() + done * kVocabulary,
+                      alone[i].begin() + (done + count) * kVocabulary);
     }
     ASSERT_TRUE(same_bits(run(threaded, model, segments), expected)) << call;
   }
@@ -100,15 +106,16 @@ TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
   const PlainModel plain(kEverything);
   const Description& model = description_of(plain.model());
   const std::vector<Token> tokens = some_tokens(9);
-  Floats vectors(tokens.size() * 22);
+  Floats vectors(tokens.size() * kWidth);
   for (std::size_t t = 0; t < tokens.size(); ++t) {
-    detail::copy_row(model.embedding, tokens[t], &vectors[t * 22]);
+    detail::copy_row(model.embedding, tokens[t], &vectors[t * kWidth]);
   }
   States first = make_states(model);
   States second = make_states(model);
   const Floats both =
       run(context, model, {{.layers = first, .vectors = vectors}, {second, tokens}});
-  EXPECT_TRUE(same_bits(std::span(both).first(9 * 37), std::span(both).subspan(9 * 37)));
+  EXPECT_TRUE(
+      same_bits(std::span(both).first(9 * kVocabulary), std::span(both).subspan(9 * kVocabulary)));
 }
 
 TEST_P(Forward, AHistoryReachesAsFarBackAsAskedAndNeedsNoReset) {
@@ -125,7 +132,7 @@ TEST_P(Forward, AHistoryReachesAsFarBackAsAskedAndNeedsNoReset) {
   run(context, model, {{states, some_tokens(5, 1)}});
   for (detail::LayerState& state : states) state.retention.undo(5);
   EXPECT_TRUE(same_bits(run(context, model, {{states, std::span(tokens).subspan(20)}}),
-                        std::span(whole).subspan(20 * 37)));
+                        std::span(whole).subspan(20 * kVocabulary)));
 }
 
 TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
