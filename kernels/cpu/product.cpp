@@ -13,8 +13,17 @@ constexpr int kOutputs = 4;
 /// Bytes of x that are run against all of W at a time, so that they stay in the second-level cache.
 constexpr Index kSlabBytes = Index{256} << 10;
 
+/// As many weights as a tile uses in one step.
+template <class T>
+HWY_INLINE void prefetch(const T* weights) {
+  constexpr Index kPerLine = 64 / sizeof(T);
+  for (Index i = 0; i < kOutputs * kLanes; i += kPerLine) __builtin_prefetch(weights + i, 0, 2);
+}
+
+/// The first tile to use some outputs' weights asks for those of the next outputs.
 template <int Rows, class T>
-HWY_INLINE void multiply_tile(const Product& product, Index row, Index output, Index outputs) {
+HWY_INLINE void multiply_tile(const Product& product, Index row, Index output, Index outputs,
+                              bool is_first) {
   const Index inputs = product.weights.inputs;
   const float* x = product.x + row * inputs;
   const T* weights[kOutputs];
@@ -40,7 +49,10 @@ HWY_INLINE void multiply_tile(const Product& product, Index row, Index output, I
     }
   };
   Index i = 0;
-  for (; i + kLanes <= inputs; i += kLanes) add_terms(i, kLanes);
+  for (; i + kLanes <= inputs; i += kLanes) {
+    if (is_first) prefetch(weights[0] + (inputs + i) * kOutputs);
+    add_terms(i, kLanes);
+  }
   if (HWY_UNLIKELY(i < inputs)) add_terms(i, inputs - i);
 
   const hn::Full128<float> quad;
@@ -68,10 +80,11 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
       const Index outputs = min(kOutputs, last - output);
       Index row = top;
       for (; row + kRows <= bottom; row += kRows) {
-        multiply_tile<kRows, T>(product, row, output, outputs);
+        multiply_tile<kRows, T>(product, row, output, outputs, row == top);
       }
-      for (; row + 2 <= bottom; row += 2) multiply_tile<2, T>(product, row, output, outputs);
-      if (row < bottom) multiply_tile<1, T>(product, row, output, outputs);
+      for (; row + 2 <= bottom; row += 2)
+        multiply_tile<2, T>(product, row, output, outputs, row == top);
+      if (row < bottom) multiply_tile<1, T>(product, row, output, outputs, row == top);
     }
   }
 }
