@@ -99,6 +99,7 @@ std::vector<Index> Tensor::integers() const {
   if (type == "U32") return convert<std::uint32_t, Index>(bytes);
   if (type == "I16") return convert<std::int16_t, Index>(bytes);
   if (type == "U16") return convert<std::uint16_t, Index>(bytes);
+  if (type == "I8") return convert<std::int8_t, Index>(bytes);
   if (type == "U8") return convert<std::uint8_t, Index>(bytes);
   fail(label, " is ", type, ", but must be of an integer type such as I64");
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/memory.hpp"
 #include "cpu/product.hpp"
 #include "retain/spec.hpp"
 #include "retain/types.hpp"
@@ -13,6 +14,7 @@
 namespace retain::detail {
 
 using Dims = std::vector<Index>;
+using AlignedBytes = std::vector<char, CacheLineAllocator<char>>;
 
 Index element_count(const Dims& dims);
 /// As "[2, 3]".

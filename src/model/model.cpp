@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "io/model_path.hpp"
 #include "io/tensor_files.hpp"
+#include "model/converted.hpp"
 #include "model/description.hpp"
 #include "model/dialects.hpp"
 
@@ -30,6 +31,7 @@ Model Model::load(const std::filesystem::path& path) {
     return make_model(detail::read_directory(found));
   }
   detail::TensorFile file = detail::load_tensors(found);
+  if (is_converted(file)) return make_model(read_converted(std::move(file)));
   return make_model(read_file_of_weights(std::move(file)));
 }
 

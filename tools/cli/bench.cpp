@@ -72,13 +72,14 @@ struct BenchOp {
 }  // namespace
 
 void add_bench(Command program) {
-  Command command = program.subcommand("bench", "Measure speed")
-                        .subcommand("op", "The operator, on random input");
+  Command bench = program.subcommand("bench", "Measure speed");
+  Command command = bench.subcommand("op", "The operator, on random input");
   auto& args = command.action<BenchOp>();
   command.flag("--json", args.as_json, "Print the result as JSON");
   args.random.add_to(command, kDefaults);
   args.overrides.add_operator_flags(command);
   args.run.add_to(command);
+  add_bench_model(bench);
 }
 
 }  // namespace retain::cli

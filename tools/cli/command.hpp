@@ -126,9 +126,12 @@ class Command {
 void add_generate(Command program);
 void add_score(Command program);
 void add_tokenize(Command program);
+void add_convert(Command program);
 void add_apply(Command program);
 void add_check(Command program);
+void add_resolution(Command program);
 void add_inspect(Command program);
 void add_bench(Command program);
+void add_bench_model(Command bench);
 
 }  // namespace retain::cli

@@ -11,8 +11,8 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
-      for (const auto add :
-           {add_generate, add_score, add_tokenize, add_apply, add_check, add_inspect, add_bench}) {
+      for (const auto add : {add_generate, add_score, add_tokenize, add_convert, add_apply,
+                             add_check, add_resolution, add_inspect, add_bench}) {
         add(program);
       }
     }));

@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "options.hpp"
+#include "random_model.hpp"
+#include "retain/stream.hpp"
+#include "terminal.hpp"
+
+namespace retain::cli {
+namespace {
+
+using Durations = std::vector<double>;
+
+constexpr int kLeastRepetitions = 3;
+constexpr double kLeastSeconds = 1;
+
+double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
+
+/// Of the matrices that a step multiplies by, and of the state matrices of `streams` streams.
+Index bytes_per_step(const Model& model, Index streams) {
+  const detail::Description& description = detail::description_of(model);
+  Index bytes = detail::bytes_of(description.head);
+  for (const detail::NamedMatrix& matrix : description.matrices) {
+    if (matrix.role == detail::MatrixRole::layer)
+      bytes += detail::bytes_of(matrix.tensor.weights());
+  }
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    const Shape& shape = model.spec(layer).shape;
+    bytes += streams * shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
+  }
+  return bytes;
+}
+
+/// Streams that go through made-up text together.
+class Workload {
+ public:
+  Workload(Context& context, const Model& model, Form form)
+      : context_(context), vocabulary_(model.info().vocabulary) {
+    streams_.emplace_back(model, StreamOptions{.form = form}).reserve(context);
+    logits_.resize(vocabulary_);
+  }
+
+  void fork(Index streams) {
+    streams_.reserve(streams);
+    while (std::ssize(streams_) < streams) streams_.push_back(streams_.front());
+    logits_.resize(streams * vocabulary_);
+  }
+
+  /// Gives each stream `count` tokens in calls of up to `feed`, and times each call.
+  Durations advance(Index count, Index feed) {
+    Durations seconds;
+    for (Index done = 0; done < count; done += feed) {
+      seconds.push_back(call(std::min(feed, count - done)));
+    }
+    return seconds;
+  }
+
+  /// The same several times, giving the quickest.
+  Durations best_of_several(Index count, Index feed) {
+    const Stopwatch stopwatch;
+    Durations best = advance(count, feed);
+    for (int done = 1; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
+      best = std::min(best, advance(count, feed),
+                      [](const Durations& a, const Durations& b) { return total(a) < total(b); });
+    }
+    return best;
+  }
+
+ private:
+  double call(Index count) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % vocabulary_);
+    std::vector<StreamItem> batch;
+    batch.reserve(streams_.size());
+    for (Stream& stream : streams_) batch.push_back({&stream, tokens});
+    const Stopwatch stopwatch;
+    Stream::feed_batch(context_, batch, {.logits = logits_});
+    return stopwatch.seconds();
+  }
+
+  Context& context_;
+  Index vocabulary_;
+  std::vector<Stream> streams_;
+  std::vector<float> logits_;
+  std::minstd_rand random_;
+};
+
+struct Speeds {
+  double prefill;
+  double decode;
+  double median_step;
+  double slowest_step;
+};
+
+struct BenchModel {
+  ModelFlag source;
+  std::optional<detail::Architecture> shape;
+  std::optional<detail::WeightType> weights;
+  Index depth = 0;
+  Index prompt = 512;
+  Index steps = 32;
+  Index streams = 1;
+  bool as_json = false;
+  RunFlags run;
+
+  Model make_model(Context& context) const {
+    require(!shape || !source.given, "give --shape or --model, not both");
+    if (shape) return random_model(context, *shape, weights.value_or(detail::WeightType::q4));
+    Model model = Model::load(source.path());
+    if (!weights) return model;
+    return detail::make_model(
+        convert_in_memory(detail::Engine::of(context), detail::description_of(model), *weights));
+  }
+
+  Speeds measure(Context& context, const Model& model) const {
+    Workload workload(context, model, run.chosen_form());
+    const Index feed = run.feed.value_or(prompt);
+    workload.advance(depth, feed);
+    const double prefill_seconds = total(workload.best_of_several(prompt, feed));
+    workload.fork(streams);
+    // Whole chunks, so that a repetition pays for its share of the folds.
+    Durations seconds = workload.best_of_several(detail::round_up(steps, cpu::kChunk), 1);
+    std::ranges::sort(seconds);
+    return {.prefill = static_cast<double>(prompt) / prefill_seconds,
+            .decode = static_cast<double>(streams * std::ssize(seconds)) / total(seconds),
+            .median_step = seconds[seconds.size() / 2],
+            .slowest_step = seconds.back()};
+  }
+
+  ExitStatus operator()() const {
+    Context context = run.make_context();
+    std::optional<Progress> progress(std::in_place, "measuring");
+    const Model model = make_model(context);
+    const Speeds speeds = measure(context, model);
+    const Index bytes = bytes_per_step(model, streams);
+    progress.reset();
+
+    if (as_json) {
+      const nlohmann::ordered_json result = {{"prefill_tokens_per_second", speeds.prefill},
+                                             {"decode_tokens_per_second", speeds.decode},
+                                             {"bytes_per_token", bytes},
+                                             {"median_step_seconds", speeds.median_step},
+                                             {"slowest_step_seconds", speeds.slowest_step},
+                                             {"parameters", model.info().parameters},
+                                             {"code_path", context.code_path()},
+                                             {"threads", context.threads()}};
+      print(result.dump() + "\n");
+      return ExitStatus::success;
+    }
+    const auto rate = [](double speed) { return format_fixed(speed, 1) + " tokens/s"; };
+    const auto milliseconds = [](double seconds) { return format_fixed(1e3 * seconds, 3) + " ms"; };
+    print(concat(format_count(static_cast<double>(model.info().parameters)), " weights; ",
+                 describe(context), "\n",
+                 format_table({{"prefill", rate(speeds.prefill)},
+                               {"decode", rate(speeds.decode)},
+                               {"median step", milliseconds(speeds.median_step)},
+                               {"slowest step", milliseconds(speeds.slowest_step)},
+                               {"a step reads", format_bytes(static_cast<double>(bytes))}})));
+    return ExitStatus::success;
+  }
+};
+
+}  // namespace
+
+void add_bench_model(Command bench) {
+  Command command = bench.subcommand("model", "A whole model, reading a prompt and decoding");
+  auto& args = command.action<BenchModel>();
+  command.flag("--json", args.as_json, "Print the result as JSON");
+  args.source.add_to(command);
+  args.source.add_dtype_to(command);
+  command.choice<detail::Architecture>("--shape", args.shape, {{"retnet-1.3b", retnet_1_3b()}},
+                                       "Random weights in this shape, in place of --model");
+  command.choice<detail::WeightType>("--weights", args.weights,
+                                     {detail::kWeightTypes.begin(), detail::kWeightTypes.end()},
+                                     "Converts the matrices first (default: q4 for --shape)");
+  command.number("--depth", args.depth, "Tokens taken before anything is timed", 0);
+  command.number("--prompt", args.prompt, "Tokens of the prompt", 1);
+  command.number("--steps", args.steps, "Steps of decoding, rounded up to whole chunks", 1);
+  command.number("--streams", args.streams, "Streams that decode together", 1);
+  args.run.add_to(command);
+}
+
+}  // namespace retain::cli
