@@ -24,9 +24,10 @@ DeviceMemory random_array(Index count) {
   std::vector<T> stretch(std::min<Index>(count, 1'000'003));
   for (T& x : stretch) x = T(distribution(engine));
   DeviceMemory memory = cuda::detail::allocate(count * sizeof(T));
-  for (Index first = 0; first < count; first += std::ssize(stretch)) {
-    cuda::detail::upload(nullptr, memory.get() + first * sizeof(T), stretch.data(),
-                         std::min(std::ssize(stretch), count - first) * sizeof(T));
+  cuda::detail::upload(nullptr, memory.get(), stretch.data(), stretch.size() * sizeof(T));
+  for (Index done = std::ssize(stretch); done < count; done *= 2) {
+    cuda::detail::copy(nullptr, memory.get() + done * sizeof(T), memory.get(),
+                       std::min(done, count - done) * sizeof(T));
   }
   return memory;
 }
