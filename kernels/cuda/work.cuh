@@ -129,11 +129,11 @@ struct Work {
 };
 
 /// The whole block calls it, after its last look at the clock. It is true in one thread of the
-/// stream's last block to get here, which may then change the clock.
+/// stream's last block to get here, which may then change the clock. No block reads what another
+/// wrote, so there is no fence, which would hold each block until its stores had landed.
 __device__ inline bool is_last_to_arrive(const Call& call, Clock& clock) {
   __syncthreads();
   if (thread() != 0) return false;
-  __threadfence();
   const unsigned last = call.heads * call.parts * call.slices - 1;
   return atomicInc(&clock.arrivals, last) == last;  // Which wraps to 0, for the next launch.
 }

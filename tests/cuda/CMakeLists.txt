@@ -53,7 +53,8 @@ retain_add_emulated_tests(retain_emulated_tests retain_emulator)
 gtest_discover_tests(retain_emulated_tests TEST_FILTER -*OnAFullGpu* TEST_PREFIX Emulated.
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-# For .ci/cuda. Kernels touch memory only through the emulator, so nothing else is compiled again.
+# For .ci/cuda. Kernels touch memory only through the emulator, so only it and the host side are
+# compiled again.
 foreach(sanitizer address thread)
   set(emulator retain_emulator_${sanitizer})
   retain_add_cuda_objects(${emulator} EXCLUDE_FROM_ALL ${emulator_sources})
@@ -62,5 +63,7 @@ foreach(sanitizer address thread)
   set_target_properties(${emulator} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   retain_add_emulated_tests(retain_emulated_tests_${sanitizer} ${emulator} EXCLUDE_FROM_ALL)
 endforeach()
+retain_sources(host_sources ${PROJECT_SOURCE_DIR}/src/cuda)
+target_sources(retain_emulator_address PRIVATE ${host_sources})
 target_compile_options(retain_emulator_address PRIVATE -fsanitize=address)
 target_compile_definitions(retain_emulator_thread PRIVATE RETAIN_EMULATOR_FINDS_RACES)
