@@ -101,10 +101,13 @@ enum class Kernel {
 };
 constexpr int kKernels = static_cast<int>(Kernel::tiled_mma_256) + 1;
 
+/// More than any count of columns or tokens.
+constexpr int kAll = 1 << 30;
+
 struct Geometry {
   int threads;
   int columns;   ///< Of Dv, in a slice.
-  int tokens;    ///< In a part, or 0 if the kernel does not fix that.
+  int tokens;    ///< In a part, unless the call is cut into segments.
   int resident;  ///< Blocks that one multiprocessor is meant to hold.
 };
 
@@ -117,18 +120,18 @@ constexpr Geometry geometry(Kernel kernel) {
   switch (kernel) {
     case Kernel::recurrent:
     case Kernel::chunkwise:
-      return {256, kPanel, 0, 3};  // Or fewer threads, for a narrow head.
+      return {256, kPanel, kAll, 3};  // Or fewer threads, for a narrow head.
     case Kernel::tiled:
       return {256, 128, 32, 2};
     case Kernel::carry:
-      return {kCarryRows * kPanel / 4, kPanel, 0, 1};
+      return {kCarryRows * kPanel / 4, kPanel, kAll, 1};
     case Kernel::append:
-      return {256, 1 << 30, 16, 1};
+      return {256, kAll, 16, 1};
     case Kernel::chunkwise_mma_64:
-      return {128, 64, 0, 3};
+      return {128, 64, kAll, 3};
     case Kernel::chunkwise_mma_128:
     case Kernel::chunkwise_mma_256:
-      return {256, 128, 0, 1};
+      return {256, 128, kAll, 1};
     case Kernel::tiled_mma_64:
       return {128, 64, kChunk, 3};
     case Kernel::tiled_mma_128:

@@ -13,7 +13,7 @@ namespace {
 void run_chunkwise(Launcher& launcher, Kernel kernel) {
   gpu::Call& call = launcher.call;
   const int wanted = launcher.segments_for(kernel);
-  if (wanted == 1) return launcher.launch(kernel, 1);
+  if (wanted == 1) return launcher.launch(kernel);
   call.segment_tokens =
       static_cast<int>(retain::detail::round_up(divide_up(call.tokens, wanted), gpu::kChunk));
   call.segments = static_cast<int>(divide_up(call.tokens, call.segment_tokens));
@@ -51,7 +51,7 @@ void Retention::run(Context& context, State& state, const Batch& batch, Form for
   if (form == Form::parallel) {
     run_parallel(launcher);
   } else if (form == Form::recurrent || launcher.call.tokens == 1) {
-    launcher.launch(Kernel::recurrent, 1);  // A chunk of one token is the recurrence.
+    launcher.launch(Kernel::recurrent);  // A chunk of one token is the recurrence.
   } else {
     run_chunkwise(launcher, launcher.chunkwise_kernel());
   }
