@@ -18,7 +18,7 @@ Slots::Slots(Context& context, std::shared_ptr<const Plan> op, Index slots, Inde
     : plan(std::move(op)), count(slots), slot_bytes(bytes_each) {
   require(slots >= 1 && slots <= std::numeric_limits<int>::max(), "cuda: there cannot be ", slots,
           " slots");
-  const StreamHandle stream = stream_for(context, 0);
+  StreamHandle stream = stream_for(context, 0);
   memory = allocate(byte_product(count, slot_bytes));
   clear(stream, memory.get(), count * slot_bytes);
   clocks = allocate(count * sizeof(gpu::Clock));
@@ -35,14 +35,14 @@ StreamHandle Slots::stream_for(Context& context, Index slot) const {
 }
 
 gpu::Clock Slots::read_clock(Context& context, Index slot) const {
-  const StreamHandle stream = stream_for(context, slot);
+  StreamHandle stream = stream_for(context, slot);
   gpu::Clock now = {};
   download(stream, &now, clock(slot), sizeof now);
   return now;
 }
 
 void Slots::restart_clock(Context& context, Index slot, std::uint64_t position) const {
-  const StreamHandle stream = stream_for(context, slot);
+  StreamHandle stream = stream_for(context, slot);
   const gpu::Clock fresh = {position, 0, 0, 0, 0};
   upload(stream, clock(slot), &fresh, sizeof fresh);
 }

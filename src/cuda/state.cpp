@@ -54,13 +54,13 @@ std::uint64_t State::position(Context& context, Index slot) const {
 }
 
 void State::reset(Context& context, Index slot, std::uint64_t position) {
-  const StreamHandle stream = live(data_, "state").stream_for(context, slot);
+  StreamHandle stream = live(data_, "state").stream_for(context, slot);
   detail::clear(stream, data_->content(slot), data_->slot_bytes);
   data_->restart_clock(context, slot, position);
 }
 
 void State::upload(Context& context, const retain::State& from, Index slot) {
-  const StreamHandle stream = live(data_, "state").stream_for(context, slot);
+  StreamHandle stream = live(data_, "state").stream_for(context, slot);
   require_same_spec(*data_, from);
   const std::vector<float> matrix = from.matrix();
   std::vector<float> panels(data_->slot_bytes / sizeof(float));
@@ -71,7 +71,7 @@ void State::upload(Context& context, const retain::State& from, Index slot) {
 }
 
 void State::download(Context& context, retain::State& to, Index slot) const {
-  const StreamHandle stream = live(data_, "state").stream_for(context, slot);
+  StreamHandle stream = live(data_, "state").stream_for(context, slot);
   require_same_spec(*data_, to);
   std::vector<float> panels(data_->slot_bytes / sizeof(float));
   detail::download(stream, panels.data(), data_->content(slot), data_->slot_bytes);
