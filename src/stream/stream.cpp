@@ -1,6 +1,7 @@
 #include "retain/stream.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "model/forward.hpp"
@@ -13,8 +14,8 @@ using detail::StreamData;
 
 namespace detail {
 
-StreamData::StreamData(const Model& of_model, const StreamOptions& chosen)
-    : model(of_model), options(chosen), logits(model.info().vocabulary) {
+StreamData::StreamData(Model of_model, const StreamOptions& chosen)
+    : model(std::move(of_model)), options(chosen), logits(model.info().vocabulary) {
   const Form form = options.form;
   require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
           "there is no form ", static_cast<int>(form));

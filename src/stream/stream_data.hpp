@@ -14,7 +14,7 @@ constexpr Index kPieceRows = 192;
 
 /// The inside of a Stream.
 struct StreamData {
-  StreamData(const Model& of_model, const StreamOptions& chosen);
+  StreamData(Model of_model, const StreamOptions& chosen);
 
   /// Throws Error if `stream` has been moved from.
   static StreamData& of(const Stream& stream);

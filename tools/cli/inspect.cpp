@@ -8,6 +8,7 @@
 #include "io/tensor_files.hpp"
 #include "model/description.hpp"
 #include "options.hpp"
+#include "retain/cuda.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "stream/fingerprint.hpp"
@@ -23,6 +24,14 @@ namespace fs = std::filesystem;
 using detail::printable;
 using Table = std::vector<std::vector<std::string>>;
 
+std::string describe_cuda() {
+  try {
+    return printable(cuda::Context().device_name());
+  } catch (const Error& missing) {
+    return concat("not available (", missing.what(), ")");
+  }
+}
+
 Table describe_machine() {
   const Context context;
   Table table = {{"version", RETAIN_VERSION}, {"cores", concat(detail::available_cores())}};
@@ -34,7 +43,7 @@ Table describe_machine() {
   }
   const std::optional<fs::path> bundled = find_bundled_model();
   table.push_back({"backend cpu", "available"});
-  table.push_back({"backend cuda", "not in this build"});
+  table.push_back({"backend cuda", describe_cuda()});
   table.push_back({"bundled model", bundled ? printable(bundled->native()) : "not found"});
   return table;
 }
