@@ -69,8 +69,7 @@ struct NamedTensor {
   Tensor tensor;  ///< θ is U64, ln λ is F64, and the rest are F32.
 };
 
-/// Ties saved streams to their model. A converted file brings it, and otherwise it is computed when
-/// first needed.
+/// Ties saved streams to their model. It is computed when first needed.
 struct Fingerprint {
   std::once_flag once;
   std::optional<std::uint64_t> value;

@@ -76,9 +76,7 @@ std::string fingerprint_of(const Spec& spec) { return hexadecimal(hash_of(spec))
 std::string fingerprint_of(const Model& model) {
   const Description& description = description_of(model);
   Fingerprint& fingerprint = *description.fingerprint;
-  std::call_once(fingerprint.once, [&] {
-    if (!fingerprint.value) fingerprint.value = hash_of(description);
-  });
+  std::call_once(fingerprint.once, [&] { fingerprint.value = hash_of(description); });
   return hexadecimal(*fingerprint.value);
 }
 

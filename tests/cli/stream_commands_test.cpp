@@ -166,6 +166,28 @@ TEST_F(SavedRun, IsDescribedByInspect) {
   EXPECT_THAT(table, HasSubstr("a\\x0Ab"));
 }
 
+TEST_F(SavedRun, GoesOnInAConvertedModelOnlyIfThatHasTheSameWeights) {
+  const auto converted = [&](const std::string& weights) {
+    const fs::path path = folder / weights;
+    EXPECT_EQ(run_retain({"convert", "--model", bundled_model(), "-o", path, "--weights", weights})
+                  .status,
+              0);
+    return Words{"--model", path};
+  };
+  const std::string first = generate(kSampled + Words{"-n", "23"} + save);
+  EXPECT_EQ(first + generate(converted("bf16") + load + Words{"-n", "37"}),
+            generate(kSampled + Words{"-n", "60"}));
+
+  const Words q8 = converted("q8");
+  EXPECT_TRUE(run_retain(kGenerate + q8 + load).refused("another model"));
+  const std::string first_q8 = generate(q8 + kSampled + Words{"-n", "23"} + save);
+  EXPECT_EQ(first_q8 + generate(q8 + load + Words{"-n", "37"}),
+            generate(q8 + kSampled + Words{"-n", "60"}));
+  EXPECT_THAT(run_retain({"inspect", q8.back()}).out,
+              testing::AllOf(HasSubstr("converted, version 1"), HasSubstr("in q8"),
+                             HasSubstr(detail::StateReader(state).owner().fingerprint)));
+}
+
 TEST_F(SavedRun, StoppedByASignalGoesOnFromWhatItPrinted) {
   for (const int signal : {SIGINT, SIGTERM}) {
     Process process(kGenerate + kSampled + Words{"-n", "-1"} + save, Process::Link::pipes);

@@ -6,6 +6,7 @@
 #include "core/thread_pool.hpp"
 #include "io/model_path.hpp"
 #include "io/tensor_files.hpp"
+#include "model/converted.hpp"
 #include "model/description.hpp"
 #include "options.hpp"
 #include "retain/cuda.hpp"
@@ -166,7 +167,12 @@ Table describe_path(const fs::path& path) {
       return describe_model(located);
   }
   const detail::TensorFile file = detail::load_tensors(path);
-  return detail::is_state_file(file) ? describe_state(path) : describe_tensors(file);
+  if (detail::is_state_file(file)) return describe_state(path);
+  if (!detail::is_converted(file)) return describe_tensors(file);
+  Table table = describe_model(path);
+  table.insert(table.begin() + 1,
+               {"format", concat("converted, version ", file.metadata.at("format_version"))});
+  return table;
 }
 
 struct Inspect {
