@@ -64,7 +64,7 @@ void quantize_inputs(const Product& product, InputBlock* blocks, Index first, In
 
 /// Inputs [8·octet, 8·octet + 8) of the outputs whose codes start at `codes`, with their bias.
 template <Packing Format>
-HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, int octet) {
+HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, Index octet) {
   const Bytes bytes;
   const ByteVec bias = hn::Set(bytes, static_cast<std::int8_t>(weight_bias(Format)));
   if constexpr (Format == Packing::q8) {
@@ -92,7 +92,7 @@ HWY_INLINE void add_tile(const std::int8_t* tile, Index lane, const InputBlock* 
     }
   }
 #pragma GCC unroll kOctetUnrolling
-  for (int octet = 0; octet < kTileInputs / 8; ++octet) {
+  for (Index octet = 0; octet < kTileInputs / 8; ++octet) {
     WeightOctet weights[Vectors];
     RETAIN_UNROLL
     for (int v = 0; v < Vectors; ++v) {

@@ -66,6 +66,7 @@ class Q4Coder {
     for (int step = -kSteps; step <= kSteps; ++step) {
       codes_[step + kSteps] = nearest_code(step, kStepsPerLevel);
       for (int trial = 0; trial < kTrials; ++trial) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): a level is a number.
         levels_[step + kSteps][trial] = kQ4Levels[nearest_code(step * kPeakPlaces[trial], kSteps)];
       }
     }
@@ -107,6 +108,7 @@ class Q4Coder {
     std::array<std::uint16_t, kTrials> squares = {};
     for (const std::int16_t step : steps) {
       const auto& levels = levels_[step + kSteps];
+#pragma GCC unroll 1  // Unrolled first, it would not be vectorised.
       for (int trial = 0; trial < kTrials; ++trial) {
         products[trial] += static_cast<std::int16_t>(levels[trial] * step);
         squares[trial] += static_cast<std::uint16_t>(levels[trial] * levels[trial]);
