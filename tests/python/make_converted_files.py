@@ -1,0 +1,43 @@
+"""Writes the converted models of today's format version into a new folder, with PyTorch's logits.
+
+Run it with tools/train on PYTHONPATH. Files of earlier versions stay as they are.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import checkpoint
+import converted
+import torch
+from safetensors.torch import save_file
+from train import train_tokenizer
+
+from model import Config, RetNet, xpos_tables
+
+ROOT = Path(__file__).parents[2]
+TEXT = "Permission is granted, café."
+
+
+def main(folder):
+    folder.mkdir(parents=True)
+    torch.manual_seed(0)
+    tokenizer = train_tokenizer((ROOT / "LICENSE").read_text(), 270)
+    ids = torch.tensor(tokenizer.encode(TEXT).ids)
+    # No size is a whole number of tiles.
+    config = Config(tokenizer.get_vocab_size(), 40, 2, 2, 10, 18, 50)
+    expected = {"input_ids": ids}
+    with tempfile.TemporaryDirectory() as source:
+        checkpoint.save(RetNet(config, *xpos_tables(2, 10, 512)), 0, Path(source))
+        tokenizer.save(f"{source}/tokenizer.json", pretty=False)
+        for weights in ("q8", "q4"):
+            path = folder / f"{weights}.safetensors"
+            command = ["convert", "--model", source, "--weights", weights, "-o", path]
+            subprocess.run([ROOT / "build/retain", *command], check=True)
+            expected[weights] = converted.load(path)(ids[None])[0].float()
+    save_file(expected, folder / "logits.safetensors")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
