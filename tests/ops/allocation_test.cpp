@@ -120,6 +120,19 @@ TEST_P(Allocation, NoneWhileStreamsOfAnyDialectAdvanceUndoAndFork) {
   }
 }
 
+TEST_P(Allocation, NoneWithQuantizedWeights) {
+  for (const char* name : {"q8.safetensors", "q4.safetensors"}) {
+    Context threaded = make_context(3);
+    Stream stream(Model::load(test_data() / "converted/version_1" / name), {.form = form()});
+    const std::vector<Token> prompt(200, 5);
+    stream.reserve(threaded);
+    const long before = allocations;
+    stream.feed(threaded, std::span(prompt).first(1));
+    stream.feed(threaded, prompt);
+    EXPECT_EQ(allocations, before) << name;
+  }
+}
+
 TEST(TextMemory, DoesNotGrowWithTheTextEvenIfItHasNoSpace) {
   const Tokenizer tokenizer = Tokenizer::load(bundled_model());
   for (const char filler : {'l', ' ', '7', '\xFF'}) {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "cuda/runtime.hpp"
 #include "options.hpp"
 #include "random_model.hpp"
 #include "retain/stream.hpp"
@@ -100,7 +101,7 @@ struct BenchModel {
   std::optional<detail::WeightType> weights;
   Index depth = 0;
   Index prompt = 512;
-  Index steps = 32;
+  int steps = 32;
   Index streams = 1;
   bool as_json = false;
   RunFlags run;
@@ -130,6 +131,7 @@ struct BenchModel {
   }
 
   ExitStatus operator()() const {
+    require(!cuda::detail::is_emulated(), "this program is emulated, and so does not benchmark");
     Context context = run.make_context();
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model model = make_model(context);
