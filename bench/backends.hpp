@@ -20,10 +20,14 @@ inline constexpr Index kWindow = 1024;
 inline constexpr const char* kAttentionName = "attention/window_1024";
 
 template <class... Arguments>
+benchmark::internal::Benchmark* add_benchmark(const std::string& name, Arguments... arguments);
+
+#ifndef __clang_analyzer__  // It takes what the library keeps for a leak.
+template <class... Arguments>
 benchmark::internal::Benchmark* add_benchmark(const std::string& name, Arguments... arguments) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library keeps it
   return benchmark::RegisterBenchmark(name.c_str(), arguments...)->Unit(benchmark::kMillisecond);
 }
+#endif
 
 inline benchmark::internal::Benchmark* in_shapes(
     benchmark::internal::Benchmark* bench, const std::vector<std::vector<std::int64_t>>& shapes) {

@@ -38,7 +38,7 @@ Device open_device() {
   const int index = current_device();
   cudaDeviceProp properties = {};
   check(cudaGetDeviceProperties(&properties, index), "describing the GPU");
-  const Device device = {index, properties.name, properties.multiProcessorCount};
+  Device device = {index, properties.name, properties.multiProcessorCount};
   require(properties.major >= 8, "cuda: ", device.name, " is sm_", properties.major,
           properties.minor, ", and the kernels need sm_80 or later");
   for (int kernel = 0; kernel < gpu::kKernels; ++kernel) {
