@@ -38,8 +38,41 @@ struct Range {
   bool is_whole() const { return first == 0 && last == kTile; }
 };
 
-/// eˣ for x ≤ 0, keeping a NaN.
-HWY_INLINE Vec weight_of(Vec x) { return hn::IfThenElse(hn::IsNaN(x), x, exp_negative(x)); }
+/// eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ½ ln 2. Unlike Highway's, it keeps a NaN, and it leaves out
+/// the steps for large x, which are a twentieth of attention's time.
+HWY_INLINE Vec weight_of(Vec x) {
+  constexpr float kLeast = -88;  // Gives n = −127, whose power has the bits of 0.
+  // Adding this rounds to a whole number, and leaves n + 127 in the lowest bits.
+  const Vec shift = splat(0x1.8p23F + 127);
+  x = hn::IfThenElse(x < splat(kLeast), splat(kLeast), x);
+  const Vec shifted = hn::MulAdd(x, splat(1.44269504F), shift);
+  const Vec n = shifted - shift;
+  // ln 2 in two parts, of which the first gives exact products.
+  const Vec r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  constexpr float kTaylor[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1, 1};
+  Vec series = splat(1.F / 5040);
+  for (const float coefficient : kTaylor) series = hn::MulAdd(series, r, splat(coefficient));
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted));
+  return series * hn::BitCast(Floats(), power);
+}
+
+/// Brings half a slot into the cache a few lines at a time, in the shadow of a matrix product.
+class Upcoming {
+ public:
+  Upcoming(const float* first, Index floats) : next_(first), end_(first + floats) {}
+
+  HWY_INLINE void step() {
+    for (int line = 0; line < kLinesPerStep && next_ < end_; ++line, next_ += kPanel) {
+      __builtin_prefetch(next_, 0, 2);
+    }
+  }
+
+ private:
+  static constexpr int kLinesPerStep = 3 * kTileVectors * kLanes / 4;
+
+  const float* next_;
+  const float* end_;
+};
 
 class QueryTile {
  public:
@@ -86,7 +119,7 @@ class QueryTile {
       while (rows < count_ && oldest_[rows] < (tile + 1) * kTile) ++rows;
       const Slot slot(head_, tile);
       if (tile < own) {
-        score_earlier_tile(slot.keys, own - 1 - tile, rows);
+        score_earlier_tile(slot, own - 1 - tile, rows);
       } else {
         score_own_tile(slot.keys);
       }
@@ -125,7 +158,8 @@ class QueryTile {
   }
 
   /// For keys that lie `gap` whole tiles before the queries' tile.
-  HWY_NOINLINE void score_earlier_tile(const Panels keys, Index gap, Index rows) {
+  HWY_NOINLINE void score_earlier_tile(const Slot& slot, Index gap, Index rows) {
+    const Panels keys = slot.keys;
     raise(gap * kTile);
     const Panels decayed = decayed_keys_;
     const Index pairs = shape_.pairs;
@@ -140,7 +174,9 @@ class QueryTile {
         }
       }
     }
+    Upcoming values(slot.values.data, kTile * shape_.padded_value_dim);
     const auto fill = [&](auto tile) {
+      values.step();
       tile.add_product({decayed_queries_, 2 * shape_.padded_pairs, 1}, decayed, decayed.rows);
       tile.write_to(scores_, kTile);
     };
@@ -223,7 +259,9 @@ class QueryTile {
   }
 
   HWY_NOINLINE void add_values(const Panels values, Index tile, Index rows) {
+    Upcoming keys(Slot(head_, tile + 1).keys.data, kTile * 2 * shape_.pairs);
     const auto add = [&](auto sums, Range range) {
+      keys.step();
       sums.add_product({scores_ + range.first, kTile, 1}, {values.at(range.first, 0), kTile},
                        range.last - range.first);
       sums.merge_into(outputs_, [rescales = rescales_](Index row) {

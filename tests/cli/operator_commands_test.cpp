@@ -169,6 +169,25 @@ TEST(CheckCommand, ChecksAModelOnText) {
               testing::AllOf(HasSubstr("9 tokens"), HasSubstr("pass  layer.3.chunkwise")));
 }
 
+TEST(ResolutionCommand, WorksFromTheTablesOrFromACase) {
+  const ScratchFolder folder;
+  const nlohmann::json tables = run_retain({"resolution", "--json", "--plot", folder / "p"}).json();
+  EXPECT_NEAR(tables["resolution"]["rope"].get<double>(), 0.4116, 5e-5);
+  EXPECT_NEAR(tables["resolution"]["xpos"].get<double>(), 0.4207, 5e-5);
+  EXPECT_GT(tables["blockwise_resolution"]["alibi"].get<double>(), 0);
+  EXPECT_THAT(read_file(folder / "p"), testing::StartsWith("<svg xmlns="));
+
+  TensorFile file = TensorFile::load(a_case());
+  file.tensors = {{"q", file.at("q")}, {"k", file.at("k")}};
+  write_tensors(file, folder / "case");
+  const nlohmann::json measured = run_retain({"resolution", folder / "case", "--json"}).json();
+  EXPECT_EQ(measured["curves"]["xpos"]["score"].size(), file.at("q").dims[2]);
+  EXPECT_TRUE(
+      run_retain({"resolution", folder / "case", "--length", "9999"}).refused("the case has"));
+  EXPECT_TRUE(run_retain({"resolution", "--key-dim", "7"}).refused("even"));
+  EXPECT_TRUE(run_retain({"resolution", "--length", "99999999999"}).refused("at most"));
+}
+
 TEST(BenchCommand, ReportsASpeed) {
   const Exit exit = run_retain({"bench", "op", "--streams", "2", "--heads", "2", "--tokens", "1",
                                 "--key-dim", "8", "--value-dim", "8", "--json"});

@@ -1,5 +1,6 @@
 // A report as one HTML page, with no script and nothing to fetch.
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 
 #include "check/report/format.hpp"
@@ -78,8 +79,7 @@ std::string curves(const Spec& spec) {
   const double scale_base = scale_base_of(spec);
   Spec xpos = Spec::xpos({8, std::min<Index>(spec.shape.key_dim, 1024), 1}, scale_base);
   xpos.scale = 1;
-  const auto length =
-      static_cast<Index>(std::clamp(kLengthPerScaleBase * scale_base, 64.0, 4096.0));
+  const Index length = std::llround(std::clamp(kLengthPerScaleBase * scale_base, 64.0, 4096.0));
   return paragraph(concat("The expected score at distance n, Σ cos(n·θ)·ζ^n over the pairs, for ",
                           xpos.shape.key_dim, " channels, the usual θ and a scale base of ",
                           scale_base, ". Fast pairs make a whole turn within this length.")) +
