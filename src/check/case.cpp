@@ -144,7 +144,6 @@ std::string Case::describe() const {
 }
 
 void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies) {
-  const auto real = [](Index count) { return static_cast<double>(count); };
   const Index columns = round_up(shape.value_dim, cpu::kPanel);
   const double chunk = real(cpu::kChunk * (round_up(shape.key_dim, 2 * cpu::kPanel) + columns));
   const double inputs = real(tokens) * real(2 * shape.key_dim + shape.value_dim);

@@ -18,6 +18,8 @@ namespace retain::detail {
 constexpr std::array<std::pair<std::string_view, Form>, 3> kForms = {
     {{"parallel", Form::parallel}, {"chunkwise", Form::chunkwise}, {"recurrent", Form::recurrent}}};
 
+inline double real(Index count) { return static_cast<double>(count); }
+
 struct Case {
   Spec spec;                                       ///< Resolved.
   std::optional<AttentionOptions> attention = {};  ///< Empty for retention.

@@ -122,6 +122,8 @@ std::optional<AttentionOptions> make_attention(Index heads, const CaseOptions& o
   for (const char* name : {"initial_state", "expected_state"}) {
     require(!options.find(name), name, " needs op to be retention; attention has no such state");
   }
+  require(mask == Mask::causal || options.block,
+          "a window or blocks need a size: give block, as a flag or in the file");
   AttentionOptions attention = {mask, options.block.value_or(0)};
   if (options.preset == Preset::alibi) attention.alibi_slopes = alibi_slopes(heads);
   if (slopes) attention.alibi_slopes = numbers_of(*slopes);

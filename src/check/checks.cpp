@@ -58,7 +58,7 @@ void check_repeatedly(const Case& inputs, const Truth& truth, const Runners& run
 }  // namespace
 
 Check judged(std::string name, std::string against, double error, double tolerance) {
-  if (tolerance >= kUselessTolerance && std::isfinite(error)) {
+  if (tolerance >= kUselessTolerance && error <= tolerance) {
     return skipped(std::move(name), "rounding could account for any result on these inputs");
   }
   return {std::move(name), std::move(against), error <= tolerance ? Verdict::pass : Verdict::fail,
@@ -141,8 +141,8 @@ void blame_ourselves(Report& report) {
   if (report.passed() || report.diagnosis) return;
   report.diagnosis = Diagnosis{
       .explanation =
-          "The failure is in retain's own arithmetic. If no number here comes near float32's "
-          "limit of 3e38, that is a fault in retain: please report it with these inputs."};
+          "The failure is in retain's own arithmetic. If the products here stay inside float32's "
+          "range, 1e-38 to 3e38, that is a fault in retain: please report it with these inputs."};
 }
 
 }  // namespace retain::detail

@@ -37,4 +37,9 @@ bool DecayParts::has_zeta() const {
   return std::ranges::any_of(log_zeta, [](double value) { return value != 0; });
 }
 
+double decay_sum(double log_gamma, Index t) {
+  const auto terms = static_cast<double>(t + 1);
+  return log_gamma == 0 ? terms : std::expm1(log_gamma * terms) / std::expm1(log_gamma);
+}
+
 }  // namespace retain::detail

@@ -19,4 +19,7 @@ struct DecayParts {
   double scale_base;              ///< That of the first head, or ∞ if it has no ζ.
 };
 
+/// S_t = 1 + γ + … + γ^t
+double decay_sum(double log_gamma, Index t);
+
 }  // namespace retain::detail

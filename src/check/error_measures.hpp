@@ -22,6 +22,13 @@ double relative_error(const Actual& actual, const Expected& expected, double flo
   return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
+/// The largest size among `values`, and `floor` at least.
+template <class Values>
+double peak(const Values& values, double floor = 0) {
+  for (const double value : values) floor = std::max(floor, std::abs(value));
+  return floor;
+}
+
 /// The largest difference over the largest expected value.
 template <class Actual, class Expected>
 double peak_error(const Actual& actual, const Expected& expected, double floor = 0) {

@@ -47,8 +47,9 @@ class Identities {
         retention_(plain(std::move(excerpt))),
         shape_(retention_.spec.shape),
         tokens_(retention_.tokens()),
-        values_(retention_.v.floats()),
-        one_hot_(retention_.with_values(one_hot_values(), tokens_)),
+
+        unit_(of_unit_size(retention_)),
+        one_hot_(unit_.with_values(one_hot_values(), tokens_)),
         scores_(run(one_hot_)) {}
 
   void check_all() {
@@ -86,13 +87,26 @@ class Identities {
     return inputs;
   }
 
-  /// With the scale on q, so that it stays in float32's range whatever the inputs' size.
-  static Case scaled(Case inputs, double factor) {
-    const double total = factor * *inputs.spec.scale;
-    Floats q = inputs.q.floats();
-    for (float& value : q) value = static_cast<float>(value * total);
-    inputs.q = make_tensor("q", inputs.q.dims, q);
+  /// The power of two that brings a tensor's largest value to about 1.
+  static double unit_factor(const Tensor& tensor) {
+    const double largest = peak(tensor.floats());
+    return largest > 0 ? std::exp2(-std::ilogb(largest)) : 1;
+  }
+
+  /// With q, k, v and the scale all about 1, far from the ends of float32's range.
+  static Case of_unit_size(Case inputs) {
+    for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
+      const double factor = unit_factor(*input);
+      Floats values = input->floats();
+      for (float& value : values) value = static_cast<float>(value * factor);
+      *input = make_tensor(input->label, input->dims, values);
+    }
     inputs.spec.scale = 1;
+    return inputs;
+  }
+
+  static Case scaled(Case inputs, double factor) {
+    *inputs.spec.scale *= factor;
     return inputs;
   }
 
@@ -107,27 +121,23 @@ class Identities {
     return values;
   }
 
-  const float* value(Index head, Index token) const {
-    return &values_[(head * *shape_.kv_heads / shape_.heads * tokens_ + token) * shape_.value_dim];
-  }
-
   /// The largest score, or if the scores cancel, the size of their terms.
   double score_size() const {
-    const Floats q = retention_.q.floats();
-    const Floats k = retention_.k.floats();
-    double size = std::abs(*retention_.spec.scale) * norm(q) * norm(k) /
-                  std::sqrt(static_cast<double>(q.size()) * static_cast<double>(k.size()));
-    for (const double score : scores_) size = std::max(size, std::abs(score));
-    return size;
+    const Floats q = unit_.q.floats();
+    const Floats k = unit_.k.floats();
+    return peak(scores_,
+                norm(q) * norm(k) / std::sqrt(real(unit_.q.size()) * real(unit_.k.size())));
   }
 
   /// weights [H, T, T] times the values.
-  Doubles mix_values(const Doubles& weights) const {
+  Doubles mix_values(const Doubles& weights, const Case& inputs) const {
+    const Floats values = inputs.v.floats();
     Doubles output(shape_.heads * tokens_ * shape_.value_dim);
     for (Index row = 0; row < shape_.heads * tokens_; ++row) {
+      const Index kv_head = row / tokens_ * *shape_.kv_heads / shape_.heads;
       for (Index n = 0; n <= row % tokens_; ++n) {
         const double weight = weights[row * tokens_ + n];
-        const float* v = value(row / tokens_, n);
+        const float* v = &values[(kv_head * tokens_ + n) * shape_.value_dim];
         for (Index c = 0; c < shape_.value_dim; ++c) {
           output[row * shape_.value_dim + c] += weight * v[c];
         }
@@ -176,7 +186,11 @@ class Identities {
   void check_softmax_restored() {
     const Case attention = as_attention(retention_, options_);
     const Truth truth(attention);
-    const Doubles restored = mix_values(softmax({scores_.begin(), scores_.end()}, options_));
+    const double factor =
+        *retention_.spec.scale / unit_factor(retention_.q) / unit_factor(retention_.k);
+    Doubles scores(scores_.begin(), scores_.end());
+    for (double& score : scores) score *= factor;
+    const Doubles restored = mix_values(softmax(scores, options_), retention_);
     add(judged("softmax.restored", "their softmax gives attention",
                relative_error(run(attention), restored, truth.output_floor()),
                truth.tolerance(form_)));
@@ -184,7 +198,7 @@ class Identities {
 
   /// attention = v̄ + ε/(m+1) · (retention(v) − retention(1)·v̄) + O(ε²)
   void check_first_order(double size) {
-    const Case unit = scaled(retention_, 1 / size);
+    const Case unit = scaled(unit_, 1 / size);
     const Floats of_values = run(unit);
     const Floats of_ones = run(unit.with_values(Floats(*shape_.kv_heads * tokens_, 1), 1));
     Doubles averaging(scores_.size());
@@ -192,7 +206,7 @@ class Identities {
       const Index count = row % tokens_ + 1;
       std::fill_n(&averaging[row * tokens_], count, 1 / static_cast<double>(count));
     }
-    const Doubles mean = mix_values(averaging);
+    const Doubles mean = mix_values(averaging, unit);
 
     const auto residual = [&](double epsilon) {
       const Floats attention = run(as_attention(scaled(unit, epsilon)));
@@ -204,22 +218,26 @@ class Identities {
       }
       return norm(rest);
     };
-    const double group = static_cast<double>(shape_.heads) / static_cast<double>(*shape_.kv_heads);
-    const double rounding = kResidualRounding * norm(values_) * std::sqrt(group);
-    const double at_half = residual(kSmallScore / 2) - rounding;
-    add(judged("softmax.first_order", "halving ε quarters the residual",
-               at_half <= 0 ? 0 : at_half / residual(kSmallScore), kResidualRatio));
+    const double rounding = kResidualRounding * norm(unit.v.floats()) *
+                            std::sqrt(real(shape_.heads / *shape_.kv_heads));
+    double ratio = 0;
+    // A smaller ε only where the second order happens to be too slight to lead.
+    for (const double epsilon : {kSmallScore, kSmallScore / 4, kSmallScore / 16}) {
+      const double at_half = residual(epsilon / 2) - rounding;
+      ratio = at_half <= 0 ? 0 : at_half / residual(epsilon);
+      if (ratio <= kResidualRatio) break;
+    }
+    add(judged("softmax.first_order", "halving ε quarters the residual", ratio, kResidualRatio));
   }
 
   void check_offsets() {
     const std::uint64_t period = options_.mask == Mask::blockwise ? options_.block : 1;
-    const std::uint64_t far = retention_.position < kFarPosition / 2 ? kFarPosition : 0;
-    for (const Case& inputs : {retention_, as_attention(retention_, options_)}) {
+    for (Case inputs : {retention_, as_attention(retention_, options_)}) {
+      inputs.position %= period;
       const Truth truth(inputs);
       Case moved = inputs;
-      moved.position = far - far % period + inputs.position % period;
-      add(judged("position.offsets_only",
-                 far > 0 ? "both operators, moved to 2⁶²" : "both operators, moved to 0",
+      moved.position += kFarPosition - kFarPosition % period;
+      add(judged("position.offsets_only", "both operators, moved to 2⁶²",
                  truth.output_error(run(moved)), truth.tolerance(form_)));
     }
   }
@@ -233,7 +251,7 @@ class Identities {
         reference::plain_rope_scores(Case::view(rope.q, 0), Case::view(rope.k, 0));
     for (const Case& inputs : {rope, as_attention(rope)}) {
       const Truth truth(inputs);
-      const Doubles plain = mix_values(inputs.attention ? softmax(scores, {}) : scores);
+      const Doubles plain = mix_values(inputs.attention ? softmax(scores, {}) : scores, inputs);
       add(judged("position.rope", "ζ = 1 is plain RoPE",
                  relative_error(run(inputs), plain, truth.output_floor()), truth.tolerance(form_)));
     }
@@ -269,9 +287,9 @@ class Identities {
   Case retention_;
   Shape shape_;
   Index tokens_;
-  Floats values_;
+  Case unit_;
   Case one_hot_;
-  Floats scores_;  ///< Retention's, [H, T, T]
+  Floats scores_;  ///< Retention's for `unit_`, [H, T, T]
 };
 
 }  // namespace

@@ -29,8 +29,6 @@ struct Correlation {
   std::vector<bool> is_seen;  ///< [length]: whether blocks let any query see that far
 };
 
-double real(Index count) { return static_cast<double>(count); }
-
 /// One head of all streams as complex pairs, [B, T, P].
 std::vector<Complex> pairs_of(const Spec& spec, const Tensor& tensor, Index head) {
   const Index pairs = spec.shape.key_dim / 2;

@@ -13,8 +13,7 @@ namespace retain::detail {
 namespace {
 
 constexpr double kTokensAtFloat32Tolerance = 4096;
-constexpr double kFloat32Rounding = 0x1p-24;
-constexpr double kForeignTolerance = 2e-5;
+constexpr double kSixteenBitTolerance = 1e-2;
 /// Sums that end up below this have lost terms to the flushing of subnormals.
 constexpr double kLeastSize = 0x1p-90;
 /// About two seconds of float64 multiply-adds.
@@ -60,7 +59,6 @@ std::vector<Index> affordable_rows(const Case& inputs) {
 Truth::Truth(const Case& inputs) : case_(inputs), rows_(inputs.tokens()) {
   std::iota(rows_.begin(), rows_.end(), 0);
   if (inputs.attention) rows_ = affordable_rows(inputs);
-  double output_energy = 0;
   double state_energy = 0;
   for (Index stream = 0; stream < inputs.streams(); ++stream) {
     const reference::Inputs one = {Case::view(inputs.q, stream), Case::view(inputs.k, stream),
@@ -69,17 +67,18 @@ Truth::Truth(const Case& inputs) : case_(inputs), rows_(inputs.tokens()) {
     if (inputs.attention) {
       const auto result = reference::attention(inputs.spec, *inputs.attention, one, rows_);
       append(output_, result.output);
-      output_energy += result.output_energy;
+      append(row_energy_, result.output_energy);
       score_size_ = std::max(score_size_, result.score_size);
     } else {
       const auto result = reference::retention(inputs.spec, one);
       append(output_, result.output);
       append(state_, result.matrix);
-      output_energy += result.output_energy;
+      append(row_energy_, result.output_energy);
       state_energy += result.matrix_energy;
     }
   }
-  output_floor_ = floor_of(inputs, output_energy, output_.size());
+  output_floor_ =
+      floor_of(inputs, std::reduce(row_energy_.begin(), row_energy_.end()), output_.size());
   state_floor_ = floor_of(inputs, state_energy, state_.size());
 }
 
@@ -143,14 +142,33 @@ double Truth::tolerance(Form form, Index feed) const {
   return std::max(zero_mean, memory / static_cast<double>(tokens_per_update) * kFloat32Rounding);
 }
 
+double Truth::sixteen_bit_tolerance() const {
+  return kSixteenBitTolerance * std::max(1.0, score_size_ / 2);
+}
+
 double Truth::tolerance(const Runner& runner, Form form, Index feed) const {
-  const double operands = runner.rounds_operands(case_) ? kSixteenBitTolerance * score_factor() : 0;
-  return std::max(operands, tolerance(form, feed));
+  return std::max(runner.rounds_operands(case_) ? sixteen_bit_tolerance() : 0,
+                  tolerance(form, feed));
 }
 
 double Truth::foreign_tolerance(const Tensor& result) const {
   const bool is_narrow = element_bytes(result.type) == 2 || case_.has_16_bit_input();
-  return std::max(is_narrow ? kSixteenBitTolerance : kForeignTolerance, tolerance(Form::recurrent));
+  const double phases =
+      std::min(real(case_.tokens()), kTokensAtFloat32Tolerance) * kFloat32Rounding;
+  return std::max({is_narrow ? sixteen_bit_tolerance() : kForeignTolerance * score_factor(), phases,
+                   tolerance(Form::recurrent)});
+}
+
+std::vector<double> Truth::term_sizes() const {
+  if (is_sampled()) {
+    return std::vector(case_.streams() * case_.spec.shape.heads * case_.tokens(), output_floor_);
+  }
+  std::vector<double> sizes;
+  sizes.reserve(row_energy_.size());
+  for (const double energy : row_energy_) {
+    sizes.push_back(std::max(kLeastSize, std::sqrt(energy / real(case_.spec.shape.value_dim))));
+  }
+  return sizes;
 }
 
 }  // namespace retain::detail

@@ -20,6 +20,8 @@ class Truth {
   /// The size that the entries would have if their terms did not cancel, where that can happen.
   double output_floor() const { return output_floor_; }
   double state_floor() const { return state_floor_; }
+  /// That size for each row of the output, [B, H, T].
+  std::vector<double> term_sizes() const;
 
   // Of a whole output, [B, H, T, Dv], and of a whole state.
   double output_error(const std::vector<float>& output) const;
@@ -29,6 +31,8 @@ class Truth {
   /// For float32 arithmetic in that form, with `feed` tokens in each call.
   double tolerance(Form form, Index feed = 0) const;
   double tolerance(const Runner& runner, Form form, Index feed = 0) const;
+  /// For products whose operands have 16 bits.
+  double sixteen_bit_tolerance() const;
   /// For somebody else's result, which is stored as `result`.
   double foreign_tolerance(const Tensor& result) const;
 
@@ -39,6 +43,7 @@ class Truth {
   const Case& case_;
   std::vector<Index> rows_;
   std::vector<double> output_;
+  std::vector<double> row_energy_;
   std::vector<double> state_;
   double output_floor_ = 0;
   double state_floor_ = 0;
@@ -46,7 +51,8 @@ class Truth {
 };
 
 constexpr double kFloat32Tolerance = 1e-5;
-constexpr double kSixteenBitTolerance = 1e-2;
+constexpr double kForeignTolerance = 2e-5;
+constexpr double kFloat32Rounding = 0x1p-24;
 
 /// Every token, if float64 scores against all earlier keys are affordable for them. Otherwise a few
 /// runs of tokens, from the first to the last.

@@ -85,7 +85,7 @@ AttentionResult attention(const Spec& spec, const AttentionOptions& options, con
       Vector weight = (score.array() - score.maxCoeff()).exp();
       weight /= weight.sum();
       output.row(row) = weight.transpose() * values.middleRows(first, seen);
-      result.output_energy += weight.cwiseAbs2().dot(value_energy.segment(first, seen));
+      result.output_energy.push_back(weight.cwiseAbs2().dot(value_energy.segment(first, seen)));
       result.score_size += weight.dot(score_energy);
     }
   }

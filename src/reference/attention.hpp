@@ -12,8 +12,8 @@ namespace retain::reference {
 
 struct AttentionResult {
   std::vector<double> output;  ///< [H, rows, Dv]
-  /// The squares of all the terms that were summed into it.
-  double output_energy = 0;
+  /// [H, rows]: the squares of all the terms that were summed into each row.
+  std::vector<double> output_energy = {};
   /// For each row, the size that its scores' terms have, weighted as the keys are; over the rows,
   /// the root mean square. An error in a score is a relative error in its weight.
   double score_size = 0;

@@ -26,7 +26,7 @@ Result retention(const Spec& spec, const Inputs& inputs) {
       state = lambda.asDiagonal() * state + k.lazyProduct(v.transpose());
       output.row(m) = *resolved.scale * q.transpose() * state;
       energy = lambda.array().square() * energy + k.array().square() * v.squaredNorm();
-      result.output_energy += ((*resolved.scale * q).array().square() * energy).sum();
+      result.output_energy.push_back(((*resolved.scale * q).array().square() * energy).sum());
     }
     result.matrix_energy += energy.sum();
   }

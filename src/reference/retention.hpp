@@ -23,7 +23,7 @@ struct Result {
   std::vector<double> matrix;  ///< [H, Dk, Dv]
   /// The squares of all the terms that were summed into each. Where terms cancel, rounding goes by
   /// these and not by the result.
-  double output_energy = 0;
+  std::vector<double> output_energy = {};  ///< [H, T]
   double matrix_energy = 0;
 };
 

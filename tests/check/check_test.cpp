@@ -106,7 +106,7 @@ TEST(Check, PassesOnAwkwardShapesAndTables) {
        std::vector<CaseOptions>{{.scale_base = 1, .dtype = DType::f16},
                                 {.layout = PairLayout::half, .rotary_dim = 2},
                                 {.scale = 0},
-                                {.scale = 1e-12},
+                                {.scale = 1e-40},
                                 {.scale = 30},
                                 {.position = ~std::uint64_t{0} - 50},
                                 {.tensors = {{"log_decay", number(-INFINITY)}}}}) {
@@ -117,6 +117,12 @@ TEST(Check, PassesOnAwkwardShapesAndTables) {
             << tokens;
       }
     }
+  }
+}
+
+TEST(Check, TheFirstOrderLimitHoldsWhereTheSecondOrderCancels) {
+  for (std::uint64_t seed = 0; seed < 70; ++seed) {
+    EXPECT_THAT(failures(detail::random_case({{1, 2, 1}, 1, 3, seed})), IsEmpty()) << seed;
   }
 }
 

@@ -141,6 +141,10 @@ TEST(Diagnosis, NamesMistakesInTheScoresOfEitherOperator) {
     EXPECT_THAT(diagnose({.round_input = to_f16}, op), Names("rounding", "to float16"));
     EXPECT_THAT(diagnose({.round_output = to_bf16}, op), Names("rounding", "a bfloat16 number"));
   }
+  EXPECT_THAT(diagnose({.pairs_halves = true, .scale_base = INFINITY}, kAttention),
+              Names("convention", "Llama"));
+  EXPECT_THAT(diagnose({.theta = [](double i) { return to_bf16(Port().theta(i)); }}),
+              Names("rounding", "θ to bfloat16"));
   EXPECT_THAT(diagnose({.scale = 0.777}), Names("scale", "0.777"));
   EXPECT_THAT(diagnose({}, {.preset = detail::Preset::retnet}), Names("zeta", "does not have"));
 }
@@ -157,6 +161,10 @@ TEST(Diagnosis, NamesMistakesInTheDecay) {
               Names("decay_timing", "late"));
   EXPECT_THAT(diagnose({.steps = [](Index m, Index n) { return m - n - (m / 16 > n / 16); }}),
               Names("decay_timing", "chunks of 16"));
+  EXPECT_THAT(
+      diagnose({.steps = [](Index m,
+                            Index n) { return m - n - std::max<Index>(0, m / 16 - n / 16 - 1); }}),
+      Names("decay_timing", "by 15 steps"));
   EXPECT_THAT(diagnose({.sees = [](Index m, Index n) { return n < m; }}),
               Names("decay_timing", "before adding"));
 }
@@ -211,6 +219,8 @@ TEST(Diagnosis, NamesAnOverflowOfTheTextbookFormula) {
   const Diagnosis single = diagnose({.scale_base = 1, .round_factor = to_f32}, {.scale_base = 1});
   EXPECT_THAT(single, Names("overflow", "overflows float32 near token 70"));
   EXPECT_EQ(single.first->token, 71);
+  EXPECT_THAT(diagnose({.scale_base = 1, .round_factor = to_f32}),
+              Names("overflow", "no scale base"));
   EXPECT_THAT(diagnose({.scale_base = 4, .round_factor = to_f16}, {.scale_base = 4}),
               Names("overflow", "overflows float16 near token 35"));
 }
@@ -221,6 +231,36 @@ TEST(Diagnosis, SeesAMistakeThroughSixteenBitRounding) {
   EXPECT_EQ(diagnose(inputs, output).cause, "pair_layout");
   EXPECT_EQ(diagnose(inputs, output, DType::bf16).cause, "pair_layout");
   EXPECT_EQ(diagnose(inputs, Port().run(inputs), DType::bf16).cause, "none");
+}
+
+TEST(Diagnosis, FindsASlightMistakeInsideALooseTolerance) {
+  const Case inputs = make_case({.dtype = DType::bf16});
+  const Diagnosis found = diagnose(inputs, Port{.scale_base = 500}.run(inputs), DType::f32);
+  EXPECT_THAT(found, Names("scale_base", "is 500,"));
+  EXPECT_EQ(found.first, (Place{0, 0, 1}));
+}
+
+TEST(Diagnosis, ALoudHeadDoesNotExcuseAQuietOne) {
+  Case inputs = make_case();
+  Floats values = inputs.v.floats();
+  for (Index i = 0; i < kTokens * kValueDim; ++i) values[i] *= 1e6F;
+  inputs.v = make_tensor("v", inputs.v.dims, values);
+  Floats output = Port().run(inputs);
+  output.back() = 0;
+  EXPECT_EQ(diagnose(inputs, output).first, (Place{0, 2, kTokens - 1}));
+}
+
+TEST(Diagnosis, NamesNoOverflowThatWouldLoseOtherRows) {
+  const Case inputs = make_case({.scale_base = 4});
+  Floats output = Port{.scale_base = 4}.run(inputs);
+  output[0] = NAN;
+  EXPECT_EQ(diagnose(inputs, output).cause, "unknown");
+  EXPECT_EQ(diagnose(make_case(), Floats(output.size(), NAN)).cause, "unknown");
+}
+
+TEST(Diagnosis, FailsNonsenseEvenWhereRoundingIsLarge) {
+  const Case inputs = make_case({.op = detail::Operator::attention, .scale = 1e6});
+  EXPECT_EQ(diagnose(inputs, Floats(kHeads * kTokens * kValueDim, 12345)).cause, "unknown");
 }
 
 TEST(Diagnosis, NamesNoCauseThatDoesNotReproduceTheNumbers) {
@@ -259,6 +299,11 @@ TEST(Diagnosis, NamesMistakesInAFinalStateAlone) {
   EXPECT_EQ(cause_of([&](Index i) { return right[i] / 2; }).cause, "scale");
   EXPECT_EQ(cause_of([&](Index i) { return right[i / 16 * 16 + i % 4 * 4 + i / 4 % 4]; }).cause,
             "state_layout");
+  Case halves = inputs;
+  halves.spec.layout = PairLayout::half;
+  const Floats other =
+      detail::run_case(*detail::make_cpu_runner({}), halves, Form::chunkwise).state;
+  EXPECT_EQ(cause_of([&](Index i) { return other[i]; }).cause, "pair_layout");
   const Diagnosis unknown = cause_of([&](Index i) { return i == 20 ? 0 : right[i]; });
   EXPECT_EQ(unknown.first, (Place{0, 1, 19}));
   EXPECT_THAT(unknown.explanation, HasSubstr("No usual mistake"));

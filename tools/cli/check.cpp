@@ -126,7 +126,8 @@ struct CheckForms {
     Report report = detail::check_case(inputs, runners, options());
     if (case_path && !inputs.expected) {
       report.notes.emplace_back(
-          "The case has no tensor named expected, so no output of yours was judged.");
+          "No output of yours was judged: the case has no tensor named expected. Rename yours, or "
+          "give --expected FILE.");
     }
     return report;
   }

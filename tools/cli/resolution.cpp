@@ -17,6 +17,7 @@ using detail::Resolution;
 constexpr Index kKeyDim = 64;
 constexpr Index kLength = 1024;
 constexpr Index kHeads = 8;
+constexpr double kNegligible = 1e-6;
 
 std::string format_json(const Resolution& result) {
   nlohmann::ordered_json all = {{"length", result.length},
@@ -48,10 +49,12 @@ std::string format_text(const Resolution& result) {
     const double fast = Encoding::far_size(encoding.fast);
     rows.push_back({encoding.label, format_fixed(attention_resolution(encoding.scores), 4),
                     format_fixed(attention_resolution(encoding.blockwise_scores), 4)});
-    if (fast == 0) continue;
+    if (fast < kNegligible * slow || fast == 0) continue;
     rows.back().insert(rows.back().end(), {format_fixed(slow, 3), format_fixed(fast, 3),
                                            format_fixed(slow / fast, 1)});
   }
+  rows[0].resize(rows[1].size());
+  if (result.fast_pairs == 0) return format_table(rows);
   return concat(
       format_table(rows), "\nThe ", result.fast_pairs,
       " fast pairs make a whole turn within the length, so far away they add only noise "

@@ -4,40 +4,80 @@
 #include <cmath>
 #include <iomanip>
 
+#include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/imitation.hpp"
+#include "check/error_measures.hpp"
 #include "check/truth.hpp"
-#include "core/fail.hpp"
 
 namespace retain::detail {
 namespace {
 
 /// Float32 phases leave this much in many implementations, on top of a gross mistake.
 constexpr double kLooseTolerance = 2e-4;
+/// A mistake is gross if it explains all but this much of the difference.
+constexpr double kLeftByGrossMistake = 1.0 / 50;
 /// How much of the difference may remain when a pattern of rounding noise is matched.
-constexpr double kNoiseLeft = 1.0 / 3;
-/// Fewer values than this may all be 16-bit numbers by chance.
-constexpr Index kLeastEvidence = 8;
-
-double peak(const std::vector<double>& values, double floor) {
-  for (const double value : values) floor = std::max(floor, std::abs(value));
-  return floor;
-}
+constexpr double kLeftByNoise = 1.0 / 3;
+constexpr double kLargestNoise = 0.1;
+/// One row's rounding strays further than that of a whole head.
+constexpr double kRowSlack = 3;
+/// With fewer values than this, some mistake may fit mere rounding by chance.
+constexpr Index kLeastValuesToAccuse = 256;
+constexpr Index kMostTracedTokens = 512;
 
 std::string short_number(double value) {
   return concat(std::scientific, std::setprecision(1), value);
 }
 
-/// The 16-bit type that every value fits exactly.
-std::optional<DType> hidden_type(const std::vector<double>& values) {
-  if (std::ranges::count_if(values, [](double value) { return value != 0; }) < kLeastEvidence) {
-    return std::nullopt;
-  }
-  for (const DType type : {DType::bf16, DType::f16}) {
-    const auto fits = [type](double value) { return round_to(type, value) == value; };
-    if (std::ranges::all_of(values, fits)) return type;
-  }
-  return std::nullopt;
+/// How far float32's product of a position and θ may be off by the end of the case.
+double phase_error(const Case& inputs) {
+  return (static_cast<double>(inputs.position) + real(inputs.tokens())) * 2 * kFloat32Rounding;
 }
+
+/// The factor that brings `ours` nearest to `theirs`.
+double best_factor(std::span<const double> theirs, std::span<const double> ours) {
+  double product = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    product += theirs[i] * ours[i];
+    squares += ours[i] * ours[i];
+  }
+  return squares > 0 ? product / squares : 0;
+}
+
+/// Whether `row` is further from ours than `tolerance` of that row's own size.
+bool departs(const Mismatch& output, Index lane, Index token, std::span<const double> row,
+             double tolerance) {
+  const double floor = output.lane_of(output.term_sizes, lane)[token];
+  return !(peak_error(row, output.row_of(output.ours, lane, token), floor) <= tolerance);
+}
+
+/// Tells the wrong rows: those that fail the check, and those plainly wrong for their own size.
+class RowJudge {
+ public:
+  explicit RowJudge(const Mismatch& output)
+      : output_(output),
+        is_narrow_(output.tolerance >= output.sixteen_bit_tolerance || hidden_type(output.theirs)) {
+    for (Index lane = 0; lane < output.lanes(); ++lane) {
+      sizes_.push_back(output.size_of(output.ours, lane));
+    }
+  }
+
+  bool operator()(Index lane, Index token) const {
+    const std::span<const double> theirs = output_.row_of(output_.theirs, lane, token);
+    const double rounding = is_narrow_
+                                ? output_.sixteen_bit_tolerance
+                                : std::max(kForeignTolerance, real(token) * kFloat32Rounding);
+    return departs(output_, lane, token, theirs, kRowSlack * rounding) ||
+           peak_error(theirs, output_.row_of(output_.ours, lane, token), sizes_[lane]) >
+               output_.tolerance;
+  }
+
+ private:
+  const Mismatch& output_;
+  bool is_narrow_;
+  std::vector<double> sizes_;
+};
 
 /// Tries mistakes against an output that is finite.
 class Search {
@@ -45,7 +85,6 @@ class Search {
   Search(const Mismatch& output, const Place& first)
       : output_(output),
         first_(first),
-        size_(peak(output.theirs, output.floor)),
         rows_(affordable_rows(output.inputs)),
         is_sampled_(std::ssize(rows_) < output.inputs.tokens()) {
     // The cheap rows come first, and then the one that most wrong guesses miss.
@@ -54,25 +93,30 @@ class Search {
     probes.push_back(first.token);
     std::erase_if(rows_, [&](Index row) { return std::ranges::binary_search(probes, row); });
     rows_.insert(rows_.begin(), probes.begin(), probes.end());
+    for (Index lane = 0; lane < output.lanes(); ++lane) {
+      sizes_.push_back(output.size_of(output.theirs, lane));
+      unexplained_ =
+          std::max(unexplained_, peak_error(output.lane_of(output.ours, lane),
+                                            output.lane_of(output.theirs, lane), sizes_.back()));
+    }
   }
 
-  std::optional<Diagnosis> best_mistake(double tolerance) const {
-    const double unexplained = peak_error(output_.ours, output_.theirs, output_.floor);
-    double limit = std::max(std::min(tolerance, unexplained / 2),
-                            std::min(kLooseTolerance, unexplained / 100));
-    const double factor = output_.best_factor(0, std::ssize(output_.ours));
-    std::optional<Diagnosis> best;
-    for (const Mistake& mistake : usual_mistakes(output_.inputs, first_.token, factor)) {
-      if (mistake.is_noise() && best) break;
+  /// The error of the right operator, measured as a mistake's is.
+  double unexplained() const { return unexplained_; }
+
+  std::optional<Fit> best_mistake(double limit, bool tries_rounding) const {
+    const double factor = best_factor(output_.theirs, output_.ours);
+    std::optional<Fit> best;
+    for (const Mistake& mistake : Catalogue(output_.inputs, first_.token).list(factor)) {
+      if ((mistake.is_noise() && best) || (mistake.cause == "rounding" && !tries_rounding)) break;
       const std::optional<double> error =
-          mistake.is_noise() ? residual(mistake, std::min(kSixteenBitTolerance, unexplained))
-                             : residual(mistake, limit);
+          residual(mistake, mistake.is_noise() ? std::min(kLargestNoise, unexplained_) : limit);
       if (!error) continue;
-      best = {
-          first_, mistake.cause,
-          concat(mistake.description, " Doing the same reproduces its output to ",
-                 short_number(*error),
-                 is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".")};
+      std::string explanation = concat(
+          mistake.description, " Doing the same reproduces its output to ", short_number(*error),
+          is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".");
+      Diagnosis found = {trace_back(mistake), mistake.cause, std::move(explanation)};
+      best = {std::move(found), *error};
       if (*error <= kFloat32Tolerance) break;
       // A later, less simple mistake must fit clearly better.
       limit = *error / 2;
@@ -81,102 +125,141 @@ class Search {
   }
 
  private:
+  Imitation imitate(const Mistake& mistake, Index lane) const {
+    const Place place = output_.place(lane, 0);
+    return {output_.inputs, mistake.variant, place.stream, place.head};
+  }
+
   /// The largest difference over their largest value, or nothing as soon as that passes `limit`.
   std::optional<double> residual(const Mistake& mistake, double limit) const {
-    const Index heads = output_.inputs.spec.shape.heads;
-    const Index lanes = output_.inputs.streams() * heads;
+    const Index first_lane = first_.stream * output_.inputs.spec.shape.heads + first_.head;
     double largest = 0;
     double squares_left = 0;
     double squares_before = 0;
-    for (Index step = 0; step < lanes; ++step) {
-      const Index lane = (first_.stream * heads + first_.head + step) % lanes;
-      Imitation imitation(output_.inputs, mistake.variant, lane / heads, lane % heads);
+    for (Index step = 0; step < output_.lanes(); ++step) {
+      const Index lane = (first_lane + step) % output_.lanes();
+      Imitation imitation = imitate(mistake, lane);
       for (const Index token : rows_) {
-        Index at = output_.offset({lane / heads, lane % heads, token});
-        for (const double value : imitation.output(token)) {
-          const double left = std::abs(output_.theirs[at] - value);
-          if (!(left <= limit * size_)) return std::nullopt;
+        const std::span<const double> theirs = output_.row_of(output_.theirs, lane, token);
+        const std::span<const double> ours = output_.row_of(output_.ours, lane, token);
+        const std::vector<double> row = imitation.output(token);
+        for (std::size_t c = 0; c < row.size(); ++c) {
+          const double left = std::abs(theirs[c] - row[c]) / sizes_[lane];
+          if (!(left <= limit)) return std::nullopt;
           largest = std::max(largest, left);
           squares_left += left * left;
-          squares_before += std::pow(output_.theirs[at] - output_.ours[at], 2);
-          ++at;
+          squares_before += std::pow((theirs[c] - ours[c]) / sizes_[lane], 2);
         }
       }
-      if (mistake.is_noise() && squares_left > kNoiseLeft * kNoiseLeft * squares_before) {
-        return std::nullopt;
+    }
+    if (mistake.is_noise() && std::sqrt(squares_left) > kLeftByNoise * std::sqrt(squares_before)) {
+      return std::nullopt;
+    }
+    return largest;
+  }
+
+  /// Where the mistake first shows, which rounding may have hidden in their output.
+  Place trace_back(const Mistake& mistake) const {
+    Place first = first_;
+    if (mistake.is_noise()) return first;
+    Index end = std::min(first.token + 1, kMostTracedTokens);
+    for (Index lane = 0; lane < output_.lanes(); ++lane) {
+      Imitation imitation = imitate(mistake, lane);
+      for (Index token = 0; token < end; ++token) {
+        if (!departs(output_, lane, token, imitation.output(token), kForeignTolerance)) continue;
+        first = output_.place(lane, token);
+        end = token;
       }
     }
-    return largest / size_;
+    return first;
   }
 
   const Mismatch& output_;
   Place first_;
-  double size_;
   std::vector<Index> rows_;
   bool is_sampled_;
+  std::vector<double> sizes_;
+  double unexplained_ = 0;
 };
 
 /// What can still be said when no mistake fits.
-std::string describe_pattern(const Mismatch& output, double limit) {
-  const Index channels = output.inputs.spec.shape.value_dim;
-  const Index rows = std::ssize(output.ours) / channels;
+std::string describe_pattern(const Mismatch& output) {
+  const Case& inputs = output.inputs;
+  const RowJudge is_wrong(output);
+  const Index rows = output.lanes() * inputs.tokens();
   Index wrong_rows = 0;
-  bool are_multiples = channels > 1;
-  for (Index first = 0; first < rows * channels; first += channels) {
-    const double factor = output.best_factor(first, first + channels);
-    bool is_wrong = false;
-    for (Index i = first; i < first + channels; ++i) {
-      is_wrong |= !(std::abs(output.theirs[i] - output.ours[i]) <= limit);
-      are_multiples &= std::abs(output.theirs[i] - factor * output.ours[i]) <= limit;
+  Index wrong_lanes = 0;
+  bool are_multiples = inputs.spec.shape.value_dim > 1;
+  for (Index lane = 0; lane < output.lanes(); ++lane) {
+    const Index before = wrong_rows;
+    const double limit = output.tolerance * output.size_of(output.theirs, lane);
+    for (Index token = 0; token < inputs.tokens(); ++token) {
+      const std::span<const double> theirs = output.row_of(output.theirs, lane, token);
+      const std::span<const double> ours = output.row_of(output.ours, lane, token);
+      const double factor = best_factor(theirs, ours);
+      for (std::size_t c = 0; c < ours.size(); ++c) {
+        are_multiples &= std::abs(theirs[c] - factor * ours[c]) <= limit;
+      }
+      wrong_rows += is_wrong(lane, token) ? 1 : 0;
     }
-    wrong_rows += is_wrong ? 1 : 0;
+    wrong_lanes += wrong_rows > before ? 1 : 0;
   }
-  return concat("No usual mistake reproduces its output, in which ", wrong_rows, " of ",
-                count_of(rows, "row"), wrong_rows == 1 ? " is" : " are", " wrong.",
-                are_multiples ? " Each row is the right one times a factor of its own, as after a "
-                                "normaliser; a per-head norm would hide that."
-                              : "");
+
+  std::string text =
+      concat("No usual mistake reproduces its output. It is wrong in ", with_commas(wrong_rows),
+             " of ", count_of(rows, "row"), ", and in ", with_commas(wrong_lanes),
+             " of the streams' ", count_of(output.lanes(), "head"), ".");
+  if (are_multiples && 2 * wrong_rows > rows) {
+    text +=
+        " Each row is the right one times a factor of its own, as after a normaliser; a per-head "
+        "norm would hide that.";
+  }
+  if (output.error() <= phase_error(inputs) && output.error() < kLargestNoise) {
+    text += " Computing position × θ in float32 can put it this far off at these positions.";
+  }
+  if (inputs.spec.shape.heads > inputs.tokens()) {
+    text += " There are more heads than tokens: are the tensors [B, T, H, D]?";
+  }
+  return text;
 }
 
 }  // namespace
 
-double Mismatch::best_factor(Index first, Index last) const {
-  double product = 0;
-  double squares = 0;
-  for (Index i = first; i < last; ++i) {
-    product += theirs[i] * ours[i];
-    squares += ours[i] * ours[i];
-  }
-  return squares > 0 ? product / squares : 0;
-}
-
 Diagnosis diagnose_output(const Mismatch& output) {
-  const double limit = output.tolerance * peak(output.ours, output.floor);
-  const auto is_wrong = [&](Index i) {
-    return !(std::abs(output.theirs[i] - output.ours[i]) <= limit);
-  };
-  const Place first = output.first_place(is_wrong).value_or(Place{});
-
-  if (const auto lost =
-          output.first_place([&](Index i) { return !std::isfinite(output.theirs[i]); })) {
-    if (const auto overflow = explain_overflow(output, *lost))
-      return {first, "overflow", *overflow};
+  const Place first = output.first_place(RowJudge(output)).value_or(Place{});
+  if (!is_finite(output.theirs)) {
+    if (const auto overflow = explain_overflow(output)) return {first, "overflow", *overflow};
     return {first, "unknown",
-            concat("Its output is first not finite at token ", lost->token,
-                   ", and no usual overflow accounts for that.")};
+            "Its output is not finite everywhere, and no usual overflow gives that pattern."};
   }
 
   // Results that were computed in 16 bits are often saved in 32.
   const std::optional<DType> narrow = hidden_type(output.theirs);
-  const double tolerance = std::max(output.tolerance, narrow ? kSixteenBitTolerance : 0);
-  if (const auto found = Search(output, first).best_mistake(tolerance)) return *found;
-  if (narrow && output.error() <= tolerance) {
+  const double tolerance = std::max(output.tolerance, narrow ? output.sixteen_bit_tolerance : 0);
+  const Search search(output, first);
+  const double loose = std::max(kLooseTolerance, phase_error(output.inputs));
+  const double limit = std::max(std::min(tolerance, search.unexplained() / 2),
+                                std::min(loose, search.unexplained() * kLeftByGrossMistake));
+  if (const auto fit = search.best_mistake(limit, true)) return fit->diagnosis;
+
+  // Float16 has three more bits than bfloat16.
+  if (narrow && output.error() <= output.sixteen_bit_tolerance / (narrow == DType::f16 ? 4 : 1)) {
     return {first, "rounding",
             concat("Every value in its output is a ", name_of(*narrow),
                    " number, and they are right to ", short_number(output.error()),
                    ", which is usual for that type. Save it in that type to have it judged so.")};
   }
-  return {first, "unknown", describe_pattern(output, limit)};
+  return {first, "unknown", describe_pattern(output)};
+}
+
+std::optional<Fit> find_hidden_mistake(const Mismatch& output) {
+  const double error = output.error();
+  if (error <= kForeignTolerance || std::ssize(output.ours) < kLeastValuesToAccuse)
+    return std::nullopt;
+  const auto first = output.first_place([&](Index lane, Index token) {
+    return departs(output, lane, token, output.row_of(output.theirs, lane, token), error / 2);
+  });
+  return Search(output, first.value_or(Place{})).best_mistake(error / kClearlyBetter, false);
 }
 
 }  // namespace retain::detail

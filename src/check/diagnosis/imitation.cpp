@@ -47,16 +47,17 @@ class Imitation::Work {
         tables_(variant.spec, head),
         kv_head_(variant.deals_heads_in_turn ? head % *shape_.kv_heads : tables_.kv_head()),
         lambda_(tables_.decay()),
-        gamma_(std::exp(log_gamma_of(variant.spec, head))),
+        log_gamma_(log_gamma_of(variant.spec, head)),
         lag_(lambda_.array().pow(variant.lag.steps)),
         keys_(inputs.tokens(), shape_.key_dim),
         values_(inputs.tokens(), shape_.value_dim),
         initial_(Matrix::Zero(shape_.key_dim, shape_.value_dim)) {
-    if (variant.lag.is_gamma_alone) lag_.setConstant(std::pow(gamma_, variant.lag.steps));
+    if (variant.lag.is_gamma_alone) lag_.setConstant(std::exp(log_gamma_ * variant.lag.steps));
     if (!inputs.initial_state.empty() && !variant.ignores_initial_state) {
       std::copy_n(&inputs.initial_matrix(stream)[head * initial_.size()], initial_.size(),
                   initial_.data());
     }
+    if (variant.transposes_initial_state) initial_.transposeInPlace();
     state_ = initial_;
   }
 
@@ -68,7 +69,7 @@ class Imitation::Work {
       weights = (weights.array() - weights.maxCoeff()).exp();
       weights /= weights.sum();
     }
-    Vector sum = values_.middleRows(first, m + 1 - first).transpose() * weights;
+    Vector sum = values_.middleRows(first, weights.size()).transpose() * weights;
     if (variant_.attention) return sum;
     if (!case_.initial_state.empty() && first == 0) {
       Vector power = lambda_.array().pow(static_cast<double>(m + 1));
@@ -79,16 +80,17 @@ class Imitation::Work {
     return sum / divisor(m, weights, sum);
   }
 
-  /// Against the keys from first_seen(m) to m.
+  /// Against the keys from first_seen(m) on.
   Vector scores(Index m) {
-    load_through(m);
     const Index first = first_seen(m);
+    const Index last = variant_.sees_future ? case_.tokens() - 1 : m;
+    load_through(last);
     const Lag& lag = variant_.lag;
     const bool is_biased = variant_.attention && !variant_.attention->alibi_slopes.empty();
     const double slope = is_biased ? variant_.attention->alibi_slopes[head_] : 0;
-    Vector decayed = query(m);
-    Vector result(m + 1 - first);
-    for (Index n = m; n >= first; --n) {
+    Vector decayed = query(m).array() * lambda_.array().pow(real(m - last));
+    Vector result(last + 1 - first);
+    for (Index n = last; n >= first; --n) {
       const bool lags = n == m                ? lag.on_own_token
                         : n >= chunk_start(m) ? lag.on_own_chunk
                                               : lag.on_earlier_chunks;
@@ -96,6 +98,9 @@ class Imitation::Work {
           lags ? keys_.row(n).dot(decayed.cwiseProduct(lag_)) : keys_.row(n).dot(decayed);
       result[n - first] -= slope * static_cast<double>(m - n);
       decayed.array() *= lambda_.array();
+      if (variant_.fold_steps && n < chunk_start(m) && n == chunk_start(n)) {
+        decayed.array() *= lambda_.array().pow(real(*variant_.fold_steps - variant_.chunk));
+      }
       if (n % 16 == 0) decayed = (decayed.array().abs() < kNegligible).select(0, decayed);
     }
     if (variant_.hides_own_token) result[m - first] = 0;
@@ -111,11 +116,13 @@ class Imitation::Work {
   }
 
   Index chunk_start(Index token) const {
-    return variant_.chunk > 0 ? token - token % variant_.chunk : 0;
+    return variant_.chunk > 0
+               ? std::max<Index>(0, token - (token + variant_.chunk_offset) % variant_.chunk)
+               : 0;
   }
 
   Index first_seen(Index m) const {
-    if (variant_.attention) {
+    if (variant_.attention && !variant_.chunks_kept) {
       const std::uint64_t lookback = reference::lookback(*variant_.attention, case_.position + m);
       return m - static_cast<Index>(std::min<std::uint64_t>(m, lookback));
     }
@@ -143,16 +150,24 @@ class Imitation::Work {
     return turned;
   }
 
+  Vector with_zeta(const Vector& x, Index power) const {
+    if (variant_.channel_log_zeta.empty()) return x;
+    const Eigen::Map<const Vector> log_zeta(&variant_.channel_log_zeta[head_ * x.size()], x.size());
+    return x.array() * (log_zeta.array() * real(power)).exp();
+  }
+
   /// Rotated and scaled.
   Vector query(Index m) const {
     const Vector q = read(case_.q, head_, m);
-    return *variant_.spec.scale * (variant_.turns_queries ? rotate(q, m) : q);
+    return *variant_.spec.scale *
+           with_zeta(variant_.turns_queries ? rotate(q, m + variant_.query_shift) : q, m);
   }
 
   void load_through(Index last) {
     for (; loaded_ <= last; ++loaded_) {
       const Vector k = read(case_.k, kv_head_, loaded_);
-      keys_.row(loaded_) = variant_.turns_keys ? rotate(k, loaded_) : k;
+      keys_.row(loaded_) =
+          with_zeta(variant_.turns_keys ? rotate(k, loaded_) : k, variant_.key_power * loaded_);
       values_.row(loaded_) = read(case_.v, kv_head_, loaded_);
     }
   }
@@ -172,14 +187,8 @@ class Imitation::Work {
     return state_;
   }
 
-  /// S_t
-  double decay_sum(Index t) const {
-    const auto terms = static_cast<double>(t + 1);
-    return gamma_ == 1 ? terms : (1 - std::pow(gamma_, terms)) / (1 - gamma_);
-  }
-
   double divisor(Index m, const Vector& scores, const Vector& sum) {
-    const double root = std::sqrt(decay_sum(m));
+    const double root = std::sqrt(decay_sum(log_gamma_, m));
     switch (variant_.normaliser) {
       case Normaliser::none:
         return 1;
@@ -194,9 +203,10 @@ class Imitation::Work {
       case Normaliser::chunkwise: {
         const Index j = m - chunk_start(m);
         const double carried = state_before(m - j).cwiseAbs().colwise().sum().maxCoeff() *
-                               std::abs(*variant_.spec.scale) / decay_sum(variant_.chunk - 1);
+                               std::abs(*variant_.spec.scale) /
+                               decay_sum(log_gamma_, variant_.chunk - 1);
         return std::max(scores.tail(j + 1).lpNorm<1>(),
-                        std::sqrt(decay_sum(j)) * std::max(1.0, carried));
+                        std::sqrt(decay_sum(log_gamma_, j)) * std::max(1.0, carried));
       }
       case Normaliser::root_mean_square:
       case Normaliser::layer_norm:
@@ -213,7 +223,7 @@ class Imitation::Work {
   reference::Head tables_;
   Index kv_head_;
   Vector lambda_;
-  double gamma_;
+  double log_gamma_;
   Vector lag_;  ///< What a lagging term is multiplied by, for each channel.
   Matrix keys_;
   Matrix values_;

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include "check/checks.hpp"
 #include "check/decay_parts.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/diagnosis/imitation.hpp"
+#include "check/error_measures.hpp"
 #include "core/fail.hpp"
 
 namespace retain::detail {
@@ -18,48 +20,95 @@ double log_of_largest(DType type) {
   return std::log(type == DType::f16 ? 65504 : std::numeric_limits<float>::max());
 }
 
-bool finite_values_are_right(const Mismatch& output, Index tokens) {
-  std::vector<double> theirs;
-  std::vector<double> ours;
-  const Index channels = output.inputs.spec.shape.value_dim;
-  for (Index i = 0; i < std::ssize(output.ours); ++i) {
-    if (i / channels % output.inputs.tokens() >= tokens) continue;
-    theirs.push_back(output.theirs[i]);
-    ours.push_back(output.ours[i]);
-  }
-  return relative_error(theirs, ours, output.floor) <= kErrorBeforeOverflow;
+bool is_lost(const Mismatch& output, Index lane, Index token) {
+  return !is_finite(output.row_of(output.theirs, lane, token));
 }
 
-/// The textbook formula multiplies q by λ^p and k by λ^(−p), where p counts from 0 or from the
-/// middle. A mask that multiplies spreads the NaN to every row; one that selects does not.
-std::optional<std::string> explain_by_growing_factor(const Mismatch& output, const Place& first) {
-  const Case& inputs = output.inputs;
-  const Index pairs = inputs.spec.shape.key_dim / 2;
-  const auto steepest = [&](const std::vector<double>& table) {
-    return -*std::min_element(&table[first.head * pairs], &table[first.head * pairs] + pairs);
-  };
-  double largest_key = 1;
-  for (const float value : inputs.k.floats())
-    largest_key = std::max<double>(largest_key, std::abs(value));
-  const auto tokens = static_cast<double>(inputs.tokens());
-  const auto token = static_cast<double>(first.token);
+bool finite_values_match(const Mismatch& output, std::vector<double> right) {
+  std::vector<double> theirs = output.theirs;
+  for (std::size_t i = 0; i < theirs.size(); ++i) {
+    if (!std::isfinite(theirs[i])) theirs[i] = right[i] = 0;
+  }
+  return relative_error(theirs, right, peak(output.term_sizes) / 100) <= kErrorBeforeOverflow;
+}
 
-  for (const DType type : {DType::f32, DType::f16}) {
-    for (const auto& [symbol, rate] : {std::pair("ζ", steepest(DecayParts(inputs.spec).log_zeta)),
-                                       std::pair("λ", steepest(inputs.spec.log_decay))}) {
-      for (const double origin : {-static_cast<double>(inputs.position), tokens / 2}) {
-        // A product with the factor may overflow from `earliest`, and the factor does at `latest`.
-        const double latest = origin + log_of_largest(type) / rate;
-        const double earliest = latest - std::log(2 * largest_key) / rate;
-        const bool is_there = token + 1 >= earliest && token <= std::max(0.0, latest) + 1;
-        if (!(rate > 0 && earliest < tokens && (is_there || first.token == 0))) continue;
-        return concat("It multiplies k by ", symbol, "^(−n), which overflows ", name_of(type),
-                      " near token ", static_cast<Index>(std::max(0.0, latest)),
+/// The textbook formula, which multiplies q by λ^(n − origin) and k by λ^(origin − n).
+struct Textbook {
+  const std::vector<double>& log_decay;
+  DType type;
+  double origin;
+
+  /// The rate at which a head's steepest factor grows.
+  double rate(const Shape& shape, Index head) const {
+    const double* first = &log_decay[head * shape.key_dim / 2];
+    return -*std::min_element(first, first + shape.key_dim / 2);
+  }
+
+  /// Whether the rows that are lost are those that it would lose. A row is lost if its factor or an
+  /// earlier key's is infinite, and may be if a product with them is. A mask that multiplies also
+  /// lets the future spread its NaN to earlier rows.
+  bool gives_pattern(const Mismatch& output, double largest_input) const {
+    const Index tokens = output.inputs.tokens();
+    const double sure = log_of_largest(type);
+    const double possible = sure - std::log(4 * largest_input * largest_input);
+    for (Index lane = 0; lane < output.lanes(); ++lane) {
+      const double growth = rate(output.inputs.spec.shape, output.place(lane, 0).head);
+      const bool may_overflow =
+          growth * std::max(real(tokens - 1) - origin, real(tokens - 1)) > possible;
+      Index lost = 0;
+      bool has_stray_loss = false;
+      for (Index m = 0; m < tokens; ++m) {
+        const double exponent = growth * std::abs(real(m) - origin);
+        if (!is_lost(output, lane, m)) {
+          if (exponent > sure + growth) return false;
+          continue;
+        }
+        ++lost;
+        has_stray_loss |= exponent < possible && growth * real(tokens - 1 - m) < possible;
+      }
+      const bool ends_lost = is_lost(output, lane, tokens - 1);
+      if (lost > 0 && !(may_overflow && ends_lost && (lost == tokens || !has_stray_loss)))
+        return false;
+    }
+    return true;
+  }
+};
+
+/// `spec` is the case's own, or one with another scale base.
+std::optional<std::string> explain_by_growing_factor(const Mismatch& output, const Spec& spec) {
+  const Case& inputs = output.inputs;
+  const double largest_input = peak(inputs.q.floats(), peak(inputs.k.floats(), 1));
+  const std::vector<double> log_zeta = DecayParts(spec).log_zeta;
+  const bool is_half = inputs.expected->dtype() == DType::f16 || inputs.k.dtype() == DType::f16 ||
+                       hidden_type(output.theirs) == DType::f16;
+  for (const DType type : {is_half ? DType::f16 : DType::f32, is_half ? DType::f32 : DType::f16}) {
+    for (const auto& [symbol, table] :
+         {std::pair("ζ", &log_zeta), std::pair("λ", &spec.log_decay)}) {
+      for (const double origin :
+           {-static_cast<double>(inputs.position), real(inputs.tokens()) / 2}) {
+        const Textbook formula = {*table, type, origin};
+        if (!formula.gives_pattern(output, largest_input)) continue;
+        const double token = origin + log_of_largest(type) / -std::ranges::min(*table);
+        return concat("Its rows stop being finite just as if it multiplied k by ", symbol,
+                      "^(−n), which overflows ", name_of(type), " near token ",
+                      static_cast<Index>(std::clamp(token, 0.0, real(inputs.tokens()))),
                       ". Take decay relative to a chunk, so that no exponent grows with position.");
       }
     }
   }
   return std::nullopt;
+}
+
+std::optional<std::string> explain_by_missing_scale_base(const Mismatch& output) {
+  DecayParts decay(output.inputs.spec);
+  if (!std::isfinite(decay.scale_base)) return std::nullopt;
+  for (double& value : decay.log_zeta) value = std::min(0.0, value * decay.scale_base);
+  Case steep = output.inputs;
+  steep.spec.log_decay = decay.log_decay();
+  const std::vector<float> right = run_case(*make_cpu_runner({}), steep, Form::chunkwise).output;
+  if (!finite_values_match(output, {right.begin(), right.end()})) return std::nullopt;
+  const auto found = explain_by_growing_factor(output, steep.spec);
+  return found ? std::optional(concat("It has ζ with no scale base. ", *found)) : std::nullopt;
 }
 
 std::optional<std::string> explain_by_softmax(const Mismatch& output, const Place& first) {
@@ -75,17 +124,38 @@ std::optional<std::string> explain_by_softmax(const Mismatch& output, const Plac
   return std::nullopt;
 }
 
+/// Finite inputs give an infinity only by overflowing, and once it is in a state it stays.
+std::optional<std::string> explain_by_infinities(const Mismatch& output, const Place& first) {
+  bool has_infinity = false;
+  bool is_past_float16 = true;
+  for (std::size_t i = 0; i < output.theirs.size(); ++i) {
+    has_infinity |= std::isinf(output.theirs[i]);
+    if (std::isfinite(output.theirs[i])) continue;
+    is_past_float16 &= std::log(2 * std::abs(output.ours[i])) > log_of_largest(DType::f16);
+  }
+  if (is_past_float16) return "The values that it loses are themselves too large for float16.";
+  const auto recovers = [&](Index lane, Index token) {
+    return token > 0 && is_lost(output, lane, token - 1) && !is_lost(output, lane, token);
+  };
+  if (!has_infinity || first.token == 0 || output.first_place(recovers)) return std::nullopt;
+  return concat("Its output is right up to token ", first.token,
+                " and infinite from there on, which finite inputs give only by overflowing.");
+}
+
 }  // namespace
 
-std::optional<std::string> explain_overflow(const Mismatch& output, const Place& first) {
-  if (!finite_values_are_right(output, first.token)) return std::nullopt;
-  if (auto found = explain_by_growing_factor(output, first)) return found;
-  if (auto found = explain_by_softmax(output, first)) return found;
-  const bool has_infinity =
-      std::ranges::any_of(output.theirs, [](double x) { return std::isinf(x); });
-  if (!has_infinity || first.token == 0) return std::nullopt;
-  return concat("Its output is right up to token ", first.token,
-                " and then holds infinities, which finite inputs give only by overflowing.");
+std::optional<std::string> explain_overflow(const Mismatch& output) {
+  if (finite_values_match(output, output.ours)) {
+    const Place first =
+        *output.first_place([&](Index lane, Index token) { return is_lost(output, lane, token); });
+    if (auto found = explain_by_growing_factor(output, output.inputs.spec)) return found;
+    if (auto found = explain_by_softmax(output, first)) return found;
+    if (auto found = explain_by_infinities(output, first)) return found;
+  }
+  // With no finite value left, any steep enough ζ would do, and that is no evidence.
+  const bool has_finite =
+      std::ranges::any_of(output.theirs, [](double x) { return std::isfinite(x); });
+  return has_finite ? explain_by_missing_scale_base(output) : std::nullopt;
 }
 
 }  // namespace retain::detail

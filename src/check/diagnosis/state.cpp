@@ -1,59 +1,98 @@
-// Diagnoses a final state that is wrong although the output is not.
+// Diagnoses a final state that is wrong although the output is not, or is not given.
 #include <algorithm>
 #include <cmath>
 
-#include "check/decay_parts.hpp"
+#include "check/checks.hpp"
+#include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/diagnosis.hpp"
+#include "core/spec.hpp"
 
 namespace retain::detail {
+namespace {
+
+bool reproduces(const Mismatch& state, std::vector<double> imitation) {
+  Mismatch other = state;
+  other.ours = std::move(imitation);
+  return other.error() <= state.tolerance;
+}
+
+/// Whether theirs is ours with row i of head h times `factor(h, i)`.
+template <class Factor>
+bool is_stored_as(const Mismatch& state, bool is_transposed, const Factor& factor) {
+  const Shape& shape = state.inputs.spec.shape;
+  std::vector<double> imitation(state.ours.size());
+  for (Index index = 0; index < std::ssize(imitation); ++index) {
+    const Index lane = index / shape.value_dim / shape.key_dim;
+    const Index i = index / shape.value_dim % shape.key_dim;
+    const Index transposed = (lane * shape.value_dim + index % shape.value_dim) * shape.key_dim + i;
+    imitation[is_transposed ? transposed : index] =
+        state.ours[index] * factor(lane % shape.heads, i);
+  }
+  return reproduces(state, std::move(imitation));
+}
+
+std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& first) {
+  const Spec& spec = state.inputs.spec;
+  const std::vector<double> log_gamma = DecayParts(spec).log_gamma;
+  const auto unscaled = [](Index, Index) { return 1.0; };
+  const auto scaled = [&](Index, Index) { return *spec.scale; };
+  const auto normalised = [&](Index head, Index) {
+    return *spec.scale / std::sqrt(decay_sum(log_gamma[head], first.token));
+  };
+  const auto decayed = [&](Index head, Index channel) {
+    const Index split = split_pairs(spec);
+    const Index pair = channel < 2 * split ? channel % split : channel / 2;
+    return std::exp(spec.log_decay[head * spec.shape.key_dim / 2 + pair]);
+  };
+  if (is_stored_as(state, false, scaled)) {
+    return Diagnosis{first, "scale",
+                     "Its state includes the scale, as when that goes on k and not on q."};
+  }
+  if (is_stored_as(state, true, unscaled) || is_stored_as(state, true, scaled)) {
+    return Diagnosis{first, "state_layout",
+                     "Its state is transposed: [Dv, Dk], where [Dk, Dv] is wanted."};
+  }
+  if (is_stored_as(state, false, normalised) || is_stored_as(state, true, normalised)) {
+    return Diagnosis{first, "normaliser",
+                     "Its state is scaled and divided by √S_t, as torchscale's is."};
+  }
+  if (is_stored_as(state, false, decayed)) {
+    return Diagnosis{first, "decay_timing",
+                     "Its state has already decayed for the token after the last."};
+  }
+  return std::nullopt;
+}
+
+/// Among the mistakes that only change the tables or the pairs, which the kernels can make too.
+std::optional<Diagnosis> find_other_spec(const Mismatch& state, const Place& first) {
+  const auto runner = make_cpu_runner({.threads = 0});
+  Case changed = state.inputs;
+  for (const Mistake& mistake : Catalogue(state.inputs, 0).list(1)) {
+    Spec spec = mistake.variant.spec;
+    spec.scale = changed.spec.scale;
+    const bool is_valid = std::ranges::all_of(spec.log_decay, [](double x) { return x <= 0; });
+    if (!is_valid || spec == state.inputs.spec || spec == changed.spec ||
+        !mistake.variant.channel_log_zeta.empty() || mistake.is_noise()) {
+      continue;
+    }
+    changed.spec = std::move(spec);
+    const std::vector<float> imitation = run_case(*runner, changed, Form::chunkwise).state;
+    if (reproduces(state, {imitation.begin(), imitation.end()})) {
+      return Diagnosis{first, mistake.cause,
+                       mistake.description + " Doing the same reproduces its final state."};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Diagnosis diagnose_state(const Mismatch& state) {
-  const Case& inputs = state.inputs;
-  const Index heads = inputs.spec.shape.heads;
-  const Index rows = inputs.spec.shape.key_dim;
-  const Index columns = inputs.spec.shape.value_dim;
-  const double scale = *inputs.spec.scale;
-
-  double size = state.floor;
-  for (const double value : state.ours) size = std::max(size, std::abs(value));
-  Index wrong = 0;
-  while (wrong + 1 < std::ssize(state.ours) &&
-         std::abs(state.theirs[wrong] - state.ours[wrong]) <= state.tolerance * size) {
-    ++wrong;
-  }
-  const Index lane = wrong / (rows * columns);
-  const Place first = {lane / heads, lane % heads, inputs.tokens() - 1};
-
-  // Whether theirs holds S[i, j] of head h at `place(i, j)`, times `factor(h)`.
-  const auto is_stored = [&](const auto& place, const auto& factor) {
-    std::vector<double> imitation(state.ours.size());
-    for (Index i = 0; i < std::ssize(imitation); ++i) {
-      const Index matrix = i / (rows * columns);
-      imitation[matrix * rows * columns + place(i / columns % rows, i % columns)] =
-          state.ours[i] * factor(matrix % heads);
-    }
-    return peak_error(state.theirs, imitation) <= state.tolerance;
-  };
-  const auto as_is = [&](Index i, Index j) { return i * columns + j; };
-  const auto transposed = [&](Index i, Index j) { return j * rows + i; };
-  const auto unscaled = [](Index) { return 1.0; };
-  const auto scaled = [&](Index) { return scale; };
-  const std::vector<double> log_gamma = DecayParts(inputs.spec).log_gamma;
-  const auto normalised = [&](Index head) {
-    const auto tokens = static_cast<double>(inputs.tokens());
-    const double leak = std::expm1(log_gamma[head]);
-    return scale / std::sqrt(leak == 0 ? tokens : std::expm1(log_gamma[head] * tokens) / leak);
-  };
-
-  if (is_stored(as_is, scaled)) {
-    return {first, "scale", "Its state includes the scale, as when that goes on k and not on q."};
-  }
-  if (is_stored(transposed, unscaled) || is_stored(transposed, scaled)) {
-    return {first, "state_layout", "Its state is transposed: [Dv, Dk], where [Dk, Dv] is wanted."};
-  }
-  if (is_stored(as_is, normalised) || is_stored(transposed, normalised)) {
-    return {first, "normaliser", "Its state is scaled and divided by √S_t, as torchscale's is."};
-  }
+  Index lane = 0;
+  while (lane + 1 < state.lanes() && state.error(lane) <= state.tolerance) ++lane;
+  const Place first = state.place(lane, state.inputs.tokens() - 1);
+  if (auto found = find_other_storage(state, first)) return *found;
+  if (auto found = find_other_spec(state, first)) return *found;
   return {first, "unknown", "No usual mistake reproduces its final state."};
 }
 

@@ -37,19 +37,30 @@ struct Variant {
   std::optional<AttentionOptions> attention;
 
   Lag lag = {};
-  Index chunk = 0;  ///< 0 for one chunk of all the tokens.
+  Index chunk = 0;         ///< 0 for one chunk of all the tokens.
+  Index chunk_offset = 0;  ///< Where token 0 lies in its chunk.
+  /// The state decays by this many steps at a fold, and not by the chunk's length.
+  std::optional<Index> fold_steps = {};
   /// A query sees no token before this many chunks before its own.
   std::optional<Index> chunks_kept = {};
   /// Queries from this token on see none before it.
   std::optional<Index> forgets_at = {};
   bool hides_own_token = false;
+  bool sees_future = false;
   bool ignores_initial_state = false;
+  bool transposes_initial_state = false;
 
   bool turns_queries = true;
   bool turns_keys = true;
+  Index query_shift = 0;            ///< Added to the position by which q is rotated.
   bool restarts_positions = false;  ///< In each chunk.
   bool ignores_start_position = false;
   bool deals_heads_in_turn = false;  ///< Head h reads key/value head h mod kv_heads.
+
+  /// [H, Dk], or empty: ln ζ of each channel, as the textbook applies it after the rotation. q is
+  /// multiplied by ζ^m, and k by ζ^(key_power·n).
+  std::vector<double> channel_log_zeta = {};
+  int key_power = -1;
 
   Normaliser normaliser = Normaliser::none;
   double norm_epsilon = 0;
@@ -71,10 +82,6 @@ struct Mistake {
     return variant.inputs || variant.rotated || variant.state || variant.angles;
   }
 };
-
-/// The usual mistakes, the simplest first. `first_wrong_token` suggests sizes of chunks, and
-/// `factor` is the one that best fits ours to theirs.
-std::vector<Mistake> usual_mistakes(const Case& inputs, Index first_wrong_token, double factor);
 
 double round_to(std::optional<DType> type, double value);
 const char* name_of(DType type);

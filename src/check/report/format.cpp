@@ -1,5 +1,6 @@
 #include "check/report/format.hpp"
 
+#include <cmath>
 #include <iomanip>
 
 #include "core/fail.hpp"
@@ -13,6 +14,7 @@ const char* name_of(Verdict verdict) {
 
 std::string format_figure(const Check& check, double figure) {
   if (check.status == Verdict::skip) return "-";
+  if (std::isnan(figure)) return "nan";
   return figure == 0 ? "0" : concat(std::scientific, std::setprecision(1), figure);
 }
 

@@ -16,10 +16,13 @@ std::string Report::verdict() const {
   const Index failures = std::ranges::count(checks, Verdict::fail, &Check::status);
   const Index skips = std::ranges::count(checks, Verdict::skip, &Check::status);
   const Index run = std::ssize(checks) - skips;
+  const auto is_unjudged = [](const Check& check) {
+    return check.name.starts_with("expected.") && check.status == Verdict::skip;
+  };
   return concat(failures == 0 ? concat("All ", run, " checks that ran pass")
                               : concat(failures, " of ", run, " checks failed"),
                 skips == 0 ? "" : concat("; ", skips, skips == 1 ? " was" : " were", " skipped"),
-                ".");
+                std::ranges::any_of(checks, is_unjudged) ? ", your own result among them." : ".");
 }
 
 std::string Report::json() const {
