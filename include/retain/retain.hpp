@@ -8,5 +8,6 @@
 #include "retain/model.hpp"
 #include "retain/retention.hpp"
 #include "retain/sampler.hpp"
+#include "retain/state_file.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"

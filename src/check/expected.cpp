@@ -32,7 +32,7 @@ void check_output(const Trial& trial) {
     report.diagnosis = diagnose_output(output);
   } else if (const auto fit = find_hidden_mistake(output)) {
     report.checks.push_back({"expected.best_fit", "the right operator's error over a mistake's",
-                             Verdict::fail, output.error() / fit->error, kClearlyBetter});
+                             Verdict::fail, fit->gain, kClearlyBetter});
     report.diagnosis = fit->diagnosis;
   }
 }

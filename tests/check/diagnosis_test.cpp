@@ -225,6 +225,16 @@ TEST(Diagnosis, NamesAnOverflowOfTheTextbookFormula) {
               Names("overflow", "overflows float16 near token 35"));
 }
 
+TEST(Diagnosis, NamesAnOverflowInTheMaskedFuture) {
+  const Case inputs = make_case({.tensors = {{"log_decay", make_tensor("", {}, {-1})}}});
+  Floats output =
+      Port{.gamma = [](double) { return std::exp(-1); }, .scale_base = INFINITY}.run(inputs);
+  for (Index row = 0; row < kHeads * kTokens; ++row) {
+    output[row * kValueDim] += 0 * std::exp(static_cast<float>(kTokens - 1 - row % kTokens));
+  }
+  EXPECT_THAT(diagnose(inputs, output), Names("overflow", "Mask the exponent"));
+}
+
 TEST(Diagnosis, SeesAMistakeThroughSixteenBitRounding) {
   const Case inputs = make_case();
   const Floats output = Port{.pairs_halves = true, .round_output = to_bf16}.run(inputs);

@@ -15,12 +15,12 @@ namespace {
 /// Float32 phases leave this much in many implementations, on top of a gross mistake.
 constexpr double kLooseTolerance = 2e-4;
 /// A mistake is gross if it explains all but this much of the difference.
-constexpr double kLeftByGrossMistake = 1.0 / 50;
+constexpr double kLeftByGrossMistake = 1.0 / 25;
 /// How much of the difference may remain when a pattern of rounding noise is matched.
 constexpr double kLeftByNoise = 1.0 / 3;
 constexpr double kLargestNoise = 0.1;
-/// One row's rounding strays further than that of a whole head.
-constexpr double kRowSlack = 3;
+/// A later, less simple mistake must leave no more than this of what the best so far leaves.
+constexpr double kLeftByBetterMistake = 0.8;
 /// With fewer values than this, some mistake may fit mere rounding by chance.
 constexpr Index kLeastValuesToAccuse = 256;
 constexpr Index kMostTracedTokens = 512;
@@ -56,8 +56,7 @@ bool departs(const Mismatch& output, Index lane, Index token, std::span<const do
 class RowJudge {
  public:
   explicit RowJudge(const Mismatch& output)
-      : output_(output),
-        is_narrow_(output.tolerance >= output.sixteen_bit_tolerance || hidden_type(output.theirs)) {
+      : output_(output), is_narrow_(output.is_narrow() || hidden_type(output.theirs)) {
     for (Index lane = 0; lane < output.lanes(); ++lane) {
       sizes_.push_back(output.size_of(output.ours, lane));
     }
@@ -68,9 +67,9 @@ class RowJudge {
     const double rounding = is_narrow_
                                 ? output_.sixteen_bit_tolerance
                                 : std::max(kForeignTolerance, real(token) * kFloat32Rounding);
-    return departs(output_, lane, token, theirs, kRowSlack * rounding) ||
+    return departs(output_, lane, token, theirs, kStray * rounding) ||
            peak_error(theirs, output_.row_of(output_.ours, lane, token), sizes_[lane]) >
-               output_.tolerance;
+               std::max(output_.tolerance, is_narrow_ ? 2 * rounding : 0);
   }
 
  private:
@@ -106,32 +105,42 @@ class Search {
 
   std::optional<Fit> best_mistake(double limit, bool tries_rounding) const {
     const double factor = best_factor(output_.theirs, output_.ours);
-    std::optional<Fit> best;
-    for (const Mistake& mistake : Catalogue(output_.inputs, first_.token).list(factor)) {
-      if ((mistake.is_noise() && best) || (mistake.cause == "rounding" && !tries_rounding)) break;
-      const std::optional<double> error =
+    const std::vector<Mistake> mistakes = Catalogue(output_.inputs, first_.token).list(factor);
+    const Mistake* best = nullptr;
+    Residual least = {};
+    for (const Mistake& mistake : mistakes) {
+      if (mistake.is_noise() && best != nullptr) break;
+      if (mistake.cause == "rounding" && !tries_rounding) break;
+      const std::optional<Residual> left =
           residual(mistake, mistake.is_noise() ? std::min(kLargestNoise, unexplained_) : limit);
-      if (!error) continue;
-      std::string explanation = concat(
-          mistake.description, " Doing the same reproduces its output to ", short_number(*error),
-          is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".");
-      Diagnosis found = {trace_back(mistake), mistake.cause, std::move(explanation)};
-      best = {std::move(found), *error};
-      if (*error <= kFloat32Tolerance) break;
-      // A later, less simple mistake must fit clearly better.
-      limit = *error / 2;
+      if (!left || (best != nullptr && left->norm > kLeftByBetterMistake * least.norm)) continue;
+      best = &mistake;
+      least = *left;
+      limit = std::min(limit, 2 * least.largest);
+      if (least.largest <= kFloat32Tolerance) break;
     }
-    return best;
+    if (best == nullptr) return std::nullopt;
+    Diagnosis found = {trace_back(*best), best->cause};
+    found.explanation = concat(
+        best->description, " Doing the same reproduces its output to ", short_number(least.largest),
+        is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".");
+    return Fit{std::move(found), unexplained_ / least.largest};
   }
 
  private:
+  /// The differences that a mistake leaves, each over the largest of their values in its lane.
+  struct Residual {
+    double largest;
+    double norm;
+  };
+
   Imitation imitate(const Mistake& mistake, Index lane) const {
     const Place place = output_.place(lane, 0);
     return {output_.inputs, mistake.variant, place.stream, place.head};
   }
 
-  /// The largest difference over their largest value, or nothing as soon as that passes `limit`.
-  std::optional<double> residual(const Mistake& mistake, double limit) const {
+  /// Nothing, as soon as the largest passes `limit`.
+  std::optional<Residual> residual(const Mistake& mistake, double limit) const {
     const Index first_lane = first_.stream * output_.inputs.spec.shape.heads + first_.head;
     double largest = 0;
     double squares_left = 0;
@@ -155,7 +164,7 @@ class Search {
     if (mistake.is_noise() && std::sqrt(squares_left) > kLeftByNoise * std::sqrt(squares_before)) {
       return std::nullopt;
     }
-    return largest;
+    return Residual{largest, std::sqrt(squares_left)};
   }
 
   /// Where the mistake first shows, which rounding may have hidden in their output.
@@ -230,20 +239,23 @@ Diagnosis diagnose_output(const Mismatch& output) {
   if (!is_finite(output.theirs)) {
     if (const auto overflow = explain_overflow(output)) return {first, "overflow", *overflow};
     return {first, "unknown",
-            "Its output is not finite everywhere, and no usual overflow gives that pattern."};
+            "Its output is not finite everywhere, and no usual overflow gives that pattern. Try "
+            "fewer tokens, for which it may stay finite."};
   }
 
   // Results that were computed in 16 bits are often saved in 32.
   const std::optional<DType> narrow = hidden_type(output.theirs);
-  const double tolerance = std::max(output.tolerance, narrow ? output.sixteen_bit_tolerance : 0);
+  const double tolerance =
+      narrow || output.is_narrow() ? kStray * output.sixteen_bit_tolerance : output.tolerance;
   const Search search(output, first);
-  const double loose = std::max(kLooseTolerance, phase_error(output.inputs));
+  const double loose = std::max({kLooseTolerance, phase_error(output.inputs), 2 * tolerance});
   const double limit = std::max(std::min(tolerance, search.unexplained() / 2),
                                 std::min(loose, search.unexplained() * kLeftByGrossMistake));
   if (const auto fit = search.best_mistake(limit, true)) return fit->diagnosis;
 
-  // Float16 has three more bits than bfloat16.
-  if (narrow && output.error() <= output.sixteen_bit_tolerance / (narrow == DType::f16 ? 4 : 1)) {
+  // The error is that of the worst value here, and float16 has three more bits than bfloat16.
+  if (narrow && !output.is_narrow() &&
+      output.error() <= output.sixteen_bit_tolerance * (narrow == DType::f16 ? 0.25 : 2)) {
     return {first, "rounding",
             concat("Every value in its output is a ", name_of(*narrow),
                    " number, and they are right to ", short_number(output.error()),
@@ -259,7 +271,8 @@ std::optional<Fit> find_hidden_mistake(const Mismatch& output) {
   const auto first = output.first_place([&](Index lane, Index token) {
     return departs(output, lane, token, output.row_of(output.theirs, lane, token), error / 2);
   });
-  return Search(output, first.value_or(Place{})).best_mistake(error / kClearlyBetter, false);
+  const Search search(output, first.value_or(Place{}));
+  return search.best_mistake(search.unexplained() / kClearlyBetter, false);
 }
 
 }  // namespace retain::detail

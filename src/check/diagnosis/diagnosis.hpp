@@ -17,7 +17,7 @@ constexpr double kClearlyBetter = 4;
 
 struct Fit {
   Diagnosis diagnosis;
-  double error;  ///< What the mistake leaves unexplained.
+  double gain;  ///< The right operator's error over the mistake's.
 };
 /// For an output within a loose tolerance: a mistake, other than rounding, that hides in it.
 std::optional<Fit> find_hidden_mistake(const Mismatch& output);

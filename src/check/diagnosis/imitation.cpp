@@ -180,8 +180,11 @@ class Imitation::Work {
       folded_ = 0;
     }
     for (; folded_ < end; ++folded_) {
-      state_ = lambda_.asDiagonal() * state_ +
-               keys_.row(folded_).transpose().lazyProduct(values_.row(folded_));
+      Matrix update = keys_.row(folded_).transpose().lazyProduct(values_.row(folded_));
+      state_ = lambda_.asDiagonal() * state_;
+      round_all(variant_.products, update);
+      round_all(variant_.products, state_);
+      state_ += update;
       round_all(variant_.state, state_);
     }
     return state_;

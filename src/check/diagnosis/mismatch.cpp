@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "check/diagnosis/variant.hpp"
 #include "check/error_measures.hpp"
@@ -28,7 +29,14 @@ Place Mismatch::place(Index lane, Index token) const {
 }
 
 double Mismatch::error(Index lane) const {
-  return peak_error(lane_of(theirs, lane), lane_of(ours, lane), size_of(ours, lane));
+  const double largest =
+      peak_error(lane_of(theirs, lane), lane_of(ours, lane), size_of(ours, lane));
+  if (!is_narrow()) return largest;
+  const std::span<const double> sizes = lane_of(term_sizes, lane);
+  const double floor = std::sqrt(
+      std::inner_product(sizes.begin(), sizes.end(), sizes.begin(), 0.0) / real(rows_per_lane()));
+  return std::max(largest / kStray,
+                  relative_error(lane_of(theirs, lane), lane_of(ours, lane), floor));
 }
 
 double Mismatch::error() const {

@@ -8,6 +8,9 @@
 
 namespace retain::detail {
 
+/// How much further than a whole head's the rounding of one row, or of one value, may stray.
+constexpr double kStray = 3;
+
 /// Somebody else's result beside ours: two outputs, [B, H, T, Dv], or two states, [B, H, Dk, Dv].
 /// A lane is one head of one stream, and a row is Dv values of it.
 struct Mismatch {
@@ -19,6 +22,7 @@ struct Mismatch {
   double tolerance;
   double sixteen_bit_tolerance;
 
+  bool is_narrow() const { return tolerance >= sixteen_bit_tolerance; }
   Index lanes() const { return inputs.streams() * inputs.spec.shape.heads; }
   Index rows_per_lane() const { return std::ssize(term_sizes) / lanes(); }
   std::span<const double> row_of(const std::vector<double>& values, Index lane, Index row) const;
@@ -28,7 +32,8 @@ struct Mismatch {
   Place place(Index lane, Index token) const;
 
   /// The largest difference over the largest value, in one lane or in the worst: a loud head must
-  /// not excuse a quiet one. NaN if a difference is.
+  /// not excuse a quiet one. In 16 bits, ‖difference‖ / ‖ours‖ or a third of that. NaN if a
+  /// difference is.
   double error(Index lane) const;
   double error() const;
 

@@ -51,6 +51,8 @@ struct Textbook {
     const Index tokens = output.inputs.tokens();
     const double sure = log_of_largest(type);
     const double possible = sure - std::log(4 * largest_input * largest_input);
+    // A softmax survives a score of −∞, so attention may last a few tokens longer.
+    const double grace = output.inputs.attention ? 16 : 1;
     for (Index lane = 0; lane < output.lanes(); ++lane) {
       const double growth = rate(output.inputs.spec.shape, output.place(lane, 0).head);
       const bool may_overflow =
@@ -60,7 +62,7 @@ struct Textbook {
       for (Index m = 0; m < tokens; ++m) {
         const double exponent = growth * std::abs(real(m) - origin);
         if (!is_lost(output, lane, m)) {
-          if (exponent > sure + growth) return false;
+          if (exponent > sure + growth * grace) return false;
           continue;
         }
         ++lost;
@@ -95,6 +97,24 @@ std::optional<std::string> explain_by_growing_factor(const Mismatch& output, con
                       ". Take decay relative to a chunk, so that no exponent grows with position.");
       }
     }
+  }
+  return std::nullopt;
+}
+
+/// γ^(m−n) for all m and n, times a mask of zeros and ones, loses the rows that have a long future.
+std::optional<std::string> explain_by_masked_future(const Mismatch& output) {
+  const std::vector<double> log_gamma = DecayParts(output.inputs.spec).log_gamma;
+  for (const DType type : {DType::f32, DType::f16}) {
+    const auto is_otherwise = [&](Index lane, Index token) {
+      const double growth = -log_gamma[output.place(lane, token).head];
+      const double excess =
+          growth * real(output.inputs.tokens() - 1 - token) - log_of_largest(type);
+      return is_lost(output, lane, token) ? excess < -1 : excess > 1;
+    };
+    if (output.first_place(is_otherwise)) continue;
+    return concat("It raises γ to the power m − n for later keys too, which overflows ",
+                  name_of(type),
+                  ", and a mask of zeros turns that into NaN. Mask the exponent, not the power.");
   }
   return std::nullopt;
 }
@@ -149,6 +169,7 @@ std::optional<std::string> explain_overflow(const Mismatch& output) {
     const Place first =
         *output.first_place([&](Index lane, Index token) { return is_lost(output, lane, token); });
     if (auto found = explain_by_growing_factor(output, output.inputs.spec)) return found;
+    if (auto found = explain_by_masked_future(output)) return found;
     if (auto found = explain_by_softmax(output, first)) return found;
     if (auto found = explain_by_infinities(output, first)) return found;
   }

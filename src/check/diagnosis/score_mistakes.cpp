@@ -172,7 +172,7 @@ void Catalogue::add_roundings() {
     Variant& all = add("rounding", "It runs the recurrence in ", name_of(type),
                        ": the decay, the state and the operands.");
     all.spec.log_decay = rounded_decay(type, case_.spec.log_decay);
-    all.inputs = all.rotated = all.state = type;
+    all.inputs = all.rotated = all.products = all.state = type;
   }
   for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
     add("rounding", "It computes position × θ in ", name_of(type), ", so its phases drift.")

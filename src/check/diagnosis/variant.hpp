@@ -70,6 +70,7 @@ struct Variant {
   std::optional<DType> inputs = {};
   std::optional<DType> rotated = {};
   std::optional<DType> state = {};
+  std::optional<DType> products = {};  ///< The two terms of a state's update.
 };
 
 struct Mistake {
