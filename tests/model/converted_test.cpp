@@ -72,7 +72,7 @@ TEST_P(KeptModel, GivesTheSameBitsHoweverItIsFed) {
   }
 }
 
-TEST(Golden, EveryCheckpointConvertsToEveryType) {
+TEST(GoldenConversion, EveryCheckpointConvertsToEveryType) {
   const ScratchFolder folder;
   int count = 0;
   for (const fs::path& source : fs::directory_iterator(golden() / "models")) {
