@@ -4,8 +4,9 @@ project(retain VERSION 0.1.0 LANGUAGES CXX
 
 include(CMakeDependentOption)
 option(RETAIN_BUILD_MODEL "Build retain::model as well as retain::core" ON)
+cmake_dependent_option(RETAIN_BUILD_CHECK "Build retain::check" ON RETAIN_BUILD_MODEL OFF)
 cmake_dependent_option(RETAIN_BUILD_CLI "Build the retain command" ${PROJECT_IS_TOP_LEVEL}
-  RETAIN_BUILD_MODEL OFF)
+  RETAIN_BUILD_CHECK OFF)
 option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_WARNINGS_ARE_ERRORS "Stop at a compiler warning" OFF)
@@ -30,28 +31,32 @@ if(RETAIN_BUILD_MODEL)
   add_library(retain_model STATIC ${sources})
   add_library(retain::model ALIAS retain_model)
   retain_configure(retain_model)
+  retain_precompile(retain_model)
   target_link_libraries(retain_model
     PUBLIC retain::core
     PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc retain_xxhash
       retain_libzip retain_sentencepiece)
 endif()
 
-# The reference and the checker serve the command and the tests, and are not public.
-if(RETAIN_BUILD_CLI OR RETAIN_BUILD_TESTS)
+if(RETAIN_BUILD_CHECK OR RETAIN_BUILD_TESTS)
   retain_sources(sources src/reference)
   add_library(retain_reference STATIC ${sources})
   retain_configure(retain_reference)
   target_link_libraries(retain_reference PUBLIC retain::core PRIVATE Eigen3::Eigen)
 endif()
 
-if(RETAIN_BUILD_CLI)
+if(RETAIN_BUILD_CHECK)
   retain_sources(sources src/check src/check/diagnosis src/check/report)
   add_library(retain_check STATIC ${sources})
-  retain_configure(retain_check)
   add_library(retain::check ALIAS retain_check)
+  retain_configure(retain_check)
+  retain_precompile(retain_check)
   target_link_libraries(retain_check
     PUBLIC retain::model retain_reference retain::cuda
     PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+endif()
+
+if(RETAIN_BUILD_CLI)
   add_subdirectory(tools/cli)
 endif()
 

@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 Entry = dict[str, str]
+
+
+def without_precompiled_header(entry: Entry) -> Entry:
+    """Clang cannot read g++'s."""
+    return {**entry, "command": re.sub(r" -Winvalid-pch -include \S+", "", entry["command"])}
 
 
 def fingerprint(entry: Entry, settings: bytes) -> str:
@@ -52,7 +58,10 @@ def main() -> None:
     settings = version + b"".join(f.read_bytes() for f in sorted(ROOT.glob("**/.clang-tidy")))
     entries = json.loads((args.build / "compile_commands.json").read_text())
     ours = [
-        entry for entry in entries if not Path(entry["file"]).is_relative_to(args.build.resolve())
+        without_precompiled_header(entry)
+        for entry in entries
+        if not Path(entry["file"]).is_relative_to(args.build.resolve())
+        and "-DRETAIN_ISA=sse4 " not in entry["command"]  # The same code as for avx2.
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda entry: passes(entry, settings, args.cache), ours))

@@ -5,8 +5,8 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(RETAIN_CCACHE ccache)
   if(RETAIN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # With a base directory, checkouts in different places share their results.
-    set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${RETAIN_CCACHE})
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${RETAIN_CCACHE})
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
@@ -30,9 +30,30 @@ function(retain_configure target)
   endif()
 endfunction()
 
-# Sets `variable` to the .cpp files of the given folders.
+# Sets `variable` to the source files of the given folders.
 function(retain_sources variable)
-  list(TRANSFORM ARGN APPEND /*.cpp)
-  file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB files ${patterns})
   set(${variable} ${files} PARENT_SCOPE)
+  retain_watch(${ARGN})
+endfunction()
+
+# Configures again when a file joins or leaves a folder. CONFIGURE_DEPENDS would do work at every
+# build, and tools/run would never be silent.
+function(retain_watch)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+endfunction()
+
+# Parsing the standard headers, and those given, is a third of a cold build. clang-tidy goes without
+# this, so a missing #include still shows.
+function(retain_precompile target)
+  if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
+      <memory> <optional> <span> <sstream> <string> <vector> ${ARGN})
+  endif()
+endfunction()
+
+# For code that does little of the work.
+function(retain_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()

@@ -57,7 +57,8 @@ target_link_libraries(retain_cuda PUBLIC retain::core)
 
 if(RETAIN_HAS_CUDA)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
-  file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  file(GLOB sources kernels/cuda/*.cu)
+  retain_watch(kernels/cuda)
   retain_compile_cuda(objects ${sources})
   target_sources(retain_cuda PRIVATE src/cuda/runtime/present.cpp ${objects})
   # Static, so that a program starts on a machine that has nothing of CUDA's.

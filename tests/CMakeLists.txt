@@ -2,14 +2,14 @@ include(GoogleTest)
 
 add_library(retain_test_support STATIC support/problem.cpp)
 retain_configure(retain_test_support)
+retain_optimise_lightly(retain_test_support)
 target_include_directories(retain_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(retain_test_support PUBLIC retain_reference GTest::gmock GTest::gtest)
 
 function(retain_add_tests target)
   add_executable(${target} ${ARGN})
   retain_configure(${target})
-  # Test code is large and does little of the work, so it is not worth optimising far.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  retain_optimise_lightly(${target})
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
@@ -18,6 +18,7 @@ endfunction()
 retain_sources(sources core ops reference)
 list(FILTER sources EXCLUDE REGEX "/(allocation|property)_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
+retain_precompile(retain_core_tests <gmock/gmock.h>)
 
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   add_test(NAME Kernels.ShareNoCodeAcrossInstructionSets
@@ -36,7 +37,8 @@ set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
 
 retain_sources(sources check cli io model stream text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
-target_link_libraries(retain_tests PRIVATE rapidcheck retain_libzip retain_sentencepiece)
+target_link_libraries(retain_tests PRIVATE rapidcheck)
+retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(retain_tests retain)
 
 # Apart, because it replaces operator new.

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "retain/retain.hpp"
+#include "support/attention_problem.hpp"
 #include "support/files.hpp"
 
 namespace {
@@ -70,6 +71,25 @@ TEST_P(Allocation, NoneInALongThreadedBatchOrACopyOrAReset) {
   states[1] = states[0];
   states[0].reset();
   EXPECT_EQ(allocations, before);
+}
+
+TEST(AttentionAllocation, NoneInACallAnUndoOrACopy) {
+  for (const AttentionOptions& options : {AttentionOptions{}, {Mask::blockwise, 20}}) {
+    const AttentionProblem problem(Spec::xpos({.heads = 4, .key_dim = 32, .value_dim = 32}),
+                                   options, 300);
+    Context context({.threads = 3});
+    Cache cache = problem.empty_cache(10);
+    Cache fork = cache;
+    Floats output = problem.blank_output();
+    problem.attention.reserve(context);
+    const long before = allocations;
+    problem.attend(context, cache, output, 0, 299);
+    cache.undo(10);
+    fork = cache;
+    problem.attend(context, fork, output, 289, 1);
+    cache.reset();
+    EXPECT_EQ(allocations, before);
+  }
 }
 
 TEST_P(Allocation, NoneWhileTokensAreUndone) {
