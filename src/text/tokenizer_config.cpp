@@ -1,5 +1,6 @@
 #include "text/tokenizer_config.hpp"
 
+#include <map>
 #include <system_error>
 #include <utility>
 
@@ -23,17 +24,36 @@ Json json_in(const TokenizerFiles& files, const fs::path& origin, const char* na
                      label_of(origin, name));
 }
 
-/// A tokenizer.model has no added tokens of its own. Newer checkpoints list them with their options
-/// in the config, and older ones in a file of ids.
-void read_added_tokens(const Json& config, const Json& older, TokenizerDraft& draft) {
-  const auto listed = config["added_tokens_decoder"].members();
-  for (const auto& [id, added] : listed) {
+std::map<Token, Json> listed_tokens(const Json& config) {
+  std::map<Token, Json> listed;
+  for (const auto& [id, added] : config["added_tokens_decoder"].members()) {
     if (id.empty() || id.size() > 7 || id.find_first_not_of("0123456789") != std::string::npos ||
         std::stoi(id) > TokenizerDraft::kHighestId) {
       added.reject(concat("but its key must be an id up to ", TokenizerDraft::kHighestId));
     }
-    draft.add(read_added_token(added, std::stoi(id)));
+    listed.emplace(std::stoi(id), added);
   }
+  return listed;
+}
+
+/// Those that a tokenizer.json lacks. As in Hugging Face, the listed ids give only their order.
+void read_further_tokens(const Json& config, TokenizerDraft& draft) {
+  for (const auto& [id, listed] : listed_tokens(config)) {
+    TokenizerDraft::Added added = read_added_token(listed, id);
+    if (draft.added_contents.contains(added.content)) continue;
+    const auto known = draft.ids.find(added.content);
+    const Index token = known != draft.ids.end() ? known->second : std::ssize(draft.vocabulary);
+    if (token > TokenizerDraft::kHighestId) listed.reject("but no id is left for it");
+    added.token.token = static_cast<Token>(token);
+    draft.add(added);
+  }
+}
+
+/// A tokenizer.model has no added tokens of its own. Newer checkpoints list them with their options
+/// in the config, and older ones in a file of ids.
+void read_added_tokens(const Json& config, const Json& older, TokenizerDraft& draft) {
+  const std::map<Token, Json> listed = listed_tokens(config);
+  for (const auto& [id, added] : listed) draft.add(read_added_token(added, id));
   for (const auto& [content, id] : older.members()) {
     id.require_supported(!content.empty() && content.size() <= TokenizerDraft::kLongestToken);
     const auto token = static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
@@ -79,6 +99,9 @@ void read_begin_and_end(const Json& config, const Json& older, TokenizerDraft& d
 }  // namespace
 
 TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origin) {
+  std::error_code ignored;
+  require(!files.empty() || fs::is_directory(origin, ignored), origin.native(),
+          " was converted without a tokenizer, and so takes only ids");
   const bool is_json = files.contains(kTokenizerJson);
   require(is_json || files.contains(kTokenizerModel), origin.native(),
           " holds no tokenizer: it has neither a tokenizer.json nor a tokenizer.model");
@@ -86,7 +109,11 @@ TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origi
   TokenizerDraft draft = is_json ? read_tokenizer_json(json_in(files, origin, kTokenizerJson))
                                  : read_sentence_piece(files.at(kTokenizerModel),
                                                        label_of(origin, kTokenizerModel), config);
-  if (!is_json) read_added_tokens(config, json_in(files, origin, kAddedTokensJson), draft);
+  if (is_json) {
+    read_further_tokens(config, draft);
+  } else {
+    read_added_tokens(config, json_in(files, origin, kAddedTokensJson), draft);
+  }
   read_begin_and_end(config, json_in(files, origin, kSpecialTokensMap), draft);
   return std::move(static_cast<TokenizerData&>(draft));
 }

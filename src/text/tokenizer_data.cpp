@@ -21,8 +21,17 @@ std::string TokenizerDraft::with_spaces(std::string_view spelling) const {
 void TokenizerDraft::add(const Added& added) {
   const std::string sought = added.is_normalized ? normalizer.apply(added.content) : added.content;
   (added.is_normalized ? added_to_normalized : added_to_raw).add(sought, added.token);
-  entry(added.token.token) = {added.is_special ? added.content : with_spaces(sought),
-                              added.is_special};
+  // The model gives a token of the vocabulary too, and there "Ġof" stands for " of".
+  const auto known = ids.find(sought);
+  const bool keeps_bytes = known != ids.end() && known->second == added.token.token;
+  Entry& target = entry(added.token.token);
+  target.is_special = added.is_special;
+  if (added.is_special) {
+    target.bytes = added.content;
+  } else if (!keeps_bytes) {
+    target.bytes = with_spaces(sought);
+  }
+  added_contents.insert(added.content);
   ids[added.content] = added.token.token;
 }
 

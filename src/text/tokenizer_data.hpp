@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "io/json.hpp"
@@ -43,6 +44,7 @@ struct TokenizerDraft : TokenizerData {
 
   std::unordered_map<std::string, Token> ids;  ///< By the files' own spelling.
   std::string space = " ";                     ///< How that spells a space.
+  std::unordered_set<std::string> added_contents;
 
   /// Grows the vocabulary if need be.
   Entry& entry(Token token);

@@ -79,6 +79,25 @@ TEST(TokenizerJson, UndoesMetaspace) {
   EXPECT_EQ(decoded("never"), " the end");
 }
 
+TEST(TokenizerJson, GainsTheAddedTokensThatOnlyItsConfigLists) {
+  const Token next = static_cast<Token>(llama_with("{}").size());
+  const Tokenizer tokenizer = llama_with("{}", R"({"eos_token": "<b>", "added_tokens_decoder": {
+      "1": {"content": "<s>", "special": true},
+      "9999": {"content": "<a>", "special": true}, "10000": {"content": "<b>", "special": true}}})");
+  EXPECT_THAT(tokenizer.encode("<s><a><b>"), ElementsAre(kBegin, next, next + 1));
+  EXPECT_EQ(tokenizer.end_token(), next + 1);
+}
+
+TEST(TokenizerJson, AnAddedTokenOfTheVocabularyKeepsItsBytes) {
+  const fs::path path = tokenizer_sample("byte_level.json");
+  json file = json::parse(read_file(path));
+  const Token id = file["model"]["vocab"].at("Ġthe");
+  file["added_tokens"].push_back({{"id", id}, {"content", "Ġthe"}});
+  const Tokenizer tokenizer = load_patched(path, file);
+  EXPECT_THAT(tokenizer.encode("Ġthe"), ElementsAre(id));
+  EXPECT_EQ(decode(tokenizer, tokenizer.encode("in the end")), "in the end");
+}
+
 TEST(BeginAndEnd, ComeFromTheConfigOrElseThePostProcessorOrElseTheModel) {
   EXPECT_THAT(llama_with("{}").tokens_before_text(), IsEmpty());
   EXPECT_THAT(llama_with("{}").tokens_before_text(kEnd), ElementsAre(kEnd));
