@@ -51,6 +51,12 @@ std::string quote_non_finite(std::string_view text) {
   return quoted.append(text.substr(done));
 }
 
+/// The null that stands for a key which is not there.
+const nlohmann::json& missing() {
+  static const nlohmann::json kNull;
+  return kNull;
+}
+
 std::string shorten(std::string_view text, std::size_t most) {
   return text.size() <= most ? std::string(text) : concat(text.substr(0, most), "...");
 }
@@ -93,10 +99,9 @@ bool Json::is_string() const { return value_->is_string(); }
 bool Json::has(const std::string& key) const { return value_->contains(key); }
 
 Json Json::operator[](const std::string& key) const {
-  static const nlohmann::json kNull;
   if (!is_null() && !value_->is_object()) reject("but must be an object");
   const auto found = value_->find(key);
-  return {document_, found != value_->end() ? *found : kNull,
+  return {document_, found != value_->end() ? *found : missing(),
           path_.empty() ? key : path_ + "." + key};
 }
 
@@ -120,6 +125,7 @@ std::vector<std::pair<std::string, Json>> Json::members() const {
 
 bool Json::boolean(std::optional<bool> fallback) const {
   if (is_null() && fallback) return *fallback;
+  if (*value_ == 0 || *value_ == 1) return *value_ == 1;
   if (!value_->is_boolean()) reject("but must be true or false");
   return value_->get<bool>();
 }
@@ -152,7 +158,7 @@ std::string Json::string(std::optional<std::string_view> fallback) const {
 
 void Json::reject(std::string_view complaint) const {
   const std::string value =
-      is_null() ? "missing" : shorten(value_->dump(-1, ' ', true), kMostQuoted);
+      value_ == &missing() ? "missing" : shorten(value_->dump(-1, ' ', true), kMostQuoted);
   fail(document_->file, ": ", shorten(path_, 2 * kMostQuoted), " is ", value, ", ", complaint);
 }
 

@@ -33,7 +33,8 @@ class Json {
   std::vector<Json> elements() const;
   std::vector<std::pair<std::string, Json>> members() const;
 
-  // Each throws Error on another type, and on null if there is no default. 2.0 will do for 2.
+  // Each throws Error on another type, and on null if there is no default. 2.0 will do for 2,
+  // and 0 and 1 for false and true.
   bool boolean(std::optional<bool> fallback = {}) const;
   double number(std::optional<double> fallback = {}) const;
   Index integer(Index least, Index most, std::optional<Index> fallback = {}) const;

@@ -12,6 +12,7 @@
 
 #include "core/fail.hpp"
 #include "io/file.hpp"
+#include "io/model_files.hpp"
 
 namespace retain::detail {
 namespace {
@@ -95,12 +96,10 @@ std::optional<std::string> folder_name(const fs::path& name) {
   return folder;
 }
 
-}  // namespace
-
-fs::path locate_model(const fs::path& name) {
+fs::path path_of(const fs::path& name) {
   std::error_code error;
   if (fs::exists(fs::status(name, error))) {
-    const bool is_repository = is_folder(name / "snapshots") && !is_file(name / "config.json");
+    const bool is_repository = is_folder(name / "snapshots") && !is_file(name / kModelConfig);
     return is_repository ? snapshot_of(name, "") : name;
   }
 
@@ -114,6 +113,16 @@ fs::path locate_model(const fs::path& name) {
   require(is_folder(*cache / *folder), "cannot open the model ", text, ": ", error.message(),
           ", and no such repository is in the Hugging Face cache ", cache->native());
   return snapshot_of(*cache / *folder, revision);
+}
+
+}  // namespace
+
+fs::path locate_model(const fs::path& name) {
+  fs::path path = path_of(name);
+  if (path.filename() == kModelConfig && is_file(path)) {
+    path = path.has_parent_path() ? path.parent_path() : ".";
+  }
+  return holds_converted_model(path / kModelWeights) ? path / kModelWeights : path;
 }
 
 }  // namespace retain::detail

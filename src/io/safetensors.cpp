@@ -8,12 +8,12 @@
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "io/json.hpp"
+#include "io/strided.hpp"
 
 namespace retain::detail {
 namespace {
 
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
-constexpr Index kMostBytes = Index{1} << 50;
 
 /// The header's JSON, which the data follow.
 std::string_view header_of(std::string_view file, const std::string& name) {
@@ -31,21 +31,17 @@ std::string_view header_of(std::string_view file, const std::string& name) {
 Tensor read_entry(const Json& entry, std::string label, std::string_view data,
                   std::shared_ptr<const void> owner) {
   Tensor tensor = {std::move(label), entry["dtype"].string(), {}, {}, std::move(owner)};
-  // Leaving out the zeros bounds every product of an empty tensor's other dimensions too.
-  Index bound = element_bytes(tensor.type);
-  entry["dtype"].require_supported(bound > 0);
+  entry["dtype"].require_supported(element_bytes(tensor.type) > 0);
   if (!entry["shape"].is_array()) entry["shape"].reject("but must be an array");
   for (const Json& dim : entry["shape"].elements()) {
-    tensor.dims.push_back(dim.integer(0, kMostBytes));
-    if (tensor.dims.back() > kMostBytes / bound) entry["shape"].reject("which is too large");
-    bound *= std::max<Index>(tensor.dims.back(), 1);
+    tensor.dims.push_back(dim.integer(0, kMostTensorBytes));
   }
+  const Index bytes = checked_bytes(tensor);
 
   const std::vector<Json> offsets = entry["data_offsets"].elements();
   if (offsets.size() != 2) entry["data_offsets"].reject("but must be [begin, end]");
-  const Index begin = offsets[0].integer(0, kMostBytes);
-  const Index end = offsets[1].integer(begin, kMostBytes);
-  const Index bytes = tensor.size() * element_bytes(tensor.type);
+  const Index begin = offsets[0].integer(0, kMostTensorBytes);
+  const Index end = offsets[1].integer(begin, kMostTensorBytes);
   require(end - begin == bytes, tensor.label, " has ", end - begin,
           " bytes, but its type and shape need ", bytes);
   require(end <= std::ssize(data), tensor.label, " ends ", end - std::ssize(data),

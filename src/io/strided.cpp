@@ -10,8 +10,6 @@
 namespace retain::detail {
 namespace {
 
-constexpr Index kMostBytes = Index{1} << 50;
-
 void reverse_each(std::string& bytes, Index width) {
   for (auto first = bytes.begin(); first != bytes.end(); first += width) {
     std::reverse(first, first + width);
@@ -26,7 +24,7 @@ Index checked_bytes(const Tensor& tensor) {
   Index bound = element_bytes(tensor.type);
   require(bound > 0, tensor.label, " is ", tensor.type, ", which is not supported");
   for (const Index dim : tensor.dims) {
-    if (dim < 0 || dim > kMostBytes / bound) {
+    if (dim < 0 || dim > kMostTensorBytes / bound) {
       fail(tensor.label, " is ", to_string(tensor.dims), ", which is ",
            dim < 0 ? "no shape" : "too large");
     }
@@ -98,6 +96,7 @@ Tensor StridedTensor::dense() const {
   tensor.bytes = stored_.bytes.substr(0, dense_bytes_);
   if (is_dense()) return tensor;
   const SharedBytes copy = SharedBytes::own(gather());
+  stored_.release_pages();
   tensor.bytes = copy.bytes;
   tensor.owner = copy.owner;
   tensor.is_mapped = false;

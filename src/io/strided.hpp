@@ -7,6 +7,7 @@
 namespace retain::detail {
 
 constexpr std::size_t kMostAxes = 64;
+constexpr Index kMostTensorBytes = Index{1} << 50;
 
 /// The bytes that a tensor of this type and shape takes. Throws Error if either is past the limits.
 Index checked_bytes(const Tensor& tensor);

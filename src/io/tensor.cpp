@@ -76,7 +76,10 @@ Tensor Tensor::readable() const {
   if (find_packing(type)) return *this;
   const bool in_place =
       dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(*dtype()) == 0;
-  return in_place ? *this : make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
+  if (in_place) return *this;
+  Tensor copy = make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
+  release_pages();
+  return copy;
 }
 
 cpu::Weights Tensor::weights() const {

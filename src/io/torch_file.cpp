@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "core/fail.hpp"
 #include "io/pickle.hpp"
@@ -163,9 +164,35 @@ std::optional<std::string> text_of(const PickleValue& value) {
   return std::string(value.text);
 }
 
+bool holds_weights(const PickleValue& dict) {
+  for (std::size_t i = 0; i + 1 < dict.items.size(); i += 2) {
+    if (dict.items[i]->text.ends_with(".weight") && is_tensor(*dict.items[i + 1])) return true;
+  }
+  return false;
+}
+
+/// Among `root` and the dicts in it, at any depth.
+std::vector<const PickleValue*> dicts_of_weights(const PickleValue& root) {
+  std::vector<const PickleValue*> found;
+  std::set<const PickleValue*> seen;
+  for (std::vector<const PickleValue*> pending = {&root}; !pending.empty();) {
+    const PickleValue* value = pending.back();
+    pending.pop_back();
+    if (!is_dict(*value) || !seen.insert(value).second) continue;
+    if (holds_weights(*value)) {
+      found.push_back(value);
+    } else {
+      pending.insert(pending.end(), value->items.begin(), value->items.end());
+    }
+  }
+  return found;
+}
+
 /// Training scripts save the weights beside the optimizer's state and the like.
 const PickleValue& state_dict_in(const PickleValue& root) {
-  for (const std::string_view key : {"model", "state_dict", "model_state_dict", "module"}) {
+  if (const auto found = dicts_of_weights(root); found.size() == 1) return *found.front();
+  for (const std::string_view key :
+       {"model", "state_dict", "model_state_dict", "model_state", "module", "net"}) {
     for (std::size_t i = 0; is_dict(root) && i + 1 < root.items.size(); i += 2) {
       if (root.items[i]->text == key && is_dict(*root.items[i + 1])) return *root.items[i + 1];
     }

@@ -1,7 +1,7 @@
 // What torch.save writes: a pickle, and the storages that its tensors are views of. Since PyTorch
 // 1.6 those are members of a zip archive; before, they followed the pickle. Nothing is executed.
 //
-// The tensors are those of the state dict, which may be under "model" or "state_dict". Names of
+// The tensors are those of the state dict, which may lie within other dicts. Names of
 // nested containers are joined with dots, and a tensor that stands alone is named after the file.
 // Numbers and short strings beside the tensors become metadata. Dense tensors are read in place.
 #pragma once

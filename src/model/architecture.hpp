@@ -13,7 +13,8 @@ constexpr Index kMostWidth = Index{1} << 22;
 constexpr Index kMostLayers = 4096;
 constexpr Index kMostTaps = 64;
 
-/// The defaults are those of our own dialect. A LayerNorm with a weight also has a bias.
+/// The defaults are those of our own dialect, and part of its format for ever: files and
+/// fingerprints leave out a key that is at its default. A LayerNorm with a weight also has a bias.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the computation.
 struct Architecture {
   ModelInfo info;

@@ -1,69 +1,14 @@
 #include "model/checkpoint.hpp"
 
-#include <set>
-#include <system_error>
 #include <utility>
 
 #include "core/fail.hpp"
-#include "io/json.hpp"
+#include "io/model_files.hpp"
 #include "io/tensor_files.hpp"
 
 namespace retain::detail {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// A link that leads nowhere counts, so that it is reported as what it is.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-std::set<fs::path> shards_in(const fs::path& index) {
-  std::set<fs::path> shards;
-  const Json map = Json::load(index)["weight_map"];
-  for (const auto& [tensor, shard] : map.members()) {
-    const std::string name = shard.string();
-    if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      shard.reject("but a shard must lie beside its index");
-    }
-    shards.insert(index.parent_path() / name);
-  }
-  if (shards.empty()) map.reject("but must name the shards");
-  return shards;
-}
-
-/// torch.save's files have no customary name. Empty if there is none.
-std::set<fs::path> only_pytorch_file(const fs::path& folder) {
-  for (const char* extension : {".pt", ".pth"}) {
-    std::set<fs::path> files;
-    std::error_code error;
-    for (const fs::path& file : fs::directory_iterator(folder, error)) {
-      if (file.extension() == extension && !file.filename().native().starts_with('.')) {
-        files.insert(file);
-      }
-    }
-    require(files.size() <= 1, folder.native(), " has several ", extension,
-            " files and no index; name the one that holds the weights");
-    if (!files.empty()) return files;
-  }
-  return {};
-}
-
-std::set<fs::path> files_of_weights(const fs::path& folder) {
-  for (const std::string name :
-       {"model.safetensors", "pytorch_model.bin", "model.pt", "model.pth", "model.bin"}) {
-    const fs::path index = folder / (name + ".index.json");
-    if (is_present(folder / name)) return {folder / name};
-    if (is_present(index)) return shards_in(index);
-  }
-  std::set<fs::path> files = only_pytorch_file(folder);
-  require(!files.empty(), folder.native(),
-          " has no model.safetensors, pytorch_model.bin or model.pt, whole or in shards");
-  return files;
-}
-
-}  // namespace
 
 Checkpoint::Checkpoint(TensorFile file)
     : path_(std::move(file.path)), tensors_(std::move(file.tensors)) {}
@@ -79,8 +24,30 @@ Checkpoint Checkpoint::load(const fs::path& folder) {
 }
 
 const Tensor& Checkpoint::at(const std::string& name) const {
-  require(has(name), path_.native(), " has no tensor ", name);
-  return tensors_.at(name);
+  if (has(name)) return tensors_.at(name);
+  const std::vector<std::string> prefixes = prefixes_of(name);
+  fail(path_.native(), " has no tensor ", name,
+       prefixes.empty() ? "" : concat(", though it has ", prefixes.front(), name));
+}
+
+std::vector<std::string> Checkpoint::prefixes_of(const std::string& name) const {
+  std::vector<std::string> prefixes;
+  for (const auto& [whole, tensor] : tensors_) {
+    if (whole == name || whole.ends_with("." + name)) {
+      prefixes.push_back(whole.substr(0, whole.size() - name.size()));
+    }
+  }
+  return prefixes;
+}
+
+void Checkpoint::replace_prefix(const std::string& from, const std::string& to) {
+  std::map<std::string, Tensor> renamed;
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string new_name = name.starts_with(from) ? to + name.substr(from.size()) : name;
+    require(renamed.emplace(new_name, tensor).second, path_.native(), " has ", new_name,
+            " both with and without the prefix ", from);
+  }
+  tensors_ = std::move(renamed);
 }
 
 void Checkpoint::put(const std::string& name, Tensor tensor) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "io/safetensors.hpp"
 #include "model/tensor_source.hpp"
@@ -21,7 +22,11 @@ class Checkpoint : public TensorSource {
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// Throws Error if there is none.
   const Tensor& at(const std::string& name) const;
+  /// What stands before `name` in each name that ends with it: nothing, or parts and a last dot.
+  std::vector<std::string> prefixes_of(const std::string& name) const;
 
+  /// In the names that start with `from`.
+  void replace_prefix(const std::string& from, const std::string& to);
   void put(const std::string& name, Tensor tensor);
   /// Throws Error if there is none.
   Tensor take(const std::string& name);

@@ -10,6 +10,7 @@
 #include "model/converted.hpp"
 #include "model/own_dialect.hpp"
 #include "ops/quantize.hpp"
+#include "stream/hash.hpp"
 
 namespace retain::detail {
 namespace {
@@ -71,9 +72,10 @@ std::vector<Part> list_parts(const Description& model, const Conversion& convers
 }
 
 void write_part(Engine& engine, const Part& part, const Conversion& conversion,
-                TensorWriter& writer) {
+                TensorWriter& writer, Hash& hash) {
   const auto write = [&](const Tensor& tensor) {
     writer.write_bytes(std::as_bytes(std::span(tensor.bytes)));
+    hash.add(tensor.bytes);
     conversion.on_progress(tensor.type == "U8" ? 0 : tensor.size());
   };
   if (part.type == part.source.type) return write(part.source);
@@ -137,12 +139,17 @@ void write_converted(Engine& engine, const Description& model, const Conversion&
     entries.push_back(part.entry);
     if (find_packing(part.type)) metadata[concat(kPackingPrefix, part.entry.name)] = part.type;
   }
+  entries.push_back({kChecksumTensor, {sizeof(std::uint64_t)}, "U8"});
 
   TensorWriter writer(path, entries, metadata);
+  Hash hash;
+  hash.add(safetensors_header(entries, metadata));
   for (const Part& part : parts) {
-    write_part(engine, part, conversion, writer);
+    write_part(engine, part, conversion, writer, hash);
     part.source.release_pages();
   }
+  const std::uint64_t checksum = hash.value();
+  writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
   writer.commit();
 }
 

@@ -1,5 +1,6 @@
 #include "model/converted.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "model/checkpoint.hpp"
 #include "model/own_dialect.hpp"
 #include "ops/quantize.hpp"
+#include "stream/hash.hpp"
 #include "text/tokenizer_files.hpp"
 
 namespace retain::detail {
@@ -70,9 +72,24 @@ Dims packed_dims(Packing packing, Index outputs, Index inputs) {
   return {divide_up(outputs, cpu::kTileOutputs), cpu::tile_count(inputs), cpu::tile_bytes(packing)};
 }
 
-bool is_converted(const TensorFile& file) {
-  const auto format = file.metadata.find("format");
-  return format != file.metadata.end() && format->second == kConvertedFormat;
+bool verify_checksum(const TensorFile& file) {
+  const Tensor* stored = file.find(kChecksumTensor);
+  if (stored == nullptr) return false;
+  // Read, not mapped, so that it does not all become resident.
+  InputFile input(file.path);
+  std::vector<char> buffer(std::size_t{1} << 20);
+  Hash hash;
+  for (std::size_t left = input.size().value_or(0) - stored->bytes.size(); left > 0;) {
+    const std::string_view bytes = input.read({buffer.data(), std::min(left, buffer.size())});
+    require(!bytes.empty(), file.path.native(), " is cut short");
+    hash.add(bytes);
+    left -= bytes.size();
+  }
+  const std::uint64_t checksum = hash.value();
+  require(
+      stored->bytes == std::string_view(reinterpret_cast<const char*>(&checksum), sizeof checksum),
+      file.path.native(), " has been altered or damaged: its checksum does not match");
+  return true;
 }
 
 Description read_converted(TensorFile file) {
@@ -80,6 +97,7 @@ Description read_converted(TensorFile file) {
   Packings packings = read_packings(file);
   const Architecture architecture =
       read_own_config(Json::parse(metadata_at(file, "config"), file.path.native() + ": config"));
+  file.tensors.erase(kChecksumTensor);
   std::erase_if(file.tensors,
                 [](const auto& entry) { return entry.first.starts_with(kTokenizerTensorPrefix); });
 

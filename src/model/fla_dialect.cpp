@@ -36,8 +36,14 @@ Index read_ffn_width(const Json& config, Index width) {
   return round_up(scaled_width(width, config["hidden_ratio"], fallback, 2, 3), 256);
 }
 
+bool has_attention_layers(const Json& attn) {
+  if (attn.is_null()) return false;
+  const Json layers = attn.is_array() ? attn : attn["layers"];
+  return !layers.is_array() || !layers.elements().empty();
+}
+
 Architecture read_config(const Json& config) {
-  if (!config["attn"].is_null()) {
+  if (has_attention_layers(config["attn"])) {
     config["attn"].reject("but layers of softmax attention are not supported");
   }
   config["attnres_block_size"].require_supported(config["attnres_block_size"].is_null());
@@ -93,6 +99,22 @@ void move_mixer(const Translation& layer, const Architecture& model) {
   }
 }
 
+/// Some checkpoints keep this buffer. It may only repeat the angles that FLA computes.
+void take_frequencies(const Translation& layer, const Spec& spec) {
+  const std::string name = "attn.rotary.inv_freq";
+  if (!layer.has(name)) return;
+  const Tensor saved = layer.take(name, {spec.shape.key_dim / 2});
+  // FLA computes them in float32, which costs some units in the last place.
+  const double rounding = saved.type == "BF16" ? 0x1p-8 : saved.type == "F16" ? 0x1p-11 : 0;
+  const double tolerance = rounding + 0x1p-19;
+  const std::vector<double> values = saved.doubles();
+  for (std::size_t pair = 0; pair < values.size(); ++pair) {
+    const double theta = spec.theta[pair].radians();
+    require(std::abs(values[pair] - theta) <= tolerance * theta, saved.label, " holds ",
+            values[pair], " at [", pair, "], but FLA's RetNet turns that pair by ", theta);
+  }
+}
+
 /// Which module holds it has changed with FLA's options and versions.
 void move_head_norm(const Translation& layer, bool expects_fused) {
   const std::string fused = "attn.g_norm_swish_gate";
@@ -130,13 +152,15 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
   config["hidden_act"].require_supported(is_old || model.gate_activation == Activation::silu);
   const bool fuses_norm = model.has_output_gate && config["fuse_norm"].boolean(true);
 
-  const Tables tables(Spec::retnet(model.heads));
+  const Spec spec = Spec::retnet(model.heads);
+  const Tables tables(spec);
   const Translation top(theirs, ours);
   top.move_embedding_and_head("model.embeddings", "lm_head", model.ties_head);
   top.move("model.norm", "final_norm");
   for (Index index = 0; index < model.info.layers; ++index) {
     const Translation layer = top.of_layer("model.layers.", index);
     move_mixer(layer, model);
+    take_frequencies(layer, spec);
     layer.put_tables(tables);
     if (model.has_head_norm_weight) move_head_norm(layer, fuses_norm);
     move_ffn(layer, model, is_old);

@@ -96,21 +96,20 @@ Architecture translate_torchscale(const Json& config, Checkpoint& theirs, Checkp
   for (const char* key : {"use_xmoe", "multiway", "no_output_layer"}) {
     config[key].require_supported(!config[key].boolean(false));
   }
-  // A fairseq model keeps its RetNet under this name.
-  const std::string prefix = theirs.has("decoder.embed_tokens.weight") ? "decoder." : "";
-  if (const std::string bias = prefix + "layers.0.retention.q_proj.bias"; theirs.has(bias)) {
+  if (theirs.has("version")) theirs.take("version");  // fairseq's mark on its decoders.
+  if (const std::string bias = "layers.0.retention.q_proj.bias"; theirs.has(bias)) {
     fail(theirs.at(bias).label,
          " marks torchscale's design before 28 September 2023, which is not supported");
   }
   // The caller of torchscale brings the embedding, and may leave vocab_size at −1.
   const Index vocabulary = config["vocab_size"].number(-1) == -1
-                               ? vocabulary_of(theirs.at(prefix + "embed_tokens.weight"))
+                               ? vocabulary_of(theirs.at("embed_tokens.weight"))
                                : read_size(config["vocab_size"]);
   Architecture model = read_shared_config(config, "torchscale", vocabulary);
   read_markers(config, model.info);
   model.ties_head = config["share_decoder_input_output_embed"].boolean(false);
   if (model.is_post_norm) model.final_norm = NormKind::none;
-  move_tensors({theirs, ours}, prefix, prefix + "output_projection", model);
+  move_tensors({theirs, ours}, "", "output_projection", model);
   return model;
 }
 

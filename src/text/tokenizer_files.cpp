@@ -1,6 +1,5 @@
 #include "text/tokenizer_files.hpp"
 
-#include <array>
 #include <system_error>
 
 #include "core/fail.hpp"
@@ -14,7 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMostBytes = std::size_t{100} << 20;
-constexpr std::array kSettings = {kTokenizerConfig, kSpecialTokensMap, kAddedTokensJson};
 
 std::string copy_of(std::string_view bytes, const std::string& label) {
   require(bytes.size() <= kMostBytes, label, " has more than ", kMostBytes >> 20,
@@ -22,17 +20,15 @@ std::string copy_of(std::string_view bytes, const std::string& label) {
   return std::string(bytes);
 }
 
-/// A link that leads nowhere counts as there, so that it is reported as what it is.
 bool read_if_there(const fs::path& folder, const char* name, TokenizerFiles& files) {
   const fs::path path = folder / name;
-  std::error_code ignored;
-  if (!fs::exists(fs::symlink_status(path, ignored))) return false;
+  if (!is_present(path)) return false;
   files[name] = copy_of(MappedFile(path).bytes(), path.native());
   return true;
 }
 
 void read_settings(const fs::path& folder, TokenizerFiles& files) {
-  for (const char* name : kSettings) read_if_there(folder, name, files);
+  for (const char* name : kTokenizerSettings) read_if_there(folder, name, files);
 }
 
 TokenizerFiles read_folder(const fs::path& folder) {
@@ -40,6 +36,12 @@ TokenizerFiles read_folder(const fs::path& folder) {
   if (read_if_there(folder, kTokenizerJson, files) ||
       read_if_there(folder, kTokenizerModel, files)) {
     read_settings(folder, files);
+    return files;
+  }
+  for (const char* name : kSignsOfTokenizer) {
+    require(!is_present(folder / name), folder.native(),
+            " holds no tokenizer that can be read: it has ", name,
+            ", but neither a tokenizer.json nor a tokenizer.model");
   }
   return files;
 }
@@ -64,9 +66,7 @@ bool is_only_weights(const fs::path& path) {
   if (!is_safetensors(file.bytes())) {
     return ZipArchive::recognises(file.bytes()) || is_old_torch_file(file.bytes());
   }
-  const TensorFile weights = TensorFile::parse(file.bytes(), path.native());
-  const auto format = weights.metadata.find("format");
-  return format == weights.metadata.end() || format->second != "retain.model";
+  return !is_converted(TensorFile::parse(file.bytes(), path.native()));
 }
 
 TokenizerFiles read_file(const fs::path& path) {

@@ -46,12 +46,34 @@ TEST(ConvertCommand, NeverReplacesItsSource) {
   folder.copy_model(bundled_model());
   fs::create_symlink(folder / "model.safetensors", elsewhere / "link");
   EXPECT_TRUE(convert(folder.path(), folder / "model.safetensors").refused("input"));
-  EXPECT_TRUE(convert(folder.path(), folder / "tokenizer.json").refused("is the input"));
+  EXPECT_TRUE(convert(folder.path(), folder / "tokenizer.json").refused("input"));
   EXPECT_TRUE(convert(folder.path(), elsewhere / "link").refused("is the input"));
   EXPECT_EQ(convert(folder.path(), folder / "small.safetensors", "q8").status, 0);
   EXPECT_EQ(convert(folder.path(), folder / "small.safetensors", "q4").status, 0);
   EXPECT_TRUE(convert(folder / "small.safetensors", folder / "small.safetensors").refused("input"));
   EXPECT_EQ(perplexity(folder.path()), perplexity(bundled_model()));
+}
+
+TEST(ConvertCommand, NeverShadowsItsSource) {
+  const ScratchFolder folder;
+  const ScratchFolder elsewhere;
+  folder.copy_model(test_data() / "golden/models/fla_bf16_sharded");
+  for (const char* name :
+       {"model.safetensors", "pytorch_model.bin", "model.pt.index.json", "q.pt", "q.ckpt",
+        "tokenizer.model", "tokenizer_config.json", "generation_config.json", "vocab.json"}) {
+    EXPECT_TRUE(convert(folder.path(), folder / name).refused("a part of the input")) << name;
+  }
+  EXPECT_EQ(convert(folder.path(), elsewhere / "model.safetensors").status, 0);
+}
+
+TEST(ConvertCommand, RefusesADamagedFileThatAPlainLoadTakes) {
+  const ScratchFolder folder;
+  const fs::path file = folder / "model.safetensors";
+  ASSERT_EQ(convert(bundled_model(), file, "bf16").status, 0);
+  std::string bytes = read_file(file);
+  write_file(file, bytes.replace(bytes.size() / 2, 4096, 4096, '\0'));
+  EXPECT_TRUE(convert(file, folder / "out").refused("checksum does not match"));
+  EXPECT_EQ(run_retain({"generate", "It", "-n", "1", "--model", file}).status, 0);
 }
 
 TEST(ConvertCommand, LeavesOutOnlyATokenizerThatIsAbsentOrUnwanted) {
@@ -64,9 +86,12 @@ TEST(ConvertCommand, LeavesOutOnlyATokenizerThatIsAbsentOrUnwanted) {
                         "--no-tokenizer"})
                 .status,
             0);
-  fs::remove(folder / "tokenizer.json");
+  fs::rename(folder / "tokenizer.json", folder / "vocab.json");
+  EXPECT_TRUE(convert(folder.path(), output).refused("--no-tokenizer"));
+  fs::remove(folder / "vocab.json");
   EXPECT_EQ(convert(folder.path(), output).status, 0);
-  EXPECT_TRUE(run_retain({"generate", "It", "--model", output}).refused("tokenizer"));
+  EXPECT_TRUE(
+      run_retain({"generate", "It", "--model", output}).refused("converted without a tokenizer"));
 }
 
 TEST(ConvertCommand, NamesWhatIsWrong) {

@@ -1,5 +1,8 @@
 #include "io/tensor_files.hpp"
 
+#include <unistd.h>
+
+#include <fstream>
 #include <numeric>
 
 #include "io/numpy.hpp"
@@ -163,6 +166,42 @@ TEST(TorchFile, IsReadInTheOldFormatToo) {
   expect_state_dict(load_tensors(sample("old.pt")));
   expect_damage_is_survived(
       "old.pt", [](const SharedBytes& file) { return detail::read_old_torch_file(file, "x"); });
+}
+
+TEST(TorchFile, FindsTheOnlyStateDictUnderAnyKeys) {
+  const auto entry = [](const std::string& key, const std::string& value) {
+    return "U"s + static_cast<char>(key.size()) + key + value + "s";
+  };
+  const auto read = [](const std::string& entries) {
+    return detail::read_old_torch_file(SharedBytes::own(old_torch("}" + entries)), "x").tensors;
+  };
+  using testing::Key;
+  const std::string tensor = view("K\1", "K\1", "K\1");
+  const std::string weights = "}" + entry("a.weight", tensor);
+  const std::string optimizer = entry("optimizer", "}" + entry("step", tensor));
+  EXPECT_THAT(read(entry("best", weights) + optimizer), ElementsAre(Key("a.weight")));
+  EXPECT_THAT(read(entry("state", "}" + entry("model", weights) + optimizer)),
+              ElementsAre(Key("a.weight")));
+  EXPECT_THAT(read(entry("ema", weights) + entry("net", weights)), ElementsAre(Key("a.weight")));
+  EXPECT_THAT(read(entry("g", weights) + entry("h", weights)),
+              ElementsAre(Key("g.a.weight"), Key("h.a.weight")));
+}
+
+TEST(TensorFiles, AnUnalignedMatrixIsNotResidentBesideItsCopy) {
+  constexpr Index kCount = Index{1} << 22;
+  const auto resident_mapped_bytes = [] {
+    Index pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages >> pages;
+    return pages * getpagesize();
+  };
+  const ScratchFolder folder;
+  TensorFile file;
+  file.tensors["x"] = make_tensor("", {kCount}, Floats(kCount, 1));
+  write_tensors(file, folder / "x");
+  const Tensor mapped = load_tensors(folder / "x").at("x");
+  const Index before = resident_mapped_bytes();
+  EXPECT_FALSE(mapped.readable().is_mapped);
+  EXPECT_LT(resident_mapped_bytes() - before, std::ssize(mapped.bytes) / 2);
 }
 
 TEST(TorchFile, HoldsViewsToTheirStorage) {

@@ -2,7 +2,9 @@
 #include <functional>
 
 #include "model/convert.hpp"
+#include "model/converted.hpp"
 #include "retain/tokenizer.hpp"
+#include "stream/fingerprint.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {
@@ -139,6 +141,37 @@ TEST(Converted, OpensWhenAnotherWriterHasLeftItUnaligned) {
   write_tensors(TensorFile::load(kept("q4")), folder / "file");
   EXPECT_TRUE(
       same_bits(few_logits(Model::load(folder / "file")), few_logits(Model::load(kept("q4")))));
+}
+
+TEST(Converted, HasAChecksumOfEveryByteThatIsNoPartOfTheFingerprint) {
+  const ScratchFolder folder;
+  const auto verify = [&] { return verify_checksum(TensorFile::load(folder / "file")); };
+  for (const std::string name : {"q8", "q4"}) {
+    const std::string whole = read_file(kept(name));
+    write_file(folder / "file", whole);
+    EXPECT_TRUE(verify());
+    for (const std::size_t place :
+         {whole.find("hidden_size"), whole.size() / 2, whole.size() - 9, whole.size() - 1}) {
+      std::string altered = whole;
+      altered[place] ^= 1;
+      write_file(folder / "file", altered);
+      EXPECT_TRUE(refuses(verify, "checksum does not match")) << place;
+    }
+    TensorFile file = TensorFile::load(kept(name));
+    file.tensors.erase("checksum");
+    write_tensors(file, folder / "file");
+    EXPECT_FALSE(verify());
+    EXPECT_EQ(detail::fingerprint_of(Model::load(folder / "file")),
+              detail::fingerprint_of(Model::load(kept(name))));
+  }
+}
+
+TEST(Converted, StandsForTheDirectoryWhoseWeightsItIs) {
+  const ScratchFolder folder;
+  fs::copy(kept("q4"), folder / "model.safetensors");
+  EXPECT_TRUE(
+      same_bits(few_logits(Model::load(folder.path())), few_logits(Model::load(kept("q4")))));
+  EXPECT_EQ(Tokenizer::load(folder.path()).size(), Tokenizer::load(kept("q4")).size());
 }
 
 TEST(Converted, AWeightThatIsNotFiniteIsNamedAndTheEarlierFileStays) {

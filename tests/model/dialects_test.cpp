@@ -96,6 +96,26 @@ TEST(Fla, ConvolutionsGoByTheTensorsAndNotByTheKeys) {
   }));
 }
 
+TEST(Fla, TakesSavedFrequenciesOnlyIfTheyAreItsOwn) {
+  const auto frequencies = [](float base, DType dtype) {
+    Floats values;
+    for (const float exponent : {0.0F, 0.25F, 0.5F, 0.75F})
+      values.push_back(1 / std::pow(base, exponent));
+    return with_each("model.layers.", "attn.rotary.inv_freq", make_tensor("", {4}, values, dtype));
+  };
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    EXPECT_TRUE(computes_as(changed(fla(), "{}", frequencies(10000, dtype)), fla()));
+    EXPECT_TRUE(refuses_change(fla(), "{}", "rotary.inv_freq holds", frequencies(10500, dtype)));
+  }
+  EXPECT_TRUE(refuses_change(fla(), "{}", "at [1]", frequencies(10001, DType::f32)));
+}
+
+TEST(Fla, TakesAttnThatNamesNoLayer) {
+  EXPECT_TRUE(means(fla(), R"({"attn": []})", "{}"));
+  EXPECT_TRUE(means(fla(), R"({"attn": {"layers": [], "num_heads": 2}})", "{}"));
+  EXPECT_TRUE(refuses_change(fla(), R"({"attn": [{"layers": [1]}]})", "attn is"));
+}
+
 TEST(Fla, RefusesWhatItDoesNotImplement) {
   EXPECT_TRUE(refuses_change(fla(), R"({"attn": {"layers": [1]}})", "attn is"));
   EXPECT_TRUE(refuses_change(fla(), R"({"attnres_block_size": 2})", "attnres_block_size is 2"));
@@ -117,7 +137,16 @@ TEST(Torchscale, HasItsOwnKeysForTheEmbedding) {
                     R"({"embedding_scale": 4.898979485566356, "embedding_norm": "rms"})",
                     with("layernorm_embedding.weight", filled(24, 1))));
   EXPECT_TRUE(means(torchscale(), R"({"vocab_size": -1, "xpos_rel_pos": true})", "{}"));
-  EXPECT_TRUE(computes_as(changed(torchscale(), "{}", renaming("", "decoder.")), torchscale()));
+  EXPECT_TRUE(means(torchscale(), R"({"no_scale_embedding": 1, "layernorm_embedding": 0})", "{}"));
+  EXPECT_TRUE(refuses_change(torchscale(), R"({"no_scale_embedding": 2})", "true or false"));
+}
+
+TEST(Torchscale, MayBeFairseqsDecoder) {
+  const Model model = changed(torchscale(), "{}", [](Tensors& tensors) {
+    renaming("", "decoder.")(tensors);
+    tensors["decoder.version"] = filled(1, 3);
+  });
+  EXPECT_TRUE(computes_as(model, torchscale()));
 }
 
 TEST(Torchscale, UsesTheSavedTablesAndChecksThem) {
@@ -160,6 +189,10 @@ TEST(Syncdoth, RefusesTheXatlFork) {
     EXPECT_TRUE(refuses_change(deep_syncdoth(), json{{key, false}}.dump(),
                                key + " is false, which marks the RetNet-XATL fork"));
   }
+  const ScratchFolder folder;
+  const std::string config = read_file(folder.copy_model(deep_syncdoth()) / "config.json");
+  write_file(folder / "config.json", R"({"use_rms_norm": null,)" + config.substr(1));
+  EXPECT_TRUE(refuses([&] { Model::load(folder.path()); }, "use_rms_norm is null, which marks"));
 }
 
 TEST(EarlyXpos, HasBiasesByItsKeys) {
@@ -199,6 +232,52 @@ TEST(EarlyXpos, UsesEachLayersSavedDecays) {
   EXPECT_EQ(model.spec(0), Model::load(early_xpos()).spec(0));
   EXPECT_TRUE(refuses_change(early_xpos(), "{}", "msr.decay holds 1.5",
                              with("model.blocks.1.msr.decay", filled(4, 1.5F))));
+}
+
+TEST(Dialects, AreFoundUnderAnyWrappersPrefix) {
+  for (const fs::path& model :
+       {fla(), torchscale(), subln_syncdoth(), early_xpos(), bundled_model()}) {
+    for (const char* prefix : {"module.", "_orig_mod.", "model.", "my_model.", "model.module."}) {
+      EXPECT_TRUE(computes_as(changed(model, "{}", renaming("", prefix)), model))
+          << model << prefix;
+    }
+  }
+  EXPECT_TRUE(computes_as(changed(early_xpos(), "{}",
+                                  [](Tensors& tensors) {
+                                    renaming("model.embedding", "lm_head")(tensors);
+                                    renaming("", "module.")(tensors);
+                                  }),
+                          early_xpos()));
+}
+
+TEST(Dialects, ATiedModelMayBeSavedAsItsBodyAlone) {
+  const char* tied = R"({"tie_word_embeddings": true})";
+  for (const fs::path& model : {fla(), subln_syncdoth(), early_xpos()}) {
+    const Model body = changed(model, tied, [](Tensors& tensors) {
+      without("lm_head")(tensors);
+      renaming("model.", "")(tensors);
+    });
+    EXPECT_TRUE(
+        same_bits(some_logits(body), some_logits(changed(model, tied, without("lm_head")))));
+  }
+}
+
+TEST(Dialects, SayWhereAPrefixIsInTheWay) {
+  EXPECT_TRUE(refuses_change(fla(), "{}",
+                             "no tensor lm_head.weight, though it has x.lm_head.weight",
+                             renaming("lm_head", "x.lm_head")));
+  const auto prefixed_with = [](const char* name) {
+    return [name](Tensors& tensors) {
+      renaming("", "net.")(tensors);
+      tensors[name] = filled(1, 0);
+    };
+  };
+  EXPECT_TRUE(
+      refuses_change(fla(), "{}", "several models", prefixed_with("ema.model.embeddings.weight")));
+  EXPECT_TRUE(
+      refuses_change(fla(), "{}", "both with and without", prefixed_with("lm_head.weight")));
+  EXPECT_TRUE(
+      refuses_change(fla(), "{}", "critic.weight has no place", prefixed_with("critic.weight")));
 }
 
 TEST(Dialects, NameEachTensorThatIsMissingMisshapenOrUnexplained) {

@@ -124,7 +124,8 @@ TEST(Loading, RefusesAConfigurationByName) {
 
 TEST(Loading, FindsPyTorchFilesByTheirUsualNamesOrAlone) {
   if (!detail::ZipArchive::is_available()) GTEST_SKIP() << "built without libzip";
-  for (const char* name : {"model.pt", "pytorch_model.bin", "checkpoint_best.pt", "last.pth"}) {
+  for (const char* name :
+       {"model.pt", "pytorch_model.bin", "checkpoint_best.pt", "last.pth", "last.ckpt"}) {
     const ScratchFolder folder;
     folder.copy_model(torchscale());
     fs::remove(folder / "model.safetensors");
@@ -132,6 +133,18 @@ TEST(Loading, FindsPyTorchFilesByTheirUsualNamesOrAlone) {
     EXPECT_TRUE(computes_as(Model::load(folder.path()), torchscale())) << name;
     EXPECT_TRUE(computes_as(Model::load(folder / name), torchscale())) << name;
   }
+}
+
+TEST(Loading, FindsALoneSafetensorsFileAndTakesConfigJsonForItsDirectory) {
+  const ScratchFolder folder;
+  folder.copy_model(fla());
+  fs::rename(folder / "model.safetensors", folder / "retnet.safetensors");
+  EXPECT_TRUE(refuses([&] { Model::load(folder.path()); }, "several .safetensors files"));
+  fs::remove(folder / "expected.safetensors");
+  fs::copy(test_data() / "converted/version_1/q4.safetensors", folder.path());
+  write_file(folder / "optimizer.pt", "not weights");
+  EXPECT_TRUE(computes_as(Model::load(folder.path()), fla()));
+  EXPECT_TRUE(computes_as(Model::load(folder / "config.json"), fla()));
 }
 
 TEST(Loading, FollowsAnIndexOfPyTorchShards) {
@@ -162,7 +175,6 @@ TEST(Loading, RefusesMissingFilesAndStrayShards) {
   EXPECT_TRUE(refuses([&] { Model::load(folder / "lone"); }, "no config.json beside it"));
   fs::copy(fla() / "config.json", folder.path());
   EXPECT_TRUE(refuses(load, "has no model.safetensors"));
-  EXPECT_TRUE(refuses([&] { Model::load(folder / "config.json"); }, "config.json is"));
 
   folder.copy_model(checkpoint("fla_bf16_sharded"));
   const fs::path second = folder / "model-00002-of-00003.safetensors";
@@ -175,7 +187,7 @@ TEST(Loading, RefusesMissingFilesAndStrayShards) {
   write_file(folder / "model.safetensors.index.json", "{}");
   EXPECT_TRUE(refuses(load, "weight_map is missing"));
   fs::remove(folder / "model.safetensors.index.json");
-  EXPECT_TRUE(refuses(load, "has no model.safetensors"));
+  EXPECT_TRUE(refuses(load, "several .safetensors files and no index"));
   for (const char* name : {"first.pt", "last.pt"}) write_file(folder / name, "");
   EXPECT_TRUE(refuses(load, "several .pt files and no index"));
 }

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import checkpoint
 import torch
+import xxhash
 from safetensors import safe_open
 
 from model import Config, RetNet
@@ -28,9 +29,12 @@ def unpack(tiles, packing):
 
 def load(path):
     """A model of the recipe's architecture, in float64."""
+    whole = path.read_bytes()
+    checksum = xxhash.xxh3_64_intdigest(whole[:-8]).to_bytes(8, "little")
     with safe_open(path, "pt") as file:
         metadata = file.metadata()
         assert (metadata["format"], metadata["format_version"]) == ("retain.model", "1")
+        assert bytes(file.get_tensor("checksum").tolist()) == whole[-8:] == checksum
         stored = json.loads(metadata["config"])
         config = Config(**{f.name: stored.get(f.name, f.default) for f in fields(Config)})
         theta = file.get_tensor("layers.0.mixer.theta").double() / checkpoint.UNITS_PER_RADIAN

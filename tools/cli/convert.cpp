@@ -13,24 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool holds_converted_model(const fs::path& path) {
-  try {
-    return is_converted(detail::TensorFile::load(path));
-  } catch (const Error&) {
-    return false;
-  }
-}
+using detail::holds_converted_model;
 
-/// Of the files in a checkpoint's directory, only an earlier conversion may be replaced.
+/// Of the files in a checkpoint's directory, only an earlier conversion may be replaced, and none
+/// may be shadowed.
 void require_source_is_safe(const fs::path& source, const fs::path& output) {
   require_distinct_files(source, output);
   std::error_code ignored;
   // A bare file of weights has its configuration and tokenizer beside it.
   if (holds_converted_model(source)) return;
   const fs::path folder = fs::is_directory(source) ? source : fs::absolute(source).parent_path();
-  require(output.filename() != "model.safetensors" ||
+  require(!detail::is_checkpoints_name(output.filename()) ||
               !fs::equivalent(folder, fs::absolute(output).parent_path(), ignored),
-          output.native(), " is the name of the input's own weights; choose another");
+          output.native(),
+          " would be taken for a part of the input; choose another name or folder");
   if (!fs::is_regular_file(output, ignored) || holds_converted_model(output)) return;
   for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
     require_distinct_files(file, output);
@@ -61,6 +57,7 @@ struct Convert {
     const fs::path source = detail::locate_model(model.path());
     const Model loaded = Model::load(source);
     require_source_is_safe(source, output);
+    if (holds_converted_model(source)) verify_checksum(detail::TensorFile::load(source));
 
     detail::Conversion conversion = {*weights};
     if (!omits_tokenizer) conversion.tokenizer_files = read_usable_tokenizer(source);

@@ -1,0 +1,44 @@
+// The names that are looked for in a checkpoint's directory, and what marks a converted model.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <set>
+#include <string_view>
+
+namespace retain::detail {
+
+struct TensorFile;
+
+constexpr const char* kModelConfig = "config.json";
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kModelWeights = "model.safetensors";
+
+constexpr const char* kTokenizerJson = "tokenizer.json";
+constexpr const char* kTokenizerModel = "tokenizer.model";
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
+constexpr const char* kAddedTokensJson = "added_tokens.json";
+inline constexpr std::array kTokenizerSettings = {kTokenizerConfig, kSpecialTokensMap,
+                                                  kAddedTokensJson};
+/// Without a tokenizer.json or a tokenizer.model, these betray a tokenizer that we cannot read.
+inline constexpr std::array kSignsOfTokenizer = {
+    "vocab.json",    "merges.txt", "vocab.txt", "spiece.model", "sentencepiece.bpe.model",
+    kTokenizerConfig};
+
+/// A link that leads nowhere counts, so that it is reported as what it is.
+bool is_present(const std::filesystem::path& path);
+
+/// One file, or the shards. Throws Error if there are none, or if several may be meant.
+std::set<std::filesystem::path> files_of_weights(const std::filesystem::path& folder);
+
+/// Whether a converted model of this name could be taken for a part of the checkpoint beside it.
+bool is_checkpoints_name(const std::filesystem::path& name);
+
+constexpr std::string_view kConvertedFormat = "retain.model";
+
+bool is_converted(const TensorFile& file);
+/// False if it cannot be read.
+bool holds_converted_model(const std::filesystem::path& path);
+
+}  // namespace retain::detail
