@@ -55,11 +55,13 @@ void History::begin_call(const Schedule& schedule, const Method& method, const B
   if (tokens == 0) return;
   restore(schedule, now);
 
-  // No undo can reach these pieces. Only in the parallel form do their cuts matter.
+  // The first `passed` tokens are whole pieces that no undo can reach, so they are not recorded.
+  // They run `step` at a time: all at once, unless the form is parallel, whose bits show the cuts.
   const Index passed = std::max<Index>(tokens - bound_, 0) / piece_ * piece_;
   const Index step = method.form == Form::parallel ? piece_ : passed;
-  for (Index first = 0; first < passed; first += step)
+  for (Index first = 0; first < passed; first += step) {
     schedule.run(method, {now, item, first, step});
+  }
   if (passed > 0) clear();
 
   for (Index first = passed; first < tokens; first += piece_) {

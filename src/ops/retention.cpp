@@ -1,7 +1,5 @@
 #include "retain/retention.hpp"
 
-#include <utility>
-
 #include "core/engine.hpp"
 #include "core/fail.hpp"
 #include "ops/plan.hpp"
@@ -23,15 +21,6 @@ void validate(const Plan& plan, const BatchItem& item) {
   require(plan.shares_states_with(*state->plan),
           "retention: the state belongs to an operator with another spec");
   detail::validate_views("retention", plan.spec().shape, item.q, item.k, item.v, item.out);
-}
-
-void require_distinct_states(std::span<const BatchItem> batch) {
-  bool repeats = false;
-  for (const BatchItem& item : batch) {
-    repeats |= std::exchange(StateData::of(item.state)->in_batch, true);
-  }
-  for (const BatchItem& item : batch) StateData::of(item.state)->in_batch = false;
-  require(!repeats, "retention: a batch names the same state twice");
 }
 
 /// All of an item, or what its history has left to run.
@@ -61,10 +50,10 @@ void Retention::run(Context& context, State& state, const View& q, const View& k
 }
 
 void Retention::run(Context& context, std::span<const BatchItem> batch, Form form) const {
-  require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
-          "retention: there is no form ", static_cast<int>(form));
+  detail::validate_form(form);
   for (const BatchItem& item : batch) validate(*plan_, item);
-  require_distinct_states(batch);
+  require(detail::are_distinct(batch, [](const auto& item) { return StateData::of(item.state); }),
+          "retention: a batch names the same state twice");
   reserve(context);
 
   Engine& engine = Engine::of(context);

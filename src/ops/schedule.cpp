@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fail.hpp"
 #include "ops/views.hpp"
 
 namespace retain::detail {
@@ -31,24 +32,22 @@ Index for_each_span(const Job& job, Index chunk_offset, const Visit& visit) {
 }
 
 cpu::Head describe_head(const Plan& plan, const Job& job, Index head, float* scratch) {
-  const Shape& shape = plan.spec().shape;
-  const Index kv_head = head / (shape.heads / *shape.kv_heads);
-  const auto rows = [&](const auto& view, Index of_head) {
-    return rows_of(view.slice(job.first, job.tokens), of_head);
-  };
-  return {.shape = plan.head_shape(),
-          .tables = plan.tables(head),
-          .state = job.state.head(plan, head),
-          .q = rows(job.item.q, head),
-          .k = rows(job.item.k, kv_head),
-          .v = rows(job.item.v, kv_head),
-          .out = rows(job.item.out, head),
-          .tokens = job.tokens,
-          .position = job.state.position,
-          .scratch = scratch};
+  const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
+  const BatchItem& item = job.item;
+  cpu::Head call =
+      describe_rows(plan, part(item.q), part(item.k), part(item.v), part(item.out), head);
+  call.state = job.state.head(plan, head);
+  call.position = job.state.position;
+  call.scratch = scratch;
+  return call;
 }
 
 }  // namespace
+
+void validate_form(Form form) {
+  require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
+          "retention: there is no form ", static_cast<int>(form));
+}
 
 double Schedule::work_of(const Job& job) const {
   const Shape& shape = plan_.spec().shape;

@@ -7,6 +7,9 @@
 
 namespace retain::detail {
 
+/// Throws Error if `form` is none of those that there are.
+void validate_form(Form form);
+
 /// All that decides the bits of a call, beside its input.
 struct Method {
   const cpu::Kernels* kernels = nullptr;

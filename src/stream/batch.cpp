@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include "core/fail.hpp"
 #include "model/forward.hpp"
+#include "ops/views.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain {
@@ -38,13 +38,6 @@ void validate_item(const StreamItem& item, const StreamData& first) {
   // One would stay in the state for ever.
   require(std::ranges::all_of(item.vectors, [](float x) { return std::isfinite(x); }),
           "vectors holds NaN or infinity");
-}
-
-void require_distinct_streams(std::span<const StreamItem> batch) {
-  bool repeats = false;
-  for (const StreamItem& item : batch) repeats |= std::exchange(data_of(item).in_batch, true);
-  for (const StreamItem& item : batch) data_of(item).in_batch = false;
-  require(!repeats, "a batch names the same stream twice");
 }
 
 void require_room(const char* name, std::span<float> output, Index rows, Index width) {
@@ -150,7 +143,9 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
     detail::validate_item(item, first);
     input_rows += detail::rows_in(item, info);
   }
-  detail::require_distinct_streams(batch);
+  detail::require(
+      detail::are_distinct(batch, [](const auto& item) { return &detail::data_of(item); }),
+      "a batch names the same stream twice");
   const Index output_rows = outputs.rows == OutputRows::every ? input_rows : std::ssize(batch);
   detail::require_room("logits", outputs.logits, output_rows, info.vocabulary);
   detail::require_room("hidden", outputs.hidden, output_rows, info.width);

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "model/forward.hpp"
+#include "ops/schedule.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain {
@@ -16,9 +17,7 @@ namespace detail {
 
 StreamData::StreamData(Model of_model, const StreamOptions& chosen)
     : model(std::move(of_model)), options(chosen), logits(model.info().vocabulary) {
-  const Form form = options.form;
-  require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
-          "there is no form ", static_cast<int>(form));
+  validate_form(options.form);
   for (const Layer& layer : description_of(model).layers) {
     State state(layer.mixer.retention, {.undo = options.undo});
     layers.push_back({std::move(state), make_history(layer, options.undo)});
