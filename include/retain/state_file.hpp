@@ -4,7 +4,8 @@
 // Saving leaves the original untouched, and a file takes the place of an earlier one only once it
 // is complete. What is loaded goes on as the original would, to the bit on the same code path, and
 // has nothing to undo. Loading throws Error, and changes nothing, if the bytes are cut short,
-// altered, of a newer version, or of another operator or model.
+// altered, of a newer version, or of another operator or model. Angles that differ only in their
+// last bits count as the same until the position makes the difference show.
 #pragma once
 
 #include <cstddef>

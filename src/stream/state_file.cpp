@@ -2,6 +2,7 @@
 #include "retain/state_file.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.hpp"
 #include "ops/state.hpp"
@@ -14,6 +15,9 @@ namespace detail {
 namespace {
 
 constexpr std::string_view kNotes = "notes.";
+constexpr const char* kTheta = "retention.theta";
+/// How far saved keys may stand from where this machine would have turned them.
+constexpr double kMostTurnsApart = 1e-6;
 
 StateOwner owner_of(const State& state) { return {"operator", fingerprint_of(spec_of(state))}; }
 StateOwner owner_of(const Stream& stream) { return {"model", fingerprint_of(stream.model())}; }
@@ -46,6 +50,34 @@ void read_retention(const StateReader& file, const std::string& prefix, State& s
       file.get<float>(name + "values", {shape.heads, content.pending, shape.value_dim});
   content.folded_position = file.number<std::uint64_t>("position") - content.pending;
   import_state(state, content);
+}
+
+/// One row stands for all the heads if they agree.
+void write_angles(StateWriter& file, const std::string& prefix, const Spec& spec) {
+  const Index pairs = spec.shape.key_dim / 2;
+  const bool heads_agree =
+      std::equal(spec.theta.begin() + pairs, spec.theta.end(), spec.theta.begin());
+  const Index rows = heads_agree ? 1 : spec.shape.heads;
+  std::vector<std::uint64_t> units(rows * pairs);
+  std::ranges::transform(std::span(spec.theta).first(units.size()), units.begin(), &Angle::units);
+  file.add(prefix + kTheta, {rows, pairs}, std::move(units));
+}
+
+/// The fingerprint sees only the leading bits of θ, but keys are turned by position × θ.
+void require_same_angles(const StateReader& file, const std::string& prefix, const Spec& spec) {
+  const std::string name = prefix + kTheta;
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index rows = file.file().at(name).size() == pairs ? 1 : spec.shape.heads;
+  const std::vector<std::uint64_t> saved = file.get<std::uint64_t>(name, {rows, pairs});
+  const auto position = file.number<std::uint64_t>("position");
+  for (std::size_t i = 0; i < spec.theta.size(); ++i) {
+    const auto units = static_cast<std::int64_t>(saved[i % saved.size()] - spec.theta[i].units);
+    const double turns =
+        std::abs(static_cast<double>(units)) * 0x1p-64 * static_cast<double>(position);
+    require(turns <= kMostTurnsApart, file.file().path.native(),
+            " was saved with slightly different angles, which are ", turns,
+            " turns apart at its position, ", position, "; use those in its tensor ", name);
+  }
 }
 
 /// The rows that the tokens from `position` on will read.
@@ -118,6 +150,7 @@ Sampler read_sampler(const StateReader& file) {
 StateWriter writer_for(const State& state) {
   StateWriter file(owner_of(state));
   file.add_number("position", state.position());
+  write_angles(file, "", spec_of(state));
   write_retention(file, "", state);
   return file;
 }
@@ -127,6 +160,10 @@ StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
   StateWriter file(owner_of(stream));
   file.add_number("position", stream.position());
   for (std::size_t i = 0; i < data.layers.size(); ++i) {
+    const Spec& spec = spec_of(data.layers[i].retention);
+    if (i == 0 || spec.theta != spec_of(data.layers[i - 1].retention).theta) {
+      write_angles(file, layer_prefix(i), spec);
+    }
     write_retention(file, layer_prefix(i), data.layers[i].retention);
     write_convolution(file, layer_prefix(i), data.layers[i]);
   }
@@ -138,6 +175,7 @@ StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
 
 void read_into(const StateReader& file, State& state) {
   file.require_owner(owner_of(state));
+  require_same_angles(file, "", spec_of(state));
   read_retention(file, "", state);
 }
 
@@ -145,7 +183,10 @@ StreamExtras read_into(const StateReader& file, Stream& stream) {
   file.require_owner(owner_of(stream));
   StreamData& data = StreamData::of(stream);
   StreamData loaded(data.model, data.options);
+  std::size_t with_angles = 0;
   for (std::size_t i = 0; i < loaded.layers.size(); ++i) {
+    if (file.file().find(layer_prefix(i) + kTheta) != nullptr) with_angles = i;
+    require_same_angles(file, layer_prefix(with_angles), spec_of(loaded.layers[i].retention));
     read_retention(file, layer_prefix(i), loaded.layers[i].retention);
     read_convolution(file, layer_prefix(i), loaded.layers[i]);
   }

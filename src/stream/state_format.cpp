@@ -73,6 +73,14 @@ std::vector<std::byte> StateWriter::bytes() const {
 
 bool is_state_file(const TensorFile& file) { return metadata_of(file, "format") == kFormat; }
 
+bool starts_as_state_file(std::string_view bytes) {
+  // The metadata come first, after the header's length. That has a zero byte, as no text does.
+  constexpr std::size_t kSearchedBytes = 512;
+  const std::string_view start = bytes.substr(0, kSearchedBytes);
+  return start.find('\0') < sizeof(std::uint64_t) &&
+         start.find(concat(R"("format":")", kFormat, '"')) != std::string_view::npos;
+}
+
 StateReader::StateReader(const std::filesystem::path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
   open(mapping->bytes(), path.native(), mapping);
@@ -107,8 +115,11 @@ void StateReader::require_owner(const StateOwner& expected) const {
   const auto [kind, fingerprint] = owner();
   require(kind == expected.kind, file_.path.native(), " holds the state of one ", kind,
           ", not of this ", expected.kind);
+  const char* hint =
+      kind == "model" ? " (a copy with its weights in another type counts as another model)" : "";
   require(fingerprint == expected.fingerprint, file_.path.native(), " was saved from another ",
-          kind, ": its fingerprint is ", fingerprint, ", and this one's is ", expected.fingerprint);
+          kind, ": its fingerprint is ", fingerprint, ", and this one's is ", expected.fingerprint,
+          hint);
 }
 
 const Tensor& StateReader::checked(const std::string& name, const char* type, Dims dims) const {

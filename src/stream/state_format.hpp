@@ -67,6 +67,8 @@ class StateWriter {
 
 /// Whether it says that it is one.
 bool is_state_file(const TensorFile& file);
+/// The same for bytes that may be damaged or cut short.
+bool starts_as_state_file(std::string_view bytes);
 
 /// A state file that is whole, and of a version that this release reads.
 class StateReader {

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "stream/fingerprint.hpp"
 #include "stream/hash.hpp"
 #include "stream/streams.hpp"
 
@@ -32,6 +33,21 @@ Bytes edited(const Bytes& bytes, const std::string& from, const std::string& to)
 
 Problem small_problem() {
   return {Spec::xpos_retention({.heads = 2, .key_dim = 6, .value_dim = 5}), 40};
+}
+
+/// That of version_1_operator.state. Its numbers are the same on every machine.
+Problem kept_problem() {
+  Spec spec = {.shape = {.heads = 2, .key_dim = 4, .value_dim = 3}};
+  for (const double radians : {1.0, 0.01, 0.5, 0.02})
+    spec.theta.push_back(Angle::from_radians(radians));
+  spec.log_decay = {-0.01, -0.02, -0.03, -0.04};
+  Problem problem(spec, 40);
+  int count = 0;
+  for (Floats* inputs : {&problem.q, &problem.k, &problem.v}) {
+    for (float& number : *inputs) number = static_cast<float>(++count * 37 % 101 - 50) / 32;
+  }
+  problem.position = std::uint64_t{1} << 62;
+  return problem;
 }
 
 State state_after(const Problem& problem, Index tokens) {
@@ -122,6 +138,81 @@ TEST_P(Saving, TheFileOfTheFirstReleaseStillOpensOnEveryPathAndInEveryForm) {
   EXPECT_EQ(extras.sampler.value().state(), state);
   EXPECT_THAT(extras.notes, testing::ElementsAre(testing::Pair("text.stop.0", "\nUser:"),
                                                  testing::Pair("text.undecoded", "\xE6\xAD")));
+}
+
+/// It was saved after the first 19 tokens. It must never be made again.
+TEST_P(Saving, AnOperatorsFileOfTheFirstReleaseStillOpens) {
+  const Problem problem = kept_problem();
+  State state(problem.op);
+  load_state(state, test_data() / "version_1_operator.state");
+  ASSERT_EQ(state.position(), problem.position + 19);
+  Outcome outcome = problem.run(context, form());
+  problem.feed(context, state, outcome.output, form(), 19, 21);
+  outcome.matrix = state.matrix();
+  EXPECT_TRUE(is_close(outcome, problem.truth()));
+}
+
+/// Users' states open only while these stay as they are. Add rows, and change none.
+TEST(Fingerprint, OfEveryKeptModelIsAsInTheFirstRelease) {
+  const std::map<std::string, std::string> expected = {
+      {"austen", "94c24c7424d7bbc5"},
+      {"early_xpos", "1781c9f8b00227fc"},
+      {"fla_bf16_sharded", "0c067e5a8b862fdd"},
+      {"fla_conv_layers", "5d4adb6de14bb672"},
+      {"fla_default", "514c8620a317e00e"},
+      {"fla_gqa_no_gate", "c8d97ecda3890187"},
+      {"fla_legacy_fused_mlp", "383e9482388c9e43"},
+      {"q4", "871a7477d8427786"},
+      {"q8", "4d82d7ac79b6c377"},
+      {"syncdoth_deepnorm_ffn", "bfa745c724e8e5ec"},
+      {"syncdoth_ffn_subln", "baeedd0a0c66dfc4"},
+      {"torchscale_default_init_deepnorm", "741ddd4943efe060"},
+  };
+  std::map<std::string, std::string> found;
+  for (const char* folder : {"golden/models", "converted/version_1"}) {
+    for (const fs::path& path : fs::directory_iterator(test_data() / folder)) {
+      if (path.stem() != "logits") found[path.stem()] = detail::fingerprint_of(Model::load(path));
+    }
+  }
+  found["austen"] = detail::fingerprint_of(Model::load(bundled_model()));
+  EXPECT_EQ(found, expected);
+}
+
+TEST(StateFile, WithAnglesThatDifferInTheirLastBitsLoadsOnlyNearTheStart) {
+  // The heads of the first share one row of angles, and those of the second do not.
+  for (Problem problem : {small_problem(), kept_problem()}) {
+    for (const std::uint64_t units : {std::uint64_t{256}, -std::uint64_t{256}}) {
+      Spec spec = problem.op.spec();
+      spec.theta.back().units += units;
+      State state((Retention(spec)));
+      problem.position = std::uint64_t{1} << 36;  // 2⁻²⁰ turns apart.
+      load_state(state, save_state(state_after(problem, 5)));
+      for (const int bits : {37, 62}) {
+        problem.position = std::uint64_t{1} << bits;
+        const Bytes bytes = save_state(state_after(problem, 5));
+        EXPECT_TRUE(refuses([&] { load_state(state, bytes); }, "different angles"));
+      }
+      EXPECT_EQ(state.position(), (std::uint64_t{1} << 36) + 5);
+    }
+  }
+}
+
+TEST(StateFile, HoldsTheAnglesThatLayersAndHeadsShareOnce) {
+  const ScratchFolder folder;
+  Stream stream(Model::load(small_model()));
+  Context context;
+  stream.feed(context, some_tokens(stream.model(), 5));
+  save_state(stream, folder / "state");
+  const TensorFile file = TensorFile::load(folder / "state");
+  const Tensor& theta = file.at("layers.0.retention.theta");
+  EXPECT_EQ(theta.dims.front(), 1);
+  EXPECT_NE(file.find("layers.1.retention.matrix"), nullptr);
+  EXPECT_EQ(file.find("layers.1.retention.theta"), nullptr);
+
+  std::string other(theta.bytes);
+  other[6] ^= 1;
+  const Bytes bytes = edited(save_state(stream), std::string(theta.bytes), other);
+  EXPECT_TRUE(refuses([&] { load_state(stream, bytes); }, "different angles"));
 }
 
 TEST(StateFile, CarriesASamplerAndNotes) {
