@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <random>
 #include <system_error>
+#include <tuple>
 
 #include "core/fail.hpp"
 
@@ -39,6 +40,13 @@ fs::path follow_links(const fs::path& path) {
   return target;
 }
 
+/// As far as we may, and the file system can. The mode that a file is made with is cut by the
+/// umask.
+void copy_permissions(const struct stat& from, const Descriptor& to) {
+  std::ignore = fchown(to.get(), static_cast<uid_t>(-1), from.st_gid);
+  std::ignore = fchmod(to.get(), from.st_mode & 0777);
+}
+
 }  // namespace
 
 void Descriptor::reset(int number) {
@@ -66,9 +74,8 @@ InputFile::InputFile(const fs::path& path)
                         : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   const struct stat status = status_of(file_, name_);
   if (S_ISREG(status.st_mode)) size_ = status.st_size;
+  is_terminal_ = isatty(file_.get()) != 0;
 }
-
-bool InputFile::is_terminal() const { return isatty(file_.get()) != 0; }
 
 bool InputFile::wait(std::chrono::milliseconds time) const {
   pollfd request = {file_.get(), POLLIN, 0};
@@ -81,12 +88,14 @@ std::string_view InputFile::read(std::span<char> buffer) {
   while (true) {
     const ssize_t count = ::read(file_.get(), buffer.data(), buffer.size());
     if (count >= 0) return {buffer.data(), static_cast<std::size_t>(count)};
+    if (errno == EIO && is_terminal_) return {};
     require_system(errno == EINTR, "read", name_);
   }
 }
 
 OutputFile::OutputFile(const fs::path& path)
     : name_(path == "-" ? "standard output" : path.native()) {
+  require(!path.empty(), "the name of the file to write is empty");
   struct stat earlier = {};
   const bool exists = stat(path.c_str(), &earlier) == 0;
   require_system(exists || errno == ENOENT, "write", name_);
@@ -106,6 +115,7 @@ OutputFile::OutputFile(const fs::path& path)
     if (!is_unnamed_) {
       file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     }
+    if (exists && file_.get() >= 0) copy_permissions(earlier, file_);
   }
   require_system(file_.get() >= 0, "write", name_);
 }
@@ -142,6 +152,16 @@ void require_writable(const fs::path& path) {
   std::error_code reported_on_opening;
   // To open and close a pipe would tell its reader that all has been written.
   if (!fs::is_fifo(path, reported_on_opening)) const OutputFile trial(path);
+}
+
+bool leads_to(int descriptor, const fs::path& path) {
+  struct stat opened = {};
+  const auto is_at = [&](const char* name) {
+    struct stat named = {};
+    return stat(name, &named) == 0 && named.st_dev == opened.st_dev &&
+           named.st_ino == opened.st_ino;
+  };
+  return fstat(descriptor, &opened) == 0 && is_at(path.c_str()) && !is_at("/dev/null");
 }
 
 std::string_view describe_lookalike(std::string_view bytes) {

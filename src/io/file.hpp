@@ -49,21 +49,24 @@ class InputFile {
   const std::string& name() const { return name_; }
   /// Unknown for a pipe or a terminal.
   std::optional<std::size_t> size() const { return size_; }
-  bool is_terminal() const;
+  bool is_terminal() const { return is_terminal_; }
 
   /// Waits at most this long, and tells whether `read` would now return at once.
   bool wait(std::chrono::milliseconds time) const;
-  /// The bytes that have arrived, as a view of `buffer`. Empty only at the end.
+  /// The bytes that have arrived, as a view of `buffer`. Empty only at the end, which for a
+  /// terminal includes its being closed.
   std::string_view read(std::span<char> buffer);
 
  private:
   std::string name_;
   Descriptor file_;
   std::optional<std::size_t> size_;
+  bool is_terminal_ = false;  ///< Once it is closed, the system no longer says so.
 };
 
 /// Writes beside `path`, and takes its place only on commit, so that a failure leaves an earlier
-/// file whole. A device, a pipe and "-", which is standard output, are written directly.
+/// file whole. That file's permissions stay. A device, a pipe and "-", which is standard output,
+/// are written directly.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
@@ -82,6 +85,9 @@ class OutputFile {
 
 /// Throws Error if an OutputFile could not be made, so that long work can fail before it starts.
 void require_writable(const std::filesystem::path& path);
+
+/// Whether what is written to `descriptor` ends up in `path`. Nothing ends up in /dev/null.
+bool leads_to(int descriptor, const std::filesystem::path& path);
 
 /// Says what `bytes` are if they are something often mistaken for a model file, as the end of a
 /// sentence that starts with the file's name. Otherwise empty.

@@ -11,6 +11,7 @@ namespace {
 
 using Notes = std::map<std::string, std::string>;
 
+constexpr const char* kInWord = "text.in_word";
 constexpr const char* kUnread = "text.unread";
 constexpr const char* kUndecoded = "text.undecoded";
 constexpr const char* kUnprinted = "text.unprinted";
@@ -40,6 +41,7 @@ Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExt
       sampler_(extras.sampler.value()),
       notes_(extras.notes),
       has_begun_(has_begun),
+      is_in_word_(!take_note(notes_, kInWord).empty()),
       half_character_(take_note(notes_, kUnread)),
       decoder_(tokenizer, {.held = take_note(notes_, kUndecoded), .is_at_start = !has_begun}),
       filter_(take_filter(notes_)) {}
@@ -67,7 +69,7 @@ void Generator::take(Context& context, std::span<const Token> tokens) {
   sampler_.remember(tokens);
   // What the model writes may finish a character of the prompt, and is not the start of the text.
   for (const Token token : tokens) decoder_.push(token);
-  begin();
+  note_last(tokens.back());
 }
 
 Generator::Step Generator::next(Context& context) {
@@ -86,13 +88,15 @@ Generator::Step Generator::next(Context& context) {
     StopFilter::Passed passed = filter_.push(decoder_.push(token));
     step = {std::move(passed.text), passed.has_stopped};
   }
-  begin();
+  note_last(token);
   return step;
 }
 
-/// The text has begun even if its tokens are all special, so that a saved stream's position alone
-/// tells whether a leading space is kept.
-void Generator::begin() {
+void Generator::note_last(Token token) {
+  const std::string_view bytes = tokenizer_.is_special(token) ? "" : tokenizer_.bytes(token);
+  is_in_word_ = !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
+  // The text has begun even if its tokens are all special, so that a saved stream's position alone
+  // tells whether a leading space is kept.
   has_begun_ = true;
   if (decoder_.place().is_at_start) {
     decoder_ = TextDecoder(tokenizer_, {.held = decoder_.place().held, .is_at_start = false});
@@ -108,12 +112,7 @@ bool Generator::is_end(Token token) const {
 
 std::string Generator::finish() { return release().append(decoder_.finish()); }
 
-bool Generator::is_in_word() const {
-  const std::vector<Token>& recent = sampler_.state().recent;
-  if (recent.empty() || tokenizer_.is_special(recent.back())) return false;
-  const std::string_view bytes = tokenizer_.bytes(recent.back());
-  return !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
-}
+std::string Generator::remove_note(const std::string& name) { return take_note(notes_, name); }
 
 StreamExtras Generator::extras() const {
   StreamExtras extras;
@@ -122,6 +121,7 @@ StreamExtras Generator::extras() const {
   const auto note = [&](const std::string& name, const std::string& bytes) {
     if (!bytes.empty()) extras.notes[name] = bytes;
   };
+  note(kInWord, is_in_word_ ? "1" : "");
   note(kUnread, half_character_);
   note(kUndecoded, decoder_.place().held);
   note(kUnprinted, filter_.held());

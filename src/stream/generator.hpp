@@ -41,12 +41,14 @@ class Generator {
   std::string finish();
 
   /// Whether the last token ends in something other than white space.
-  bool is_in_word() const;
+  bool is_in_word() const { return is_in_word_; }
   const Sampler& sampler() const { return sampler_; }
   StreamExtras extras() const;
+  /// One of those that came with the extras, which is then not passed on. Empty if it is missing.
+  std::string remove_note(const std::string& name);
 
  private:
-  void begin();
+  void note_last(Token token);
   bool is_end(Token token) const;
 
   Stream& stream_;
@@ -54,6 +56,7 @@ class Generator {
   Sampler sampler_;
   std::map<std::string, std::string> notes_;  ///< Those of others, which are passed on.
   bool has_begun_;
+  bool is_in_word_;
   std::optional<TextEncoder> encoder_;  ///< During a prompt.
   std::string half_character_;
   TextDecoder decoder_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,6 +31,13 @@ void open_pipe(detail::Descriptor& from, detail::Descriptor& into) {
 }
 
 }  // namespace
+
+void wait_until(const std::function<bool()>& condition) {
+  for (int waited = 0; !condition(); ++waited) {
+    check(waited < kPatienceMilliseconds, "wait any longer");
+    poll(nullptr, 0, 1);
+  }
+}
 
 Process::Process(const std::vector<std::string>& arguments, Link link) {
   posix_spawn_file_actions_t files;
@@ -75,6 +83,20 @@ void Process::type(std::string_view text) const {
 }
 
 void Process::signal(int number) const { check(id_ != 0 && kill(id_, number) == 0, "signal"); }
+
+void Process::narrow_output() const {
+  // It refuses only if more than a page has been printed, and then the pipe just fills later.
+  fcntl(output_.get(), F_SETPIPE_SZ, 1);
+}
+
+void Process::wait_until_idle() const {
+  wait_until([&] {
+    int unread = 0;
+    check(ioctl(input_.get(), FIONREAD, &unread) == 0, "look into the pipe");
+    return unread == 0 &&
+           read_file("/proc/" + std::to_string(id_) + "/stat").find(") S ") != std::string::npos;
+  });
+}
 
 bool Process::read_more() {
   pollfd request = {output_.get(), POLLIN, 0};

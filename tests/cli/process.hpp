@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "io/file.hpp"
 
 namespace retain::test {
+
+/// Throws if it takes far too long.
+void wait_until(const std::function<bool()>& condition);
 
 /// The retain command while it runs. What it prints comes back as one text, errors included. Every
 /// wait throws if it takes far too long.
@@ -23,6 +27,11 @@ class Process {
   void signal(int number) const;
   void close_input() { input_.reset(-1); }
   void close_output() { output_.reset(-1); }
+
+  /// Makes the pipe that it prints into as small as can be. Call it first.
+  void narrow_output() const;
+  /// Until it has read all that was typed into its pipe, and waits for more or for room to print.
+  void wait_until_idle() const;
 
   /// What it prints up to and with the next `part`.
   std::string read_until(std::string_view part);

@@ -30,6 +30,16 @@ std::string generate(const Words& arguments, std::string_view input = "") {
   return exit.out;
 }
 
+/// What a command that starts meanwhile does on SIGHUP, however the tests were started.
+class Hangups {
+ public:
+  explicit Hangups(void (*action)(int)) : earlier_(std::signal(SIGHUP, action)) {}
+  ~Hangups() { std::signal(SIGHUP, earlier_); }
+
+ private:
+  void (*earlier_)(int);
+};
+
 class SavedRun : public testing::Test {
  protected:
   std::uint64_t position() const {
@@ -156,6 +166,36 @@ TEST_F(SavedRun, IsRefusedBeforeItStartsIfItCouldNotBeSaved) {
   EXPECT_TRUE(run_retain({"generate", "--save-state", folder / "absent/state"}).refused("absent"));
   EXPECT_TRUE(run_retain({"generate", "--save-state", folder.path()}).refused("directory"));
   EXPECT_TRUE(run_retain({"generate", "--save-state", "-"}).refused("need a file"));
+  EXPECT_TRUE(run_retain({"generate", "--save-state", ""}).refused("name is empty"));
+}
+
+TEST_F(SavedRun, TakesThePlaceOfNothingButAStateOrAnEmptyFile) {
+  const Words run = kGenerate + Words{"-n", "1"} + save;
+  for (const std::string& other : {read_file(test_data() / "austen_logits.safetensors"),
+                                   std::string(R"(It has {"format":"retain.state"} in it)")}) {
+    write_file(state, other);
+    EXPECT_TRUE(run_retain(run).refused("is not a state file"));
+    EXPECT_TRUE(read_file(state) == other);
+  }
+  write_file(state, "");
+  EXPECT_TRUE(run_retain(run, "", state).refused("where this run prints"));
+  for (const char* printed_to : {"/dev/stdout", "/dev/stderr"}) {
+    EXPECT_TRUE(
+        run_retain({"generate", "--save-state", printed_to}).refused("where this run prints"));
+  }
+  EXPECT_EQ(run_retain(run).status, 0);
+  write_file(state, read_file(state).substr(0, 200));
+  EXPECT_EQ(run_retain(run).status, 0);
+  EXPECT_EQ(position(), 2U);
+}
+
+TEST_F(SavedRun, KeepsThePermissionsOfTheEarlierFile) {
+  write_file(state, "");
+  for (const fs::perms mode : {fs::perms{0666}, fs::perms{0600}}) {
+    fs::permissions(state, mode);
+    generate(Words{"-n", "1"} + save);
+    EXPECT_EQ(fs::status(state).permissions(), mode);
+  }
 }
 
 TEST_F(SavedRun, IsDescribedByInspect) {
@@ -179,7 +219,7 @@ TEST_F(SavedRun, GoesOnInAConvertedModelOnlyIfThatHasTheSameWeights) {
             generate(kSampled + Words{"-n", "60"}));
 
   const Words q8 = converted("q8");
-  EXPECT_TRUE(run_retain(kGenerate + q8 + load).refused("another model"));
+  EXPECT_TRUE(run_retain(kGenerate + q8 + load).refused("another type counts as another model"));
   const std::string first_q8 = generate(q8 + kSampled + Words{"-n", "23"} + save);
   EXPECT_EQ(first_q8 + generate(q8 + load + Words{"-n", "37"}),
             generate(q8 + kSampled + Words{"-n", "60"}));
@@ -189,7 +229,8 @@ TEST_F(SavedRun, GoesOnInAConvertedModelOnlyIfThatHasTheSameWeights) {
 }
 
 TEST_F(SavedRun, StoppedByASignalGoesOnFromWhatItPrinted) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  const Hangups usual(SIG_DFL);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     Process process(kGenerate + kSampled + Words{"-n", "-1"} + save, Process::Link::pipes);
     std::string printed = process.read_until(" ");
     process.signal(signal);
@@ -202,11 +243,83 @@ TEST_F(SavedRun, StoppedByASignalGoesOnFromWhatItPrinted) {
   }
 }
 
-TEST_F(SavedRun, IsLeftWholeIfTheOutputIsClosed) {
+TEST_F(SavedRun, StoppedWhileNobodyReadsItsOutputLeavesTheRestToTheNextRun) {
+  Process process(kGenerate + kSampled + Words{"-n", "-1"} + save, Process::Link::pipes);
+  process.narrow_output();
+  std::string printed = process.read_until(" ");
+  process.wait_until_idle();
+  process.signal(SIGINT);
+  wait_until([&] { return fs::exists(state); });
+  printed += process.read_to_end();
+  EXPECT_EQ(process.wait(), 0);
+  EXPECT_EQ(TensorFile::load(state).tensors.count("notes.text.unwritten"), 1U);
+  const std::string whole = std::to_string(std::stoi(draws()) + 10);
+  printed += generate(load + save + Words{"-n", "0"});
+  EXPECT_EQ(printed + generate(load + Words{"-n", "10"}), generate(kSampled + Words{"-n", whole}));
+}
+
+TEST_F(SavedRun, StoppedWithinAPromptKeepsAllThatItHasRead) {
+  for (const std::string text : {"It is a truth", "It is a caf\xC3"}) {
+    const Words run = Words{"-", "-n", "0", "--seed", "1"} + save;
+    generate(run, text);
+    const std::string expected = read_file(state);
+    fs::remove(state);
+    Process process(kGenerate + run, Process::Link::pipes);
+    process.type(text);
+    process.wait_until_idle();
+    process.signal(SIGINT);
+    EXPECT_THAT(process.read_to_end(), HasSubstr(std::to_string(text.size()) + " bytes"));
+    EXPECT_EQ(process.wait(), 0);
+    EXPECT_TRUE(read_file(state) == expected) << text;
+  }
+}
+
+TEST_F(SavedRun, OfALongPromptIsTheSameFromAnArgumentOrAPipe) {
+  std::string text;
+  while (text.size() < 8300) text += " acknowledged";
+  const Words run = Words{"-n", "0", "--seed", "1"} + save;
+  generate(Words{"-"} + run, text);
+  const std::string expected = read_file(state);
+  generate(Words{text} + run);
+  EXPECT_TRUE(read_file(state) == expected);
+}
+
+TEST_F(SavedRun, IsSavedIfItsTerminalIsClosedAtTheCueOrWithinAReply) {
+  for (const auto action : {SIG_DFL, SIG_IGN}) {
+    for (const bool is_replying : {false, true}) {
+      fs::remove(state);
+      const Hangups chosen(action);
+      Process process(kGenerate + Words{"-i", "-n", is_replying ? "-1" : "4", "--seed", "5"} + save,
+                      Process::Link::terminal);
+      process.read_until("> ");
+      process.type("It is a truth\n");
+      process.read_until("It is a truth\r\n");
+      process.read_until(is_replying ? " " : "\n> ");
+      process.close_input();
+      process.close_output();
+      EXPECT_EQ(process.wait(), 0);
+      EXPECT_GE(std::stoi(draws()), 1);
+    }
+  }
+}
+
+TEST_F(SavedRun, UnderNohupGoesOnAfterAHangup) {
+  const Hangups ignored(SIG_IGN);
+  Process process(kGenerate + Words{"-", "-n", "3", "--seed", "5"} + save, Process::Link::pipes);
+  process.type("It is a truth");
+  process.wait_until_idle();
+  process.signal(SIGHUP);
+  process.close_input();
+  EXPECT_EQ(process.wait(), 0);
+  EXPECT_EQ(draws(), "3");
+}
+
+TEST_F(SavedRun, IsLeftWholeIfTheOutputIsClosedOrFull) {
   generate(kSampled + Words{"-n", "1"} + save);
   Process process(kGenerate + load + Words{"-n", "-1"} + save, Process::Link::pipes);
   process.close_output();
   EXPECT_EQ(process.wait(), 2);
+  EXPECT_TRUE(run_retain(kGenerate + load + save, "", "/dev/full").refused("is not saved"));
   EXPECT_EQ(draws(), "1");
 }
 
@@ -248,6 +361,15 @@ TEST_F(SavedRun, TurnsAreWhatSeparateRunsWouldWrite) {
   EXPECT_TRUE(run_retain({"generate", "-", "-i"}).refused("--interactive"));
 }
 
+TEST_F(SavedRun, ATurnGetsItsSpaceWithNoRecentTokensEvenInALaterRun) {
+  const Words flags = Words{"-n", "0", "--repetition-window", "0", "--seed", "1"} + save;
+  generate(Words{"It is a truth"} + flags);
+  const std::string expected = read_file(state);
+  generate(Words{"-i"} + flags, "It is\na\n");
+  generate(Words{"-i"} + flags + load, "truth\n");
+  EXPECT_TRUE(read_file(state) == expected);
+}
+
 TEST(StopStrings, EndTheTextAndAreLeftOutEvenAcrossTokens) {
   const Words run = kSampled + Words{"-n", "40"};
   const std::string whole = generate(run);
@@ -274,6 +396,13 @@ TEST(ScoreLines, AnswersEachLineOfAPipeBeforeTheNextComes) {
   EXPECT_EQ(odd["text"], "xq7 \"zz\\歪\uFFFD");
   EXPECT_EQ(odd["bytes"], 14);
   EXPECT_GT(odd["bits_per_byte"].get<double>(), 2 * usual["bits_per_byte"].get<double>());
+}
+
+TEST(ScoreLines, CutALongTextBetweenCharacters) {
+  std::string shown;
+  while (shown.size() < 4094) shown += " acknowledged";
+  shown.resize(4094);
+  EXPECT_EQ(run_retain({"score", "--lines"}, shown + "歪\n").json()["text"], shown);
 }
 
 TEST(ScoreLines, AddUpToTheWholeText) {

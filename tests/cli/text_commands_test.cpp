@@ -72,7 +72,10 @@ TEST(GenerateCommand, RefusesWhatItCannotDo) {
                   .refused("needs a prompt"));
   EXPECT_TRUE(run_retain({"generate", "x", "--model", test_data() / "golden/models/fla_default"})
                   .refused("tokenizer.json"));
-  EXPECT_TRUE(run_retain({"generate", "--top-p", "2"}).refused("top_p"));
+  EXPECT_TRUE(run_retain({"generate", "--top-p", "2"}).refused("--top-p must"));
+  EXPECT_TRUE(run_retain({"generate", "--min-p", "2"}).refused("--min-p must"));
+  EXPECT_TRUE(
+      run_retain({"generate", "--repetition-window", "-1"}).refused("--repetition-window must"));
 }
 
 TEST(TokenizeCommand, PrintsTheIdsOfTheWholeText) {

@@ -1,13 +1,19 @@
+#include <unistd.h>
+
 #include <csignal>
 
 #include "interrupt.hpp"
 #include "options.hpp"
 #include "sampling_flags.hpp"
 #include "stream/generator.hpp"
+#include "stream/state_format.hpp"
 #include "text_input.hpp"
+#include "text_output.hpp"
 
 namespace retain::cli {
 namespace {
+
+constexpr const char* kUnwritten = "text.unwritten";
 
 struct GenerateFlags {
   std::string prompt;
@@ -36,13 +42,10 @@ class Generation {
 
   void run() {
     catch_interrupts();
+    show(generator_.remove_note(kUnwritten));
     read_prompt();
     flags_.is_interactive ? converse() : write_continuation();
-    if (flags_.save_path) {
-      save_state(text_.stream, *flags_.save_path, generator_.extras());
-    } else {
-      show(generator_.finish());
-    }
+    flags_.save_path ? save() : show(generator_.finish());
     if (!flags_.is_interactive && output_is_terminal()) show("\n");
     if (flags_.shows_stats || (errors_are_terminal() && written_ > 0)) report();
   }
@@ -56,33 +59,53 @@ class Generation {
     return {text_.stream, text_.tokenizer, extras, text_.stream.position() > start};
   }
 
-  /// Ctrl-C also ends the other commands of a pipeline, which must not cost the state.
-  static void show(std::string_view text) {
+  void save() const {
+    StreamExtras extras = generator_.extras();
+    if (!output_.unwritten().empty()) extras.notes[kUnwritten] = output_.unwritten();
+    save_state(text_.stream, *flags_.save_path, extras);
+  }
+
+  void show(std::string_view text) {
     try {
-      print(text);
-    } catch (const Error&) {
-      if (!is_interrupted()) throw;
+      output_.write(text);
+    } catch (const Error& error) {
+      detail::fail(error.what(), flags_.save_path ? "; the state of this run is not saved" : "");
     }
   }
 
+  /// An interrupt does not cut `bytes` short, unless nothing could go on from them.
   void read(std::string_view bytes, bool ends_prompt) {
     if (!bytes.empty()) show(generator_.release());
+    const bool may_go_on = flags_.save_path || flags_.is_interactive;
     feed_in_pieces(generator_.encode(bytes, ends_prompt), piece_for(flags_.run.feed),
                    [&](std::span<const Token> tokens) {
-                     if (!is_interrupted()) generator_.take(context_, tokens);
+                     if (may_go_on || !is_interrupted()) generator_.take(context_, tokens);
                    });
   }
 
-  void read_prompt() {
-    if (flags_.prompt == "-") {
-      detail::InputFile input("-");
-      Progress progress = progress_through(input, "reading the prompt");
-      read_text(input, progress, [&](std::string_view bytes) { read(bytes, bytes.empty()); });
-    } else {
-      const Progress progress("reading the prompt");
-      read(flags_.prompt, true);
+  /// Like the next, returns how many bytes it has read.
+  std::size_t read_input() {
+    detail::InputFile input("-");
+    Progress progress = progress_through(input, "reading the prompt");
+    return read_text(input, progress, [&](std::string_view bytes) { read(bytes, bytes.empty()); });
+  }
+
+  std::size_t read_argument() {
+    const Progress progress("reading the prompt");
+    const std::string_view prompt = flags_.prompt;
+    for (std::size_t done = 0;;) {
+      const std::string_view bytes = prompt.substr(done, is_interrupted() ? 0 : kReadBytes);
+      done += bytes.size();
+      const bool is_last = bytes.empty() || done == prompt.size();
+      read(bytes, is_last);
+      if (is_last) return done;
     }
-    if (is_interrupted()) print_error("interrupted while reading the prompt; the rest is left out");
+  }
+
+  void read_prompt() {
+    const std::size_t bytes = flags_.prompt == "-" ? read_input() : read_argument();
+    if (is_interrupted())
+      print_error(concat("interrupted after reading ", bytes, " bytes of the prompt"));
   }
 
   void write_continuation() {
@@ -134,17 +157,32 @@ class Generation {
   Context context_;
   TextStream text_;
   detail::Generator generator_;
+  TextOutput output_;
   Index written_ = 0;
   double seconds_ = 0;
 };
+
+/// A state takes the place of nothing but another state.
+void require_room_for_state(const std::filesystem::path& path) {
+  require(!detail::leads_to(STDOUT_FILENO, path) && !detail::leads_to(STDERR_FILENO, path),
+          path.native(), " is where this run prints, so the state needs another file");
+  std::error_code reported_on_opening;
+  if (std::filesystem::is_regular_file(path, reported_on_opening) &&
+      !std::filesystem::is_empty(path)) {
+    require(detail::starts_as_state_file(detail::MappedFile(path).bytes()), path.native(),
+            " is not a state file, and saving would lose it; choose another name, or remove it");
+  }
+  detail::require_writable(path);
+}
 
 ExitStatus GenerateFlags::operator()() const {
   require(!is_interactive || prompt != "-",
           "--interactive reads standard input, so the prompt cannot come from there");
   require(load_path != "-" && save_path != "-", "--load-state and --save-state need a file, not -");
+  require(load_path != "" && save_path != "",
+          "--load-state and --save-state need a file, but its name is empty");
   if (save_path) {
-    require_distinct_files(model.path(), *save_path);
-    detail::require_writable(*save_path);
+    require_room_for_state(*save_path);
     std::signal(SIGPIPE, SIG_IGN);
   }
   Generation(*this).run();

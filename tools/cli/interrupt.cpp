@@ -1,5 +1,8 @@
 #include "interrupt.hpp"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -21,11 +24,12 @@ void take_request(int signal) {
   clock_gettime(CLOCK_MONOTONIC, &clock);
   const std::chrono::milliseconds now(clock.tv_sec * 1000 + clock.tv_nsec / 1'000'000);
   if (request == 0) requested_at = now;
-  if (now - requested_at.load() > kPatience) {
+  // A closing terminal and its shell each send SIGHUP, and neither is impatient.
+  if (signal != SIGHUP && now - requested_at.load() > kPatience) {
     std::signal(signal, SIG_DFL);
     std::raise(signal);
   }
-  if (request != SIGTERM) request = signal;
+  if (request == 0 || request == SIGINT) request = signal;
 }
 
 }  // namespace
@@ -35,7 +39,12 @@ void catch_interrupts() {
   action.sa_handler = take_request;
   action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  struct sigaction on_hangup = {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
+
+void hang_up() { take_request(SIGHUP); }
 
 bool is_interrupted() { return request != 0; }
 
@@ -48,6 +57,14 @@ bool wait_for_input(const detail::InputFile& file) {
   bool is_ready = false;
   while (!is_ready && !is_interrupted()) is_ready = file.wait(kLookInterval);
   return !is_interrupted();
+}
+
+bool wait_for_output() {
+  pollfd output = {STDOUT_FILENO, POLLOUT, 0};
+  while (poll(&output, 1, static_cast<int>(kLookInterval.count())) <= 0) {
+    if (is_interrupted()) return false;
+  }
+  return true;
 }
 
 }  // namespace retain::cli

@@ -1,11 +1,18 @@
 #include "sampling_flags.hpp"
 
+#include <algorithm>
 #include <random>
 
 namespace retain::cli {
 namespace {
 
 constexpr SamplerOptions kDefaults = {.temperature = 0.8};
+
+/// A sampler's complaint starts with the name of an option, which becomes that of its flag.
+std::string naming_the_flag(std::string complaint) {
+  std::replace(complaint.begin(), std::ranges::find(complaint, ' '), '_', '-');
+  return "--" + complaint;
+}
 
 }  // namespace
 
@@ -35,7 +42,11 @@ Sampler SamplingFlags::make_sampler(const std::optional<Sampler>& saved) const {
       .top_p = top_p.value_or(base.top_p),
       .min_p = min_p.value_or(base.min_p),
       .seed = seed.value_or(base.seed)};
-  return saved ? Sampler(options, saved->state()) : Sampler(options);
+  try {
+    return saved ? Sampler(options, saved->state()) : Sampler(options);
+  } catch (const Error& error) {
+    detail::fail(naming_the_flag(error.what()));
+  }
 }
 
 }  // namespace retain::cli

@@ -5,6 +5,7 @@
 #include "io/safetensors.hpp"
 #include "options.hpp"
 #include "stream/scorer.hpp"
+#include "text/utf8.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
@@ -64,6 +65,8 @@ class LineScorer {
   void end_line() {
     encoder_.finish(tokens_);
     score_tokens();
+    if (line_.bytes > kShownBytes)
+      line_.text.resize(kShownBytes - detail::unfinished_suffix(line_.text));
     for (const char line_break : {'\n', '\r'}) {
       if (line_.text.ends_with(line_break)) line_.text.pop_back();
     }

@@ -5,11 +5,10 @@
 
 #include "command.hpp"
 #include "interrupt.hpp"
+#include "stream/stream_data.hpp"
 
 namespace retain::cli {
 namespace {
-
-constexpr std::size_t kReadBytes = 8192;
 
 /// A byte-order mark and then an ASCII character. Any other bytes go to the tokenizer as they are.
 bool starts_as_utf16(std::string_view bytes) {
@@ -18,6 +17,10 @@ bool starts_as_utf16(std::string_view bytes) {
 }
 
 }  // namespace
+
+Index piece_for(std::optional<Index> feed) {
+  return std::min(feed.value_or(detail::kPieceRows), detail::kPieceRows);
+}
 
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink) {
   while (!tokens.empty()) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -14,11 +13,11 @@ namespace retain::cli {
 
 using TokenSink = std::function<void(std::span<const Token>)>;
 
+/// The most bytes of a text that are taken in at once.
+constexpr std::size_t kReadBytes = 8192;
+
 /// Tokens in each call of a stream. --feed cannot raise it, or memory would grow with the text.
-inline Index piece_for(std::optional<Index> feed) {
-  constexpr Index kMost = 192;
-  return std::min(feed.value_or(kMost), kMost);
-}
+Index piece_for(std::optional<Index> feed);
 
 /// Gives `sink` `piece` tokens at a time and then the rest, or all at once if `piece` is 0.
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink);
