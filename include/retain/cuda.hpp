@@ -104,7 +104,9 @@ class Retention {
   const Spec& spec() const;
 
   /// Queues the work that advances the batch's slots. It neither allocates nor waits, and reads
-  /// positions, slots and lengths on the device, so a CUDA graph can record and replay it.
+  /// positions, slots and lengths on the device, so a CUDA graph can record and replay it. The
+  /// context, the operator and the state must outlive the graph, and a replay must be ordered with
+  /// the context's stream, whose scratch it uses.
   void run(Context& context, State& state, const Batch& batch, Form form = Form::chunkwise) const;
 
  private:
@@ -115,8 +117,9 @@ class Retention {
 struct CacheOptions {
   Index slots = 1;
   std::uint64_t position = 0;  ///< Of the first token.
-  Index capacity = 0;        ///< With the causal mask, how many tokens fit. Other masks need none.
-  DType dtype = DType::f32;  ///< Keys and values are rounded to it. Tensor cores need it to be q's.
+  Index capacity = 0;  ///< With the causal mask, how many tokens fit. Other masks need none.
+  /// Keys and values are rounded to it for later calls. Tensor cores need it to be q's.
+  DType dtype = DType::f32;
 };
 
 /// As State, for the keys and values that later queries can still see.

@@ -46,7 +46,9 @@ class History {
     const int block = work_.call.block;
     if (work_.call.weights == Weights::window) return max(-held_, token - block + 1);
     if (work_.call.weights == Weights::blockwise) {
-      return max(-held_, token - (into_block_ + token) % block - block);
+      const bool has_wrapped = position(token) < position_;
+      const int offset = has_wrapped ? static_cast<int>(position(token)) : into_block_ + token;
+      return max(-held_, token - offset % block - block);
     }
     return -held_;
   }

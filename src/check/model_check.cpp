@@ -91,6 +91,9 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
   Report ending;
   // First, since a stream refuses tokens that the forward pass would trust.
   check_logits(model, context, tokens, options, ending);
+  for (Check& check : ending.checks) {
+    if (options.backend == Backend::cuda) check.against += ", on the CPU, where whole models run";
+  }
 
   Report report = {.subject = concat("a model of ", count_of(info.layers, "layer"), " × ",
                                      count_of(std::ssize(tokens), "token"), "; ",

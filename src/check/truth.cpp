@@ -18,6 +18,8 @@ constexpr double kSixteenBitTolerance = 1e-2;
 constexpr double kLeastSize = 0x1p-90;
 /// About two seconds of float64 multiply-adds.
 constexpr double kAffordableWork = 2e9;
+/// Fewer rows of random input may all cancel by chance.
+constexpr Index kRowsThatAverageOut = 64;
 constexpr Index kSampledRuns = 6;
 constexpr Index kProfilePoints = 256;
 
@@ -33,7 +35,8 @@ double memory_length(const Case& inputs) {
 }
 
 double floor_of(const Case& inputs, double energy, std::size_t count) {
-  const bool may_cancel = !inputs.is_zero_mean && count > 0;
+  const Index rows = inputs.streams() * inputs.spec.shape.heads * inputs.tokens();
+  const bool may_cancel = count > 0 && (!inputs.is_zero_mean || rows < kRowsThatAverageOut);
   return std::max(kLeastSize, may_cancel ? std::sqrt(energy / static_cast<double>(count)) : 0);
 }
 

@@ -42,6 +42,13 @@ TEST_P(CudaAttention, TakesEveryMaskHoweverTheStreamIsCut) {
   }
 }
 
+TEST_P(CudaAttention, BlocksStartAgainWhereThePositionWraps) {
+  AttentionProblem problem(Spec::xpos(kSmall), {Mask::blockwise, 7}, 70);
+  problem.position = ~0UL - 15;
+  EXPECT_TRUE(agrees(problem));
+  EXPECT_TRUE(agrees(problem, {5}));
+}
+
 TEST_P(CudaAttention, TakesAlibiBothLayoutsPartialRotationAndGroupedHeads) {
   for (const PairLayout layout : {PairLayout::interleaved, PairLayout::half}) {
     for (const Index rotary_dim : {0, 6, 16}) {

@@ -128,7 +128,10 @@ void DeviceTest::SetUp() {
   try {
     context_.emplace();
   } catch (const Error& error) {
-    if (cuda::detail::is_emulated()) throw;
+    // Kernels that do not load on a GPU that is there are a failure, and no reason to skip.
+    const bool is_ours = std::strstr(error.what(), "loading the kernels") != nullptr ||
+                         std::strstr(error.what(), "allocating") != nullptr;
+    if (is_ours || cuda::detail::is_emulated()) throw;
     GTEST_SKIP() << "No GPU to test: " << error.what();
   }
   ASSERT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);

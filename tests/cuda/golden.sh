@@ -17,4 +17,4 @@ export -f check_case
 # With no case in the folder, the pattern stays as it is and fails.
 for file in "$2"/*.safetensors; do
   printf '%s\0' "$1" "$file" f32 "$1" "$file" bf16
-done | xargs -0 -n 3 -P "$(nproc)" bash -c 'check_case "$@"' -
+done | xargs -0 -n 3 -P "${RETAIN_JOBS:-$(nproc)}" bash -c 'check_case "$@"' -
