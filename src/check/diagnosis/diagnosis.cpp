@@ -266,7 +266,7 @@ Diagnosis diagnose_output(const Mismatch& output) {
 
 std::optional<Fit> find_hidden_mistake(const Mismatch& output) {
   const double error = output.error();
-  if (error <= kForeignTolerance || std::ssize(output.ours) < kLeastValuesToAccuse)
+  if (error <= kLooseTolerance || std::ssize(output.ours) < kLeastValuesToAccuse)
     return std::nullopt;
   const auto first = output.first_place([&](Index lane, Index token) {
     return departs(output, lane, token, output.row_of(output.theirs, lane, token), error / 2);
