@@ -68,7 +68,7 @@ class Upcoming {
   }
 
  private:
-  static constexpr int kLinesPerStep = 3 * kTileVectors * kLanes / 4;
+  static constexpr int kLinesPerStep = 3 * kLanes * kTileVectors / 4;
 
   const float* next_;
   const float* end_;

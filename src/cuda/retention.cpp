@@ -1,5 +1,6 @@
 #include "core/memory.hpp"
 #include "cuda/launcher.hpp"
+#include "ops/schedule.hpp"
 
 namespace retain::cuda {
 
@@ -42,8 +43,7 @@ Retention::Retention(Context& context, const retain::Retention& op)
 const Spec& Retention::spec() const { return live(plan_, "operator").spec; }
 
 void Retention::run(Context& context, State& state, const Batch& batch, Form form) const {
-  detail::require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
-                  "retention: there is no form ", static_cast<int>(form));
+  retain::detail::validate_form(form);
   const detail::Slots& slots = live(state.data_, "state");
   Launcher launcher("retention", context, live(plan_, "operator"), slots, batch);
   if (!launcher.has_work()) return;

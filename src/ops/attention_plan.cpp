@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/spec.hpp"
@@ -55,12 +56,11 @@ void validate(const AttentionOptions& options, Index heads) {
   }
 }
 
-AttentionPlan::AttentionPlan(const Spec& spec, const AttentionOptions& chosen)
+AttentionPlan::AttentionPlan(const Spec& spec, AttentionOptions chosen)
     : scores(spec),
-      options(chosen),
+      options(std::move(chosen)),
       cached_heads(count_cached_heads(scores.spec())),
-      reach(kMostCachedTokens),
-      period(1),
+
       falloff(make_falloff(scores.spec())) {
   validate(options, spec.shape.heads);
   if (options.mask == Mask::window) reach = options.block - 1;

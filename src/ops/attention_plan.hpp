@@ -14,7 +14,7 @@ void validate(const AttentionOptions& options, Index heads);
 
 /// A validated attention operator, and its tables as the kernels read them. Immutable.
 struct AttentionPlan {
-  AttentionPlan(const Spec& spec, const AttentionOptions& chosen);
+  AttentionPlan(const Spec& spec, AttentionOptions chosen);
 
   const Spec& spec() const { return scores.spec(); }
   bool is_causal() const { return options.mask == Mask::causal; }
@@ -28,8 +28,8 @@ struct AttentionPlan {
   /// Keys are cached rotated, so heads share them only if they also share θ: this is kv_heads if
   /// all do, and otherwise H.
   Index cached_heads;
-  Index reach;  ///< With `period`, the mask as cpu::AttentionHead has it.
-  Index period;
+  Index reach = kMostCachedTokens;  ///< With `period`, the mask as cpu::AttentionHead has it.
+  Index period = 1;
   AlignedFloats falloff;  ///< One cpu::AttentionHead::falloff after another.
 };
 

@@ -66,7 +66,7 @@ TEST(CaseFile, TakesTokensBeforeHeadsOnRequest) {
   };
   const Case plain = load_case(a_case());
   const Case swapped = load_changed(swap_all, {.axes = detail::Axes::bthd});
-  EXPECT_EQ(swap_middle_axes(plain.v).floats()[12], plain.v.floats()[130 * 12]);
+  EXPECT_EQ(swap_middle_axes(plain.v).floats()[12], plain.v.floats()[130UL * 12]);
   EXPECT_EQ(swapped.k.floats(), plain.k.floats());
   EXPECT_EQ(swapped.expected->floats(), plain.expected->floats());
 }

@@ -41,7 +41,9 @@ std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& 
   };
   const auto decayed = [&](Index head, Index channel) {
     const Index split = split_pairs(spec);
-    const Index pair = channel < 2 * split ? channel % split : channel / 2;
+    const Index pair = channel < split       ? channel
+                       : channel < 2 * split ? channel - split
+                                             : channel / 2;
     return std::exp(spec.log_decay[head * spec.shape.key_dim / 2 + pair]);
   };
   if (is_stored_as(state, false, scaled)) {
