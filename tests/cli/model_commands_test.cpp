@@ -70,9 +70,11 @@ TEST(ConvertCommand, RefusesADamagedFileThatAPlainLoadTakes) {
   const ScratchFolder folder;
   const fs::path file = folder / "model.safetensors";
   ASSERT_EQ(convert(bundled_model(), file, "bf16").status, 0);
+  EXPECT_THAT(run_retain({"inspect", folder.path()}).out, testing::HasSubstr("checksum matches"));
   std::string bytes = read_file(file);
   write_file(file, bytes.replace(bytes.size() / 2, 4096, 4096, '\0'));
   EXPECT_TRUE(convert(file, folder / "out").refused("checksum does not match"));
+  EXPECT_TRUE(run_retain({"inspect", file}).refused("checksum does not match"));
   EXPECT_EQ(run_retain({"generate", "It", "-n", "1", "--model", file}).status, 0);
 }
 

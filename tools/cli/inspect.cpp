@@ -155,23 +155,24 @@ Table describe_tensors(const detail::TensorFile& file) {
   return table;
 }
 
-Table describe_path(const fs::path& path) {
+bool is_folder_of_arrays(const fs::path& folder) {
+  return !detail::is_present(folder / detail::kModelConfig) &&
+         std::ranges::any_of(fs::directory_iterator(folder),
+                             [](const fs::path& file) { return file.extension() == ".npy"; });
+}
+
+Table describe_path(const fs::path& name) {
+  const fs::path path = detail::locate_model(name);
   std::error_code ignored;
-  // What does not exist may still name a model in the Hugging Face cache.
-  if (!fs::exists(path, ignored) || fs::is_directory(path, ignored)) {
-    const fs::path located = detail::locate_model(path);
-    const bool holds_arrays =
-        std::ranges::any_of(fs::directory_iterator(located),
-                            [](const fs::path& file) { return file.extension() == ".npy"; });
-    if (!holds_arrays || fs::exists(located / "config.json", ignored))
-      return describe_model(located);
-  }
+  if (fs::is_directory(path, ignored) && !is_folder_of_arrays(path)) return describe_model(path);
   const detail::TensorFile file = detail::load_tensors(path);
   if (detail::is_state_file(file)) return describe_state(path);
   if (!detail::is_converted(file)) return describe_tensors(file);
   Table table = describe_model(path);
+  const char* checksum = verify_checksum(file) ? "the checksum matches" : "it has no checksum";
   table.insert(table.begin() + 1,
-               {"format", concat("converted, version ", file.metadata.at("format_version"))});
+               {"format",
+                concat("converted, version ", file.metadata.at("format_version"), "; ", checksum)});
   return table;
 }
 
