@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "core/fail.hpp"
+#include "io/hash.hpp"
 #include "model/build.hpp"
 #include "model/checkpoint.hpp"
 #include "model/converted.hpp"
 #include "model/own_dialect.hpp"
 #include "ops/quantize.hpp"
-#include "stream/hash.hpp"
 
 namespace retain::detail {
 namespace {

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "io/hash.hpp"
 #include "model/build.hpp"
 #include "model/checkpoint.hpp"
 #include "model/own_dialect.hpp"
 #include "ops/quantize.hpp"
-#include "stream/hash.hpp"
 #include "text/tokenizer_files.hpp"
 
 namespace retain::detail {

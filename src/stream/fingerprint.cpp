@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "io/hash.hpp"
 #include "model/own_dialect.hpp"
-#include "stream/hash.hpp"
 
 namespace retain::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "stream/hash.hpp"
+#include "io/hash.hpp"
 
 namespace retain::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <csignal>
 
+#include "io/hash.hpp"
 #include "stream/fingerprint.hpp"
-#include "stream/hash.hpp"
 #include "stream/streams.hpp"
 
 namespace retain::test {

@@ -1,4 +1,4 @@
-#include "stream/hash.hpp"
+#include "io/hash.hpp"
 
 #include <xxhash.h>
 
