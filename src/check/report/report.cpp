@@ -19,7 +19,7 @@ std::string Report::verdict() const {
   const auto is_unjudged = [](const Check& check) {
     return check.name.starts_with("expected.") && check.status == Verdict::skip;
   };
-  return concat(failures == 0 ? concat("All ", run, " checks that ran pass")
+  return concat(failures == 0 ? concat("All ", run, " checks pass")
                               : concat(failures, " of ", run, " checks failed"),
                 skips == 0 ? "" : concat("; ", skips, skips == 1 ? " was" : " were", " skipped"),
                 std::ranges::any_of(checks, is_unjudged) ? ", your own result among them." : ".");
