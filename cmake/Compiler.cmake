@@ -26,6 +26,8 @@ function(retain_configure target)
   if(RETAIN_SANITIZERS)
     target_compile_options(${target} PRIVATE
       -fsanitize=${RETAIN_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # Instrumented code makes g++ see uninitialised members inside std::optional.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
     target_link_options(${target} PUBLIC -fsanitize=${RETAIN_SANITIZERS})
   endif()
 endfunction()
