@@ -20,8 +20,8 @@ struct StateData;
 
 /// Three ways to compute the same thing. A stream may change form at any token.
 enum class Form {
-  /// Matrix products inside a chunk, the state between chunks. The fastest, also for one token,
-  /// and it gives the same bits however the stream is cut into calls, batched or threaded.
+  /// Matrix products inside a chunk, the state between chunks. Usually the fastest, and it
+  /// gives the same bits however the stream is cut into calls, batched or threaded.
   chunkwise,
   /// The definition: every query against every earlier key of the call. Time T², fixed memory.
   parallel,
