@@ -80,10 +80,6 @@ std::string format_fixed(double value, int decimals) {
   return concat(std::fixed, std::setprecision(decimals), value);
 }
 
-std::string format_error(double error) {
-  return error == 0 ? "0" : concat(std::scientific, std::setprecision(1), error);
-}
-
 std::string format_count(double count) {
   std::string digits = format_fixed(count, 0);
   for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, 1, ',');

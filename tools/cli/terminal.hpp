@@ -34,7 +34,6 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows);
 std::string format_count(double count);
 std::string format_bytes(double bytes);
 std::string format_fixed(double value, int decimals);
-std::string format_error(double error);
 
 class Stopwatch {
  public:
