@@ -1,0 +1,77 @@
+// This machine's ceilings: `limits fma THREADS` prints float32 FLOP/s, and `limits read THREADS`
+// the bytes/s that it reads from main memory.
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kBytes = 64;
+#elif defined(__AVX__)
+constexpr int kBytes = 32;
+#else
+constexpr int kBytes = 16;
+#endif
+using Vec = float __attribute__((vector_size(kBytes)));
+
+/// Keeps the compiler from knowing the inputs or dropping the results.
+volatile float opaque = 1e-3F;
+
+template <class Work>
+double best_seconds(int repetitions, const Work& work) {
+  double best = 1e9;
+  for (int i = 0; i < repetitions; ++i) {
+    const double start = omp_get_wtime();
+#pragma omp parallel
+    work();
+    best = std::min(best, omp_get_wtime() - start);
+  }
+  return best;
+}
+
+double fma_peak(int threads) {
+  constexpr long kSteps = 10'000'000;
+  // Enough to hide the latency of two units on x86-64, and of four on AArch64.
+  constexpr int kChains = kBytes == 32 ? 12 : 24;
+  const double seconds = best_seconds(7, [] {
+    const Vec factor = Vec{} + opaque;
+    Vec chains[kChains];
+    for (Vec& chain : chains) chain = Vec{} + opaque;
+    for (long step = 0; step < kSteps; ++step) {
+#pragma GCC unroll 24
+      for (Vec& chain : chains) chain = chain * factor + factor;
+    }
+    Vec sum = {};
+    for (const Vec& chain : chains) sum += chain;
+    if (sum[0] < 0) opaque = sum[0];
+  });
+  return 2.0 * threads * kSteps * kChains * (kBytes / 4) / seconds;
+}
+
+double read_bandwidth() {
+  constexpr int kStreams = 4;
+  constexpr long kLength = (1L << 30) / kBytes / kStreams;
+  const std::vector<Vec> data(kStreams * kLength, Vec{} + 1.F);
+  const double seconds = best_seconds(7, [&] {
+    Vec sums[kStreams] = {};
+#pragma omp for
+    for (long i = 0; i < kLength; ++i) {
+      for (int s = 0; s < kStreams; ++s) sums[s] += data[s * kLength + i];
+    }
+    if ((sums[0] + sums[1] + sums[2] + sums[3])[0] < 0) opaque = 0;
+  });
+  return static_cast<double>(data.size()) * kBytes / seconds;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) return std::fputs("usage: limits fma|read THREADS\n", stderr), 2;
+  const int threads = std::stoi(argv[2]);
+  omp_set_num_threads(threads);
+  std::printf("%.0f\n", std::string(argv[1]) == "fma" ? fma_peak(threads) : read_bandwidth());
+}
