@@ -9,6 +9,7 @@ cmake_dependent_option(RETAIN_BUILD_CLI "Build the retain command" ${PROJECT_IS_
   RETAIN_BUILD_CHECK OFF)
 option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(RETAIN_BUILD_PYTHON "Build the Python module" OFF RETAIN_BUILD_CHECK OFF)
 option(RETAIN_WARNINGS_ARE_ERRORS "Stop at a compiler warning" OFF)
 set(RETAIN_SANITIZERS "" CACHE STRING "Passed to -fsanitize=, as in address,undefined")
 
@@ -54,6 +55,14 @@ if(RETAIN_BUILD_CHECK)
   target_link_libraries(retain_check
     PUBLIC retain::model retain_reference retain::cuda
     PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+endif()
+
+if(RETAIN_BUILD_PYTHON)
+  add_subdirectory(src/bindings/python)
+endif()
+
+if(EMSCRIPTEN)
+  add_subdirectory(src/bindings/wasm)
 endif()
 
 if(RETAIN_BUILD_CLI)

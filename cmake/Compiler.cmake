@@ -14,12 +14,16 @@ endif()
 # The settings of every target that this project compiles.
 function(retain_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target}
-    PUBLIC ${PROJECT_SOURCE_DIR}/include
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/kernels)
   # A parent project's -ffast-math would undo the numerical rules.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -fno-fast-math)
+  # The same objects make the static and the shared library, and a linker can drop what is unused.
+  target_compile_options(${target} PRIVATE
+    -fno-semantic-interposition -ffunction-sections -fdata-sections)
   if(RETAIN_WARNINGS_ARE_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
   endif()

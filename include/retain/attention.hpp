@@ -35,7 +35,7 @@ struct AttentionOptions {
 };
 
 /// The usual slopes, which for a power of two of heads are 2^(−8/H), 2^(−16/H), … 2^(−8).
-std::vector<double> alibi_slopes(Index heads);
+RETAIN_API std::vector<double> alibi_slopes(Index heads);
 
 class Attention;
 
@@ -48,7 +48,7 @@ struct CacheOptions {
 /// The keys and values that one stream's later queries can still see. With a window or blocks it
 /// has a fixed size and runs for ever. A copy is an independent fork. One thread at a time may
 /// change it.
-class Cache {
+class RETAIN_API Cache {
  public:
   explicit Cache(const Attention& op, const CacheOptions& options = {});
   Cache(const Cache&);
@@ -92,7 +92,7 @@ struct AttentionItem {
 ///
 /// It gives the same bits however the stream is cut into calls, batched or threaded. It is
 /// immutable and cheap to copy, and any number of threads may share it.
-class Attention {
+class RETAIN_API Attention {
  public:
   /// Throws Error if `spec` or `options` is not valid.
   explicit Attention(const Spec& spec, const AttentionOptions& options = {});

@@ -56,7 +56,7 @@ struct ErrorProfile {
   std::vector<double> errors = {};  ///< Relative, over the tokens from each of those to the next.
 };
 
-struct Report {
+struct RETAIN_API Report {
   std::string subject = {};  ///< What was checked, and where it ran.
   Spec spec = {};            ///< The operator's, or that of a model's first layer.
   std::vector<Check> checks = {};
@@ -105,13 +105,18 @@ struct RandomSample {
   std::uint64_t seed = 0;
 };
 
-Report check(const Retention& op, const Sample& sample, const CheckOptions& options = {});
-Report check(const Attention& op, const Sample& sample, const CheckOptions& options = {});
-Report check(const Retention& op, const RandomSample& sample, const CheckOptions& options = {});
-Report check(const Attention& op, const RandomSample& sample, const CheckOptions& options = {});
+RETAIN_API Report check(const Retention& op, const Sample& sample,
+                        const CheckOptions& options = {});
+RETAIN_API Report check(const Attention& op, const Sample& sample,
+                        const CheckOptions& options = {});
+RETAIN_API Report check(const Retention& op, const RandomSample& sample,
+                        const CheckOptions& options = {});
+RETAIN_API Report check(const Attention& op, const RandomSample& sample,
+                        const CheckOptions& options = {});
 /// A case file, in any format that `retain check` reads.
-Report check(const std::filesystem::path& case_file, const CheckOptions& options = {});
+RETAIN_API Report check(const std::filesystem::path& case_file, const CheckOptions& options = {});
 /// Every layer, on the q, k and v that these tokens give it, and then the logits.
-Report check(const Model& model, std::span<const Token> tokens, const CheckOptions& options = {});
+RETAIN_API Report check(const Model& model, std::span<const Token> tokens,
+                        const CheckOptions& options = {});
 
 }  // namespace retain

@@ -20,18 +20,29 @@ struct CodePath {
 };
 
 /// The code paths in this build, fastest first.
-std::vector<CodePath> code_paths();
+RETAIN_API std::vector<CodePath> code_paths();
+
+/// The host's threads, in place of the context's own.
+struct Executor {
+  /// Must call `task(job, i)` once for each i below `count`, and return when all have returned. Any
+  /// threads and any order will do, one after another too. `count` is at most the context's
+  /// threads.
+  void (*run)(void* user, int count, void (*task)(void* job, int index), void* job) = nullptr;
+  void* user = nullptr;
+};
 
 struct ContextOptions {
   /// The caller is one of them, so 1 starts no thread. 0 means one for each core.
   int threads = 1;
   /// If empty, the environment's RETAIN_CODE_PATH; without that, the fastest one supported.
   std::string code_path = {};
+  /// With one, the context starts no thread, and `threads` is how many tasks it hands over at once.
+  Executor executor = {};
 };
 
 /// Threads and scratch memory. It serves any operator or model, for one caller at a time, and
 /// nothing in it carries over from one call to the next.
-class Context {
+class RETAIN_API Context {
  public:
   Context();
   explicit Context(const ContextOptions& options);

@@ -25,7 +25,7 @@ using StreamHandle = CUstream_st*;
 
 /// Scratch memory on the current device, and the CUDA stream that work is queued on. It serves any
 /// operator of that device, for one caller at a time.
-class Context {
+class RETAIN_API Context {
  public:
   /// Throws Error, saying what is missing, if this build or this machine cannot run CUDA.
   explicit Context(StreamHandle stream = nullptr);
@@ -70,7 +70,7 @@ class Attention;
 
 /// The states of some streams on the device, one in each slot, each with its own position. Its
 /// functions wait for the context's stream.
-class State {
+class RETAIN_API State {
  public:
   /// All empty, before the token at `position`.
   State(Context& context, const Retention& op, Index slots = 1, std::uint64_t position = 0);
@@ -97,7 +97,7 @@ class State {
 };
 
 /// retain::Retention on the context's device. It is immutable and cheap to copy.
-class Retention {
+class RETAIN_API Retention {
  public:
   Retention(Context& context, const retain::Retention& op);
 
@@ -123,7 +123,7 @@ struct CacheOptions {
 };
 
 /// As State, for the keys and values that later queries can still see.
-class Cache {
+class RETAIN_API Cache {
  public:
   Cache(Context& context, const Attention& op, const CacheOptions& options = {});
   Cache(Cache&&) noexcept;
@@ -143,7 +143,7 @@ class Cache {
 };
 
 /// retain::Attention on the context's device. It is immutable and cheap to copy.
-class Attention {
+class RETAIN_API Attention {
  public:
   Attention(Context& context, const retain::Attention& op);
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,13 +33,16 @@ struct ModelInfo {
 
 /// A language model's weights, mapped from its files. It is immutable and cheap to copy, and any
 /// number of streams and threads may share it.
-class Model {
+class RETAIN_API Model {
  public:
   /// From a checkpoint's directory, a file that `retain convert` wrote, or the name of a repository
   /// that is in the Hugging Face cache. Throws Error if the checkpoint holds anything that would
   /// not be computed as its authors meant. The files must not be changed in place while the model
   /// lives.
   static Model load(const std::filesystem::path& path);
+  /// From the bytes of a file that `retain convert` wrote. They are read in place, and must stay as
+  /// they are while the model, a copy of it or a stream lives.
+  static Model load(std::span<const std::byte> bytes);
 
   const ModelInfo& info() const;
   /// The heads and tables of one layer. Throws Error if there is no such layer.
@@ -46,7 +51,7 @@ class Model {
  private:
   friend Model detail::make_model(detail::Description description);
   friend const detail::Description& detail::description_of(const Model& model);
-  explicit Model(std::shared_ptr<const detail::Description> description);
+  RETAIN_INTERNAL explicit Model(std::shared_ptr<const detail::Description> description);
 
   std::shared_ptr<const detail::Description> description_;
 };

@@ -40,7 +40,7 @@ struct StateOptions {
 
 /// All that one stream remembers, in a fixed size. A copy is an independent fork. One thread at a
 /// time may change it.
-class State {
+class RETAIN_API State {
  public:
   /// Empty, before the token at `position`.
   explicit State(const Retention& op, std::uint64_t position = 0);
@@ -94,7 +94,7 @@ struct RetentionOptions {
 ///     S_m = diag(λ) · S_(m−1) + (R(m·θ) k_m) v_mᵀ        o_m = scale · S_mᵀ (R(m·θ) q_m)
 ///
 /// It is immutable and cheap to copy, and any number of threads may share it.
-class Retention {
+class RETAIN_API Retention {
  public:
   /// Throws Error if `spec` is not valid.
   explicit Retention(const Spec& spec, const RetentionOptions& options = {});

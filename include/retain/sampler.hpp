@@ -33,7 +33,7 @@ struct SamplerState {
 
 /// Draws tokens from logits. The same seed and logits give the same tokens. A copy is an
 /// independent fork. One thread at a time may use it.
-class Sampler {
+class RETAIN_API Sampler {
  public:
   /// Goes on from `state`, which may have come about under other options. Throws Error if an option
   /// is out of range.
@@ -54,11 +54,11 @@ class Sampler {
     Token token;
   };
 
-  static bool is_likelier(const Candidate& a, const Candidate& b);
-  void list_candidates(std::span<const float> logits);
-  void keep_likeliest();
-  double total_weight() const;
-  Token draw();
+  RETAIN_INTERNAL static bool is_likelier(const Candidate& a, const Candidate& b);
+  RETAIN_INTERNAL void list_candidates(std::span<const float> logits);
+  RETAIN_INTERNAL void keep_likeliest();
+  RETAIN_INTERNAL double total_weight() const;
+  RETAIN_INTERNAL Token draw();
 
   SamplerOptions options_;
   SamplerState state_;

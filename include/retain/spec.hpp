@@ -11,7 +11,7 @@ namespace retain {
 
 /// An angle in units of 2⁻⁶⁴ turns. Times a position it wraps exactly, so the phase between two
 /// tokens is as precise at position 2⁶² as at 0.
-struct Angle {
+struct RETAIN_API Angle {
   std::uint64_t units = 0;
 
   /// The nearest angle, the same on every machine. Throws Error unless `radians` is finite.
@@ -51,7 +51,7 @@ struct Shape {
 ///     ln λ[h,i] = ln γ_h + ln ζ_i / scale_base
 ///
 /// and ζ is 1 for the rest. Change any entry afterwards, or bring tables of your own.
-struct Spec {
+struct RETAIN_API Spec {
   Shape shape = {};
   std::vector<Angle> theta = {};       ///< [H, P], per token. Ignored for pairs that do not turn.
   std::vector<double> log_decay = {};  ///< [H, P]: ln λ, from 0 down to −∞.

@@ -22,12 +22,12 @@
 
 namespace retain {
 
-void save_state(const State& state, const std::filesystem::path& path);
-std::vector<std::byte> save_state(const State& state);
+RETAIN_API void save_state(const State& state, const std::filesystem::path& path);
+RETAIN_API std::vector<std::byte> save_state(const State& state);
 
 /// `state` must belong to an operator with the same spec. It keeps its bound on undo.
-void load_state(State& state, const std::filesystem::path& path);
-void load_state(State& state, std::span<const std::byte> bytes);
+RETAIN_API void load_state(State& state, const std::filesystem::path& path);
+RETAIN_API void load_state(State& state, std::span<const std::byte> bytes);
 
 /// What travels with a stream.
 struct StreamExtras {
@@ -37,12 +37,12 @@ struct StreamExtras {
 };
 
 /// The first save or load for a model reads all of its weights, to take their fingerprint.
-void save_state(const Stream& stream, const std::filesystem::path& path,
-                const StreamExtras& extras = {});
-std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});
+RETAIN_API void save_state(const Stream& stream, const std::filesystem::path& path,
+                           const StreamExtras& extras = {});
+RETAIN_API std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});
 
 /// `stream` must belong to the same model, wherever that was loaded from. It keeps its options.
-StreamExtras load_state(Stream& stream, const std::filesystem::path& path);
-StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes);
+RETAIN_API StreamExtras load_state(Stream& stream, const std::filesystem::path& path);
+RETAIN_API StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes);
 
 }  // namespace retain

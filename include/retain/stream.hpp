@@ -49,7 +49,7 @@ struct StreamOutputs {
 ///
 /// In the chunkwise and recurrent forms, no bit of a result depends on how the input was cut into
 /// calls. In no form does one depend on the threads, or on the other streams of a batch.
-class Stream {
+class RETAIN_API Stream {
  public:
   explicit Stream(const Model& model, const StreamOptions& options = {});
   Stream(const Stream&);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,11 +26,13 @@ struct EncodeOptions {
 
 /// A Hugging Face or SentencePiece tokenizer. It is immutable and cheap to copy, and threads may
 /// share it.
-class Tokenizer {
+class RETAIN_API Tokenizer {
  public:
   /// From whatever Model::load accepts, or from a tokenizer.json or tokenizer.model itself. Throws
   /// Error if that asks for a step that is not implemented.
   static Tokenizer load(const std::filesystem::path& path);
+  /// From the bytes of a converted model, a tokenizer.json or a tokenizer.model. It keeps none.
+  static Tokenizer load(std::span<const std::byte> bytes);
 
   /// One more than the highest id.
   Index size() const;
@@ -52,7 +56,7 @@ class Tokenizer {
  private:
   friend class TextEncoder;
   friend class TextDecoder;
-  explicit Tokenizer(std::shared_ptr<const detail::TokenizerData> data);
+  RETAIN_INTERNAL explicit Tokenizer(std::shared_ptr<const detail::TokenizerData> data);
 
   std::shared_ptr<const detail::TokenizerData> data_;
 };
@@ -60,7 +64,7 @@ class Tokenizer {
 /// Tokenizes text as it arrives, cut anywhere, to the ids that Tokenizer::encode gives the whole.
 /// It holds back what later bytes could change: usually one word, and never more than a fixed
 /// amount.
-class TextEncoder {
+class RETAIN_API TextEncoder {
  public:
   explicit TextEncoder(const Tokenizer& tokenizer, EncodeOptions options = {});
   TextEncoder(TextEncoder&&) noexcept;
@@ -73,14 +77,14 @@ class TextEncoder {
   void finish(std::vector<Token>& tokens);
 
  private:
-  class Pipeline;
+  class RETAIN_INTERNAL Pipeline;
   std::unique_ptr<Pipeline> pipeline_;
 };
 
 /// Turns tokens into text as they arrive. What it returns is always valid UTF-8: half a character
 /// waits for its other half, and bytes that make no character become U+FFFD. Special tokens are
 /// left out, and so is the space that the tokenizer puts before a text.
-class TextDecoder {
+class RETAIN_API TextDecoder {
  public:
   /// All that a decoder remembers. Any value is valid.
   struct Place {
@@ -99,7 +103,7 @@ class TextDecoder {
   std::string_view finish();
 
  private:
-  std::string_view drain(bool is_last);
+  RETAIN_INTERNAL std::string_view drain(bool is_last);
 
   Tokenizer tokenizer_;
   Place place_;

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "retain/export.h"
+
 namespace retain {
 
 /// Sizes, counts and strides.
@@ -14,7 +16,7 @@ using Token = std::int32_t;
 enum class DType { f32, bf16, f16 };
 
 /// Storage for a 16-bit number. Conversion from float rounds to nearest, ties to even.
-struct BFloat16 {
+struct RETAIN_API BFloat16 {
   std::uint16_t bits = 0;
 
   BFloat16() = default;
@@ -23,7 +25,7 @@ struct BFloat16 {
 };
 
 /// As BFloat16, for IEEE binary16.
-struct Float16 {
+struct RETAIN_API Float16 {
   std::uint16_t bits = 0;
 
   Float16() = default;

@@ -1,5 +1,8 @@
 #include "core/engine.hpp"
 
+#include <algorithm>
+#include <atomic>
+
 #include "core/fail.hpp"
 
 namespace retain {
@@ -14,32 +17,71 @@ int thread_count(int requested) {
   return requested == 0 ? available_cores() : requested;
 }
 
-void grow(AlignedFloats& memory, Index floats) {
-  if (std::ssize(memory) < floats) memory = AlignedFloats(floats);
-}
-
 }  // namespace
 
 Engine::Engine(const ContextOptions& options)
-    : kernel_set_(choose_kernels(options.code_path)), pool_(thread_count(options.threads)) {}
+    : kernel_set_(choose_kernels(options.code_path)),
+      threads_(thread_count(options.threads)),
+      executor_(options.executor),
+      pool_(executor_.run == nullptr ? threads_ : 1) {}
 
 Engine& Engine::of(Context& context) {
   require(context.engine_ != nullptr, "the context has been moved from");
   return *context.engine_;
 }
 
+void Engine::confine_to(std::span<float> memory) {
+  std::ranges::fill(memory, 0.0F);  // So that no step is the first to touch a page.
+  callers_memory_ = memory;
+  scratch_ = workspace_ = {};
+}
+
+void Engine::require_room(Index scratch_floats, Index workspace_floats) const {
+  const Index missing = scratch_floats + workspace_floats - std::ssize(*callers_memory_);
+  require(missing <= 0, "the memory of context is too small for this call, by at least ",
+          missing * size_of(DType::f32), " bytes");
+}
+
 void Engine::reserve_scratch(Index floats_per_thread) {
-  grow(scratch_, round_up(floats_per_thread, cpu::kPanel) * threads());
+  const Index floats = round_up(floats_per_thread, cpu::kPanel) * threads();
+  if (floats <= std::ssize(scratch_)) return;
+  if (callers_memory_) {
+    require_room(floats, std::ssize(workspace_));
+    scratch_ = callers_memory_->first(floats);
+  } else {
+    scratch_ = own_scratch_ = AlignedFloats(floats);
+  }
 }
 
 std::span<float> Engine::scratch(int thread) {
   const std::size_t share = scratch_.size() / threads();
-  return std::span(scratch_).subspan(thread * share, share);
+  return scratch_.subspan(thread * share, share);
 }
 
 float* Engine::workspace(Index floats) {
-  grow(workspace_, floats);
+  floats = round_up(floats, cpu::kPanel);
+  if (floats <= std::ssize(workspace_)) return workspace_.data();
+  if (callers_memory_) {
+    require_room(std::ssize(scratch_), floats);
+    workspace_ = callers_memory_->last(floats);
+  } else {
+    workspace_ = own_workspace_ = AlignedFloats(floats);
+  }
   return workspace_.data();
+}
+
+/// The executor gets one task for each share of the scratch, and each takes indices until none is
+/// left. So it need not say which of its threads is calling.
+void Engine::hand_to_executor(Index count, const void* task, ErasedTask call) {
+  if (count == 0) return;
+  std::atomic<Index> next = 0;
+  auto take_indices = [&](int thread) {
+    for (Index index = next++; index < count; index = next++) call(task, index, thread);
+  };
+  executor_.run(
+      executor_.user, static_cast<int>(std::min<Index>(count, threads_)),
+      [](void* job, int thread) { (*static_cast<decltype(take_indices)*>(job))(thread); },
+      &take_indices);
 }
 
 }  // namespace detail

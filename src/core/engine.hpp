@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/code_paths.hpp"
@@ -11,7 +12,7 @@
 namespace retain::detail {
 
 /// The inside of a Context.
-class Engine {
+class Engine : public Placeable {
  public:
   explicit Engine(const ContextOptions& options);
 
@@ -20,7 +21,12 @@ class Engine {
   const cpu::Kernels& kernels() const { return *kernel_set_.kernels; }
   const KernelSet& kernel_set() const { return kernel_set_; }
   std::string_view code_path() const { return kernel_set_.path.name; }
-  int threads() const { return pool_.threads(); }
+  int threads() const { return threads_; }
+
+  /// From now on the scratch and the workspace lie in `memory`, and asking for more throws Error.
+  void confine_to(std::span<float> memory);
+  /// The size of memory that would hold both as they are now.
+  std::size_t bytes() const { return (scratch_.size() + workspace_.size()) * sizeof(float); }
 
   /// Memory for one kernel call on each thread. It only grows.
   void reserve_scratch(Index floats_per_thread);
@@ -46,7 +52,7 @@ class Engine {
       const KernelFloatMode mode;
       for (Index index = 0; index < count; ++index) task(index, 0);
     } else {
-      pool_.run(count, [&](Index index, int thread) {
+      share(count, [&](Index index, int thread) {
         const KernelFloatMode mode;
         task(index, thread);
       });
@@ -57,10 +63,29 @@ class Engine {
   /// Handing work to another core and fetching its results costs about as much as this.
   static constexpr double kLeastSharedWork = 200'000;
 
+  using ErasedTask = void (*)(const void* task, Index index, int thread);
+
+  template <class Task>
+  void share(Index count, const Task& task) {
+    if (executor_.run == nullptr) return pool_.run(count, task);
+    hand_to_executor(count, &task, [](const void* erased, Index index, int thread) {
+      (*static_cast<const Task*>(erased))(index, thread);
+    });
+  }
+  void hand_to_executor(Index count, const void* task, ErasedTask call);
+  void require_room(Index scratch_floats, Index workspace_floats) const;
+
   const KernelSet& kernel_set_;
+  int threads_;
+  Executor executor_;
   ThreadPool pool_;
-  AlignedFloats scratch_;
-  AlignedFloats workspace_;
+
+  // They lie at the two ends of the caller's memory if there is any, and otherwise in our own.
+  std::span<float> scratch_;
+  std::span<float> workspace_;
+  std::optional<std::span<float>> callers_memory_;
+  AlignedFloats own_scratch_;
+  AlignedFloats own_workspace_;
 };
 
 }  // namespace retain::detail

@@ -10,7 +10,7 @@ RowHistory make_history(const Layer& layer, Index undo) {
   return {.width = width,
           .lookback = last.convolution->taps - 1,
           .capacity = capacity,
-          .floats = std::vector<float>(capacity * width)};
+          .floats = AlignedFloats(capacity * width)};
 }
 
 std::vector<LayerState> make_states(const Description& model) {

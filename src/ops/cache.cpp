@@ -53,7 +53,7 @@ void CacheData::advance(Index count) {
 }
 
 Cache::Cache(const Attention& op, const CacheOptions& options)
-    : data_(std::make_unique<CacheData>(CacheData{.plan = op.plan_, .start = options.position})) {
+    : data_(std::make_unique<CacheData>(op.plan_, options.position)) {
   require_count("capacity", options.capacity);
   require_count("undo", options.undo);
   const AttentionPlan& plan = *op.plan_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "core/memory.hpp"
 #include "ops/attention_plan.hpp"
@@ -9,11 +10,14 @@
 namespace retain::detail {
 
 /// The inside of a Cache: a ring of tiles, which with the causal mask never comes round.
-struct CacheData {
+struct CacheData : Placeable {
+  CacheData(std::shared_ptr<const AttentionPlan> of_plan, std::uint64_t position)
+      : plan(std::move(of_plan)), start(position) {}
+
   std::shared_ptr<const AttentionPlan> plan;
-  std::uint64_t start = 0;  ///< The position of the first token.
-  Index tokens = 0;         ///< Since then.
-  Index capacity = 0;       ///< For the causal mask.
+  std::uint64_t start;  ///< The position of the first token.
+  Index tokens = 0;     ///< Since then.
+  Index capacity = 0;   ///< For the causal mask.
   Index most_undoable = 0;
   Index undoable = 0;
   AlignedFloats floats = {};  ///< [tiles][cached heads][slot], so that it grows at its end

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/memory.hpp"
 #include "ops/activations.hpp"
 
 namespace retain::detail {
@@ -23,8 +24,8 @@ struct Convolution {
 struct RowHistory {
   Index width = 0;
   Index lookback = 0;
-  Index capacity = 0;              ///< With lookback + 1 + N rows, a stream can go N tokens back.
-  std::vector<float> floats = {};  ///< [capacity, width]
+  Index capacity = 0;         ///< With lookback + 1 + N rows, a stream can go N tokens back.
+  AlignedFloats floats = {};  ///< [capacity, width]
 
   float* row(std::uint64_t position) { return floats.data() + position % capacity * width; }
   const float* row(std::uint64_t position) const {

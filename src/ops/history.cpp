@@ -27,7 +27,7 @@ void copy_tokens(const View& from, const MutableView& to) {
 
 /// Moves items [dropped, used) to the front, where an item is `width` elements.
 template <class T>
-void drop_front(std::vector<T>& items, Index dropped, Index used, Index width = 1) {
+void drop_front(AlignedVector<T>& items, Index dropped, Index used, Index width = 1) {
   std::copy(items.begin() + dropped * width, items.begin() + used * width, items.begin());
 }
 
@@ -151,8 +151,7 @@ void History::replay(const Schedule& schedule, const Piece& piece, Index first, 
   schedule.run(piece.method, {state, item, 0, piece.tokens});
 }
 
-MutableView History::kept(std::vector<float>& rows, DType dtype, Index channels,
-                          Index first) const {
+MutableView History::kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const {
   const Index heads = *shape_.kv_heads;
   const Index row = channels * size_of(DType::f32) / size_of(dtype);
   return {&rows[first * heads * channels],

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "ops/schedule.hpp"
 
@@ -47,7 +46,7 @@ class History {
   void record(const Method& method, const Job& job);
   void replay(const Schedule& schedule, const Piece& piece, Index first, Snapshot& state);
   /// The kept tokens from `first` on, of the keys or the values.
-  MutableView kept(std::vector<float>& rows, DType dtype, Index channels, Index first) const;
+  MutableView kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const;
 
   Shape shape_;
   Index bound_;
@@ -55,14 +54,14 @@ class History {
   Index undoable_ = 0;
   bool is_stale_ = false;
 
-  Snapshot earlier_;           ///< Before the first piece, if there is one.
-  std::vector<Piece> pieces_;  ///< The first `piece_count_` are in use.
+  Snapshot earlier_;             ///< Before the first piece, if there is one.
+  AlignedVector<Piece> pieces_;  ///< The first `piece_count_` are in use.
   Index piece_count_ = 0;
   Index tokens_ = 0;  ///< Of all pieces.
   // [2·piece_, kv_heads, Dk or Dv]. A row keeps the caller's type, and may be half empty.
-  std::vector<float> keys_;
-  std::vector<float> values_;
-  std::vector<float> unused_output_;  ///< [H, Dv]
+  AlignedFloats keys_;
+  AlignedFloats values_;
+  AlignedFloats unused_output_;  ///< [H, Dv]
 };
 
 }  // namespace retain::detail

@@ -13,7 +13,7 @@ namespace retain::detail {
 constexpr Index kMostUndo = Index{1} << 20;
 
 /// The inside of a State.
-struct StateData {
+struct StateData : Placeable {
   StateData(std::shared_ptr<const Plan> of_plan, const StateOptions& options);
 
   /// Null if `state` is null or has been moved from.

@@ -1,6 +1,7 @@
 #include "stream/fingerprint.hpp"
 
-#include <iomanip>
+#include <cinttypes>
+#include <cstdio>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -66,7 +67,9 @@ std::uint64_t hash_of(const Description& model) {
 }
 
 std::string hexadecimal(std::uint64_t value) {
-  return concat(std::hex, std::setfill('0'), std::setw(16), value);
+  std::string digits(16, '0');
+  std::snprintf(digits.data(), digits.size() + 1, "%016" PRIx64, value);
+  return digits;
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ namespace detail {
 StreamData::StreamData(Model of_model, const StreamOptions& chosen)
     : model(std::move(of_model)), options(chosen), logits(model.info().vocabulary) {
   validate_form(options.form);
+  layers.reserve(model.info().layers);
   for (const Layer& layer : description_of(model).layers) {
     State state(layer.mixer.retention, {.undo = options.undo});
     layers.push_back({std::move(state), make_history(layer, options.undo)});
@@ -65,7 +66,7 @@ void Stream::reserve(Context& context) const {
 }
 
 std::span<const float> Stream::feed(Context& context, std::span<const Token> tokens) {
-  std::vector<float>& logits = StreamData::of(*this).logits;
+  detail::AlignedFloats& logits = StreamData::of(*this).logits;
   const StreamItem item = {.stream = this, .tokens = tokens};
   feed_batch(context, {&item, 1}, {.logits = logits});
   return position() > 0 ? logits : std::span<const float>();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "model/layer_state.hpp"
 #include "retain/stream.hpp"
@@ -13,7 +12,7 @@ namespace retain::detail {
 constexpr Index kPieceRows = 192;
 
 /// The inside of a Stream.
-struct StreamData {
+struct StreamData : Placeable {
   StreamData(Model of_model, const StreamOptions& chosen);
 
   /// Throws Error if `stream` has been moved from.
@@ -27,10 +26,10 @@ struct StreamData {
 
   Model model;
   StreamOptions options;
-  std::vector<LayerState> layers;
-  std::vector<float> hidden;  ///< [undo + 1, width], a ring that is indexed by position
-  std::vector<float> logits;  ///< What Stream::feed returns. No part of the state.
-  bool in_batch = false;      ///< A mark, for finding a stream that one batch names twice.
+  AlignedVector<LayerState> layers;
+  AlignedFloats hidden;   ///< [undo + 1, width], a ring that is indexed by position
+  AlignedFloats logits;   ///< What Stream::feed returns. No part of the state.
+  bool in_batch = false;  ///< A mark, for finding a stream that one batch names twice.
 };
 
 }  // namespace retain::detail

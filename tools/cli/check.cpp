@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <iomanip>
 #include <random>
 #include <sstream>
 
@@ -57,8 +56,8 @@ std::string format_text(const Report& report) {
   std::string text =
       concat(detail::printable(report.subject), "\n\n", format_checks(report.checks), "\n");
   for (const auto& [name, value, meaning] : report.measurements) {
-    text += wrap(concat("Measurement, not a check: ", name, " is ", std::setprecision(3), value,
-                        ". ", meaning));
+    text += wrap(concat("Measurement, not a check: ", name, " is ",
+                        detail::format_number(value, 'g', 3), ". ", meaning));
   }
   for (const std::string& note : report.notes) text += wrap(note);
   if (const auto& diagnosis = report.diagnosis) {

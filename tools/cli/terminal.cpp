@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <iomanip>
 #include <system_error>
 #include <utility>
 
@@ -77,7 +76,7 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows) {
 }
 
 std::string format_fixed(double value, int decimals) {
-  return concat(std::fixed, std::setprecision(decimals), value);
+  return detail::format_number(value, 'f', decimals);
 }
 
 std::string format_count(double count) {

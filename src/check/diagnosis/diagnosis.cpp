@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/imitation.hpp"
@@ -25,9 +24,7 @@ constexpr double kLeftByBetterMistake = 0.8;
 constexpr Index kLeastValuesToAccuse = 256;
 constexpr Index kMostTracedTokens = 512;
 
-std::string short_number(double value) {
-  return concat(std::scientific, std::setprecision(1), value);
-}
+std::string short_number(double value) { return format_number(value, 'e', 1); }
 
 /// How far float32's product of a position and θ may be off by the end of the case.
 double phase_error(const Case& inputs) {

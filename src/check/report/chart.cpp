@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iomanip>
 #include <limits>
 
 #include "check/report/format.hpp"
@@ -25,7 +24,7 @@ constexpr std::size_t kMostStretches = 1024;
 constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"};
 
 const char* colour_of(std::size_t line) { return kColours[line % kColours.size()]; }
-std::string pixels(double value) { return concat(std::fixed, std::setprecision(1), value); }
+std::string pixels(double value) { return format_number(value, 'f', 1); }
 
 std::string text(double x, double y, const std::string& attributes, const std::string& content) {
   return concat("<text x=\"", pixels(x), "\" y=\"", pixels(y), "\" ", attributes, ">",

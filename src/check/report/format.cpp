@@ -1,7 +1,6 @@
 #include "check/report/format.hpp"
 
 #include <cmath>
-#include <iomanip>
 
 #include "core/fail.hpp"
 #include "text/utf8.hpp"
@@ -15,7 +14,7 @@ const char* name_of(Verdict verdict) {
 std::string format_figure(const Check& check, double figure) {
   if (check.status == Verdict::skip) return "-";
   if (std::isnan(figure)) return "nan";
-  return figure == 0 ? "0" : concat(std::scientific, std::setprecision(1), figure);
+  return figure == 0 ? "0" : format_number(figure, 'e', 1);
 }
 
 std::string describe(const Place& place) {

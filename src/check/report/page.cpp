@@ -1,7 +1,6 @@
 // A report as one HTML page, with no script and nothing to fetch.
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 
 #include "check/report/format.hpp"
 #include "check/report/pictures.hpp"
@@ -69,8 +68,8 @@ std::string table(const Report& report) {
   html += "</table>\n";
   for (const std::string& note : report.notes) html += paragraph(note);
   for (const auto& [name, value, meaning] : report.measurements) {
-    html += paragraph(concat("Measurement, not a check: ", name, " is ", std::setprecision(3),
-                             value, ". ", meaning));
+    html += paragraph(concat("Measurement, not a check: ", name, " is ",
+                             format_number(value, 'g', 3), ". ", meaning));
   }
   return html;
 }

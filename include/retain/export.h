@@ -1,0 +1,6 @@
+// What a shared library exports. This header serves C and C++ alike.
+#pragma once
+
+#define RETAIN_API __attribute__((visibility("default")))
+/// For a private member of an exported class.
+#define RETAIN_INTERNAL __attribute__((visibility("hidden")))
