@@ -42,7 +42,8 @@ function(retain_compile_cuda variable)
     cmake_path(GET source STEM name)
     set(object ${PROJECT_BINARY_DIR}/cuda/${name}.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
-      COMMAND ${RETAIN_NVCC} ${flags} -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${RETAIN_NVCC} ${flags} -MD -MF ${object}.d
+        -c ${source} -o ${object}
       COMMENT "Building CUDA object ${name}.o" VERBATIM)
     list(APPEND compiled ${object})
   endforeach()
