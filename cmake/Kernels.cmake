@@ -20,7 +20,9 @@ retain_sources(all_kernels kernels/cpu)
 set(quant_kernels kernels/cpu/quant.cpp)
 
 # -march comes first to override a caller's -march=native.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+if(EMSCRIPTEN)
+  retain_add_kernels(wasm HWY_WASM "${all_kernels}")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(sse4_flags -march=x86-64 -msse4.2 -mpopcnt)
   set(avx2_flags ${sse4_flags} -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
@@ -34,5 +36,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   retain_add_kernels(neon HWY_NEON "${all_kernels}" -march=armv8-a+crypto)
   retain_add_kernels(neon_dotprod HWY_NEON ${quant_kernels} -march=armv8.2-a+crypto+dotprod)
 else()
-  message(FATAL_ERROR "retain runs on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+  message(FATAL_ERROR
+    "retain runs on x86-64, AArch64 and WebAssembly, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()

@@ -17,6 +17,12 @@ HWY_INLINE void decay_row(const HeadShape& shape, const float* planar, const flo
   }
 }
 
+/// WebAssembly has no mode that flushes subnormals, and a silent stream's matrix would stay among
+/// them for ever.
+HWY_INLINE Vec flushed(Vec x) {
+  return HWY_ARCH_WASM != 0 ? hn::IfThenZeroElse(hn::Abs(x) < splat(0x1p-126F), x) : x;
+}
+
 /// S ← f·S + U, with a factor f for each row of S, computed as keep·S + (delta·S + U).
 ///
 /// Close to 1, a rounded f is far off in 1 − f, which sets the length of the memory; there keep is
@@ -40,7 +46,7 @@ class Fade {
   /// The rule for one row, as a function of U and S.
   HWY_INLINE auto operator()(Index row) const {
     return [keep = splat(keep_[row]), delta = splat(delta_[row])](Vec update, Vec old) {
-      return hn::MulAdd(keep, old, hn::MulAdd(delta, old, update));
+      return flushed(hn::MulAdd(keep, old, hn::MulAdd(delta, old, update)));
     };
   }
 

@@ -104,6 +104,7 @@ struct Kernels {
 namespace sse4 { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
+namespace wasm { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
 // clang-format on
 

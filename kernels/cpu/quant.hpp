@@ -52,6 +52,7 @@ namespace sse4 { extern const QuantKernels kQuantKernels; }
 namespace avx2 { extern const QuantKernels kQuantKernels; }
 namespace avx512 { extern const QuantKernels kQuantKernels; }
 namespace avx512_vnni { extern const QuantKernels kQuantKernels; }
+namespace wasm { extern const QuantKernels kQuantKernels; }
 namespace neon { extern const QuantKernels kQuantKernels; }
 namespace neon_dotprod { extern const QuantKernels kQuantKernels; }
 // clang-format on

@@ -76,8 +76,25 @@ HWY_INLINE InputOctet load_octet(const std::int8_t* codes) {
   return {splat_quad(codes), splat_quad(codes + 4)};
 }
 
+#if HWY_ARCH_WASM
+
+constexpr int weight_bias(Packing) { return 0; }
+
+/// WebAssembly multiplies only 16-bit numbers, so the even bytes go apart from the odd ones.
+HWY_INLINE IntVec signed_dots(ByteVec w, ByteVec x) {
+  const auto odd = [](v128_t bytes) { return wasm_i16x8_shr(bytes, 8); };
+  const auto even = [&](v128_t bytes) { return odd(wasm_i16x8_shl(bytes, 8)); };
+  return {wasm_i32x4_add(wasm_i32x4_dot_i16x8(even(w.raw), even(x.raw)),
+                         wasm_i32x4_dot_i16x8(odd(w.raw), odd(x.raw)))};
+}
+
+template <Packing>
+HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, const InputOctet& x) {
+  return sum + signed_dots(w.low, x.low) + signed_dots(w.high, x.high);
+}
+
 // x86 multiplies unsigned bytes by signed ones.
-#if defined(__AVX512VNNI__)
+#elif defined(__AVX512VNNI__)
 
 constexpr int weight_bias(Packing packing) { return packing == Packing::q4 ? 32 : 128; }
 

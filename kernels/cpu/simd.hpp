@@ -48,7 +48,7 @@ HWY_INLINE Vec load(const Float16* from) {
   const auto* halves = reinterpret_cast<const hwy::float16_t*>(from);
   const Vec value =
       hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), halves));
-#if HWY_TARGET == HWY_SSE4
+#if HWY_TARGET == HWY_SSE4 || HWY_ARCH_WASM
   // Highway's emulation reads infinity and NaN as numbers from 2¹⁶ up.
   const auto is_special = hn::Abs(value) >= splat(0x1p16F);
   return hn::Or(value, hn::IfThenElseZero(is_special, splat(float_of(kInfinityBits))));

@@ -6,7 +6,7 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#else
+#elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
 
@@ -40,6 +40,13 @@ std::array<KernelSet, 4> detect() {
            {{"avx512", avx512}, &cpu::avx512::kKernels, &cpu::avx512::kQuantKernels},
            {{"avx2", avx2}, &cpu::avx2::kKernels, &cpu::avx2::kQuantKernels},
            {{"sse4", sse4}, &cpu::sse4::kKernels, &cpu::sse4::kQuantKernels}}};
+}
+
+#elif defined(__wasm__)
+
+/// An engine without SIMD refuses the whole module.
+std::array<KernelSet, 1> detect() {
+  return {{{{"wasm", true}, &cpu::wasm::kKernels, &cpu::wasm::kQuantKernels}}};
 }
 
 #else

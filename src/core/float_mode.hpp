@@ -32,8 +32,13 @@ class KernelFloatMode {
     return mode;
   }
   static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#elif defined(__wasm__)
+  /// There are no modes, so the kernels flush the matrix as they write it.
+  static constexpr std::uint64_t kMode = 0;
+  static std::uint64_t read() { return kMode; }
+  static void write(std::uint64_t) {}
 #else
-#error "retain runs on x86-64 and AArch64"
+#error "retain runs on x86-64, AArch64 and WebAssembly"
 #endif
 
   std::uint64_t saved_;

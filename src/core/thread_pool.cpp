@@ -20,7 +20,7 @@ constexpr int kSpinsPerYield = 64;
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
-#else
+#elif defined(__aarch64__)
   asm volatile("yield");
 #endif
 }
