@@ -8,7 +8,7 @@ import torch
 import xxhash
 from safetensors import safe_open
 
-from model import Config, RetNet
+from model import Config, RetNet, Tables
 
 LEVELS = torch.tensor([-32, -26, -21, -16, -12, -9, -6, -3, 0, 3, 6, 9, 13, 17, 22, 28])
 
@@ -38,7 +38,7 @@ def load(path):
         stored = json.loads(metadata["config"])
         config = Config(**{f.name: stored.get(f.name, f.default) for f in fields(Config)})
         theta = file.get_tensor("layers.0.mixer.theta").double() / checkpoint.UNITS_PER_RADIAN
-        model = RetNet(config, theta, file.get_tensor("layers.0.mixer.log_decay")).double()
+        model = RetNet(config, Tables(theta, file.get_tensor("layers.0.mixer.log_decay"))).double()
         for name, weight in model.state_dict().items():
             tensor = file.get_tensor(name)
             if packing := metadata.get(f"packing/{name}"):

@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import save_file
 from train import train_tokenizer
 
-from model import Config, RetNet, xpos_tables
+from model import PRESETS, Config, RetNet, make_tables
 
 ROOT = Path(__file__).parents[2]
 TEXT = "Permission is granted, café."
@@ -29,7 +29,7 @@ def main(folder):
     config = Config(tokenizer.get_vocab_size(), 40, 2, 2, 10, 18, 50)
     expected = {"input_ids": ids}
     with tempfile.TemporaryDirectory() as source:
-        checkpoint.save(RetNet(config, *xpos_tables(2, 10, 512)), 0, Path(source))
+        checkpoint.save(RetNet(config, make_tables(PRESETS["xpos-retention"], 2, 10, 512)), 0, Path(source))
         tokenizer.save(f"{source}/tokenizer.json", pretty=False)
         for weights in ("q8", "q4"):
             path = folder / f"{weights}.safetensors"

@@ -12,12 +12,12 @@ A, B, C = 3.4445, -4.7750, 2.0315
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """The matrix with each of its singular values brought close to 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T).T
-    x: Tensor = matrix / (torch.linalg.norm(matrix) + 1e-7)
+    """Each of a stack of matrices with its singular values brought close to 1."""
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthogonalize(matrix.mT).mT
+    x: Tensor = matrix / (torch.linalg.matrix_norm(matrix, keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = x @ x.T
+        gram = x @ x.mT
         x = A * x + (B * gram + C * gram @ gram) @ x
     return x
 
@@ -30,9 +30,13 @@ class Muon(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 1 - MOMENTUM)
-                update = orthogonalize(weight.grad.lerp(momentum, MOMENTUM))
-                weight.data.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.data.sub_(update, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5)
+            # Matrices of one shape go together, since a GPU spends its time on launches.
+            for shape in {weight.shape for weight in group["params"]}:
+                weights = [weight for weight in group["params"] if weight.shape == shape]
+                gradients = torch.stack([weight.grad for weight in weights])
+                momentum = self.state[weights[0]].setdefault("momentum", torch.zeros_like(gradients))
+                momentum.lerp_(gradients, 1 - MOMENTUM)
+                updates = orthogonalize(gradients.lerp(momentum, MOMENTUM))
+                for weight, update in zip(weights, updates, strict=True):
+                    weight.data.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.data.sub_(update, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)

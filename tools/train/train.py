@@ -1,4 +1,4 @@
-"""Trains a tokenizer and a small xPos RetNet on a text file, for `retain --model`."""
+"""Trains a tokenizer and a small model on a text file, for `retain --model`."""
 
 import argparse
 import math
@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
 from torch.nn import functional
 
-from model import Config, RetNet, xpos_tables
+from model import PRESETS, Config, RetNet, make_tables
 
 BEGIN_TOKEN = "<|begin|>"
 SMALLEST_VOCABULARY = 257  # Every byte, and the begin token.
@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("text", type=Path, help="a UTF-8 text file")
     add("-o", "--output", type=Path, required=True, help="the model directory to create")
+    add("--preset", choices=PRESETS, default="xpos-retention", help="how positions are mixed")
     add("--steps", type=int, default=3000, help="optimiser steps")
     add("--batch", type=int, default=8, help="windows per step")
     add("--window", type=int, default=512, help="tokens per window; twice the xPos scale base")
@@ -89,10 +90,13 @@ def make_optimizers(model: RetNet, rate: float) -> list[torch.optim.Optimizer]:
 
 
 def fit(model: RetNet, ids: Tensor, begin_token: int, args: argparse.Namespace) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    print("training on", torch.cuda.get_device_name() if device.type == "cuda" else "the CPU")
+    model.to(device)
     optimizers = make_optimizers(model, args.learning_rate)
     start = time.monotonic()
     for step in range(1, args.steps + 1):
-        windows = sample_windows(ids, args.batch, args.window, begin_token)
+        windows = sample_windows(ids, args.batch, args.window, begin_token).to(device)
         logits = model(windows[:, :-1])
         loss = functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
         torch.autograd.backward(loss)
@@ -105,6 +109,7 @@ def fit(model: RetNet, ids: Tensor, begin_token: int, args: argparse.Namespace) 
         if step % REPORT_EVERY == 0 or step == args.steps:
             bits, minutes = loss.item() / math.log(2), (time.monotonic() - start) / 60
             print(f"step {step}/{args.steps}: {bits:.2f} bits/token, {minutes:.1f} min", flush=True)
+    model.cpu()
 
 
 def train(args: argparse.Namespace) -> None:
@@ -128,8 +133,10 @@ def train(args: argparse.Namespace) -> None:
         key_dim=key_dim,
         value_dim=2 * key_dim,
         intermediate_size=3 * args.width,
+        mixer=PRESETS[args.preset].mixer,
     )
-    model = RetNet(config, *xpos_tables(args.heads, key_dim, args.window / 2), args.dropout)
+    tables = make_tables(PRESETS[args.preset], args.heads, key_dim, args.window / 2)
+    model = RetNet(config, tables, args.dropout)
     print(f"{len(ids):,} tokens, {sum(p.numel() for p in model.parameters()):,} weights")
     begin_token = tokenizer.get_vocab()[BEGIN_TOKEN]
     fit(model, ids, begin_token, args)
