@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "retain/attention.hpp"
 #include "retain/retention.hpp"
 
 namespace retain {
@@ -47,6 +48,12 @@ class RETAIN_API Model {
   const ModelInfo& info() const;
   /// The heads and tables of one layer. Throws Error if there is no such layer.
   const Spec& spec(Index layer) const;
+  /// The mask and slopes of a layer of softmax attention, and nothing for one of retention.
+  std::optional<AttentionOptions> attention(Index layer) const;
+
+  /// Another Model, on the same weights, whose layers of attention all have this mask. `block` is
+  /// as in AttentionOptions. Throws Error for a window or blocks if there is no such layer.
+  Model with_mask(Mask mask, Index block = 0) const;
 
  private:
   friend Model detail::make_model(detail::Description description);

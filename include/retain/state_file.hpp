@@ -1,5 +1,5 @@
-// Saves a State or a Stream, to a file or to the same bytes in memory; docs/streams.md specifies
-// them. All of this links from retain::model.
+// Saves a State, a Cache or a Stream, to a file or to the same bytes in memory; docs/streams.md
+// specifies them. All of this links from retain::model.
 //
 // Saving leaves the original untouched, and a file takes the place of an earlier one only once it
 // is complete. What is loaded goes on as the original would, to the bit on the same code path, and
@@ -29,6 +29,14 @@ RETAIN_API std::vector<std::byte> save_state(const State& state);
 RETAIN_API void load_state(State& state, const std::filesystem::path& path);
 RETAIN_API void load_state(State& state, std::span<const std::byte> bytes);
 
+RETAIN_API void save_state(const Cache& cache, const std::filesystem::path& path);
+RETAIN_API std::vector<std::byte> save_state(const Cache& cache);
+
+/// `cache` must belong to an operator with the same spec and options. It keeps its bound on undo,
+/// and a causal one grows if the tokens do not fit.
+RETAIN_API void load_state(Cache& cache, const std::filesystem::path& path);
+RETAIN_API void load_state(Cache& cache, std::span<const std::byte> bytes);
+
 /// What travels with a stream.
 struct StreamExtras {
   std::optional<Sampler> sampler = {};
@@ -41,7 +49,8 @@ RETAIN_API void save_state(const Stream& stream, const std::filesystem::path& pa
                            const StreamExtras& extras = {});
 RETAIN_API std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});
 
-/// `stream` must belong to the same model, wherever that was loaded from. It keeps its options.
+/// `stream` must belong to the same model, wherever that was loaded from, and have the same masks.
+/// It keeps its options.
 RETAIN_API StreamExtras load_state(Stream& stream, const std::filesystem::path& path);
 RETAIN_API StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes);
 

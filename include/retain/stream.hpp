@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "retain/model.hpp"
@@ -17,6 +18,9 @@ struct StreamData;
 struct StreamOptions {
   Form form = Form::chunkwise;
   Index undo = 0;  ///< How many tokens can be taken back, at the price that StateOptions gives.
+  /// The most tokens that a stream which grows will take. 0 means as many as fill 1 GiB with keys
+  /// and values, or a quarter of the machine's memory if that is less.
+  Index token_limit = 0;
 };
 
 class Stream;
@@ -44,8 +48,12 @@ struct StreamOutputs {
   std::span<float> hidden = {};  ///< [rows, width]: what the head reads, after the final norm.
 };
 
-/// One sequence going through a model, in a fixed size however long it gets. It keeps the model
-/// alive, and a copy is an independent fork. One thread at a time may use it.
+/// One sequence going through a model. It keeps the model alive, and a copy is an independent fork.
+/// One thread at a time may use it.
+///
+/// Its size is fixed however long it gets, unless a layer has softmax attention with the causal
+/// mask. Then it grows, and a call that would pass `token_limit()` throws Error and changes
+/// nothing.
 ///
 /// In the chunkwise and recurrent forms, no bit of a result depends on how the input was cut into
 /// calls. In no form does one depend on the threads, or on the other streams of a batch.
@@ -54,7 +62,7 @@ class RETAIN_API Stream {
   explicit Stream(const Model& model, const StreamOptions& options = {});
   Stream(const Stream&);
   Stream(Stream&&) noexcept;
-  Stream& operator=(const Stream&);  ///< Allocates nothing between forks.
+  Stream& operator=(const Stream&);  ///< Allocates nothing between forks of one size.
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
@@ -63,6 +71,9 @@ class RETAIN_API Stream {
   /// Grows the context to what any call needs, a batch too; after that, none allocates. Otherwise
   /// the context grows as calls require.
   void reserve(Context& context) const;
+  /// Makes a stream that grows large enough for `tokens` in all, so that it does not allocate
+  /// before then. Otherwise there is nothing to do.
+  void reserve_tokens(Index tokens);
 
   /// Takes any number of tokens, none too, and returns the logits for the one that follows:
   /// [vocabulary], valid until the next call, and empty if the stream is at its start.
@@ -90,8 +101,10 @@ class RETAIN_API Stream {
 
   /// How many tokens and vectors it has taken.
   std::uint64_t position() const;
-  /// The memory that holds all it remembers, which never changes.
+  /// The memory that holds all it remembers, which changes only in a stream that grows.
   std::size_t state_bytes() const;
+  /// The most tokens that a stream which grows will take. Nothing if its size is fixed.
+  std::optional<Index> token_limit() const;
 
  private:
   friend struct detail::StreamData;

@@ -51,12 +51,20 @@ bool is_quantised(const Description& model) {
          model.layers.front().mixer.output.weights.packing != cpu::Packing::dense;
 }
 
+bool has_retention(const Description& model) {
+  return std::ranges::any_of(model.layers,
+                             [](const Layer& layer) { return layer.mixer.attention() == nullptr; });
+}
+
 void check_logits(const Model& model, Context& context, std::span<const Token> tokens,
                   const CheckOptions& options, Report& report) {
   const Index whole = std::ssize(tokens);
   const std::vector<float> chunkwise = logits_of(model, context, tokens, Form::chunkwise, whole);
   for (const auto& [label, form] : kForms) {
-    if (options.form.value_or(form) != form) continue;
+    // Attention has one form.
+    const std::optional<Form> only =
+        has_retention(description_of(model)) ? options.form : Form::chunkwise;
+    if (only.value_or(form) != form) continue;
     if (form == Form::chunkwise) {
       report.checks.push_back(
           judged("logits.any_split", "themselves in one call, to the bit",
@@ -99,11 +107,11 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
                                      count_of(std::ssize(tokens), "token"), "; ",
                                      runners.main->describe())};
   std::vector<Check> by_layer;
-  std::vector<LayerState> states = make_states(description_of(model));
+  std::vector<LayerState> states = make_states(description_of(model), std::ssize(tokens));
   const Segment segment = {.layers = states, .tokens = tokens};
   ForwardPass(description_of(model), context, std::ssize(tokens), Form::chunkwise)
-      .run({&segment, 1}, [&](Index layer, const Retention& op, const BatchItem& item) {
-        Case inputs = Case::of(op.spec(), std::nullopt, Sample{item.q, item.k, item.v});
+      .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
+        Case inputs = Case::of(model.spec(layer), model.attention(layer), Sample{q, k, v});
         for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
           input->label = concat("layer ", layer, ": ", input->label);
         }

@@ -10,7 +10,9 @@
 #include "check/decay_parts.hpp"
 #include "core/fail.hpp"
 #include "core/spec.hpp"
+#include "model/forward.hpp"
 #include "ops/plan.hpp"
+#include "stream/growth.hpp"
 
 namespace retain::detail {
 namespace {
@@ -157,6 +159,25 @@ void require_sizes(const Shape& shape, Index length, Index block) {
           ", not ", length, " × ", shape.heads, " × ", shape.key_dim / 2);
 }
 
+/// The mean scores of the case's own operator, at all distances. Those that its mask hides are −∞.
+std::vector<double> own_scores(const Case& inputs) {
+  const Index length = inputs.tokens();
+  const AttentionOptions options = inputs.attention.value_or(AttentionOptions{});
+  const bool has_blocks = options.mask == Mask::blockwise;
+  const Index seen = options.mask == Mask::causal ? length : (has_blocks ? 2 : 1) * options.block;
+  const Resolution request = {std::min(length, seen), has_blocks ? options.block : length, 1};
+  Encoding encoding;
+  encoding.scores = encoding.fast = encoding.slow = encoding.blockwise_scores =
+      std::vector<double>(request.length);
+  const Tables tables = {inputs.spec, options.alibi_slopes};
+  for (Index head = 0; head < inputs.spec.shape.heads; ++head) {
+    add_head(encoding, tables, head, correlate(inputs, head, request));
+  }
+  std::vector<double> scores = has_blocks ? encoding.blockwise_scores : encoding.scores;
+  scores.resize(length, -std::numeric_limits<double>::infinity());
+  return scores;
+}
+
 }  // namespace
 
 double attention_resolution(std::span<const double> scores) {
@@ -204,6 +225,39 @@ Resolution measured_resolution(const Case& inputs, Index length, Index block) {
   return resolve_all(request, xpos,
                      has_slopes ? inputs.attention->alibi_slopes : alibi_slopes(shape.heads),
                      [&](Index head) { return correlate(inputs, head, request); });
+}
+
+std::vector<LayerScores> model_scores(Context& context, const Model& model,
+                                      const std::vector<std::vector<Token>>& sequences) {
+  const Index length = std::ssize(sequences.at(0));
+  std::vector<LayerScores> layers;
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    require_sizes(model.spec(layer).shape, length, 1);
+    layers.push_back({model.attention(layer), std::vector<double>(length)});
+  }
+  const Observer add_layer = [&](Index layer, const View& q, const View& k, const View& v) {
+    Case inputs = Case::of(model.spec(layer), layers[layer].attention, Sample{q, k, v});
+    for (Tensor* input : {&inputs.q, &inputs.k}) {
+      input->label = concat("layer ", layer, ": ", input->label);
+    }
+    const std::vector<double> scores = own_scores(inputs);
+    for (Index n = 0; n < length; ++n) {
+      layers[layer].scores[n] += scores[n] / real(std::ssize(sequences));
+    }
+  };
+  require_memory_for_caches(description_of(model), length);
+  ForwardPass pass(description_of(model), context, length, Form::chunkwise);
+  for (const std::vector<Token>& tokens : sequences) {
+    // The forward pass would trust them.
+    for (const Token token : tokens) {
+      require(token >= 0 && token < model.info().vocabulary, "token ", token,
+              " is outside the model's vocabulary of ", model.info().vocabulary);
+    }
+    std::vector<LayerState> states = make_states(description_of(model), length);
+    const Segment segment = {.layers = states, .tokens = tokens};
+    pass.run({&segment, 1}, add_layer);
+  }
+  return layers;
 }
 
 }  // namespace retain::detail

@@ -45,4 +45,14 @@ Resolution expected_resolution(const Spec& xpos, Index length, Index block);
 /// and its ζ and slopes if it has them.
 Resolution measured_resolution(const Case& inputs, Index length, Index block);
 
+/// One layer of a model, on a text.
+struct LayerScores {
+  std::optional<AttentionOptions> attention;  ///< Empty for retention.
+  std::vector<double> scores;  ///< s[n], over the heads and the queries that see that far
+};
+
+/// Runs each sequence through the model, from its start. They have one length, which is that of s.
+std::vector<LayerScores> model_scores(Context& context, const Model& model,
+                                      const std::vector<std::vector<Token>>& sequences);
+
 }  // namespace retain::detail

@@ -1,6 +1,7 @@
 // Every choice that tells one model from another, apart from the numbers in its tensors.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "ops/pointwise.hpp"
@@ -13,12 +14,43 @@ constexpr Index kMostWidth = Index{1} << 22;
 constexpr Index kMostLayers = 4096;
 constexpr Index kMostTaps = 64;
 
-/// The defaults are those of our own dialect, and part of its format for ever: files and
-/// fingerprints leave out a key that is at its default. A LayerNorm with a weight also has a bias.
+/// Which keys a layer of softmax attention sees, as in AttentionOptions.
+struct Softmax {
+  Mask mask = Mask::causal;
+  Index block = 0;
+  bool has_alibi = false;
+
+  bool operator==(const Softmax&) const = default;
+};
+
+// The defaults below are those of our own dialect, and part of its format for ever: files and
+// fingerprints leave out a key that is at its default. A LayerNorm with a weight also has a bias.
+
+/// How a layer mixes positions.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the computation.
-struct Architecture {
-  ModelInfo info;
+struct MixerOptions {
   Shape heads = {};
+  bool has_qkv_bias = false;
+  Index convolution_taps = 0;  ///< 0 for none.
+  bool has_convolution_bias = false;
+  Activation feature_map = Activation::identity;
+  PairLayout layout = PairLayout::interleaved;
+  std::optional<double> scale = {};
+  std::optional<Softmax> softmax = {};  ///< Empty for retention.
+  bool divides_by_decay_sum = false;
+  NormKind head_norm = NormKind::rms;
+  bool has_head_norm_weight = true;
+  bool has_output_gate = true;
+  Activation gate_activation = Activation::silu;
+  bool has_output_bias = false;
+
+  bool operator==(const MixerOptions&) const = default;
+};
+
+/// Its own MixerOptions are those of every layer that is not in `other_mixers`.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the computation.
+struct Architecture : MixerOptions {
+  ModelInfo info;
   Index ffn_width = 0;
   bool ties_head = false;
 
@@ -31,23 +63,27 @@ struct Architecture {
   bool is_post_norm = false;
   double residual_scale = 1;  ///< α
 
-  bool has_qkv_bias = false;
-  Index convolution_taps = 0;  ///< 0 for none.
-  bool has_convolution_bias = false;
-  Activation feature_map = Activation::identity;
-  PairLayout layout = PairLayout::interleaved;
-  std::optional<double> scale = {};
-  bool divides_by_decay_sum = false;
-  NormKind head_norm = NormKind::rms;
-  bool has_head_norm_weight = true;
-  bool has_output_gate = true;
-  Activation gate_activation = Activation::silu;
-  bool has_output_bias = false;
+  std::map<Index, MixerOptions> other_mixers = {};  ///< By layer.
 
   Activation ffn_activation = Activation::silu;
   bool has_ffn_gate = true;
   bool has_ffn_bias = false;
   NormKind ffn_inner_norm = NormKind::none;
+
+  const MixerOptions& usual_mixer() const { return *this; }
+  const MixerOptions& mixer(Index layer) const {
+    const auto found = other_mixers.find(layer);
+    return found != other_mixers.end() ? found->second : usual_mixer();
+  }
+
+  /// Of every layer of softmax attention.
+  void set_mask(Mask mask, Index block) {
+    const auto set = [&](MixerOptions& options) {
+      if (options.softmax) options.softmax = {mask, block, options.softmax->has_alibi};
+    };
+    set(*this);
+    for (auto& [layer, options] : other_mixers) set(options);
+  }
 };
 
 }  // namespace retain::detail

@@ -55,62 +55,79 @@ class Builder {
   }
 
   Mixer mixer(const std::string& prefix, Index layer) {
-    const Shape& shape = plan_.heads;
+    const MixerOptions& options = plan_.mixer(layer);
+    const Shape& shape = options.heads;
     const Index queries = shape.heads * shape.key_dim;
     const Index keys = *shape.kv_heads * shape.key_dim;
     const Index values = *shape.kv_heads * shape.value_dim;
     const Index mixed = shape.heads * shape.value_dim;
-    Projection query = projection(prefix + "query", 0, queries, plan_.feature_map);
-    Projection key = projection(prefix + "key", queries, keys, plan_.feature_map);
-    Projection value = projection(prefix + "value", queries + keys, values, Activation::identity);
+    Projection query = projection(prefix + "query", options, 0, queries);
+    Projection key = projection(prefix + "key", options, queries, keys);
+    Projection value = projection(prefix + "value", options, queries + keys, values);
+    query.feature_map = key.feature_map = options.feature_map;
     std::optional<Linear> gate;
-    if (plan_.has_output_gate) gate = linear(prefix + "gate", mixed, width(), false);
-    Norm head_norm =
-        norm(prefix + "head_norm", plan_.head_norm, shape.value_dim, plan_.has_head_norm_weight);
-    Linear output = linear(prefix + "output", width(), mixed, plan_.has_output_bias);
+    if (options.has_output_gate) gate = linear(prefix + "gate", mixed, width(), false);
+    Norm head_norm = norm(prefix + "head_norm", options.head_norm, shape.value_dim,
+                          options.has_head_norm_weight);
+    Linear output = linear(prefix + "output", width(), mixed, options.has_output_bias);
     // The operator comes last, when tensors have borne out the sizes that its tables are made for.
-    const Retention op = retention(prefix, layer);
+    const Spec the_spec = spec(prefix, options);
+    MixerOperator op = options.softmax
+                           ? MixerOperator(attention(prefix, the_spec, *options.softmax))
+                           : MixerOperator(Retention(the_spec, {.chunk_offset = layer}));
     std::vector<double> log_gammas;
-    if (plan_.divides_by_decay_sum) log_gammas = log_gammas_of(op.spec());
-    return {std::move(query),      std::move(key),       std::move(value),  std::move(gate),
-            plan_.gate_activation, std::move(head_norm), std::move(output), op,
-            std::move(log_gammas)};
+    if (options.divides_by_decay_sum) log_gammas = log_gammas_of(the_spec);
+    return {std::move(query),  std::move(key),          std::move(value),
+            std::move(gate),   options.gate_activation, std::move(head_norm),
+            std::move(output), std::move(op),           std::move(log_gammas)};
   }
 
-  Projection projection(const std::string& name, Index first_channel, Index channels,
-                        Activation feature_map) {
-    Linear the_linear = linear(name, channels, width(), plan_.has_qkv_bias);
-    Projection way = {std::move(the_linear), std::nullopt, feature_map};
-    if (plan_.convolution_taps > 0) {
-      way.convolution = convolution(name + "_convolution", first_channel, channels);
+  Projection projection(const std::string& name, const MixerOptions& options, Index first_channel,
+                        Index channels) {
+    Linear the_linear = linear(name, channels, width(), options.has_qkv_bias);
+    Projection way = {std::move(the_linear), std::nullopt, Activation::identity};
+    if (options.convolution_taps > 0) {
+      way.convolution = convolution(name + "_convolution", options, first_channel, channels);
     }
     return way;
   }
 
-  Convolution convolution(const std::string& name, Index first_channel, Index channels) {
-    const Index taps = plan_.convolution_taps;
+  Convolution convolution(const std::string& name, const MixerOptions& options, Index first_channel,
+                          Index channels) {
+    const Index taps = options.convolution_taps;
     const std::vector<float> stored = floats(name + ".weight", {channels, 1, taps});
     Convolution result = {.taps = taps, .weight = stored, .first_channel = first_channel};
     for (Index i = 0; i < channels * taps; ++i) {
       result.weight[i % taps * channels + i / taps] = stored[i];
     }
-    if (plan_.has_convolution_bias) result.bias = floats(name + ".bias", {channels});
+    if (options.has_convolution_bias) result.bias = floats(name + ".bias", {channels});
     return result;
   }
 
-  Retention retention(const std::string& prefix, Index layer) {
-    const Dims table = {plan_.heads.heads, plan_.heads.key_dim / 2};
+  Spec spec(const std::string& prefix, const MixerOptions& options) {
+    const Dims table = {options.heads.heads, options.heads.key_dim / 2};
     const Tensor theta = source_.take(prefix + "theta", table);
     const Tensor log_decay = source_.take(prefix + "log_decay", table);
-    Spec spec = {.shape = plan_.heads, .layout = plan_.layout, .scale = plan_.scale};
-    spec.theta = theta.angles();
-    spec.log_decay = log_decay.doubles();
-    require_log_decays(log_decay.label, spec.log_decay);
-    Retention op(spec, {.chunk_offset = layer});
-    const Tables tables(op.spec());
+    Spec stored = {.shape = options.heads, .layout = options.layout, .scale = options.scale};
+    stored.theta = theta.angles();
+    stored.log_decay = log_decay.doubles();
+    require_log_decays(log_decay.label, stored.log_decay);
+    Spec resolved = resolve(stored);
+    const Tables tables(resolved);
     list(prefix + "theta", tables.theta);
     list(prefix + "log_decay", tables.log_decay);
-    return op;
+    return resolved;
+  }
+
+  Attention attention(const std::string& prefix, const Spec& spec, const Softmax& softmax) {
+    AttentionOptions options = {softmax.mask, softmax.block};
+    if (softmax.has_alibi) {
+      const Tensor slopes = source_.take(prefix + "alibi_slopes", {spec.shape.heads});
+      options.alibi_slopes = slopes.doubles();
+      require_slopes(slopes.label, options.alibi_slopes);
+      list(prefix + "alibi_slopes", table_of_slopes(options.alibi_slopes));
+    }
+    return Attention(spec, options);
   }
 
   FeedForward feed_forward(const std::string& prefix) {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "model/architecture.hpp"
@@ -28,7 +29,9 @@ struct Projection {
   Activation feature_map;
 };
 
-/// output(f(gate(h)) ⊙ head_norm(retention(query(h), key(h), value(h))))
+using MixerOperator = std::variant<Retention, Attention>;
+
+/// output(f(gate(h)) ⊙ head_norm(op(query(h), key(h), value(h))))
 struct Mixer {
   Projection query;            ///< To H·Dk channels
   Projection key;              ///< To kv_heads·Dk
@@ -37,9 +40,15 @@ struct Mixer {
   Activation gate_activation;  ///< f
   Norm head_norm;              ///< Over each head's Dv channels.
   Linear output;
-  Retention retention;
+  MixerOperator op;
   /// [H], or empty. With these, the output at t is first divided by √(1 + γ + … + γ^t).
   std::vector<double> log_gammas;
+
+  const Spec& spec() const {
+    return std::visit([](const auto& either) -> const Spec& { return either.spec(); }, op);
+  }
+  /// Null for retention.
+  const Attention* attention() const { return std::get_if<Attention>(&op); }
 };
 
 /// down(inner_norm(f(gate(h)) ⊙ up(h))), or without a gate down(inner_norm(f(up(h))))
@@ -66,10 +75,10 @@ struct NamedMatrix {
 
 struct NamedTensor {
   std::string name;
-  Tensor tensor;  ///< θ is U64, ln λ is F64, and the rest are F32.
+  Tensor tensor;  ///< θ is U64, ln λ and slopes are F64, and the rest are F32.
 };
 
-/// Ties saved streams to their model. It is computed when first needed.
+/// Ties saved streams to their model. It is computed when first needed, and covers no mask.
 struct Fingerprint {
   std::once_flag once;
   std::optional<std::uint64_t> value;
@@ -87,9 +96,12 @@ struct Description {
   // All of the above as our own dialect names it, in a fixed order. A tied head is not listed.
   std::vector<NamedMatrix> matrices = {};
   std::vector<NamedTensor> tensors = {};
-  std::unique_ptr<Fingerprint> fingerprint = std::make_unique<Fingerprint>();
+  std::shared_ptr<Fingerprint> fingerprint = std::make_shared<Fingerprint>();
 
   const ModelInfo& info() const { return architecture.info; }
 };
+
+/// As Model::with_mask.
+Description with_mask(Description model, Mask mask, Index block);
 
 }  // namespace retain::detail

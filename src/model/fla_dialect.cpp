@@ -5,6 +5,7 @@
 #include "model/dialects.hpp"
 #include "model/settings.hpp"
 #include "model/translation.hpp"
+#include "ops/attention_plan.hpp"
 
 namespace retain::detail {
 namespace {
@@ -36,16 +37,48 @@ Index read_ffn_width(const Json& config, Index width) {
   return round_up(scaled_width(width, config["hidden_ratio"], fallback, 2, 3), 256);
 }
 
-bool has_attention_layers(const Json& attn) {
-  if (attn.is_null()) return false;
-  const Json layers = attn.is_array() ? attn : attn["layers"];
-  return !layers.is_array() || !layers.elements().empty();
+/// The objects of `attn` that name a layer.
+std::vector<Json> attention_groups(const Json& config) {
+  const Json attn = config["attn"];
+  if (attn.is_null()) return {};
+  std::vector<Json> groups = attn.is_array() ? attn.elements() : std::vector{attn};
+  std::erase_if(groups, [](const Json& group) {
+    return group["layers"].is_array() && group["layers"].elements().empty();
+  });
+  return groups;
+}
+
+MixerOptions read_attention(const Json& group, Index width) {
+  const Json key = group["num_heads"];
+  const Index heads = read_size(key);
+  const Index channels = per_head(width, "attention", heads, key);
+  const Index window = group["window_size"].integer(1, kMostCachedTokens, 0);
+  return {
+      .heads = resolve_heads({.heads = heads,
+                              .key_dim = channels,
+                              .value_dim = channels,
+                              .kv_heads = group["num_kv_heads"].optional_integer(1, kMostWidth)},
+                             group),
+      .has_qkv_bias = group["qkv_bias"].boolean(false),
+      .layout = PairLayout::half,
+      .softmax = Softmax{window > 0 ? Mask::window : Mask::causal, window},
+      .head_norm = NormKind::none,
+      .has_output_gate = false};
+}
+
+Spec rope(const Shape& shape, const Json& rope_theta) {
+  const double base = rope_theta.number(10000);
+  if (base < 1) rope_theta.reject("but must be at least 1");
+  const Index pairs = shape.key_dim / 2;
+  Spec spec = Spec::rope(shape);
+  for (Index i = 0; i < std::ssize(spec.theta); ++i) {
+    const double fraction = static_cast<double>(i % pairs) / static_cast<double>(pairs);
+    spec.theta[i] = Angle::from_radians(std::pow(base, -fraction));
+  }
+  return spec;
 }
 
 Architecture read_config(const Json& config) {
-  if (has_attention_layers(config["attn"])) {
-    config["attn"].reject("but layers of softmax attention are not supported");
-  }
   config["attnres_block_size"].require_supported(config["attnres_block_size"].is_null());
 
   Architecture model;
@@ -67,13 +100,18 @@ Architecture read_config(const Json& config) {
   model.has_output_gate = config["use_output_gate"].boolean(true);
   // It never reaches the FFN, which is always SwiGLU.
   model.gate_activation = read_activation(config["hidden_act"], Activation::silu);
+  for (const Json& group : attention_groups(config)) {
+    assign_layers(group["layers"], read_attention(group, model.info.width), model);
+  }
   return model;
 }
 
 /// The model class does not hand `use_short_conv` to its layers, so only the tensors can tell.
 void find_convolutions(const Checkpoint& theirs, Architecture& model) {
+  Index layer = 0;
+  while (model.mixer(layer).softmax) ++layer;
   for (const char* input : {"q", "k", "v"}) {
-    const std::string part = concat("model.layers.0.attn.", input, "_conv1d");
+    const std::string part = concat("model.layers.", layer, ".attn.", input, "_conv1d");
     if (!theirs.has(part + ".weight")) continue;
     const Tensor& weight = theirs.at(part + ".weight");
     require(weight.dims.size() == 3 && weight.dims[2] >= 1 && weight.dims[2] <= kMostTaps,
@@ -85,17 +123,17 @@ void find_convolutions(const Checkpoint& theirs, Architecture& model) {
   }
 }
 
-void move_mixer(const Translation& layer, const Architecture& model) {
+void move_mixer(const Translation& layer, const MixerOptions& mixer) {
   layer.move("attn_norm", "mixer_norm");
-  layer.move("attn.q_proj", "mixer.query");
-  layer.move("attn.k_proj", "mixer.key");
-  layer.move("attn.v_proj", "mixer.value");
+  layer.move("attn.q_proj", "mixer.query", mixer.has_qkv_bias);
+  layer.move("attn.k_proj", "mixer.key", mixer.has_qkv_bias);
+  layer.move("attn.v_proj", "mixer.value", mixer.has_qkv_bias);
   layer.move("attn.o_proj", "mixer.output");
-  if (model.has_output_gate) layer.move("attn.g_proj", "mixer.gate");
-  if (model.convolution_taps > 0) {
-    layer.move("attn.q_conv1d", "mixer.query_convolution", model.has_convolution_bias);
-    layer.move("attn.k_conv1d", "mixer.key_convolution", model.has_convolution_bias);
-    layer.move("attn.v_conv1d", "mixer.value_convolution", model.has_convolution_bias);
+  if (mixer.has_output_gate) layer.move("attn.g_proj", "mixer.gate");
+  if (mixer.convolution_taps > 0) {
+    layer.move("attn.q_conv1d", "mixer.query_convolution", mixer.has_convolution_bias);
+    layer.move("attn.k_conv1d", "mixer.key_convolution", mixer.has_convolution_bias);
+    layer.move("attn.v_conv1d", "mixer.value_convolution", mixer.has_convolution_bias);
   }
 }
 
@@ -159,11 +197,20 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
   top.move("model.norm", "final_norm");
   for (Index index = 0; index < model.info.layers; ++index) {
     const Translation layer = top.of_layer("model.layers.", index);
-    move_mixer(layer, model);
+    move_mixer(layer, model.mixer(index));
+    move_ffn(layer, model, is_old);
+    if (model.mixer(index).softmax) continue;
     take_frequencies(layer, spec);
     layer.put_tables(tables);
     if (model.has_head_norm_weight) move_head_norm(layer, fuses_norm);
-    move_ffn(layer, model, is_old);
+  }
+  for (const Json& group : attention_groups(config)) {
+    const Spec turns = rope(read_attention(group, model.info.width).heads, group["rope_theta"]);
+    for (const Json& index : group["layers"].elements()) {
+      const Translation layer = top.of_layer("model.layers.", index.integer(0, kMostLayers));
+      take_frequencies(layer, turns);
+      layer.put_tables(Tables(turns));
+    }
   }
   return model;
 }

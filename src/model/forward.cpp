@@ -3,6 +3,7 @@
 //     x ← x + MultiScaleRetention(norm(x))
 //     x ← x + FeedForward(norm(x))
 //
+// Any layer may have softmax attention in the place of retention.
 // A norm, bias, activation or scale that a model does without is an identity, and costs nothing.
 #include "model/forward.hpp"
 
@@ -30,10 +31,13 @@ enum Buffer {
 /// Streams go to the operator in groups of this many, so that their list can lie on the stack.
 constexpr std::size_t kGroup = 16;
 
-Index widest_activation(const Architecture& model) {
-  const Shape& shape = model.heads;
-  return std::max({model.info.width, model.ffn_width, shape.heads * shape.key_dim,
-                   shape.heads * shape.value_dim});
+Index widest_activation(const Description& model) {
+  Index widest = std::max(model.info().width, model.architecture.ffn_width);
+  for (const Layer& layer : model.layers) {
+    const Mixer& mixer = layer.mixer;
+    widest = std::max({widest, mixer.query.linear.weights.outputs, mixer.output.weights.inputs});
+  }
+  return widest;
 }
 
 MutableView split_heads(const Activations& x, Index heads) {
@@ -76,11 +80,11 @@ void ForwardPass::add_residual(const Norm& norm, const Activations& x,
 
 void ForwardPass::add_mixer(Index layer, const Activations& h, const Activations& x) {
   const Mixer& mixer = model_.layers[layer].mixer;
-  const Index heads = mixer.retention.spec().shape.heads;
+  const Index heads = mixer.spec().shape.heads;
   const Activations q = project_into(kQuery, h, mixer.query, layer);
   const Activations k = project_into(kKey, h, mixer.key, layer);
   const Activations v = project_into(kValue, h, mixer.value, layer);
-  const Activations y = run_retention(layer, q, k, v);
+  const Activations y = mix(layer, q, k, v);
   normalize(engine_, y.per_head(heads), mixer.head_norm, y.per_head(heads));
   if (mixer.gate) {
     apply_gate(engine_, mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
@@ -124,8 +128,7 @@ Activations ForwardPass::project_into(int buffer, const Activations& h, const Pr
   if (way.convolution) {
     for_each_segment([&](const Segment& segment, Index first, Index count) {
       LayerState& state = segment.layers[layer];
-      convolve(engine_, *way.convolution, state.history, state.retention.position(),
-               y.rows(first, count));
+      convolve(engine_, *way.convolution, state.history, state.position(), y.rows(first, count));
     });
   }
   activate(engine_, way.feature_map, y);
@@ -137,32 +140,44 @@ void ForwardPass::add_linear(const Activations& y, const Linear& linear, const A
   add_bias(engine_, linear.bias, x);
 }
 
-Activations ForwardPass::run_retention(Index layer, const Activations& q, const Activations& k,
-                                       const Activations& v) {
+Activations ForwardPass::mix(Index layer, const Activations& q, const Activations& k,
+                             const Activations& v) {
   const Mixer& mixer = model_.layers[layer].mixer;
-  const Shape& shape = mixer.retention.spec().shape;
-  const Activations y = activations(kHeads, q.count, shape.heads * shape.value_dim);
-
-  std::array<BatchItem, kGroup> group;
-  std::size_t size = 0;
-  for_each_segment([&](const Segment& segment, Index first, Index count) {
-    group[size] = {.state = &segment.layers[layer].retention,
-                   .q = split_heads(q.rows(first, count), shape.heads),
-                   .k = split_heads(k.rows(first, count), *shape.kv_heads),
-                   .v = split_heads(v.rows(first, count), *shape.kv_heads),
-                   .out = split_heads(y.rows(first, count), shape.heads)};
-    if (*observer_) (*observer_)(layer, mixer.retention, group[size]);
-    if (++size == kGroup || first + count == y.count) {
-      mixer.retention.run(context_, std::span(group).first(std::exchange(size, 0)), form_);
-    }
-  });
+  const Activations y = activations(kHeads, q.count, mixer.output.weights.inputs);
+  if (const Attention* attention = mixer.attention()) {
+    mix_in_groups<AttentionItem, Cache>(layer, q, k, v, y,
+                                        [&](auto group) { attention->run(context_, group); });
+  } else {
+    mix_in_groups<BatchItem, State>(layer, q, k, v, y, [&](auto group) {
+      std::get<Retention>(mixer.op).run(context_, group, form_);
+    });
+  }
 
   if (mixer.log_gammas.empty()) return y;
   for_each_segment([&](const Segment& segment, Index first, Index count) {
-    const std::uint64_t start = segment.layers[layer].retention.position() - count;
+    const std::uint64_t start = segment.layers[layer].position() - count;
     divide_by_decay_sums(engine_, mixer.log_gammas, start, y.rows(first, count));
   });
   return y;
+}
+
+template <class Item, class Memory, class Run>
+void ForwardPass::mix_in_groups(Index layer, const Activations& q, const Activations& k,
+                                const Activations& v, const Activations& y, const Run& run_group) {
+  const Shape& shape = model_.layers[layer].mixer.spec().shape;
+  std::array<Item, kGroup> group;
+  std::size_t size = 0;
+  for_each_segment([&](const Segment& segment, Index first, Index count) {
+    const Item& item = group[size++] = {&std::get<Memory>(segment.layers[layer].memory),
+                                        split_heads(q.rows(first, count), shape.heads),
+                                        split_heads(k.rows(first, count), *shape.kv_heads),
+                                        split_heads(v.rows(first, count), *shape.kv_heads),
+                                        split_heads(y.rows(first, count), shape.heads)};
+    if (*observer_) (*observer_)(layer, item.q, item.k, item.v);
+    if (size == kGroup || first + count == y.count) {
+      run_group(std::span(group).first(std::exchange(size, 0)));
+    }
+  });
 }
 
 /// Calls `visit(segment, first row, rows)` on each that is not empty. Returns all their rows.
@@ -191,10 +206,12 @@ ForwardPass::ForwardPass(const Description& model, Context& context, Index most_
       context_(context),
       engine_(Engine::of(context)),
       form_(form),
-      buffer_floats_(round_up(most_rows * widest_activation(model.architecture), cpu::kPanel)),
+      buffer_floats_(round_up(most_rows * widest_activation(model), cpu::kPanel)),
       workspace_(engine_.workspace(kBuffers * buffer_floats_)) {
-  reserve_products(engine_, most_rows, widest_activation(model.architecture));
-  for (const Layer& layer : model.layers) layer.mixer.retention.reserve(context);
+  reserve_products(engine_, most_rows, widest_activation(model));
+  for (const Layer& layer : model.layers) {
+    std::visit([&](const auto& op) { op.reserve(context); }, layer.mixer.op);
+  }
 }
 
 }  // namespace retain::detail

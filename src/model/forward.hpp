@@ -9,15 +9,16 @@
 namespace retain::detail {
 
 /// One stream's share of a batch: tokens of the vocabulary, or else vectors, [count, width], that
-/// take the place of the embedding's rows. It may be empty.
+/// take the place of the embedding's rows. It may be empty. Its causal caches must have room for
+/// it.
 struct Segment {
   std::span<LayerState> layers;
   std::span<const Token> tokens = {};
   std::span<const float> vectors = {};
 };
 
-/// Is shown what a layer is about to hand to Retention::run, for each segment.
-using Observer = std::function<void(Index layer, const Retention& op, const BatchItem& item)>;
+/// Is shown what a layer is about to hand to its operator, for each segment.
+using Observer = std::function<void(Index layer, const View& q, const View& k, const View& v)>;
 
 /// The model's arithmetic, on at most a given number of rows at a time, in a context's workspace.
 /// A row's bits do not depend on the other segments, nor on the number of threads.
@@ -46,8 +47,10 @@ class ForwardPass {
   Activations project_into(int buffer, const Activations& h, const Linear& linear);
   Activations project_into(int buffer, const Activations& h, const Projection& way, Index layer);
   void add_linear(const Activations& y, const Linear& linear, const Activations& x);
-  Activations run_retention(Index layer, const Activations& q, const Activations& k,
-                            const Activations& v);
+  Activations mix(Index layer, const Activations& q, const Activations& k, const Activations& v);
+  template <class Item, class Memory, class Run>
+  void mix_in_groups(Index layer, const Activations& q, const Activations& k, const Activations& v,
+                     const Activations& y, const Run& run_group);
 
   template <class Visit>
   Index for_each_segment(const Visit& visit) const;

@@ -1,9 +1,15 @@
 #include "model/layer_state.hpp"
 
 namespace retain::detail {
+namespace {
 
-RowHistory make_history(const Layer& layer, Index undo) {
-  const Projection& last = layer.mixer.value;
+std::variant<State, Cache> make_memory(const Mixer& mixer, Index undo) {
+  if (const Attention* attention = mixer.attention()) return Cache(*attention, {.undo = undo});
+  return State(std::get<Retention>(mixer.op), {.undo = undo});
+}
+
+RowHistory make_history(const Mixer& mixer, Index undo) {
+  const Projection& last = mixer.value;
   if (!last.convolution) return {};
   const Index width = last.convolution->first_channel + last.linear.weights.outputs;
   const Index capacity = last.convolution->taps + undo;
@@ -13,12 +19,36 @@ RowHistory make_history(const Layer& layer, Index undo) {
           .floats = AlignedFloats(capacity * width)};
 }
 
-std::vector<LayerState> make_states(const Description& model) {
+}  // namespace
+
+LayerState::LayerState(const Layer& layer, Index undo)
+    : memory(make_memory(layer.mixer, undo)), history(make_history(layer.mixer, undo)) {}
+
+std::uint64_t LayerState::position() const {
+  return std::visit([](const auto& either) { return either.position(); }, memory);
+}
+
+std::size_t LayerState::bytes() const {
+  return std::visit([](const auto& either) { return either.bytes(); }, memory) + history.bytes();
+}
+
+void LayerState::reserve(Index tokens) {
+  if (Cache* cache = std::get_if<Cache>(&memory)) cache->reserve(tokens);
+}
+
+// The history only follows the position.
+void LayerState::undo(Index tokens) {
+  std::visit([&](auto& either) { either.undo(tokens); }, memory);
+}
+
+void LayerState::reset() {
+  std::visit([](auto& either) { either.reset(); }, memory);
+}
+
+std::vector<LayerState> make_states(const Description& model, Index tokens) {
   std::vector<LayerState> states;
   states.reserve(model.layers.size());
-  for (const Layer& layer : model.layers) {
-    states.push_back({State(layer.mixer.retention), make_history(layer, 0)});
-  }
+  for (const Layer& layer : model.layers) states.emplace_back(layer, 0).reserve(tokens);
   return states;
 }
 

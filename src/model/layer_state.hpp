@@ -1,21 +1,29 @@
 #pragma once
 
+#include <variant>
 #include <vector>
 
 #include "model/description.hpp"
 
 namespace retain::detail {
 
-/// All that one stream remembers in one layer. Its position is that of `retention`.
+/// All that one stream remembers in one layer.
 struct LayerState {
-  State retention;
+  /// Empty. It can go back to any position within `undo` of the furthest that it has reached.
+  LayerState(const Layer& layer, Index undo);
+
+  std::uint64_t position() const;
+  std::size_t bytes() const;
+  /// With the causal mask, makes room for `tokens` in all. Otherwise there is nothing to do.
+  void reserve(Index tokens);
+  void undo(Index tokens);
+  void reset();
+
+  std::variant<State, Cache> memory;  ///< As the layer's operator needs.
   RowHistory history;  ///< q, k and v side by side. Empty if the layer has no convolution.
 };
 
-/// With it a stream can go back to any position within `undo` of the furthest that it has reached.
-RowHistory make_history(const Layer& layer, Index undo);
-
-/// Those of a new stream that will not go back.
-std::vector<LayerState> make_states(const Description& model);
+/// Those of a new stream, with room for `tokens`, that will not go back.
+std::vector<LayerState> make_states(const Description& model, Index tokens = 0);
 
 }  // namespace retain::detail

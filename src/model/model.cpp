@@ -11,6 +11,15 @@
 #include "model/dialects.hpp"
 
 namespace retain {
+namespace {
+
+const detail::Mixer& mixer_of(const Model& model, Index layer) {
+  detail::require(layer >= 0 && layer < model.info().layers, "there is no layer ", layer,
+                  " in a model of ", model.info().layers);
+  return detail::description_of(model).layers[layer].mixer;
+}
+
+}  // namespace
 
 Model detail::make_model(Description description) {
   return Model(std::make_shared<const Description>(std::move(description)));
@@ -37,10 +46,15 @@ Model Model::load(const std::filesystem::path& path) {
 
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }
 
-const Spec& Model::spec(Index layer) const {
-  detail::require(layer >= 0 && layer < info().layers, "there is no layer ", layer,
-                  " in a model of ", info().layers);
-  return description_->layers[layer].mixer.retention.spec();
+const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }
+
+std::optional<AttentionOptions> Model::attention(Index layer) const {
+  const Attention* op = mixer_of(*this, layer).attention();
+  return op != nullptr ? std::optional(op->options()) : std::nullopt;
+}
+
+Model Model::with_mask(Mask mask, Index block) const {
+  return make_model(detail::with_mask(detail::description_of(*this), mask, block));
 }
 
 }  // namespace retain

@@ -8,14 +8,16 @@
 #include "core/fail.hpp"
 #include "core/spec.hpp"
 #include "model/settings.hpp"
+#include "ops/attention_plan.hpp"
 
 namespace retain::detail {
 namespace {
 
-constexpr Index kFormatVersion = 1;
+constexpr Index kFormatVersion = 2;  ///< It added `mixer`, with its mask, and `layer_groups`.
 constexpr double kMostScale = 1e30;
 constexpr auto kNormNames = std::to_array<std::string_view>({"none", "rms", "layer"});
 constexpr auto kLayoutNames = std::to_array<std::string_view>({"interleaved", "half"});
+constexpr auto kMixerNames = std::to_array<std::string_view>({"retention", "attention"});
 
 /// Calls `visit(key, member)` for each option that has a default, which is that of Architecture.
 template <class Visit>
@@ -28,22 +30,27 @@ void for_each_option(const Visit& visit) {
   visit("norm_eps", &Architecture::norm_epsilon);
   visit("post_norm", &Architecture::is_post_norm);
   visit("residual_scale", &Architecture::residual_scale);
-  visit("qkv_bias", &Architecture::has_qkv_bias);
-  visit("convolution_taps", &Architecture::convolution_taps);
-  visit("convolution_bias", &Architecture::has_convolution_bias);
-  visit("feature_map", &Architecture::feature_map);
-  visit("pair_layout", &Architecture::layout);
-  visit("scale", &Architecture::scale);
-  visit("divide_by_decay_sum", &Architecture::divides_by_decay_sum);
-  visit("head_norm", &Architecture::head_norm);
-  visit("head_norm_weight", &Architecture::has_head_norm_weight);
-  visit("output_gate", &Architecture::has_output_gate);
-  visit("gate_activation", &Architecture::gate_activation);
-  visit("output_bias", &Architecture::has_output_bias);
   visit("ffn_activation", &Architecture::ffn_activation);
   visit("ffn_gate", &Architecture::has_ffn_gate);
   visit("ffn_bias", &Architecture::has_ffn_bias);
   visit("ffn_inner_norm", &Architecture::ffn_inner_norm);
+}
+
+/// The same for those that a group of layers may have for itself.
+template <class Visit>
+void for_each_mixer_option(const Visit& visit) {
+  visit("qkv_bias", &MixerOptions::has_qkv_bias);
+  visit("convolution_taps", &MixerOptions::convolution_taps);
+  visit("convolution_bias", &MixerOptions::has_convolution_bias);
+  visit("feature_map", &MixerOptions::feature_map);
+  visit("pair_layout", &MixerOptions::layout);
+  visit("scale", &MixerOptions::scale);
+  visit("divide_by_decay_sum", &MixerOptions::divides_by_decay_sum);
+  visit("head_norm", &MixerOptions::head_norm);
+  visit("head_norm_weight", &MixerOptions::has_head_norm_weight);
+  visit("output_gate", &MixerOptions::has_output_gate);
+  visit("gate_activation", &MixerOptions::gate_activation);
+  visit("output_bias", &MixerOptions::has_output_bias);
 }
 
 template <class Enum>
@@ -82,10 +89,114 @@ void require_known_markers(const Json& config, Index vocabulary) {
   }
 }
 
+/// In these three, `keys` is the whole configuration or a group of layers. What a group leaves out
+/// is as in the whole.
+Shape read_heads(const Json& keys, const Json& config) {
+  const auto at = [&](const char* key) { return keys[key].is_null() ? config[key] : keys[key]; };
+  return resolve_heads({.heads = read_size(at("num_heads")),
+                        .key_dim = read_size(at("key_dim")),
+                        .value_dim = read_size(at("value_dim")),
+                        .kv_heads = at("num_kv_heads").optional_integer(1, kMostWidth),
+                        .rotary_dim = at("rotary_dim").optional_integer(0, kMostWidth)},
+                       config);
+}
+
+void read_mixer(const Json& keys, const Json& config, MixerOptions& mixer) {
+  mixer.heads = read_heads(keys, config);
+  for_each_mixer_option([&](const char* key, auto member) {
+    if (!keys[key].is_null()) read(keys[key], mixer.*member);
+  });
+}
+
+void read_softmax(const Json& keys, std::optional<Softmax>& softmax) {
+  if (!keys["mixer"].is_null()) {
+    const bool is_attention = read_name<bool>(keys["mixer"], kMixerNames);
+    softmax = is_attention ? std::optional(softmax.value_or(Softmax{})) : std::nullopt;
+  }
+  if (!softmax) {
+    for (const char* key : {"mask", "block", "alibi"}) {
+      if (!keys[key].is_null()) keys[key].reject("but the mixer is retention");
+    }
+    return;
+  }
+  softmax->has_alibi = keys["alibi"].boolean(softmax->has_alibi);
+  if (!keys["mask"].is_null()) softmax->mask = read_name<Mask>(keys["mask"], kMaskNames);
+  if (softmax->mask == Mask::causal) {
+    if (!keys["block"].is_null())
+      keys["block"].reject("but the causal mask has no block or window");
+    softmax->block = 0;
+  } else if (softmax->block == 0 || !keys["block"].is_null()) {
+    softmax->block = keys["block"].integer(1, kMostCachedTokens);
+  }
+}
+
+void read_groups(const Json& config, Architecture& model) {
+  for (const Json& group : config["layer_groups"].elements()) {
+    MixerOptions mixer = model.usual_mixer();
+    read_mixer(group, config, mixer);
+    read_softmax(group, mixer.softmax);
+    assign_layers(group["layers"], mixer, model);
+    const auto refuse = [&](const char* key) {
+      if (!group[key].is_null()) group[key].reject("but that cannot differ between layers");
+    };
+    for (const char* key : {"hidden_size", "intermediate_size"}) refuse(key);
+    for_each_option([&](const char* key, auto) { refuse(key); });
+  }
+}
+
+/// Version 1 ignores these keys, but nobody who writes them means that.
+void refuse_later_keys(const Json& config) {
+  const char* complaint = "which needs format_version 2";
+  if (config["layer_groups"].is_array()) config["layer_groups"].reject(complaint);
+  const Json mixer = config["mixer"];
+  if (mixer.is_string() && mixer.string() == kMixerNames[1]) mixer.reject(complaint);
+}
+
+/// The heads, and the options that differ from `defaults`.
+nlohmann::json mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) {
+  const Shape shape = resolve(mixer.heads);
+  nlohmann::json keys;
+  keys["num_heads"] = shape.heads;
+  keys["key_dim"] = shape.key_dim;
+  keys["value_dim"] = shape.value_dim;
+  keys["num_kv_heads"] = *shape.kv_heads;
+  keys["rotary_dim"] = *shape.rotary_dim;
+  for_each_mixer_option([&](const char* key, auto member) {
+    if (mixer.*member != defaults.*member) keys[key] = written(mixer.*member);
+  });
+  if (mixer.softmax.has_value() != defaults.softmax.has_value()) {
+    keys["mixer"] = kMixerNames[mixer.softmax ? 1 : 0];
+  }
+  if (!mixer.softmax) return keys;
+  const auto [mask, block, has_alibi] = *mixer.softmax;
+  const Softmax inherited = defaults.softmax.value_or(Softmax{});
+  if (mask != inherited.mask) keys["mask"] = name_of(mask);
+  if (mask != Mask::causal) keys["block"] = block;
+  if (has_alibi != inherited.has_alibi) keys["alibi"] = has_alibi;
+  return keys;
+}
+
+/// One for each kind of mixer but the usual one, in the order of their first layers.
+nlohmann::json layer_groups(const Architecture& model) {
+  std::vector<MixerOptions> kinds;
+  nlohmann::json groups = nlohmann::json::array();
+  for (const auto& [layer, mixer] : model.other_mixers) {
+    if (mixer == model.usual_mixer()) continue;
+    const std::size_t kind = std::ranges::find(kinds, mixer) - kinds.begin();
+    if (kind == kinds.size()) {
+      kinds.push_back(mixer);
+      groups.push_back(mixer_keys(mixer, model));
+    }
+    groups[kind]["layers"].push_back(layer);
+  }
+  return groups;
+}
+
 }  // namespace
 
 Architecture read_own_config(const Json& config) {
-  if (read_size(config["format_version"]) > kFormatVersion) {
+  const Index version = read_size(config["format_version"]);
+  if (version > kFormatVersion) {
     config["format_version"].reject(concat("but this release reads up to ", kFormatVersion));
   }
   Architecture model;
@@ -95,38 +206,38 @@ Architecture read_own_config(const Json& config) {
   model.info.layers = read_layers(config["num_hidden_layers"]);
   require_known_markers(config, model.info.vocabulary);
   read_markers(config, model.info);
-  model.heads = resolve_heads({.heads = read_size(config["num_heads"]),
-                               .key_dim = read_size(config["key_dim"]),
-                               .value_dim = read_size(config["value_dim"]),
-                               .kv_heads = config["num_kv_heads"].optional_integer(1, kMostWidth),
-                               .rotary_dim = config["rotary_dim"].optional_integer(0, kMostWidth)},
-                              config);
+  read_mixer(config, config, model);
   model.ffn_width = read_size(config["intermediate_size"]);
   for_each_option([&](const char* key, auto member) {
     if (!config[key].is_null()) read(config[key], model.*member);
   });
   model.norm_epsilon = read_epsilon(config["norm_eps"]);
+  if (version == 1) {
+    refuse_later_keys(config);
+  } else {
+    read_softmax(config, model.softmax);
+    read_groups(config, model);
+  }
   return model;
 }
 
 std::string own_config(const Architecture& architecture) {
   const ModelInfo& info = architecture.info;
-  const Shape shape = resolve(architecture.heads);
-  nlohmann::json config;
+  const Architecture defaults = {};
+  nlohmann::json config = mixer_keys(architecture, defaults);
+  if (config["num_kv_heads"] == config["num_heads"]) config.erase("num_kv_heads");
+  if (config["rotary_dim"] == config["key_dim"]) config.erase("rotary_dim");
+  const nlohmann::json groups = layer_groups(architecture);
+  if (!groups.empty()) config["layer_groups"] = groups;
   config["model_type"] = "retain";
-  config["format_version"] = kFormatVersion;
+  // The earliest that can say it, so that earlier releases read what they can compute.
+  config["format_version"] = architecture.softmax || !groups.empty() ? 2 : 1;
   config["vocab_size"] = info.vocabulary;
   config["hidden_size"] = info.width;
   config["num_hidden_layers"] = info.layers;
-  config["num_heads"] = shape.heads;
-  config["key_dim"] = shape.key_dim;
-  config["value_dim"] = shape.value_dim;
   config["intermediate_size"] = architecture.ffn_width;
-  if (shape.kv_heads != shape.heads) config["num_kv_heads"] = *shape.kv_heads;
-  if (shape.rotary_dim != shape.key_dim) config["rotary_dim"] = *shape.rotary_dim;
   if (info.begin_token) config["bos_token_id"] = *info.begin_token;
   if (!info.end_tokens.empty()) config["eos_token_id"] = info.end_tokens;
-  const Architecture defaults = {};
   for_each_option([&](const char* key, auto member) {
     if (architecture.*member != defaults.*member) config[key] = written(architecture.*member);
   });

@@ -82,6 +82,20 @@ std::string_view name_of(Activation activation) {
   return std::ranges::find(kActivations, activation, &NamedActivation::second)->first;
 }
 
+std::string describe_mask(Mask mask, Index block) {
+  if (mask == Mask::causal) return "the causal mask";
+  return concat(mask == Mask::window ? "a window of " : "blocks of ", block);
+}
+
+void assign_layers(const Json& layers, const MixerOptions& mixer, Architecture& model) {
+  if (!layers.is_array()) layers.reject("but must be a list of layers");
+  for (const Json& layer : layers.elements()) {
+    if (!model.other_mixers.emplace(layer.integer(0, model.info.layers - 1), mixer).second) {
+      layer.reject("but that layer has been named before");
+    }
+  }
+}
+
 void read_markers(const Json& config, ModelInfo& info) {
   if (config.has("bos_token_id")) {
     const std::vector<Token> tokens = read_tokens(config["bos_token_id"]);

@@ -1,6 +1,7 @@
 // The kinds of value that recur in a configuration. Each reader throws Error, naming the key.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -21,6 +22,15 @@ Shape resolve_heads(const Shape& shape, const Json& config);
 /// By the names of Hugging Face's transformers.
 Activation read_activation(const Json& value, Activation fallback);
 std::string_view name_of(Activation activation);
+
+/// In the order of Mask.
+constexpr auto kMaskNames = std::to_array<std::string_view>({"causal", "window", "blockwise"});
+inline std::string_view name_of(Mask mask) { return kMaskNames[static_cast<int>(mask)]; }
+/// As "the causal mask", "a window of 64" or "blocks of 64".
+std::string describe_mask(Mask mask, Index block);
+
+/// Gives `mixer` to each of a list of layers, none of which may have been given one before.
+void assign_layers(const Json& layers, const MixerOptions& mixer, Architecture& model);
 
 /// Takes `bos_token_id` and `eos_token_id` where `config` has them. An id that the vocabulary lacks
 /// is a default that nobody changed, and counts as none.

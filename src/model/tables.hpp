@@ -1,4 +1,4 @@
-// θ and ln λ as our own dialect stores them, [H, Dk/2].
+// θ and ln λ, [H, Dk/2], and ALiBi's slopes, [H], as our own dialect stores them.
 #pragma once
 
 #include <span>
@@ -17,5 +17,10 @@ struct Tables {
 
 /// Throws Error, starting with `label`, unless each is the logarithm of a number from 0 to 1.
 void require_log_decays(const std::string& label, std::span<const double> log_decays);
+
+/// F64
+Tensor table_of_slopes(const std::vector<double>& slopes);
+/// Throws Error, starting with `label`, unless each is finite in float32.
+void require_slopes(const std::string& label, std::span<const double> slopes);
 
 }  // namespace retain::detail

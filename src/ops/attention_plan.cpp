@@ -13,16 +13,6 @@ namespace retain {
 namespace detail {
 namespace {
 
-Index count_cached_heads(const Spec& spec) {
-  const Index pairs = spec.shape.key_dim / 2;
-  const Index group = spec.shape.heads / *spec.shape.kv_heads;
-  for (Index head = 0; head < spec.shape.heads; ++head) {
-    const Angle* own = &spec.theta[head * pairs];
-    if (!std::equal(own, own + pairs, own - head % group * pairs)) return spec.shape.heads;
-  }
-  return *spec.shape.kv_heads;
-}
-
 AlignedFloats make_falloff(const Spec& spec) {
   AlignedFloats falloff(spec.log_decay.size() * cpu::kFalloffRow);
   for (Index pair = 0; pair < std::ssize(spec.log_decay); ++pair) {
@@ -35,6 +25,16 @@ AlignedFloats make_falloff(const Spec& spec) {
 }
 
 }  // namespace
+
+Index count_cached_heads(const Spec& spec) {
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index group = spec.shape.heads / *spec.shape.kv_heads;
+  for (Index head = 0; head < spec.shape.heads; ++head) {
+    const Angle* own = &spec.theta[head * pairs];
+    if (!std::equal(own, own + pairs, own - head % group * pairs)) return spec.shape.heads;
+  }
+  return *spec.shape.kv_heads;
+}
 
 void validate(const AttentionOptions& options, Index heads) {
   if (options.mask == Mask::causal) {
@@ -60,7 +60,6 @@ AttentionPlan::AttentionPlan(const Spec& spec, AttentionOptions chosen)
     : scores(spec),
       options(std::move(chosen)),
       cached_heads(count_cached_heads(scores.spec())),
-
       falloff(make_falloff(scores.spec())) {
   validate(options, spec.shape.heads);
   if (options.mask == Mask::window) reach = options.block - 1;

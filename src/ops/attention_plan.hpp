@@ -12,6 +12,10 @@ constexpr Index kMostCachedTokens = Index{1} << 40;
 /// Throws Error unless `options` are valid for that many heads.
 void validate(const AttentionOptions& options, Index heads);
 
+/// For a resolved spec. Keys are cached rotated, so heads share them only if they also share θ:
+/// this is kv_heads if all do, and otherwise H.
+Index count_cached_heads(const Spec& spec);
+
 /// A validated attention operator, and its tables as the kernels read them. Immutable.
 struct AttentionPlan {
   AttentionPlan(const Spec& spec, AttentionOptions chosen);
@@ -25,8 +29,6 @@ struct AttentionPlan {
 
   Plan scores;
   AttentionOptions options;
-  /// Keys are cached rotated, so heads share them only if they also share θ: this is kv_heads if
-  /// all do, and otherwise H.
   Index cached_heads;
   Index reach = kMostCachedTokens;  ///< With `period`, the mask as cpu::AttentionHead has it.
   Index period = 1;

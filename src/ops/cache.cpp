@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "ops/layout.hpp"
 
 namespace retain {
 
@@ -36,7 +37,69 @@ CacheData& live(const std::unique_ptr<CacheData>& data) {
   return *data;
 }
 
+/// Calls `match(entry, index)` for each entry of `content`, which has the last tokens, with
+/// its index in CacheData::floats.
+template <class Content, class Match>
+void for_each_entry(const CacheData& data, Content& content, const Match& match) {
+  const Index count = content.tokens;
+  const AttentionPlan& plan = *data.plan;
+  const cpu::HeadShape& shape = plan.scores.head_shape();
+  const Index key_dim = 2 * shape.pairs;
+  const Index tiles = std::ssize(data.floats) / (plan.cached_heads * slot_floats(plan));
+  for (Index entry = 0; entry < plan.cached_heads * count; ++entry) {
+    const Index number = data.next() - count + entry % count;
+    const Index column = number % cpu::kTile;
+    const Index keys =
+        (number / cpu::kTile % tiles * plan.cached_heads + entry / count) * slot_floats(plan);
+    const Index values = keys + key_dim * cpu::kTile;
+    for (Index row = 0; row < key_dim; ++row) {
+      const Index channel = detail::channel_of(shape, row % shape.pairs, row / shape.pairs);
+      match(content.keys[entry * key_dim + channel],
+            keys + detail::in_panels(key_dim, row, column));
+    }
+    for (Index channel = 0; channel < shape.value_dim; ++channel) {
+      match(content.values[entry * shape.value_dim + channel],
+            values + detail::in_panels(cpu::kTile, column, channel));
+    }
+  }
+}
+
 }  // namespace
+
+const CacheData& CacheData::of(const Cache& cache) { return live(cache.data_); }
+
+Index detail::visible_tokens(const AttentionPlan& plan, std::uint64_t position) {
+  return plan.reach + static_cast<Index>(position % plan.period);
+}
+
+Index detail::kept_tokens(const Cache& cache) {
+  const CacheData& data = CacheData::of(cache);
+  return std::min(data.tokens, visible_tokens(*data.plan, cache.position()));
+}
+
+detail::CacheContent detail::export_cache(const Cache& cache) {
+  const CacheData& data = CacheData::of(cache);
+  const Shape& shape = data.plan->spec().shape;
+  CacheContent content = {cache.position(), kept_tokens(cache)};
+  content.keys.resize(data.plan->cached_heads * content.tokens * shape.key_dim);
+  content.values.resize(data.plan->cached_heads * content.tokens * shape.value_dim);
+  for_each_entry(data, content, [&](float& entry, Index index) { entry = data.floats[index]; });
+  return content;
+}
+
+void detail::import_cache(Cache& cache, const CacheContent& content) {
+  cache.reserve(content.tokens);
+  cache.reset(content.position - content.tokens);
+  CacheData& data = *CacheData::of(&cache);
+  data.tokens = content.tokens;
+  for_each_entry(data, content, [&](float entry, Index index) { data.floats[index] = entry; });
+}
+
+Index detail::bytes_per_token(const Attention& op) {
+  const Shape& shape = op.spec().shape;
+  return count_cached_heads(op.spec()) * (shape.key_dim + round_up(shape.value_dim, cpu::kPanel)) *
+         Index{sizeof(float)};
+}
 
 cpu::HeadCache CacheData::head(Index cached_head) {
   const Index slot_stride = plan->cached_heads * slot_floats(*plan);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/layout.hpp"
+
 namespace retain::detail {
 namespace {
 
@@ -13,16 +15,6 @@ Index matrix_floats(const cpu::HeadShape& shape) {
 Index key_floats(const cpu::HeadShape& shape) { return cpu::kChunk * 2 * shape.padded_pairs; }
 Index head_floats(const cpu::HeadShape& shape) {
   return matrix_floats(shape) + key_floats(shape) + cpu::kChunk * shape.padded_value_dim;
-}
-
-/// Where [row, column] lies in a matrix in panels.
-Index in_panels(Index rows, Index row, Index column) {
-  return (column / cpu::kPanel * rows + row) * cpu::kPanel + column % cpu::kPanel;
-}
-
-/// The caller's channel for the first (0) or second (1) half of a pair.
-Index channel_of(const cpu::HeadShape& shape, Index pair, Index half) {
-  return pair < shape.split_pairs ? pair + half * shape.split_pairs : 2 * pair + half;
 }
 
 float flush(double value) {

@@ -84,6 +84,7 @@ class BatchRun {
     Index end = 0;
     for (const auto& [stream, rows] : std::span(shares_).first(size_)) {
       end += rows;
+      stream->undoable = std::min(stream->undoable + rows, stream->options.undo);
       for (Index back = 0; back < std::min(rows, stream->options.undo + 1); ++back) {
         std::copy_n(hidden.row(end - 1 - back), hidden.width,
                     stream->hidden_before(stream->position() - back).begin());
@@ -149,6 +150,10 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
   const Index output_rows = outputs.rows == OutputRows::every ? input_rows : std::ssize(batch);
   detail::require_room("logits", outputs.logits, output_rows, info.vocabulary);
   detail::require_room("hidden", outputs.hidden, output_rows, info.width);
+  for (const StreamItem& item : batch) {
+    detail::StreamData& stream = detail::data_of(item);
+    stream.make_room(stream.position() + detail::rows_in(item, info), true);
+  }
 
   const Index most_rows = std::min(std::max(input_rows, std::ssize(batch)), detail::kPieceRows);
   detail::BatchRun(first, context, most_rows, outputs).run(batch);

@@ -36,8 +36,18 @@ std::uint64_t hash_of(const Spec& spec) {
   return hash.value();
 }
 
+std::uint64_t hash_of(const Spec& spec, const AttentionOptions& options) {
+  Hash hash;
+  add_plain(hash, hash_of(spec));
+  for (const double slope : options.alibi_slopes) add_rounded(hash, slope);
+  return hash.value();
+}
+
 void add_config(Hash& hash, const Description& model) {
-  nlohmann::json config = nlohmann::json::parse(own_config(model));
+  // A mask can be chosen at inference, so a state file names its own.
+  Architecture unmasked = model.architecture;
+  unmasked.set_mask(Mask::causal, 0);
+  nlohmann::json config = nlohmann::json::parse(own_config(unmasked));
   for (const char* changes_no_result : {"format_version", "bos_token_id", "eos_token_id"}) {
     config.erase(changes_no_result);
   }
@@ -51,7 +61,9 @@ std::uint64_t hash_of(const Description& model) {
   Hash hash;
   add_config(hash, model);
   for (const Layer& layer : model.layers) {
-    add_plain(hash, hash_of(layer.mixer.retention.spec()));
+    const Spec& spec = layer.mixer.spec();
+    const Attention* attention = layer.mixer.attention();
+    add_plain(hash, attention != nullptr ? hash_of(spec, attention->options()) : hash_of(spec));
   }
   std::map<std::string, const Tensor*> weights;
   for (const NamedMatrix& matrix : model.matrices) weights[matrix.name] = &matrix.tensor;
@@ -75,6 +87,10 @@ std::string hexadecimal(std::uint64_t value) {
 }  // namespace
 
 std::string fingerprint_of(const Spec& spec) { return hexadecimal(hash_of(spec)); }
+
+std::string fingerprint_of(const Spec& spec, const AttentionOptions& options) {
+  return hexadecimal(hash_of(spec, options));
+}
 
 std::string fingerprint_of(const Model& model) {
   const Description& description = description_of(model);

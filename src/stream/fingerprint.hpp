@@ -10,6 +10,8 @@ namespace retain::detail {
 
 /// Of a resolved spec.
 std::string fingerprint_of(const Spec& spec);
+/// The same for softmax attention. No fingerprint covers a mask.
+std::string fingerprint_of(const Spec& spec, const AttentionOptions& options);
 
 /// Of what the model computes, wherever it came from. Only the first call reads the weights.
 std::string fingerprint_of(const Model& model);

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "model/settings.hpp"
+#include "ops/cache.hpp"
 #include "ops/state.hpp"
 #include "stream/fingerprint.hpp"
 #include "stream/state_format.hpp"
@@ -15,14 +17,16 @@ namespace detail {
 namespace {
 
 constexpr std::string_view kNotes = "notes.";
-constexpr const char* kTheta = "retention.theta";
 /// How far saved keys may stand from where this machine would have turned them.
 constexpr double kMostTurnsApart = 1e-6;
 
+const AttentionPlan& plan_of(const Cache& cache) { return *CacheData::of(cache).plan; }
+
+StateOwner owner_of(const Cache& cache) {
+  return {"operator", fingerprint_of(plan_of(cache).spec(), plan_of(cache).options)};
+}
 StateOwner owner_of(const State& state) { return {"operator", fingerprint_of(spec_of(state))}; }
 StateOwner owner_of(const Stream& stream) { return {"model", fingerprint_of(stream.model())}; }
-
-std::string layer_prefix(std::size_t layer) { return concat("layers.", layer, "."); }
 
 void write_retention(StateWriter& file, const std::string& prefix, const State& state) {
   const Shape& shape = spec_of(state).shape;
@@ -52,20 +56,66 @@ void read_retention(const StateReader& file, const std::string& prefix, State& s
   import_state(state, content);
 }
 
+void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache) {
+  const AttentionPlan& plan = plan_of(cache);
+  const Shape& shape = plan.spec().shape;
+  const Index tokens = kept_tokens(cache);
+  file.add_number(prefix + "cache.mask", static_cast<Index>(plan.options.mask));
+  file.add_number(prefix + "cache.block", plan.options.block);
+  std::vector<TensorWriter::Entry> entries;
+  entries.push_back({prefix + "cache.keys", {plan.cached_heads, tokens, shape.key_dim}});
+  entries.push_back({prefix + "cache.values", {plan.cached_heads, tokens, shape.value_dim}});
+  file.add_later(std::move(entries), [&cache](const StateWriter::Sink& sink) {
+    const CacheContent content = export_cache(cache);
+    sink(std::as_bytes(std::span(content.keys)));
+    sink(std::as_bytes(std::span(content.values)));
+  });
+}
+
+/// `taken` is how many tokens the cache has had, if that is known.
+void read_cache(const StateReader& file, const std::string& prefix, Cache& cache,
+                std::optional<std::uint64_t> taken) {
+  const AttentionPlan& plan = plan_of(cache);
+  const Shape& shape = plan.spec().shape;
+  const std::string name = prefix + "cache.";
+  CacheContent content = {.position = file.number<std::uint64_t>("position")};
+  const Index visible = visible_tokens(plan, content.position);
+  const Index tokens = taken ? static_cast<Index>(std::min<std::uint64_t>(*taken, visible)) : -1;
+  content.keys = file.get<float>(name + "keys", {plan.cached_heads, tokens, shape.key_dim});
+  content.tokens = std::ssize(content.keys) / (plan.cached_heads * shape.key_dim);
+  require(content.tokens <= visible, file.file().at(name + "keys").label, " holds ", content.tokens,
+          " tokens, but the mask shows only ", visible);
+  content.values =
+      file.get<float>(name + "values", {plan.cached_heads, content.tokens, shape.value_dim});
+  import_cache(cache, content);
+}
+
+void require_same_mask(const StateReader& file, const std::string& prefix,
+                       const AttentionOptions& own) {
+  const AttentionOptions saved = read_mask(file, prefix);
+  require(saved.mask == own.mask && saved.block == own.block, file.file().path.native(),
+          " was saved with ", describe_mask(saved.mask, saved.block), ", and cannot go on with ",
+          describe_mask(own.mask, own.block));
+}
+
+/// The name of a layer's θ.
+std::string angles_name(const Model& model, Index layer) {
+  return layer_prefix(layer) + (model.attention(layer) ? "cache.theta" : "retention.theta");
+}
+
 /// One row stands for all the heads if they agree.
-void write_angles(StateWriter& file, const std::string& prefix, const Spec& spec) {
+void write_angles(StateWriter& file, const std::string& name, const Spec& spec) {
   const Index pairs = spec.shape.key_dim / 2;
   const bool heads_agree =
       std::equal(spec.theta.begin() + pairs, spec.theta.end(), spec.theta.begin());
   const Index rows = heads_agree ? 1 : spec.shape.heads;
   std::vector<std::uint64_t> units(rows * pairs);
   std::ranges::transform(std::span(spec.theta).first(units.size()), units.begin(), &Angle::units);
-  file.add(prefix + kTheta, {rows, pairs}, std::move(units));
+  file.add(name, {rows, pairs}, std::move(units));
 }
 
 /// The fingerprint sees only the leading bits of θ, but keys are turned by position × θ.
-void require_same_angles(const StateReader& file, const std::string& prefix, const Spec& spec) {
-  const std::string name = prefix + kTheta;
+void require_same_angles(const StateReader& file, const std::string& name, const Spec& spec) {
   const Index pairs = spec.shape.key_dim / 2;
   const Index rows = file.file().at(name).size() == pairs ? 1 : spec.shape.heads;
   const std::vector<std::uint64_t> saved = file.get<std::uint64_t>(name, {rows, pairs});
@@ -88,7 +138,7 @@ Dims dims_of(const RowHistory& history, std::uint64_t position) {
 void write_convolution(StateWriter& file, const std::string& prefix, const LayerState& layer) {
   const RowHistory& history = layer.history;
   if (history.width == 0) return;
-  const std::uint64_t position = layer.retention.position();
+  const std::uint64_t position = layer.position();
   const Dims dims = dims_of(history, position);
   std::vector<float> rows(element_count(dims));
   for (Index i = 0; i < dims[0]; ++i) {
@@ -100,7 +150,7 @@ void write_convolution(StateWriter& file, const std::string& prefix, const Layer
 void read_convolution(const StateReader& file, const std::string& prefix, LayerState& layer) {
   RowHistory& history = layer.history;
   if (history.width == 0) return;
-  const std::uint64_t position = layer.retention.position();
+  const std::uint64_t position = layer.position();
   const Dims dims = dims_of(history, position);
   const std::vector<float> rows = file.get<float>(prefix + "convolution", dims);
   for (Index i = 0; i < dims[0]; ++i) {
@@ -150,8 +200,16 @@ Sampler read_sampler(const StateReader& file) {
 StateWriter writer_for(const State& state) {
   StateWriter file(owner_of(state));
   file.add_number("position", state.position());
-  write_angles(file, "", spec_of(state));
+  write_angles(file, "retention.theta", spec_of(state));
   write_retention(file, "", state);
+  return file;
+}
+
+StateWriter writer_for(const Cache& cache) {
+  StateWriter file(owner_of(cache));
+  file.add_number("position", cache.position());
+  write_angles(file, "cache.theta", plan_of(cache).spec());
+  write_cache(file, "", cache);
   return file;
 }
 
@@ -159,13 +217,19 @@ StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
   StreamData& data = StreamData::of(stream);
   StateWriter file(owner_of(stream));
   file.add_number("position", stream.position());
-  for (std::size_t i = 0; i < data.layers.size(); ++i) {
-    const Spec& spec = spec_of(data.layers[i].retention);
-    if (i == 0 || spec.theta != spec_of(data.layers[i - 1].retention).theta) {
-      write_angles(file, layer_prefix(i), spec);
+  const Model& model = data.model;
+  for (Index i = 0; i < model.info().layers; ++i) {
+    const LayerState& layer = data.layers[i];
+    if (i == 0 || model.spec(i).theta != model.spec(i - 1).theta ||
+        model.spec(i).shape.heads != model.spec(i - 1).shape.heads) {
+      write_angles(file, angles_name(model, i), model.spec(i));
     }
-    write_retention(file, layer_prefix(i), data.layers[i].retention);
-    write_convolution(file, layer_prefix(i), data.layers[i]);
+    if (const Cache* cache = std::get_if<Cache>(&layer.memory)) {
+      write_cache(file, layer_prefix(i), *cache);
+    } else {
+      write_retention(file, layer_prefix(i), std::get<State>(layer.memory));
+    }
+    write_convolution(file, layer_prefix(i), layer);
   }
   const std::span<const float> hidden = data.last_hidden();
   file.add("hidden", {std::ssize(hidden)}, std::vector(hidden.begin(), hidden.end()));
@@ -175,20 +239,38 @@ StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
 
 void read_into(const StateReader& file, State& state) {
   file.require_owner(owner_of(state));
-  require_same_angles(file, "", spec_of(state));
+  require_same_angles(file, "retention.theta", spec_of(state));
   read_retention(file, "", state);
+}
+
+void read_into(const StateReader& file, Cache& cache) {
+  file.require_owner(owner_of(cache));
+  require_same_mask(file, "", plan_of(cache).options);
+  require_same_angles(file, "cache.theta", plan_of(cache).spec());
+  read_cache(file, "", cache, std::nullopt);
 }
 
 StreamExtras read_into(const StateReader& file, Stream& stream) {
   file.require_owner(owner_of(stream));
   StreamData& data = StreamData::of(stream);
-  StreamData loaded(data.model, data.options);
-  std::size_t with_angles = 0;
-  for (std::size_t i = 0; i < loaded.layers.size(); ++i) {
-    if (file.file().find(layer_prefix(i) + kTheta) != nullptr) with_angles = i;
-    require_same_angles(file, layer_prefix(with_angles), spec_of(loaded.layers[i].retention));
-    read_retention(file, layer_prefix(i), loaded.layers[i].retention);
-    read_convolution(file, layer_prefix(i), loaded.layers[i]);
+  const Model& model = data.model;
+  for (Index i = 0; i < model.info().layers; ++i) {
+    if (const auto own = model.attention(i)) require_same_mask(file, layer_prefix(i), *own);
+  }
+  const auto position = file.number<std::uint64_t>("position");
+  StreamData loaded(model, data.options);
+  loaded.make_room(std::max<std::uint64_t>(position, data.capacity));
+  Index with_angles = 0;
+  for (Index i = 0; i < model.info().layers; ++i) {
+    LayerState& layer = loaded.layers[i];
+    if (file.file().find(angles_name(model, i)) != nullptr) with_angles = i;
+    require_same_angles(file, angles_name(model, with_angles), model.spec(i));
+    if (Cache* cache = std::get_if<Cache>(&layer.memory)) {
+      read_cache(file, layer_prefix(i), *cache, position);
+    } else {
+      read_retention(file, layer_prefix(i), std::get<State>(layer.memory));
+    }
+    read_convolution(file, layer_prefix(i), layer);
   }
   std::ranges::copy(file.get<float>("hidden", {data.model.info().width}),
                     loaded.last_hidden().begin());
@@ -198,6 +280,16 @@ StreamExtras read_into(const StateReader& file, Stream& stream) {
 }
 
 }  // namespace
+
+std::string layer_prefix(Index layer) { return concat("layers.", layer, "."); }
+
+AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {
+  const std::string name = prefix + "cache.mask";
+  const auto mask = file.number<Index>(name);
+  require(mask >= 0 && mask < std::ssize(kMaskNames), file.file().at(name).label, " is ", mask,
+          ", which is no mask that this release knows");
+  return {static_cast<Mask>(mask), file.number<Index>(prefix + "cache.block")};
+}
 
 StreamExtras read_extras(const StateReader& file) {
   StreamExtras extras;
@@ -222,6 +314,20 @@ void load_state(State& state, const std::filesystem::path& path) {
 
 void load_state(State& state, std::span<const std::byte> bytes) {
   detail::read_into(detail::StateReader(bytes), state);
+}
+
+void save_state(const Cache& cache, const std::filesystem::path& path) {
+  detail::writer_for(cache).save(path);
+}
+
+std::vector<std::byte> save_state(const Cache& cache) { return detail::writer_for(cache).bytes(); }
+
+void load_state(Cache& cache, const std::filesystem::path& path) {
+  detail::read_into(detail::StateReader(path), cache);
+}
+
+void load_state(Cache& cache, std::span<const std::byte> bytes) {
+  detail::read_into(detail::StateReader(bytes), cache);
 }
 
 void save_state(const Stream& stream, const std::filesystem::path& path,

@@ -105,5 +105,9 @@ class StateReader {
 
 /// They can be read without the model.
 StreamExtras read_extras(const StateReader& file);
+/// Of the names of a layer's tensors.
+std::string layer_prefix(Index layer);
+/// The mask and block that the cache under `prefix` was saved with.
+AttentionOptions read_mask(const StateReader& file, const std::string& prefix);
 
 }  // namespace retain::detail

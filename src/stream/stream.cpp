@@ -5,7 +5,10 @@
 
 #include "core/fail.hpp"
 #include "model/forward.hpp"
+#include "ops/attention_plan.hpp"
 #include "ops/schedule.hpp"
+#include "ops/state.hpp"
+#include "stream/growth.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain {
@@ -16,14 +19,37 @@ using detail::StreamData;
 namespace detail {
 
 StreamData::StreamData(Model of_model, const StreamOptions& chosen)
-    : model(std::move(of_model)), options(chosen), logits(model.info().vocabulary) {
+    : model(std::move(of_model)),
+      options(chosen),
+      growth(growth_per_token(description_of(model))),
+      logits(model.info().vocabulary) {
   validate_form(options.form);
+  require(options.undo >= 0 && options.undo <= kMostUndo, "undo must be from 0 to ", kMostUndo,
+          ", not ", options.undo);
+  require(options.token_limit >= 0, "token_limit must not be negative, but is ",
+          options.token_limit);
+  if (growth > 0 && options.token_limit == 0) options.token_limit = default_token_limit(growth);
+  options.token_limit = std::min(options.token_limit, kMostCachedTokens);
+  require_memory_for_caches(description_of(model), 0);
   layers.reserve(model.info().layers);
-  for (const Layer& layer : description_of(model).layers) {
-    State state(layer.mixer.retention, {.undo = options.undo});
-    layers.push_back({std::move(state), make_history(layer, options.undo)});
-  }
+  for (const Layer& layer : description_of(model).layers) layers.emplace_back(layer, options.undo);
   hidden.resize((options.undo + 1) * model.info().width);
+}
+
+void StreamData::make_room(std::uint64_t tokens, bool spare) {
+  if (growth == 0 || std::cmp_less_equal(tokens, capacity)) return;
+  require(std::cmp_less_equal(tokens, options.token_limit), "the stream would have ", tokens,
+          " tokens, but its token limit is ", options.token_limit,
+          ", since causal attention keeps them all; raise the limit, or use a window or blocks");
+  const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, options.token_limit);
+  const Index room = std::max(static_cast<Index>(tokens), spare ? ample : 0);
+  require_memory_for_caches(description_of(model), room);
+  try {
+    for (LayerState& layer : layers) layer.reserve(room);
+  } catch (const std::bad_alloc&) {
+    fail("there is no memory for the keys and values of ", room, " tokens; use a window or blocks");
+  }
+  capacity = room;
 }
 
 StreamData& StreamData::of(const Stream& stream) {
@@ -49,6 +75,7 @@ Stream::~Stream() = default;
 Stream& Stream::operator=(const Stream& other) {
   const StreamData& source = StreamData::of(other);
   if (data_ != nullptr && data_->options.undo == source.options.undo &&
+      data_->capacity == source.capacity &&
       &detail::description_of(data_->model) == &detail::description_of(source.model)) {
     *data_ = source;
   } else {
@@ -63,6 +90,11 @@ void Stream::reserve(Context& context) const {
   const StreamData& data = StreamData::of(*this);
   const detail::ForwardPass largest(detail::description_of(data.model), context, detail::kPieceRows,
                                     data.options.form);
+}
+
+void Stream::reserve_tokens(Index tokens) {
+  detail::require(tokens >= 0, "cannot reserve ", tokens, " tokens");
+  StreamData::of(*this).make_room(tokens);
 }
 
 std::span<const float> Stream::feed(Context& context, std::span<const Token> tokens) {
@@ -85,17 +117,20 @@ std::span<const float> Stream::feed_vectors(Context& context, std::span<const fl
   return position() > 0 ? data_->last_hidden() : std::span<const float>();
 }
 
-Index Stream::undoable() const { return StreamData::of(*this).layers.front().retention.undoable(); }
+Index Stream::undoable() const { return StreamData::of(*this).undoable; }
 
 void Stream::undo(Index tokens) {
-  // The layers can undo equally many, so the first refuses before any has changed. The rings of
-  // hidden states and of convolution inputs only follow the position.
-  for (LayerState& layer : StreamData::of(*this).layers) layer.retention.undo(tokens);
+  detail::require(tokens >= 0 && tokens <= undoable(), "cannot undo ", tokens, " tokens: only ",
+                  undoable(), " can be taken back");
+  // The ring of hidden states only follows the position.
+  for (LayerState& layer : data_->layers) layer.undo(tokens);
+  data_->undoable -= tokens;
 }
 
 void Stream::reset() {
   StreamData& data = StreamData::of(*this);
-  for (LayerState& layer : data.layers) layer.retention.reset();
+  for (LayerState& layer : data.layers) layer.reset();
+  data.undoable = 0;
   std::ranges::fill(data.last_hidden(), 0.0F);
 }
 
@@ -104,10 +139,13 @@ std::uint64_t Stream::position() const { return StreamData::of(*this).position()
 std::size_t Stream::state_bytes() const {
   const StreamData& data = StreamData::of(*this);
   std::size_t bytes = data.hidden.size() * sizeof(float);
-  for (const LayerState& layer : data.layers) {
-    bytes += layer.retention.bytes() + layer.history.bytes();
-  }
+  for (const LayerState& layer : data.layers) bytes += layer.bytes();
   return bytes;
+}
+
+std::optional<Index> Stream::token_limit() const {
+  const StreamData& data = StreamData::of(*this);
+  return data.growth > 0 ? std::optional(data.options.token_limit) : std::nullopt;
 }
 
 }  // namespace retain

@@ -18,14 +18,19 @@ struct StreamData : Placeable {
   /// Throws Error if `stream` has been moved from.
   static StreamData& of(const Stream& stream);
 
-  std::uint64_t position() const { return layers.front().retention.position(); }
+  std::uint64_t position() const { return layers.front().position(); }
+  /// As Stream::reserve_tokens. With `spare`, it grows by half at least, so that it seldom has to.
+  void make_room(std::uint64_t tokens, bool spare = false);
   /// The hidden state that predicts the token at `position`, as far back as undo reaches. At
   /// position 0 it is zero.
   std::span<float> hidden_before(std::uint64_t position);
   std::span<float> last_hidden() { return hidden_before(position()); }
 
   Model model;
-  StreamOptions options;
+  StreamOptions options;  ///< With the limit filled in.
+  Index growth;           ///< In bytes for each token, or 0 if the size is fixed.
+  Index capacity = 0;     ///< How many tokens fit so far, if it grows.
+  Index undoable = 0;
   AlignedVector<LayerState> layers;
   AlignedFloats hidden;   ///< [undo + 1, width], a ring that is indexed by position
   AlignedFloats logits;   ///< What Stream::feed returns. No part of the state.

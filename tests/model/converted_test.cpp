@@ -78,7 +78,6 @@ TEST(GoldenConversion, EveryCheckpointConvertsToEveryType) {
   const ScratchFolder folder;
   int count = 0;
   for (const fs::path& source : fs::directory_iterator(golden() / "models")) {
-    if (source.filename() == "fla_hybrid_attention") continue;
     SCOPED_TRACE(source);
     ++count;
     const Floats original = few_logits(Model::load(source));

@@ -113,11 +113,10 @@ TEST(Fla, TakesSavedFrequenciesOnlyIfTheyAreItsOwn) {
 TEST(Fla, TakesAttnThatNamesNoLayer) {
   EXPECT_TRUE(means(fla(), R"({"attn": []})", "{}"));
   EXPECT_TRUE(means(fla(), R"({"attn": {"layers": [], "num_heads": 2}})", "{}"));
-  EXPECT_TRUE(refuses_change(fla(), R"({"attn": [{"layers": [1]}]})", "attn is"));
+  EXPECT_TRUE(refuses_change(fla(), R"({"attn": [{"layers": [1]}]})", "num_heads"));
 }
 
 TEST(Fla, RefusesWhatItDoesNotImplement) {
-  EXPECT_TRUE(refuses_change(fla(), R"({"attn": {"layers": [1]}})", "attn is"));
   EXPECT_TRUE(refuses_change(fla(), R"({"attnres_block_size": 2})", "attnres_block_size is 2"));
   EXPECT_TRUE(refuses_change(fla(), R"({"quantization_config": {}})", "quantization_config"));
 }

@@ -33,6 +33,14 @@ constexpr const char* kEverything = R"({
 constexpr std::array kOptionSets = {
     "{}",
     kEverything,
+    kFixedHybrid,
+    R"({"format_version": 2, "mixer": "attention", "num_kv_heads": 2, "scale": 0.7})",
+    R"({"format_version": 2, "mixer": "attention", "mask": "blockwise", "block": 6, "alibi": true,
+        "num_hidden_layers": 3, "layer_groups": [
+          {"layers": [0], "mixer": "retention",
+           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6},
+          {"layers": [2], "mask": "causal", "alibi": false,
+           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
     R"({"tie_word_embeddings": true, "embedding_scale": 4, "final_norm": "none"})",
     R"({"embedding_norm": "layer", "residual_scale": 0.8, "block_norm": "none"})",
     R"({"convolution_taps": 1, "feature_map": "relu2", "output_gate": false, "head_norm": "none"})",
@@ -91,7 +99,7 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
     std::vector<Segment> segments;
     Floats expected;
     for (Index i = 0; i < kStreams; ++i) {
-      const auto done = static_cast<Index>(states[i][0].retention.position());
+      const auto done = static_cast<Index>(states[i][0].position());
       const Index count = (7 * i + 3 * call) % 11;
       segments.push_back({states[i], std::span(tokens[i]).subspan(done, count)});
       expected.insert(expected.end(), alone[i].begin() + done * kVocabulary,
@@ -125,12 +133,12 @@ TEST_P(Forward, AHistoryReachesAsFarBackAsAskedAndNeedsNoReset) {
   const Floats whole = run_alone(context, model, tokens);
   States states;
   for (const detail::Layer& layer : model.layers) {
-    states.push_back({State(layer.mixer.retention, {.undo = 5}), make_history(layer, 5)});
+    states.emplace_back(layer, 5);
     std::ranges::fill(states.back().history.floats, NAN);
   }
   run(context, model, {{states, std::span(tokens).first(20)}});
   run(context, model, {{states, some_tokens(5, 1)}});
-  for (detail::LayerState& state : states) state.retention.undo(5);
+  for (detail::LayerState& state : states) state.undo(5);
   EXPECT_TRUE(same_bits(run(context, model, {{states, std::span(tokens).subspan(20)}}),
                         std::span(whole).subspan(20 * kVocabulary)));
 }
@@ -141,17 +149,20 @@ TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
   const std::vector<Token> tokens = some_tokens(5);
   States states = make_states(model);
   const Segment segment = {states, tokens};
-  States replayed;
+  std::vector<State> replayed;
   Context context;
   Context other;
   ForwardPass(model, context, 5, Form::chunkwise)
-      .run({&segment, 1}, [&](Index layer, const Retention& op, const BatchItem& item) {
+      .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
         EXPECT_EQ(layer, std::ssize(replayed));
-        replayed.push_back({*item.state, {}});
-        op.run(other, replayed.back().retention, item.q, item.k, item.v, item.out);
+        const Extents size = {q.extents.heads, q.extents.tokens, v.extents.channels};
+        Floats out(size.heads * size.tokens * size.channels);
+        replayed.push_back(std::get<State>(states[layer].memory));
+        std::get<Retention>(model.layers[layer].mixer.op)
+            .run(other, replayed.back(), q, k, v, {out.data(), size});
       });
   ASSERT_EQ(replayed.size(), 2U);
-  EXPECT_TRUE(same_bits(replayed[1].retention.matrix(), states[1].retention.matrix()));
+  EXPECT_TRUE(same_bits(replayed[1].matrix(), std::get<State>(states[1].memory).matrix()));
 }
 
 /// Writes a model out as a directory in our own dialect, and loads that.
@@ -169,6 +180,7 @@ void expect_round_trip(const Model& model) {
   EXPECT_TRUE(same_bits(logits_of(context, copy, some_tokens(20)),
                         logits_of(context, model, some_tokens(20))));
   EXPECT_EQ(copy.spec(1), model.spec(1));
+  EXPECT_EQ(copy.attention(1), model.attention(1));
   EXPECT_EQ(copy.info().parameters, model.info().parameters);
   EXPECT_EQ(copy.info().begin_token, model.info().begin_token);
   EXPECT_EQ(copy.info().end_tokens, model.info().end_tokens);
@@ -181,7 +193,7 @@ TEST(OwnDialect, HoldsEveryOptionAndEveryOtherDialect) {
   }
   for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
     SCOPED_TRACE(folder);
-    if (folder.filename() != "fla_hybrid_attention") expect_round_trip(Model::load(folder));
+    expect_round_trip(Model::load(folder));
   }
 }
 

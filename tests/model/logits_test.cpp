@@ -20,10 +20,6 @@ TEST_P(Logits, OfTheBundledModelMatchPyTorch) {
 TEST_P(Logits, OfEachGoldenCheckpointMatchInEveryDialect) {
   std::set<std::string> dialects;
   for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
-    if (folder.filename() == "fla_hybrid_attention") {
-      EXPECT_TRUE(refuses([&] { Model::load(folder); }, "softmax attention"));
-      continue;
-    }
     const Model model = Model::load(folder);
     const fs::path expected = folder / "expected.safetensors";
     const Floats logits = logits_of(context, model, input_ids(expected), form());

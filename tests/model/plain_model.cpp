@@ -61,6 +61,22 @@ Rows activated(Activation f, const Rows& x) {
   return combine(x, x, [&](double value, double) { return plain_activation(f, value); });
 }
 
+/// Of the last query's scores.
+std::vector<double> masked_softmax(std::vector<double> scores, const detail::Softmax& options) {
+  const Index m = std::ssize(scores) - 1;
+  double total = 0;
+  for (Index n = 0; n <= m; ++n) {
+    const bool is_seen =
+        options.mask == Mask::causal ||
+        (options.mask == Mask::window ? n > m - options.block
+                                      : n / options.block >= m / options.block - 1);
+    scores[n] = is_seen ? std::exp(scores[n]) : 0;
+    total += scores[n];
+  }
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
 }  // namespace
 
 PlainModel::PlainModel(const std::string& options)
@@ -84,7 +100,8 @@ std::vector<double> PlainModel::logits(std::span<const Token> tokens) const {
   };
   for (Index layer = 0; layer < options_.info.layers; ++layer) {
     const std::string prefix = "layers." + std::to_string(layer) + ".";
-    residual(prefix + "mixer_norm", [&](const Rows& h) { return mixer(prefix + "mixer.", h); });
+    residual(prefix + "mixer_norm",
+             [&](const Rows& h) { return mixer(prefix + "mixer.", options_.mixer(layer), h); });
     residual(prefix + "ffn_norm", [&](const Rows& h) { return feed_forward(prefix + "ffn.", h); });
   }
 
@@ -94,58 +111,67 @@ std::vector<double> PlainModel::logits(std::span<const Token> tokens) const {
   return logits;
 }
 
-Rows PlainModel::mixer(const std::string& prefix, const Rows& h) const {
+Rows PlainModel::mixer(const std::string& prefix, const detail::MixerOptions& options,
+                       const Rows& h) const {
   const auto project = [&](const std::string& part) {
     const Rows y = linear(part, h);
-    return options_.convolution_taps > 0 ? convolved(part + "_convolution", y) : y;
+    return options.convolution_taps > 0
+               ? convolved(part + "_convolution", options.convolution_taps, y)
+               : y;
   };
-  const Rows q = activated(options_.feature_map, project(prefix + "query"));
-  const Rows k = activated(options_.feature_map, project(prefix + "key"));
+  const Rows q = activated(options.feature_map, project(prefix + "query"));
+  const Rows k = activated(options.feature_map, project(prefix + "key"));
   const Rows v = project(prefix + "value");
   Rows y(h.size());
-  for (Index head = 0; head < options_.heads.heads; ++head) {
+  for (Index head = 0; head < options.heads.heads; ++head) {
     const Rows out =
-        norm(prefix + "head_norm", options_.head_norm, retention_head(prefix, head, q, k, v));
+        norm(prefix + "head_norm", options.head_norm, mixed_head(prefix, options, head, q, k, v));
     for (std::size_t t = 0; t < y.size(); ++t) {
       y[t].insert(y[t].end(), out[t].begin(), out[t].end());
     }
   }
-  if (options_.has_output_gate) {
-    y = combine(y, activated(options_.gate_activation, linear(prefix + "gate", h)),
+  if (options.has_output_gate) {
+    y = combine(y, activated(options.gate_activation, linear(prefix + "gate", h)),
                 std::multiplies());
   }
   return linear(prefix + "output", y);
 }
 
 /// Every pair turns.
-Rows PlainModel::retention_head(const std::string& prefix, Index head, const Rows& q, const Rows& k,
-                                const Rows& v) const {
-  const Shape& shape = options_.heads;
+Rows PlainModel::mixed_head(const std::string& prefix, const detail::MixerOptions& options,
+                            Index head, const Rows& q, const Rows& k, const Rows& v) const {
+  const Shape& shape = options.heads;
   const Index pairs = shape.key_dim / 2;
   const Index kv_head = head / (shape.heads / *shape.kv_heads);
   const Floats theta = floats(prefix + "theta");
   const Floats log_decay = floats(prefix + "log_decay");
+  const Floats slopes = floats(prefix + "alibi_slopes");
   const double log_gamma = std::ranges::max(std::span(log_decay).subspan(head * pairs, pairs));
   const auto pair_of = [&](const Row& row, Index of_head, Index i) {
     const double* x = &row[of_head * shape.key_dim];
-    return options_.layout == PairLayout::half ? std::complex(x[i], x[i + pairs])
-                                               : std::complex(x[2 * i], x[2 * i + 1]);
+    return options.layout == PairLayout::half ? std::complex(x[i], x[i + pairs])
+                                              : std::complex(x[2 * i], x[2 * i + 1]);
   };
   Rows out(q.size(), Row(shape.value_dim));
   double decay_sum = 0;
   for (std::size_t m = 0; m < q.size(); ++m) {
     decay_sum = 1 + std::exp(log_gamma) * decay_sum;
+    Row weights(m + 1);
     for (std::size_t n = 0; n <= m; ++n) {
-      double score = 0;
+      double& score = weights[n];
       for (Index i = 0; i < pairs; ++i) {
         const std::complex<double> step(log_decay[head * pairs + i], theta[head * pairs + i]);
         score += std::real(pair_of(q[m], head, i) * std::conj(pair_of(k[n], kv_head, i)) *
                            std::exp(static_cast<double>(m - n) * step));
       }
-      score *= options_.scale.value_or(1 / std::sqrt(shape.key_dim));
-      if (options_.divides_by_decay_sum) score /= std::sqrt(decay_sum);
+      score *= options.scale.value_or(1 / std::sqrt(shape.key_dim));
+      if (!slopes.empty()) score -= slopes[head] * static_cast<double>(m - n);
+    }
+    if (options.softmax) weights = masked_softmax(weights, *options.softmax);
+    for (std::size_t n = 0; n <= m; ++n) {
+      if (options.divides_by_decay_sum) weights[n] /= std::sqrt(decay_sum);
       for (Index j = 0; j < shape.value_dim; ++j) {
-        out[m][j] += score * v[n][kv_head * shape.value_dim + j];
+        out[m][j] += weights[n] * v[n][kv_head * shape.value_dim + j];
       }
     }
   }
@@ -161,10 +187,9 @@ Rows PlainModel::feed_forward(const std::string& prefix, const Rows& h) const {
   return linear(prefix + "down", norm(prefix + "inner_norm", options_.ffn_inner_norm, y));
 }
 
-Rows PlainModel::convolved(const std::string& part, const Rows& x) const {
+Rows PlainModel::convolved(const std::string& part, std::size_t taps, const Rows& x) const {
   const Floats weight = floats(part + ".weight");
   const Floats bias = floats(part + ".bias");
-  const std::size_t taps = options_.convolution_taps;
   Rows y = x;
   for (std::size_t t = 0; t < x.size(); ++t) {
     for (std::size_t i = 0; i < x[t].size(); ++i) {

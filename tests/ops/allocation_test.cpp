@@ -123,6 +123,7 @@ TEST_P(Allocation, NoneWhileStreamsOfAnyDialectAdvanceUndoAndFork) {
   for (const fs::path& folder : fs::directory_iterator(test_data() / "golden/models")) {
     const Model model = Model::load(folder);
     Stream first(model, {.form = form(), .undo = 20});
+    first.reserve_tokens(400);
     Stream second = first;
     const std::vector<Token> tokens(200, 5);
     const Floats vectors = normal(30 * model.info().width, 1);

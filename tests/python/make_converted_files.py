@@ -29,7 +29,9 @@ def main(folder):
     config = Config(tokenizer.get_vocab_size(), 40, 2, 2, 10, 18, 50)
     expected = {"input_ids": ids}
     with tempfile.TemporaryDirectory() as source:
-        checkpoint.save(RetNet(config, make_tables(PRESETS["xpos-retention"], 2, 10, 512)), 0, Path(source))
+        checkpoint.save(
+            RetNet(config, make_tables(PRESETS["xpos-retention"], 2, 10, 512)), 0, Path(source)
+        )
         tokenizer.save(f"{source}/tokenizer.json", pretty=False)
         for weights in ("q8", "q4"):
             path = folder / f"{weights}.safetensors"

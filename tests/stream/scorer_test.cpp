@@ -1,6 +1,7 @@
 #include "stream/scorer.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "support/logits.hpp"
 
@@ -26,6 +27,27 @@ TEST(Scorer, AddsUpTheSurpriseOfPyTorchsLogits) {
   scorer.add(std::span(tokens).subspan(30));
   EXPECT_EQ(scorer.scored_tokens(), std::ssize(tokens) - 1);
   EXPECT_NEAR(scorer.nats(), nats, 1e-5 * nats);
+}
+
+TEST(Scorer, WithALengthScoresEachPieceAsANewText) {
+  const Model model = Model::load(test_data() / "golden/models/fla_hybrid_attention");
+  std::vector<Token> tokens(50);
+  std::iota(tokens.begin(), tokens.end(), 3);
+  Context context;
+  Stream begun(model);
+  begun.feed(context, std::vector<Token>{1});
+  double nats = 0;
+  for (const auto& [first, count] : {std::pair{0, 20}, {20, 20}, {40, 10}}) {
+    Stream stream = begun;
+    detail::Scorer piece(context, stream);
+    piece.add(std::span(tokens).subspan(first, count));
+    nats += piece.nats();
+  }
+  detail::Scorer scorer(context, begun, 20);
+  scorer.add(std::span(tokens).first(7));
+  scorer.add(std::span(tokens).subspan(7));
+  EXPECT_EQ(scorer.scored_tokens(), 50);
+  EXPECT_NEAR(scorer.nats(), nats, 1e-12 * nats);
 }
 
 }  // namespace

@@ -161,6 +161,7 @@ TEST(Fingerprint, OfEveryKeptModelIsAsInTheFirstRelease) {
       {"fla_conv_layers", "5d4adb6de14bb672"},
       {"fla_default", "514c8620a317e00e"},
       {"fla_gqa_no_gate", "c8d97ecda3890187"},
+      {"fla_hybrid_attention", "17afcbd8b6876a96"},
       {"fla_legacy_fused_mlp", "383e9482388c9e43"},
       {"q4", "871a7477d8427786"},
       {"q8", "4d82d7ac79b6c377"},

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "cuda/runtime.hpp"
+#include "ops/cache.hpp"
 #include "options.hpp"
 #include "random_model.hpp"
 #include "retain/stream.hpp"
@@ -19,17 +20,30 @@ constexpr double kLeastSeconds = 1;
 
 double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
 
-/// Of the matrices that a step multiplies by, and of the state matrices of `streams` streams.
-Index bytes_per_step(const Model& model, Index streams) {
+/// Of a layer's state matrices, or of the keys and values that it sees on average after `tokens`.
+Index remembered_bytes(const detail::Mixer& mixer, Index tokens) {
+  const Shape& shape = mixer.spec().shape;
+  const Attention* attention = mixer.attention();
+  if (attention == nullptr) {
+    return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
+  }
+  const AttentionOptions& options = attention->options();
+  const Index seen = options.mask == Mask::causal   ? tokens
+                     : options.mask == Mask::window ? options.block
+                                                    : options.block * 3 / 2;
+  return std::min(tokens, seen) * detail::bytes_per_token(*attention);
+}
+
+/// Of the matrices that a step multiplies by, and of what `streams` streams remember of `tokens`.
+Index bytes_per_step(const Model& model, Index streams, Index tokens) {
   const detail::Description& description = detail::description_of(model);
   Index bytes = detail::bytes_of(description.head);
   for (const detail::NamedMatrix& matrix : description.matrices) {
     if (matrix.role == detail::MatrixRole::layer)
       bytes += detail::bytes_of(matrix.tensor.weights());
   }
-  for (Index layer = 0; layer < model.info().layers; ++layer) {
-    const Shape& shape = model.spec(layer).shape;
-    bytes += streams * shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
+  for (const detail::Layer& layer : description.layers) {
+    bytes += streams * remembered_bytes(layer.mixer, tokens);
   }
   return bytes;
 }
@@ -37,10 +51,13 @@ Index bytes_per_step(const Model& model, Index streams) {
 /// Streams that go through made-up text together.
 class Workload {
  public:
-  Workload(Context& context, const Model& model, Form form)
+  Workload(Context& context, const Model& model, const StreamOptions& options)
       : context_(context), vocabulary_(model.info().vocabulary) {
-    streams_.emplace_back(model, StreamOptions{.form = form}).reserve(context);
+    streams_.emplace_back(model, options).reserve(context);
     logits_.resize(vocabulary_);
+    for (Index layer = 0; layer < model.info().layers; ++layer) {
+      has_attention_ = has_attention_ || model.attention(layer).has_value();
+    }
   }
 
   void fork(Index streams) {
@@ -60,9 +77,15 @@ class Workload {
 
   /// The same several times, giving the quickest.
   Durations best_of_several(Index count, Index feed) {
+    for (Stream& stream : streams_) {
+      stream.reserve_tokens(static_cast<Index>(stream.position()) + count);
+    }
+    // Attention's work depends on the position, so its repetitions all start from the same.
+    const std::vector<Stream> start = has_attention_ ? streams_ : std::vector<Stream>();
     const Stopwatch stopwatch;
     Durations best = advance(count, feed);
     for (int done = 1; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
+      std::ranges::copy(start, streams_.begin());
       best = std::min(best, advance(count, feed),
                       [](const Durations& a, const Durations& b) { return total(a) < total(b); });
     }
@@ -83,6 +106,7 @@ class Workload {
 
   Context& context_;
   Index vocabulary_;
+  bool has_attention_ = false;
   std::vector<Stream> streams_;
   std::vector<float> logits_;
   std::minstd_rand random_;
@@ -108,15 +132,16 @@ struct BenchModel {
 
   Model make_model(Context& context) const {
     require(!shape || !source.given, "give --shape or --model, not both");
+    require(!shape || (!source.mask && !source.block), "--mask and --block need --model");
     if (shape) return random_model(context, *shape, weights.value_or(detail::WeightType::q4));
-    Model model = Model::load(source.path());
+    Model model = source.load();
     if (!weights) return model;
     return detail::make_model(
         convert_in_memory(detail::Engine::of(context), detail::description_of(model), *weights));
   }
 
   Speeds measure(Context& context, const Model& model) const {
-    Workload workload(context, model, run.chosen_form());
+    Workload workload(context, model, source.stream_options(run));
     const Index feed = run.feed.value_or(prompt);
     workload.advance(depth, feed);
     const double prefill_seconds = total(workload.best_of_several(prompt, feed));
@@ -136,7 +161,7 @@ struct BenchModel {
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model model = make_model(context);
     const Speeds speeds = measure(context, model);
-    const Index bytes = bytes_per_step(model, streams);
+    const Index bytes = bytes_per_step(model, streams, depth + prompt);
     progress.reset();
 
     if (as_json) {
@@ -171,6 +196,8 @@ void add_bench_model(Command bench) {
   auto& args = command.action<BenchModel>();
   command.flag("--json", args.as_json, "Print the result as JSON");
   args.source.add_to(command);
+  args.source.add_mask_to(command);
+  args.source.add_token_limit_to(command);
   args.source.add_dtype_to(command);
   command.choice<detail::Architecture>("--shape", args.shape, {{"retnet-1.3b", retnet_1_3b()}},
                                        "Random weights in this shape, in place of --model");

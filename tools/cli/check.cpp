@@ -10,6 +10,7 @@
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
 #include "text/utf8.hpp"
+#include "text_input.hpp"
 
 namespace retain::cli {
 namespace {
@@ -86,31 +87,22 @@ struct CheckForms {
 
   std::vector<Token> tokens_for(const Model& loaded) const {
     const auto wanted = static_cast<std::size_t>(random.tokens.value_or(kModelTokens));
-    std::vector<Token> tokens;
-    if (text_path) {
-      TextEncoder encoder(Tokenizer::load(model.path()));
-      detail::InputFile file(*text_path);
-      std::array<char, 4096> buffer = {};
-      for (std::string_view bytes;
-           tokens.size() < wanted && !(bytes = file.read(buffer)).empty();) {
-        encoder.push(bytes, tokens);
-      }
-      encoder.finish(tokens);
-      tokens.resize(std::min(wanted, tokens.size()));
-      return tokens;
-    }
+    if (text_path) return read_first_tokens(*text_path, Tokenizer::load(model.path()), wanted);
     require(wanted <= detail::kMostModelTokens, "--tokens must be at most ",
             detail::kMostModelTokens, " for a model");
+    std::vector<Token> tokens;
     std::mt19937_64 engine(random.seed.value_or(0));
     while (tokens.size() < wanted) tokens.push_back(engine() % loaded.info().vocabulary);
     return tokens;
   }
 
-  Report check_model() const {
-    require(
-        !case_path && !random.gives_shape() && !overrides.any(),
-        "a model has its own shape and tables; only --tokens, --seed and --text go with --model");
-    const Model loaded = Model::load(model.path());
+  Report check_model() {
+    model.mask = std::exchange(overrides.options.mask, std::nullopt);
+    model.block = std::exchange(overrides.options.block, std::nullopt);
+    require(!case_path && !random.gives_shape() && !overrides.any(),
+            "a model has its own shape and tables; only --tokens, --seed, --text, --mask and "
+            "--block go with --model");
+    const Model loaded = model.load();
     return check(loaded, tokens_for(loaded), options());
   }
 

@@ -55,7 +55,7 @@ struct Convert {
     if (!weights) fail("--weights is required: f32, bf16, q8 or q4");
     require(output != "-" || !output_is_terminal(), "a model cannot be written to a terminal");
     const fs::path source = detail::locate_model(model.path());
-    const Model loaded = Model::load(source);
+    const Model loaded = model.load();
     require_source_is_safe(source, output);
     if (holds_converted_model(source)) verify_checksum(detail::TensorFile::load(source));
 
@@ -77,6 +77,7 @@ void add_convert(Command program) {
       program.subcommand("convert", "Write a model as one file, with smaller weights");
   auto& args = command.action<Convert>();
   args.model.add_to(command);
+  args.model.add_mask_to(command);
   command.required_text("-o,--output", "FILE", args.output, "The safetensors file to write");
   command.choice<detail::WeightType>("--weights", args.weights,
                                      {detail::kWeightTypes.begin(), detail::kWeightTypes.end()},

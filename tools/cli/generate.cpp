@@ -5,6 +5,7 @@
 #include "interrupt.hpp"
 #include "options.hpp"
 #include "sampling_flags.hpp"
+#include "stream/fingerprint.hpp"
 #include "stream/generator.hpp"
 #include "stream/state_format.hpp"
 #include "text_input.hpp"
@@ -30,12 +31,32 @@ struct GenerateFlags {
   ExitStatus operator()() const;
 };
 
+/// Unless the flags choose a mask, it has the one that the state was saved with.
+Model load_model(const GenerateFlags& flags) {
+  Model model = flags.model.load();
+  if (!flags.load_path || flags.model.mask || flags.model.block) return model;
+  std::optional<detail::StateReader> state;
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    const std::optional<AttentionOptions> own = model.attention(layer);
+    if (!own) continue;
+    if (!state) {
+      state.emplace(*flags.load_path).require_owner({"model", detail::fingerprint_of(model)});
+    }
+    const AttentionOptions saved = detail::read_mask(*state, detail::layer_prefix(layer));
+    if (saved.mask != own->mask || saved.block != own->block) {
+      return model.with_mask(saved.mask, saved.block);
+    }
+  }
+  return model;
+}
+
 class Generation {
  public:
   explicit Generation(const GenerateFlags& flags)
       : flags_(flags),
         context_(flags.run.make_context()),
-        text_(flags.model.path(), context_, flags.run.chosen_form()),
+        text_(load_model(flags), flags.model.path(), context_,
+              flags.model.stream_options(flags.run)),
         generator_(make_generator()) {
     if (!flags.stops.empty()) generator_.stop_at(flags.stops);
   }
@@ -48,6 +69,10 @@ class Generation {
     flags_.save_path ? save() : show(generator_.finish());
     if (!flags_.is_interactive && output_is_terminal()) show("\n");
     if (flags_.shows_stats || (errors_are_terminal() && written_ > 0)) report();
+    require(!is_full_, "stopped at the token limit of ", text_.stream.token_limit().value_or(0),
+            ", since causal attention keeps every token",
+            flags_.save_path ? "; the state is saved" : "",
+            "; raise --token-limit, or use --mask blockwise");
   }
 
  private:
@@ -77,10 +102,19 @@ class Generation {
   void read(std::string_view bytes, bool ends_prompt) {
     if (!bytes.empty()) show(generator_.release());
     const bool may_go_on = flags_.save_path || flags_.is_interactive;
-    feed_in_pieces(generator_.encode(bytes, ends_prompt), piece_for(flags_.run.feed),
-                   [&](std::span<const Token> tokens) {
-                     if (may_go_on || !is_interrupted()) generator_.take(context_, tokens);
-                   });
+    const std::vector<Token> all = generator_.encode(bytes, ends_prompt);
+    // A turn that does not fit is left out, so that the turns before it can still be saved.
+    if (flags_.is_interactive && stops_at_limit(std::ssize(all))) return;
+    feed_in_pieces(all, piece_for(flags_.run.feed), [&](std::span<const Token> tokens) {
+      if (may_go_on || !is_interrupted()) generator_.take(context_, tokens);
+    });
+  }
+
+  /// Whether the stream lacks room for so many more tokens, or has lacked it before.
+  bool stops_at_limit(Index tokens) {
+    const std::optional<Index> limit = text_.stream.token_limit();
+    is_full_ = is_full_ || (limit && tokens > *limit - static_cast<Index>(text_.stream.position()));
+    return is_full_;
   }
 
   /// Like the next, returns how many bytes it has read.
@@ -112,6 +146,7 @@ class Generation {
     Progress progress("generating", "tokens", flags_.count, !output_is_terminal());
     const Stopwatch stopwatch;
     for (Index written = 0; written != flags_.count && !is_interrupted(); ++written) {
+      if (stops_at_limit(1)) break;
       const detail::Generator::Step step = generator_.next(context_);
       show(step.text);
       progress.advance(1);
@@ -135,7 +170,7 @@ class Generation {
           "Ctrl-D ends.");
     }
     if (!flags_.prompt.empty()) reply();
-    while (const std::optional<std::string> line = keyboard.next()) {
+    for (std::optional<std::string> line; !is_full_ && (line = keyboard.next());) {
       const bool starts_with_word = !line->empty() && line->find_first_of(" \t\n") != 0;
       if (starts_with_word && generator_.is_in_word()) read(" ", false);
       read(*line, true);
@@ -148,7 +183,8 @@ class Generation {
     const bool is_mid_line = !output_is_terminal() && !flags_.is_interactive;
     print_note(concat(is_mid_line ? "\n" : "", "[", format_count(written), " tokens at ",
                       format_count(written_ > 0 ? written / seconds_ : 0), " tokens/s; ",
-                      describe(context_), "; state fixed at ",
+                      describe(context_),
+                      text_.stream.token_limit() ? "; state grown to " : "; state fixed at ",
                       format_bytes(static_cast<double>(text_.stream.state_bytes())), "; seed ",
                       generator_.sampler().options().seed, "]"));
   }
@@ -160,6 +196,7 @@ class Generation {
   TextOutput output_;
   Index written_ = 0;
   double seconds_ = 0;
+  bool is_full_ = false;
 };
 
 /// A state takes the place of nothing but another state.
@@ -207,6 +244,8 @@ void add_generate(Command program) {
   command.flag("--stats", args.shows_stats,
                "Report speed and state size, even if not on a terminal");
   args.model.add_to(command);
+  args.model.add_mask_to(command);
+  args.model.add_token_limit_to(command);
   args.model.add_dtype_to(command);
   args.run.add_to(command);
 }

@@ -8,11 +8,13 @@
 #include "io/tensor_files.hpp"
 #include "model/converted.hpp"
 #include "model/description.hpp"
+#include "model/settings.hpp"
 #include "options.hpp"
 #include "retain/cuda.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "stream/fingerprint.hpp"
+#include "stream/growth.hpp"
 #include "stream/state_format.hpp"
 #include "terminal.hpp"
 #include "text/tokenizer_files.hpp"
@@ -76,6 +78,10 @@ bool decays_per_pair(const Spec& spec) {
   return false;
 }
 
+bool turns(const Spec& spec) {
+  return std::ranges::any_of(spec.theta, [](Angle theta) { return theta != Angle{}; });
+}
+
 /// As "2.1 MiB in BF16", for each type or packing of the matrices.
 std::string describe_weights(const Model& model) {
   std::map<std::string, double> sizes;
@@ -89,29 +95,78 @@ std::string describe_weights(const Model& model) {
   return text;
 }
 
-Table describe_model(const fs::path& path) {
+std::string describe_mixer(const Model& model, Index layer) {
+  const std::optional<AttentionOptions> attention = model.attention(layer);
+  if (!attention) return "retention";
+  const Spec& spec = model.spec(layer);
+  std::string encodings;
+  if (turns(spec)) encodings = decays_per_pair(spec) ? "xPos, " : "RoPE, ";
+  if (!attention->alibi_slopes.empty()) encodings += "ALiBi, ";
+  return concat("softmax attention with ", encodings, encodings.empty() ? "" : "and ",
+                detail::describe_mask(attention->mask, attention->block));
+}
+
+/// Some rows for each kind of layer.
+Table describe_layers(const Model& model) {
+  const detail::Architecture& architecture = detail::description_of(model).architecture;
+  std::vector<std::vector<Index>> kinds;
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    auto kind = std::ranges::find_if(kinds, [&](const std::vector<Index>& layers) {
+      return architecture.mixer(layers[0]) == architecture.mixer(layer) &&
+             describe_mixer(model, layers[0]) == describe_mixer(model, layer);
+    });
+    (kind == kinds.end() ? kinds.emplace_back() : *kind).push_back(layer);
+  }
+  Table table;
+  for (const std::vector<Index>& layers : kinds) {
+    std::string mixer = describe_mixer(model, layers[0]);
+    for (std::size_t i = 0; i < layers.size() && kinds.size() > 1; ++i) {
+      mixer += concat(i > 0 ? ", " : layers.size() > 1 ? ", in layers " : ", in layer ", layers[i]);
+    }
+    const Spec& spec = model.spec(layers[0]);
+    const Shape& shape = spec.shape;
+    const char* layout = spec.layout == PairLayout::half ? "half" : "interleaved";
+    const bool decays = std::ranges::min(spec.log_decay) < 0;
+    table.push_back({"mixer", mixer});
+    table.push_back({"heads", concat(shape.heads, " of ", shape.key_dim, "×", shape.value_dim, ", ",
+                                     *shape.kv_heads, " for keys and values")});
+    table.push_back({"rotation", turns(spec)
+                                     ? concat(*shape.rotary_dim, " channels, ", layout, " pairs")
+                                     : "none"});
+    table.push_back(
+        {"decay", decays ? concat(decays_per_pair(spec) ? "per pair" : "per head",
+                                  "; half-life in the first layer ", describe_half_lives(spec))
+                         : "none"});
+  }
+  return table;
+}
+
+std::string describe_stream(const Model& model) {
+  const Stream stream(model);
+  const std::string size = format_bytes(static_cast<double>(stream.state_bytes()));
+  const std::optional<Index> limit = stream.token_limit();
+  if (!limit) return size + " for each stream, at any length";
+  const auto growth = static_cast<double>(detail::growth_per_token(detail::description_of(model)));
+  const auto tokens = static_cast<double>(*limit);
+  return concat("grows: ", size, ", and ", format_count(growth),
+                " bytes for each token, to a limit of ", format_count(tokens), " tokens (",
+                format_bytes(growth * tokens), ")");
+}
+
+Table describe_model(const fs::path& path, const ModelFlag& flags) {
   const Progress progress("reading the weights");
-  const Model model = Model::load(path);
+  const Model model = flags.load();
   const ModelInfo& info = model.info();
-  const Spec& spec = model.spec(0);
   const auto count = [](Index value) { return format_count(static_cast<double>(value)); };
-  return {{"model", printable(path.native())},
-          {"dialect", info.dialect},
-          {"parameters", count(info.parameters)},
-          {"weights", describe_weights(model)},
-          {"layers", count(info.layers)},
-          {"width", count(info.width)},
-          {"heads", concat(spec.shape.heads, " of ", spec.shape.key_dim, "×", spec.shape.value_dim,
-                           ", ", *spec.shape.kv_heads, " for keys and values")},
-          {"rotation", concat(*spec.shape.rotary_dim, " channels, ",
-                              spec.layout == PairLayout::half ? "half" : "interleaved", " pairs")},
-          {"decay", concat(decays_per_pair(spec) ? "per pair" : "per head",
-                           "; half-life in the first layer ", describe_half_lives(spec))},
-          {"vocabulary", count(info.vocabulary)},
-          {"tokenizer", describe_tokenizer(path)},
-          {"state", format_bytes(static_cast<double>(Stream(model).state_bytes())) +
-                        " for each stream, at any length"},
-          {"fingerprint", detail::fingerprint_of(model)}};
+  Table table = {{"model", printable(path.native())},    {"dialect", info.dialect},
+                 {"parameters", count(info.parameters)}, {"weights", describe_weights(model)},
+                 {"layers", count(info.layers)},         {"width", count(info.width)}};
+  std::ranges::move(describe_layers(model), std::back_inserter(table));
+  table.push_back({"vocabulary", count(info.vocabulary)});
+  table.push_back({"tokenizer", describe_tokenizer(path)});
+  table.push_back({"state", describe_stream(model)});
+  table.push_back({"fingerprint", detail::fingerprint_of(model)});
+  return table;
 }
 
 std::string describe_sampler(const SamplerOptions& options) {
@@ -126,7 +181,7 @@ Table describe_state(const fs::path& path) {
   const detail::StateReader state(path);
   const detail::StateOwner owner = state.owner();
   const auto layers = std::ranges::count_if(state.file().tensors, [](const auto& entry) {
-    return entry.first.starts_with("layers.") && entry.first.ends_with(".matrix");
+    return entry.first.starts_with("layers.") && entry.first.ends_with(".values");
   });
   Table table = {{"state", printable(path.native())},
                  {"format", concat("version ", state.version(), "; the checksum matches")},
@@ -135,6 +190,13 @@ Table describe_state(const fs::path& path) {
                  {"position", concat(state.number<std::uint64_t>("position"))},
                  {"size", format_bytes(static_cast<double>(fs::file_size(path)))}};
   if (layers > 0) table.push_back({"layers", concat(layers)});
+  for (Index layer = 0; layer < layers; ++layer) {
+    const std::string prefix = detail::layer_prefix(layer);
+    if (state.file().find(prefix + "cache.mask") == nullptr) continue;
+    const AttentionOptions saved = detail::read_mask(state, prefix);
+    table.push_back({concat("layer ", layer),
+                     concat("attention with ", detail::describe_mask(saved.mask, saved.block))});
+  }
   const StreamExtras extras = detail::read_extras(state);
   if (extras.sampler) table.push_back({"sampler", describe_sampler(extras.sampler->options())});
   for (const auto& [name, bytes] : extras.notes) {
@@ -161,14 +223,17 @@ bool is_folder_of_arrays(const fs::path& folder) {
                              [](const fs::path& file) { return file.extension() == ".npy"; });
 }
 
-Table describe_path(const fs::path& name) {
-  const fs::path path = detail::locate_model(name);
+Table describe_path(const ModelFlag& flags) {
+  const fs::path path = detail::locate_model(flags.path());
   std::error_code ignored;
-  if (fs::is_directory(path, ignored) && !is_folder_of_arrays(path)) return describe_model(path);
+  if (fs::is_directory(path, ignored) && !is_folder_of_arrays(path))
+    return describe_model(path, flags);
   const detail::TensorFile file = detail::load_tensors(path);
+  require(detail::is_converted(file) || (!flags.mask && !flags.block),
+          "--mask and --block need a model");
   if (detail::is_state_file(file)) return describe_state(path);
   if (!detail::is_converted(file)) return describe_tensors(file);
-  Table table = describe_model(path);
+  Table table = describe_model(path, flags);
   const char* checksum = verify_checksum(file) ? "the checksum matches" : "it has no checksum";
   table.insert(table.begin() + 1,
                {"format",
@@ -177,10 +242,11 @@ Table describe_path(const fs::path& name) {
 }
 
 struct Inspect {
-  std::optional<std::string> path;
+  ModelFlag subject;
 
   ExitStatus operator()() const {
-    print(format_table(path ? describe_path(*path) : describe_machine()));
+    require(subject.given || (!subject.mask && !subject.block), "--mask and --block need a model");
+    print(format_table(subject.given ? describe_path(subject) : describe_machine()));
     return ExitStatus::success;
   }
 };
@@ -191,9 +257,10 @@ void add_inspect(Command program) {
   Command command = program.subcommand(
       "inspect", "Describe a model, a saved state, a tensor file or this machine");
   auto& args = command.action<Inspect>();
-  command.text("PATH", "", args.path,
+  command.text("PATH", "", args.subject.given,
                "A model, a state file or a file of tensors (default: this machine)");
-  command.text("--model", "PATH", args.path, "The same as PATH, for a model");
+  command.text("--model", "PATH", args.subject.given, "The same as PATH, for a model");
+  args.subject.add_mask_to(command);
 }
 
 }  // namespace retain::cli

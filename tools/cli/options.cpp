@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "io/tensor_files.hpp"
+#include "model/settings.hpp"
 
 namespace retain::cli {
 namespace {
@@ -66,6 +67,38 @@ void ModelFlag::add_to(Command& command) {
 void ModelFlag::add_dtype_to(Command& command) {
   command.choice<DType>("--dtype", activations, {{"f32", DType::f32}},
                         "A model computes in float32, whatever its weights are");
+}
+
+void ModelFlag::add_mask_to(Command& command) {
+  command.choice<Mask>("--mask", mask, detail::kMasks,
+                       "The mask of a model's layers of softmax attention (default: its own)");
+  command.number("--block", block, "The size of the window or of a block", 1);
+}
+
+void ModelFlag::add_token_limit_to(Command& command) {
+  command.number("--token-limit", token_limit,
+                 "Most tokens for causal attention to keep (default: what inspect shows)", 1);
+}
+
+Model ModelFlag::load() const {
+  Model model = Model::load(path());
+  if (!mask && !block) return model;
+  if (mask == Mask::causal) {
+    require(!block, "--block does not go with --mask causal");
+    return model.with_mask(Mask::causal);
+  }
+  // The flag that is left out is as in the first layer with a window or blocks.
+  std::optional<AttentionOptions> own;
+  for (Index layer = 0; layer < model.info().layers && (!own || own->block == 0); ++layer) {
+    if (model.attention(layer)) own = model.attention(layer);
+  }
+  require(
+      own.has_value(),
+      "--mask and --block are for softmax attention, but this model's layers are all retention");
+  require(mask || own->block > 0, "--block needs --mask blockwise or --mask window");
+  require(block || own->block > 0, "--mask ", detail::name_of(mask.value_or(own->mask)),
+          " needs --block N", mask == Mask::blockwise ? ", usually half the training length" : "");
+  return model.with_mask(mask.value_or(own->mask), block.value_or(own->block));
 }
 
 fs::path ModelFlag::path() const {

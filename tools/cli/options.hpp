@@ -10,7 +10,7 @@
 #include "check/runner.hpp"
 #include "command.hpp"
 #include "io/file.hpp"
-#include "retain/retention.hpp"
+#include "retain/stream.hpp"
 
 namespace retain::cli {
 
@@ -29,15 +29,27 @@ struct RunFlags {
   Form chosen_form() const { return form.value_or(Form::chunkwise); }
 };
 
-/// --model, and --dtype for a model
+/// --model, and the flags that say how it runs
 struct ModelFlag {
   std::optional<std::string> given;
   DType activations = DType::f32;
+  std::optional<Mask> mask;
+  std::optional<Index> block;
+  std::optional<Index> token_limit;
 
   void add_to(Command& command);
   void add_dtype_to(Command& command);
+  /// --mask and --block
+  void add_mask_to(Command& command);
+  void add_token_limit_to(Command& command);
+
   /// The bundled model's, if none was given.
   std::filesystem::path path() const;
+  /// With the mask that the flags choose.
+  Model load() const;
+  StreamOptions stream_options(const RunFlags& run) const {
+    return {.form = run.chosen_form(), .token_limit = token_limit.value_or(0)};
+  }
 };
 
 /// Those that override a case file.

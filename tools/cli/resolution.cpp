@@ -4,8 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "check/report/pictures.hpp"
+#include "model/settings.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
+#include "text_input.hpp"
 
 namespace retain::cli {
 namespace {
@@ -17,6 +19,9 @@ using detail::Resolution;
 constexpr Index kKeyDim = 64;
 constexpr Index kLength = 1024;
 constexpr Index kHeads = 8;
+constexpr Index kSequences = 32;
+/// A sequence goes through the model at once, and the work grows with the square of its length.
+constexpr Index kMostModelLength = 16384;
 constexpr double kNegligible = 1e-6;
 
 std::string format_json(const Resolution& result) {
@@ -65,16 +70,60 @@ std::string format_text(const Resolution& result) {
                               : "");
 }
 
+double mean_resolution(const std::vector<detail::LayerScores>& layers) {
+  double sum = 0;
+  for (const detail::LayerScores& layer : layers) sum += attention_resolution(layer.scores);
+  return sum / detail::real(std::ssize(layers));
+}
+
+std::string format_json(const std::vector<detail::LayerScores>& layers, Index sequences) {
+  nlohmann::ordered_json all = {{"length", layers.front().scores.size()},
+                                {"sequences", sequences},
+                                {"resolution", mean_resolution(layers)}};
+  for (const auto& [attention, scores] : layers) {
+    nlohmann::ordered_json layer = {{"mixer", attention ? "attention" : "retention"}};
+    if (attention) {
+      layer["mask"] = detail::name_of(attention->mask);
+      layer["block"] = attention->block;
+    }
+    layer["resolution"] = attention_resolution(scores);
+    layer["score"] = scores;
+    all["layers"].push_back(layer);
+  }
+  return all.dump() + "\n";
+}
+
+std::string format_text(const std::vector<detail::LayerScores>& layers, Index sequences) {
+  std::vector<std::vector<std::string>> rows = {{"layer", "resolution", "mixer"}};
+  bool has_retention = false;
+  for (const auto& [attention, scores] : layers) {
+    has_retention |= !attention;
+    rows.push_back({concat(rows.size() - 1), format_fixed(attention_resolution(scores), 4),
+                    attention ? concat("attention with ",
+                                       detail::describe_mask(attention->mask, attention->block))
+                              : "retention"});
+  }
+  rows.push_back({"mean", format_fixed(mean_resolution(layers), 4)});
+  return concat("mean scores over ", detail::count_of(sequences, "sequence"), " of ",
+                detail::count_of(std::ssize(layers.front().scores), "token"), "\n\n",
+                format_table(rows),
+                has_retention ? "\nNo softmax fixes the scale of retention's scores, so its figure "
+                                "does not compare with attention's.\n"
+                              : "");
+}
+
 struct MeasureResolution {
   std::optional<std::string> case_path;
-  std::optional<Index> key_dim, heads, length, block;
+  std::optional<Index> key_dim, heads, length, sequences;
+  ModelFlag model;
+  int threads = 0;
   bool as_json = false;
   PictureFlag plot;
   CaseFlags overrides;
 
   /// A quarter, as in the paper: blocks of half the training length, on text of twice that length.
   Index block_for(Index distances) const {
-    return block.value_or(std::max<Index>(1, distances / 4));
+    return model.block.value_or(std::max<Index>(1, distances / 4));
   }
 
   Resolution from_tables(std::string& subject) const {
@@ -98,10 +147,53 @@ struct MeasureResolution {
     const bool has_blocks = inputs.attention && inputs.attention->mask == Mask::blockwise;
     subject = concat("mean scores of the case's q and k, ", inputs.spec.shape.key_dim, " channels");
     return detail::measured_resolution(
-        inputs, distances, has_blocks && !block ? inputs.attention->block : block_for(distances));
+        inputs, distances,
+        has_blocks && !model.block ? inputs.attention->block : block_for(distances));
+  }
+
+  /// The start of the text in whole sequences, each of which begins as a text does.
+  std::vector<std::vector<Token>> read_sequences(const Model& loaded) const {
+    const Tokenizer tokenizer = Tokenizer::load(model.path());
+    const std::vector<Token> start = tokenizer.tokens_before_text(loaded.info().begin_token);
+    const Index wanted = length.value_or(kLength);
+    require(wanted <= kMostModelLength && wanted > std::ssize(start), "--length must be from ",
+            std::max<std::size_t>(2, start.size() + 1), " to ", kMostModelLength,
+            " for this model");
+    Index piece = wanted - std::ssize(start);
+    const Index most = std::min(sequences.value_or(kSequences), Index{1} << 32);
+    const std::vector<Token> text = read_first_tokens(*case_path, tokenizer, most * piece);
+    const Index least = length ? piece : 2;
+    require(std::ssize(text) >= least, "the text has ", detail::count_of(std::ssize(text), "token"),
+            ", but one sequence needs ", least);
+    piece = std::min(piece, std::ssize(text));
+    std::vector<std::vector<Token>> result(std::ssize(text) / piece, start);
+    for (Index i = 0; i < std::ssize(result); ++i) {
+      result[i].insert(result[i].end(), text.begin() + i * piece, text.begin() + (i + 1) * piece);
+    }
+    return result;
+  }
+
+  ExitStatus measure_model() {
+    require(case_path.has_value(), "--model needs a text to measure on: a file, or -");
+    require(!key_dim && !heads && !overrides.any(),
+            "a model has its own shape and tables; only --length, --sequences, --mask and --block "
+            "go with --model");
+    plot.open({case_path, model.given});
+    std::optional<Progress> progress(std::in_place, "measuring");
+    const Model loaded = model.load();
+    const std::vector<std::vector<Token>> texts = read_sequences(loaded);
+    Context context({.threads = threads});
+    const std::vector<detail::LayerScores> layers = detail::model_scores(context, loaded, texts);
+    if (plot.path) plot.write(detail::to_svg({detail::layer_scores_chart(layers)}));
+    progress.reset();
+    print(as_json ? format_json(layers, std::ssize(texts))
+                  : format_text(layers, std::ssize(texts)));
+    return ExitStatus::success;
   }
 
   ExitStatus operator()() {
+    if (model.given) return measure_model();
+    require(!model.mask && !sequences, "--mask and --sequences need --model");
     std::vector<std::optional<std::string>> inputs = overrides.sources();
     inputs.push_back(case_path);
     plot.open(inputs);
@@ -122,15 +214,21 @@ struct MeasureResolution {
 
 void add_resolution(Command program) {
   Command command = program.subcommand(
-      "resolution", "Attention resolution and the score by distance, for RoPE, xPos and ALiBi");
+      "resolution", "Attention resolution and the score by distance, of encodings or of a model");
   auto& args = command.action<MeasureResolution>();
   command.text("CASE", "", args.case_path,
-               "Measure on this file's q and k (default: on the tables)");
+               "A file with q and k, or with --model a text (default: measure on the tables)");
+  command.text("--model", "PATH", args.model.given, "Measure this model, layer by layer");
+  command.number("--sequences", args.sequences,
+                 "With --model: most sequences to take from the text (default: 32)", 1);
+  command.choice<Mask>("--mask", args.model.mask, detail::kMasks,
+                       "With --model: its attention's mask (default: its own)");
   command.number("--key-dim", args.key_dim, "Channels of q and k in each head (default: 64)", 2);
   command.number("--heads", args.heads, "Heads, which set ALiBi's slopes (default: 8)", 1);
   command.number("--length", args.length, "Distances (default: 1024, or the case's tokens)", 2);
-  command.number("--block", args.block, "The size of a block (default: a quarter of the length)",
-                 1);
+  command.number("--block", args.model.block,
+                 "The size of a block (default: a quarter of the length, or the model's)", 1);
+  command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);
   command.flag("--json", args.as_json, "Print the result and the curves as JSON");
   command.text("--plot", "FILE", args.plot.path, "Write the curves as SVG");
   args.overrides.add_score_flags(command, "1 on the tables, 1/√Dk on a case");

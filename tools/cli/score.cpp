@@ -97,6 +97,7 @@ struct Score {
   std::optional<std::string> text_path;
   std::optional<std::string> ids_path;
   std::optional<std::string> logits_path;
+  std::optional<Index> length;
   bool as_json = false;
   bool by_line = false;
   ModelFlag model;
@@ -134,8 +135,8 @@ struct Score {
 
   void score_text(Context& context) const {
     detail::InputFile input(text_path.value_or("-"));
-    TextStream text(model.path(), context, run.chosen_form());
-    detail::Scorer scorer(context, text.stream);
+    TextStream text(model.load(), model.path(), context, model.stream_options(run));
+    detail::Scorer scorer(context, text.stream, length);
     if (by_line) {
       LineScorer lines(scorer, text.tokenizer, piece_for(run.feed));
       // A pipe has no end to show, and its results are often on their way to the terminal.
@@ -158,7 +159,7 @@ struct Score {
   }
 
   void score_ids(Context& context) const {
-    const Model loaded = Model::load(model.path());
+    const Model loaded = model.load();
     const Index vocabulary = loaded.info().vocabulary;
     const std::vector<Token> tokens = read_ids(*ids_path, vocabulary);
     std::optional<detail::TensorWriter> writer;
@@ -167,8 +168,9 @@ struct Score {
       writer.emplace(*logits_path, std::vector<detail::TensorWriter::Entry>{
                                        {"logits", {std::ssize(tokens), vocabulary}}});
     }
-    Stream stream(loaded, {.form = run.chosen_form()});
-    detail::Scorer scorer(context, stream);
+    Stream stream(loaded, model.stream_options(run));
+    if (!length) stream.reserve_tokens(std::ssize(tokens));
+    detail::Scorer scorer(context, stream, length);
     const Stopwatch stopwatch;
     {
       Progress progress("scoring", "tokens", tokens.size());
@@ -204,11 +206,14 @@ void add_score(Command program) {
   command.text("FILE", "", args.text_path, "The text; - is standard input, the default");
   command.flag("--json", args.as_json, "Print the result as JSON");
   command.flag("--lines", args.by_line, "Print each line's surprise as JSON, as the line arrives");
+  command.number("--length", args.length, "Start afresh after every N tokens (default: never)", 1);
   command.text("--ids", "FILE", args.ids_path,
                "Feed the tensor input_ids of this file instead of text");
   command.text("--logits", "FILE", args.logits_path,
                "With --ids, write logits [T, vocabulary] here");
   args.model.add_to(command);
+  args.model.add_mask_to(command);
+  args.model.add_token_limit_to(command);
   args.model.add_dtype_to(command);
   args.run.add_to(command);
 }

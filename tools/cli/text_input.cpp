@@ -16,6 +16,11 @@ bool starts_as_utf16(std::string_view bytes) {
                                (bytes.starts_with("\xFE\xFF") && bytes[2] == 0 && bytes[3] != 0));
 }
 
+void refuse_utf16(const detail::InputFile& file, std::string_view first_bytes) {
+  require(!starts_as_utf16(first_bytes), file.name(),
+          " is UTF-16 text; convert it to UTF-8, for instance with iconv");
+}
+
 }  // namespace
 
 Index piece_for(std::optional<Index> feed) {
@@ -35,8 +40,7 @@ std::size_t read_text(detail::InputFile& file, Progress& progress,
   std::array<char, kReadBytes> buffer = {};
   for (std::size_t total = 0;;) {
     const std::string_view bytes = wait_for_input(file) ? file.read(buffer) : "";
-    require(total > 0 || !starts_as_utf16(bytes), file.name(),
-            " is UTF-16 text; convert it to UTF-8, for instance with iconv");
+    if (total == 0) refuse_utf16(file, bytes);
     sink(bytes);
     if (bytes.empty()) return total;
     total += bytes.size();
@@ -56,6 +60,23 @@ std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Ind
     feed_in_pieces(std::span(tokens).first(ready), piece, sink);
     tokens.erase(tokens.begin(), tokens.begin() + ready);
   });
+}
+
+std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& tokenizer,
+                                     std::size_t count) {
+  TextEncoder encoder(tokenizer);
+  detail::InputFile file(path);
+  std::array<char, kReadBytes> buffer = {};
+  std::vector<Token> tokens;
+  std::string_view bytes = file.read(buffer);
+  refuse_utf16(file, bytes);
+  while (!bytes.empty()) {
+    encoder.push(bytes, tokens);
+    bytes = tokens.size() < count ? file.read(buffer) : "";
+  }
+  encoder.finish(tokens);
+  tokens.resize(std::min(count, tokens.size()));
+  return tokens;
 }
 
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
@@ -90,8 +111,9 @@ std::optional<std::string> LineReader::next_single() {
   return line;
 }
 
-TextStream::TextStream(const std::filesystem::path& path, Context& context, Form form)
-    : model(Model::load(path)), tokenizer(Tokenizer::load(path)), stream(model, {.form = form}) {
+TextStream::TextStream(Model of_model, const std::filesystem::path& path, Context& context,
+                       const StreamOptions& options)
+    : model(std::move(of_model)), tokenizer(Tokenizer::load(path)), stream(model, options) {
   const std::vector<Token> first = tokenizer.tokens_before_text(model.info().begin_token);
   if (!first.empty()) stream.feed(context, first);
 }

@@ -31,6 +31,10 @@ std::size_t read_text(detail::InputFile& file, Progress& progress,
 std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
                         Progress& progress, const TokenSink& sink);
 
+/// The first `count` tokens of a text, or all if it has fewer. It reads little more than those.
+std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& tokenizer,
+                                     std::size_t count);
+
 /// For work that goes through `file`. It stays out of the way of somebody who is typing the text.
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
                           bool is_wanted = true);
@@ -54,7 +58,8 @@ class LineReader {
 
 /// A model with its tokenizer and one stream, which has been fed the begin token if there is one.
 struct TextStream {
-  TextStream(const std::filesystem::path& path, Context& context, Form form);
+  TextStream(Model of_model, const std::filesystem::path& path, Context& context,
+             const StreamOptions& options);
 
   Model model;
   Tokenizer tokenizer;

@@ -34,7 +34,9 @@ class Muon(torch.optim.Optimizer):
             for shape in {weight.shape for weight in group["params"]}:
                 weights = [weight for weight in group["params"] if weight.shape == shape]
                 gradients = torch.stack([weight.grad for weight in weights])
-                momentum = self.state[weights[0]].setdefault("momentum", torch.zeros_like(gradients))
+                momentum = self.state[weights[0]].setdefault(
+                    "momentum", torch.zeros_like(gradients)
+                )
                 momentum.lerp_(gradients, 1 - MOMENTUM)
                 updates = orthogonalize(gradients.lerp(momentum, MOMENTUM))
                 for weight, update in zip(weights, updates, strict=True):

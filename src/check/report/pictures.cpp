@@ -91,4 +91,17 @@ std::vector<Chart> resolution_charts(const Resolution& resolution) {
   return charts;
 }
 
+Chart layer_scores_chart(const std::vector<LayerScores>& layers) {
+  constexpr std::size_t kMostLines = 5;
+  std::vector<double> distances(layers.front().scores.size());
+  std::iota(distances.begin(), distances.end(), 0);
+  Chart chart = {"Score by distance", {"distance"}, {"mean score"}};
+  const std::size_t lines = std::min(layers.size(), kMostLines);
+  for (std::size_t line = 0; line < lines; ++line) {
+    const std::size_t layer = line * (layers.size() - 1) / std::max<std::size_t>(lines - 1, 1);
+    chart.lines.push_back({concat("layer ", layer), distances, layers[layer].scores});
+  }
+  return chart;
+}
+
 }  // namespace retain::detail

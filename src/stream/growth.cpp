@@ -1,0 +1,65 @@
+#include "stream/growth.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+#include "core/fail.hpp"
+#include "ops/cache.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr double kMebibyte = 1 << 20;
+constexpr double kDefaultBytes = 1024 * kMebibyte;
+
+/// The machine's, or its container's if that is less.
+double read_memory_bytes() {
+  double bytes =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes > 0 ? bytes : INFINITY;
+}
+
+double memory_bytes() {
+  static const double bytes = read_memory_bytes();
+  return bytes;
+}
+
+}  // namespace
+
+Index growth_per_token(const Description& model) {
+  Index bytes = 0;
+  for (const Layer& layer : model.layers) {
+    const Attention* op = layer.mixer.attention();
+    if (op != nullptr && op->options().mask == Mask::causal) bytes += bytes_per_token(*op);
+  }
+  return bytes;
+}
+
+Index default_token_limit(Index growth) {
+  return static_cast<Index>(std::min(kDefaultBytes, memory_bytes() / 4)) / growth;
+}
+
+void require_memory_for_caches(const Description& model, Index tokens) {
+  double bytes = 0;
+  for (const Layer& layer : model.layers) {
+    const Attention* op = layer.mixer.attention();
+    if (op == nullptr) continue;
+    const Mask mask = op->options().mask;
+    const Index block = op->options().block;
+    const Index kept = mask == Mask::causal ? tokens : mask == Mask::window ? block : 2 * block;
+    bytes += static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
+  }
+  if (bytes == 0) return;
+  require(bytes <= memory_bytes() / 2, "the stream's keys and values would take ",
+          std::llround(bytes / kMebibyte), " MiB, over half of this machine's ",
+          std::llround(memory_bytes() / kMebibyte), "; use a smaller window or smaller blocks");
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,18 @@
+// What the caches of softmax attention may take of the machine's memory.
+#pragma once
+
+#include "model/description.hpp"
+
+namespace retain::detail {
+
+/// What each token adds to a stream, in its layers with the causal mask. 0 if its size is fixed.
+Index growth_per_token(const Description& model);
+
+/// StreamOptions::token_limit, if that is 0, for a stream that grows by so many bytes.
+Index default_token_limit(Index growth);
+
+/// The system would grant more than it has, and end the process when that is written. So this
+/// throws Error if a stream's caches would take over half of it, with room for `tokens`.
+void require_memory_for_caches(const Description& model, Index tokens);
+
+}  // namespace retain::detail
