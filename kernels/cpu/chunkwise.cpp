@@ -19,110 +19,241 @@ namespace {
 /// One token has a single row of sums, which must be this wide to hide the FMA's latency.
 constexpr int kDecodeVectors = 8;
 
+/// A whole chunk takes the matrix in strips of one panel, which stay in the nearest cache from its
+/// outputs to its fold. Where that is one vector, the tile is taller.
+constexpr int kStripVectors = kLanes == kPanel ? 1 : kTileVectors;
+constexpr int kStripTileRows = kLanes == kPanel ? kChunk : kTileRows;
+
+/// Queries that are scored together, each against four keys.
+constexpr int kScoreRows = kHas32Registers ? 4 : 2;
+
 struct Scratch {
   Scratch(const HeadShape& shape, Carver&& memory)
       : mover(shape, memory),
         fade(shape, memory),
-        queries(memory.take(kChunk * 2 * shape.padded_pairs)),
-        decayed_queries(memory.take(kChunk * 2 * shape.padded_pairs)),
+        plain_queries(memory.take(kChunk * 2 * shape.padded_pairs)),
+        queries{memory.take(kChunk * 2 * shape.padded_pairs), kChunk},
         scores(memory.take(kChunk * kChunk)),
         outputs{memory.take(kChunk * shape.padded_value_dim), kChunk},
         size(memory.used()) {}
 
-  /// Compact. They take the place of the planar queries, which are done with by then.
-  float* decayed_keys() const { return queries; }
-
   RowMover mover;
   Fade fade;
-  float* queries;          ///< planar
-  float* decayed_queries;  ///< compact
-  float* scores;           ///< [kChunk, kChunk]
-  Panels outputs;
+  float* plain_queries;  ///< Planar, before their decay.
+  Panels queries;        ///< Planar and decayed. In panels, a tile's rows lie at constant offsets.
+  float* scores;         ///< [kChunk, kChunk]
+  Panels outputs;        ///< Only for outputs that a tile cannot store itself.
   Index size;
 };
 
-/// scores[n] = ⟨λ^(j−n) query, k_n⟩ for n ≤ j. Up to three entries past j get junk.
-void score_row(const Head& head, const float* query, Index j, float* scores) {
+/// scores[r][n] = ⟨λ^(j+r−n) queries[r], k_n⟩ for n ≤ j + r. The entries past those get junk.
+template <int Rows>
+HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, float* scores) {
   const Index width = head.shape.padded_pairs;
-  for (Index first = 0; first <= j; first += 4) {
-    const float* keys[4];
-    const float* powers[4];
-    Vec sums[4];
+  const Index pairs = head.shape.pairs;
+  for (Index first = 0; first < j + Rows; first += 4) {
+    const float* keys = head.state.keys + first * 2 * width;
+    const float* powers[Rows + 3];  // One for each diagonal.
     RETAIN_UNROLL
-    for (int c = 0; c < 4; ++c) {
-      const Index n = min(first + c, j);
-      keys[c] = head.state.keys + n * 2 * width;
-      powers[c] = head.tables.power + (j - n) * width;
-      sums[c] = zero();
+    for (int d = 0; d < Rows + 3; ++d) {
+      const Index distance = j - first + d - 3;
+      powers[d] = head.tables.power + (distance < 0 ? 0 : distance) * width;
     }
-    for (Index i = 0; i < head.shape.pairs; i += kLanes) {
-      const Vec a = load(query + i);
-      const Vec b = load(query + width + i);
+    Vec sums[Rows][4];
+    RETAIN_UNROLL
+    for (int i = 0; i < Rows * 4; ++i) sums[i / 4][i % 4] = zero();
+    for (Index i = 0; i < pairs; i += kLanes) {
       RETAIN_UNROLL
       for (int c = 0; c < 4; ++c) {
-        const Vec dot = hn::MulAdd(a, load(keys[c] + i), b * load(keys[c] + width + i));
-        sums[c] = hn::MulAdd(dot, load(powers[c] + i), sums[c]);
+        const Vec a = load(keys + c * 2 * width + i);
+        const Vec b = load(keys + c * 2 * width + width + i);
+        RETAIN_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const float* query = queries + r * 2 * width + i;
+          const Vec dot = hn::MulAdd(load(query), a, load(query + width) * b);
+          sums[r][c] = hn::MulAdd(dot, load(powers[r - c + 3] + i), sums[r][c]);
+        }
       }
     }
-    hn::StoreU(sum_lanes(sums), hn::Full128<float>(), scores + first);
+    RETAIN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      hn::StoreU(sum_lanes(sums[r]), hn::Full128<float>(), scores + r * kChunk + first);
+    }
   }
 }
 
 /// Takes the span's tokens in, and leaves the left factors of both terms of o_j in the scratch.
-void prepare_outputs(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+HWY_NOINLINE void prepare_outputs(const Head& head, const ChunkSpan& span, Scratch& scratch) {
   const Index width = head.shape.padded_pairs;
-  scratch.mover.load_rotated(head, head.q, span.first, span.count, scratch.queries);
-  scratch.mover.load_rotated(head, head.k, span.first, span.count,
+  const Panels queries = scratch.queries;
+  const float* query = scratch.plain_queries;
+  scratch.mover.load_rotated(head, span.first, span.count, scratch.plain_queries,
                              head.state.keys + span.pending * 2 * width);
+  Index t = 0;
+  const auto take = [&]<int Rows>() {
+    while (t + Rows <= span.count) {
+      score_rows<Rows>(head, query, span.pending + t, scratch.scores + t * kChunk);
+      for (int r = 0; r < Rows; ++r, ++t, query += 2 * width) {
+        const float* power = head.tables.power + (span.pending + t + 1) * width;
+        float* a = queries.at(t, 0);
+        float* b = queries.at(t, width);
+        for (Index i = 0; i < width; i += kPanel, a += kChunk * kPanel, b += kChunk * kPanel) {
+          RETAIN_UNROLL
+          for (Index lane = 0; lane < kPanel; lane += kLanes) {
+            const Vec factor = load(power + i + lane);
+            store(load(query + i + lane) * factor, a + lane);
+            store(load(query + width + i + lane) * factor, b + lane);
+          }
+        }
+      }
+    }
+  };
+  take.operator()<kScoreRows>();
+  take.operator()<1>();
   scratch.mover.load_values(head, span.first, span.count, {head.state.values, kChunk},
                             span.pending);
-  for (Index t = 0; t < span.count; ++t) {
-    const Index j = span.pending + t;
-    const float* query = scratch.queries + t * 2 * width;
-    score_row(head, query, j, scratch.scores + t * kChunk);
-    decay_row(head.shape, query, head.tables.power + (j + 1) * width,
-              scratch.decayed_queries + t * 2 * width);
-  }
 }
 
-void prepare_fold(const Head& head, Index count, const Scratch& scratch) {
-  const Index width = head.shape.padded_pairs;
-  scratch.fade.set(head.shape, head.tables.power + count * width,
-                   head.tables.power_m1 + count * width);
+/// Decays the pending keys where they lie, since nothing reads them after the fold.
+HWY_NOINLINE void prepare_fold(const Head& head, Index count, Scratch& scratch) {
+  const HeadShape shape = head.shape;
+  const Index width = shape.padded_pairs;
+  scratch.fade.set(shape, head.tables.power + count * width, head.tables.power_m1 + count * width);
   for (Index n = 0; n < count; ++n) {
-    decay_row(head.shape, head.state.keys + n * 2 * width,
-              head.tables.power + (count - 1 - n) * width, scratch.decayed_keys() + n * 2 * width);
+    float* key = head.state.keys + n * 2 * width;
+    decay_row(shape, key, head.tables.power + (count - 1 - n) * width, key);
   }
 }
 
-template <class AnyTile>
-HWY_INLINE void output_tile(AnyTile tile, const Head& head, Index pending, const Scratch& scratch) {
-  const Index key_dim = 2 * head.shape.pairs;
-  tile.add_product({scratch.decayed_queries, 2 * head.shape.padded_pairs, 1},
-                   {head.state.matrix, key_dim}, key_dim);
-  tile.add_causal_product({scratch.scores, kChunk, 1}, {head.state.values, kChunk}, pending);
-  tile.write_to(scratch.outputs);
+/// Whether tiles can store straight into the caller's array.
+HWY_INLINE bool takes_tiles(const Head& head) {
+  return is_dense_f32(head.out) && head.shape.value_dim == head.shape.padded_value_dim;
 }
 
-template <int Vectors>
+/// Adds the second term of o_j to a tile that holds the first, and stores it.
+template <class AnyTile>
+HWY_INLINE void finish_outputs(AnyTile& tile, const Head& head, const ChunkSpan& span,
+                               const Scratch& scratch) {
+  tile.add_causal_product({scratch.scores, kChunk, 1}, {head.state.values, kChunk}, span.pending);
+  if (!takes_tiles(head)) return tile.write_to(scratch.outputs);
+  tile.scale(splat(head.shape.scale));
+  tile.write_to(reinterpret_cast<float*>(head.out.data + span.first * head.out.token_stride),
+                head.out.token_stride / Index{sizeof(float)});
+}
+
+/// Calls `add(queries, rows, depth)` for the factors of the first term of o_j, a panel at a time.
+template <class Add>
+HWY_INLINE void for_each_query_panel(const Head& head, const Scratch& scratch, Add add) {
+  const Index pairs = head.shape.pairs;
+  const float* queries = scratch.queries.data;
+  float* rows = head.state.matrix;
+  for (int half = 0; half < 2; ++half) {
+    for (Index i = 0; i < pairs; i += kPanel, queries += kChunk * kPanel) {
+      const Index depth = min(kPanel, pairs - i);
+      add(Scalars{queries, kPanel, 1}, Panels{rows, 2 * pairs}, depth);
+      rows += depth * kPanel;
+    }
+  }
+}
+
+template <int Vectors, int Tallest>
 HWY_NOINLINE void output_strip(const Head& head, const ChunkSpan& span, const Scratch& scratch,
-                               Index column) {
-  for_each_tile<Vectors>(span.count, column,
-                         [&](auto tile) { output_tile(tile, head, span.pending, scratch); });
+                               Index column, Prefetcher& upcoming) {
+  for_each_tile<Vectors, Tallest>(span.count, column, [&](auto tile) {
+    for_each_query_panel(head, scratch, [&](Scalars queries, Panels rows, Index depth) {
+      upcoming.step();
+      tile.add_product(queries, rows, depth);
+    });
+    finish_outputs(tile, head, span, scratch);
+  });
 }
 
 template <int Vectors>
 HWY_NOINLINE void fold_strip(const Head& head, Index count, const Scratch& scratch, Index column,
                              Prefetcher& upcoming) {
-  const Scalars keys = {scratch.decayed_keys(), 1, 2 * head.shape.padded_pairs};
+  const Scalars keys = {head.state.keys, 1, 2 * head.shape.padded_pairs};
   const Panels values = {head.state.values, kChunk};
   const Panels matrix = {head.state.matrix, 2 * head.shape.pairs};
   const Fade fade = scratch.fade;
-  for_each_tile<Vectors>(matrix.rows, column, [&](auto tile) {
+  for_each_tile<Vectors, kStripTileRows>(matrix.rows, column, [&](auto tile) {
     upcoming.step();
     tile.add_product(keys, values, count);
-    tile.merge_into(matrix, fade);
+    if (fade.is_gentle()) {
+      tile.merge_into(matrix, fade.gentle_rule());
+    } else {
+      tile.merge_into(matrix, fade);
+    }
   });
+}
+
+Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
+
+/// At least how often the strips of these two call Prefetcher::step.
+Index output_steps(const HeadShape& shape, Index count, Index vectors, Index tallest) {
+  return divide_up(shape.padded_value_dim, vectors * kLanes) * divide_up(count, tallest) * 2 *
+         shape.padded_pairs / kPanel;
+}
+Index fold_steps(const HeadShape& shape) {
+  return divide_up(shape.padded_value_dim, kStripVectors * kLanes) *
+         divide_up(2 * shape.pairs, kStripTileRows);
+}
+
+/// The output of one token. All of its time goes into reading the state.
+HWY_NOINLINE void decode(const Head& head, const ChunkSpan& span, const Scratch& scratch,
+                         RowPrefetcher& next_rows, MatrixPrefetcher next_matrix) {
+  for_each_strip<kDecodeVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
+    Tile<1, Vectors> tile(0, column);
+    for_each_query_panel(head, scratch, [&](Scalars queries, Panels rows, Index depth) {
+      next_rows.step();
+      tile.add_product(queries, rows, depth, [&] { next_matrix.step(); });
+    });
+    finish_outputs(tile, head, span, scratch);
+  });
+}
+
+void fold_matrix(const Head& head, Index count, Scratch& scratch, Prefetcher& upcoming) {
+  prepare_fold(head, count, scratch);
+  for_each_strip<kStripVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
+    fold_strip<Vectors>(head, count, scratch, column, upcoming);
+  });
+}
+
+void run_whole_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+  const HeadShape& shape = head.shape;
+  Prefetcher upcoming(
+      head, span, output_steps(shape, kChunk, kStripVectors, kStripTileRows) + fold_steps(shape));
+  prepare_fold(head, kChunk, scratch);
+  for_each_strip<kStripVectors>(shape.padded_value_dim, [&]<int Vectors>(Index column) {
+    output_strip<Vectors, kStripTileRows>(head, span, scratch, column, upcoming);
+    fold_strip<Vectors>(head, kChunk, scratch, column, upcoming);
+  });
+}
+
+/// Fewer tokens need wider tiles to keep the FMA units busy.
+void run_part_of_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+  const HeadShape& shape = head.shape;
+  Prefetcher upcoming(head, span,
+                      output_steps(shape, span.count, kTileVectors, kTileRows) +
+                          (span.closes ? fold_steps(shape) : 0));
+  for_each_strip(shape.padded_value_dim, [&]<int Vectors>(Index column) {
+    output_strip<Vectors, kTileRows>(head, span, scratch, column, upcoming);
+  });
+  if (span.closes) fold_matrix(head, span.pending + span.count, scratch, upcoming);
+}
+
+void run_one_token(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+  const HeadShape& shape = head.shape;
+  if (span.closes) {
+    RowPrefetcher idle;
+    decode(head, span, scratch, idle, {});
+    Prefetcher upcoming(head, span, fold_steps(shape));
+    fold_matrix(head, span.pending + 1, scratch, upcoming);
+  } else {
+    const Index panels = output_steps(shape, 1, kDecodeVectors, 1);
+    const Index strips = divide_up(shape.padded_value_dim, kDecodeVectors * kLanes);
+    RowPrefetcher next_rows(head, span, panels);
+    decode(head, span, scratch, next_rows, {head, span, strips * 2 * shape.pairs});
+  }
 }
 
 }  // namespace
@@ -131,33 +262,22 @@ Index chunkwise_scratch(const HeadShape& shape) { return Scratch(shape, Carver()
 
 void chunkwise(const Head& head, const ChunkSpan& span) {
   Scratch scratch(head.shape, Carver(head.scratch));
-  const Index columns = head.shape.padded_value_dim;
-  const Index filled = span.pending + span.count;
   prepare_outputs(head, span, scratch);
-
-  if (span.count == 1 && !span.closes) {
-    for_each_strip<kDecodeVectors>(columns, [&]<int Vectors>(Index column) {
-      output_tile(Tile<1, Vectors>(0, column), head, span.pending, scratch);
-    });
+  if (span.count == kChunk) {
+    run_whole_chunk(head, span, scratch);
+  } else if (span.count > 1) {
+    run_part_of_chunk(head, span, scratch);
   } else {
-    if (span.closes) prepare_fold(head, filled, scratch);
-    Prefetcher upcoming(head, span.first + span.count);
-    // Each strip of the matrix is read and folded in one visit, while it is in the nearest cache.
-    for_each_strip(columns, [&]<int Vectors>(Index column) {
-      output_strip<Vectors>(head, span, scratch, column);
-      if (span.closes) fold_strip<Vectors>(head, filled, scratch, column, upcoming);
-    });
+    run_one_token(head, span, scratch);
   }
-  scratch.mover.store_outputs(head, span.first, span.count, scratch.outputs);
+  if (!takes_tiles(head))
+    scratch.mover.store_outputs(head, span.first, span.count, scratch.outputs);
 }
 
 void fold(const Head& head, Index pending) {
-  const Scratch scratch(head.shape, Carver(head.scratch));
-  Prefetcher upcoming(head, 0);
-  prepare_fold(head, pending, scratch);
-  for_each_strip(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
-    fold_strip<Vectors>(head, pending, scratch, column, upcoming);
-  });
+  Scratch scratch(head.shape, Carver(head.scratch));
+  Prefetcher idle;
+  fold_matrix(head, pending, scratch, idle);
 }
 
 }  // namespace retain::cpu::RETAIN_ISA

@@ -5,7 +5,7 @@
 
 namespace retain::cpu::RETAIN_ISA {
 
-/// compact = planar · factor, with one factor for each pair.
+/// compact = planar · factor, with one factor for each pair. The two may be the same row.
 HWY_INLINE void decay_row(const HeadShape& shape, const float* planar, const float* factor,
                           float* compact) {
   const Index pairs = shape.pairs;
@@ -33,10 +33,13 @@ class Fade {
       : keep_(scratch.take(2 * shape.padded_pairs)), delta_(scratch.take(2 * shape.padded_pairs)) {}
 
   /// From f and f − 1 of each pair.
-  void set(const HeadShape& shape, const float* factor, const float* factor_m1) const {
+  void set(const HeadShape& shape, const float* factor, const float* factor_m1) {
+    is_gentle_ = true;
     for (Index row = 0; row < 2 * shape.pairs; row += shape.pairs) {
       for (Index i = 0; i < shape.pairs; i += kLanes) {
         const auto is_gentle = load(factor + i) >= splat(0.5F);
+        const auto is_pair = hn::FirstN(Floats(), shape.pairs - i);
+        is_gentle_ &= hn::AllFalse(Floats(), hn::AndNot(is_gentle, is_pair));
         store(hn::IfThenElseZero(is_gentle, splat(1)), keep_ + row + i);
         store(hn::IfThenElse(is_gentle, load(factor_m1 + i), load(factor + i)), delta_ + row + i);
       }
@@ -50,7 +53,18 @@ class Fade {
     };
   }
 
+  /// Whether keep is 1 in every row. `gentle_rule` then gives the same bits with one product less.
+  bool is_gentle() const { return is_gentle_; }
+  HWY_INLINE auto gentle_rule() const {
+    return [deltas = delta_](Index row) {
+      return [delta = splat(deltas[row])](Vec update, Vec old) {
+        return flushed(old + hn::MulAdd(delta, old, update));
+      };
+    };
+  }
+
  private:
+  bool is_gentle_ = false;
   float* keep_;
   float* delta_;
 };

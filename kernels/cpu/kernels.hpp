@@ -68,7 +68,10 @@ struct Head {
   OutputRows out;
   Index tokens;
   std::uint64_t position;  ///< Of token 0.
-  float* scratch;          ///< Kernels::retention_scratch floats, of any content
+  float* scratch;          ///< Of any content. See Kernels::retention_scratch.
+  // These two only guide the prefetching.
+  Index pending = 0;           ///< Before token 0.
+  const Head* next = nullptr;  ///< What this thread takes next, if it is unlikely to be cached.
 };
 
 /// The tokens of a call that fall into one chunk.
@@ -85,6 +88,7 @@ struct PointwiseKernels;
 struct ProductKernels;
 
 struct Kernels {
+  /// Floats for each thread: room for kChunk planar keys, and after that Head::scratch.
   Index (*retention_scratch)(const HeadShape& shape);
   /// Writes the outputs of one span, whose keys and values join the pending ones.
   void (*chunkwise)(const Head& head, const ChunkSpan& span);

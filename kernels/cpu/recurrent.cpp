@@ -76,8 +76,7 @@ void recurrent(const Head& head) {
   scratch.fade.set(head.shape, head.tables.power + width, head.tables.power_m1 + width);
   for (Index first = 0; first < head.tokens; first += kBatch) {
     const Index count = min(kBatch, head.tokens - first);
-    scratch.mover.load_rotated(head, head.q, first, count, scratch.queries);
-    scratch.mover.load_rotated(head, head.k, first, count, scratch.keys);
+    scratch.mover.load_rotated(head, first, count, scratch.queries, scratch.keys);
     scratch.mover.load_values(head, first, count, scratch.values, 0);
     for_each_strip<kStepVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
       for (Index t = 0; t < count; ++t) step<Vectors>(head, scratch, t, column);

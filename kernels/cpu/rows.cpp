@@ -47,19 +47,31 @@ HWY_NOINLINE void gather_pairs(const HeadShape& shape, const float* row, Index f
   }
 }
 
-/// Pairs [first, first + kLanes) of a row, with zeros past the last.
-HWY_INLINE Pairs load_pairs(const HeadShape& shape, const float* row, Index first) {
-  if (first + kLanes <= shape.split_pairs) {
-    return {load(row + first), load(row + shape.split_pairs + first)};
+/// Calls `visit(i, load)` for each vector of the padded pairs. `load(row)` gives pairs
+/// [i, i + kLanes) of a row in the caller's layout, with zeros past the last.
+template <class Visit>
+HWY_INLINE void for_each_pairs(const HeadShape& shape, Visit visit) {
+  const Index split = shape.split_pairs;
+  const Index pairs = shape.pairs;
+  Index i = 0;
+  const auto halves = [&](const float* row) { return Pairs{load(row + i), load(row + split + i)}; };
+  const auto neighbours = [&](const float* row) {
+    Pairs result;
+    hn::LoadInterleaved2(Floats(), row + 2 * i, result.a, result.b);
+    return result;
+  };
+  const auto ragged = [&](const float* row) {
+    float planar[2 * kLanes];
+    gather_pairs(shape, row, i, planar);
+    return Pairs{load(planar), load(planar + kLanes)};
+  };
+  for (; i + kLanes <= split; i += kLanes) visit(i, halves);
+  while (true) {
+    for (; i >= split && i + kLanes <= pairs; i += kLanes) visit(i, neighbours);
+    if (i == shape.padded_pairs) return;
+    visit(i, ragged);
+    i += kLanes;
   }
-  if (first >= shape.split_pairs && first + kLanes <= shape.pairs) {
-    Pairs pairs;
-    hn::LoadInterleaved2(Floats(), row + 2 * first, pairs.a, pairs.b);
-    return pairs;
-  }
-  float planar[2 * kLanes];
-  gather_pairs(shape, row, first, planar);
-  return {load(planar), load(planar + kLanes)};
 }
 
 HWY_INLINE float widen_one(float value) { return value; }
@@ -86,29 +98,27 @@ void narrow_row(const float* from, Index channels, char* row, Index stride, Narr
   }
 }
 
-template <class Byte>
-bool is_dense_f32(const Rows<Byte>& rows) {
-  return rows.dtype == DType::f32 && rows.channel_stride == sizeof(float);
+HWY_NOINLINE void widen_row(const char* row, const InputRows& source, Index channels, float* to) {
+  switch (source.dtype) {
+    case DType::f32:
+      return widen_row<float>(row, source.channel_stride, channels, to);
+    case DType::bf16:
+      return widen_row<BFloat16>(row, source.channel_stride, channels, to);
+    case DType::f16:
+      return widen_row<Float16>(row, source.channel_stride, channels, to);
+  }
+}
+
+/// One token as dense float32: where it lies if it is that already, and otherwise in `spare`.
+HWY_INLINE const float* dense_row(const InputRows& source, Index token, Index channels,
+                                  float* spare) {
+  const char* row = source.data + token * source.token_stride;
+  if (is_dense_f32(source)) return reinterpret_cast<const float*>(row);
+  widen_row(row, source, channels, spare);
+  return spare;
 }
 
 }  // namespace
-
-const float* RowMover::widen(const InputRows& source, Index token, Index channels) {
-  const char* row = source.data + token * source.token_stride;
-  if (is_dense_f32(source)) return reinterpret_cast<const float*>(row);
-  switch (source.dtype) {
-    case DType::f32:
-      widen_row<float>(row, source.channel_stride, channels, widened_);
-      break;
-    case DType::bf16:
-      widen_row<BFloat16>(row, source.channel_stride, channels, widened_);
-      break;
-    case DType::f16:
-      widen_row<Float16>(row, source.channel_stride, channels, widened_);
-      break;
-  }
-  return widened_;
-}
 
 void RowMover::move_anchor(const Head& head, std::uint64_t position) {
   const Index width = head.shape.padded_pairs;
@@ -127,38 +137,62 @@ void RowMover::move_anchor(const Head& head, std::uint64_t position) {
   anchor_position_ = position;
 }
 
-void RowMover::load_rotated(const Head& head, const InputRows& source, Index first, Index count,
-                            float* planar) {
+template <int Count>
+void RowMover::rotate(const Head& head, const InputRows (&sources)[Count], Index first, Index count,
+                      float* const (&targets)[Count]) {
   const HeadShape shape = head.shape;
   const Index width = shape.padded_pairs;
   const float* anchor = anchor_;
-  for (Index token = first; token < first + count; ++token, planar += 2 * width) {
-    const std::uint64_t position = head.position + token;
+  for (Index t = 0; t < count; ++t) {
+    const std::uint64_t position = head.position + first + t;
     const std::uint64_t offset = position % kAnchor;
     if (position - offset != anchor_position_) move_anchor(head, position - offset);
     const float* step = head.tables.rotation + offset * 2 * width;
-    const float* row = widen(source, token, 2 * shape.pairs);
-    for (Index i = 0; i < width; i += kLanes) {
+    const float* rows[Count];
+    float* planar[Count];
+    RETAIN_UNROLL
+    for (int s = 0; s < Count; ++s) {
+      rows[s] = dense_row(sources[s], first + t, 2 * shape.pairs, widened_ + s * 2 * width);
+      planar[s] = targets[s] + t * 2 * width;
+    }
+    for_each_pairs(shape, [&](Index i, auto load_pairs) {
       const Pairs turn = multiply({load(anchor + i), load(anchor + width + i)},
                                   {load(step + i), load(step + width + i)});
-      const Pairs turned = multiply(load_pairs(shape, row, i), turn);
-      store(turned.a, planar + i);
-      store(turned.b, planar + width + i);
-    }
+      RETAIN_UNROLL
+      for (int s = 0; s < Count; ++s) {
+        const Pairs turned = multiply(load_pairs(rows[s]), turn);
+        store(turned.a, planar[s] + i);
+        store(turned.b, planar[s] + width + i);
+      }
+    });
   }
+}
+
+void RowMover::load_rotated(const Head& head, const InputRows& source, Index first, Index count,
+                            float* planar) {
+  rotate<1>(head, {source}, first, count, {planar});
+}
+
+void RowMover::load_rotated(const Head& head, Index first, Index count, float* queries,
+                            float* keys) {
+  rotate<2>(head, {head.q, head.k}, first, count, {queries, keys});
 }
 
 void RowMover::load_values(const Head& head, Index first, Index count, const Panels& values,
                            Index row) {
-  const HeadShape shape = head.shape;
+  const InputRows source = head.v;
+  const Index channels = head.shape.value_dim;
   const Panels target = values;
   for (Index t = 0; t < count; ++t) {
-    const float* value = widen(head.v, first + t, shape.value_dim);
+    const float* value = dense_row(source, first + t, channels, widened_);
+    float* panel = target.at(row + t, 0);
     Index c = 0;
-    for (; c < shape.value_dim; c += kLanes) {
-      store(load_first(value + c, shape.value_dim - c), target.at(row + t, c));
+    for (; c + kPanel <= channels; c += kPanel, panel += target.rows * kPanel) {
+      RETAIN_UNROLL
+      for (Index i = 0; i < kPanel; i += kLanes) store(load(value + c + i), panel + i);
     }
-    for (; c < shape.padded_value_dim; c += kLanes) store(zero(), target.at(row + t, c));
+    if (c == channels) continue;
+    for (Index i = 0; i < kPanel; ++i) panel[i] = c + i < channels ? value[c + i] : 0;
   }
 }
 

@@ -6,15 +6,22 @@
 
 namespace retain::cpu::RETAIN_ISA {
 
+template <class Byte>
+HWY_INLINE bool is_dense_f32(const Rows<Byte>& rows) {
+  return rows.dtype == DType::f32 && rows.channel_stride == sizeof(float);
+}
+
 class RowMover {
  public:
   RowMover(const HeadShape& shape, Carver& scratch)
-      : widened_(scratch.take(2 * shape.padded_pairs + shape.padded_value_dim)),
+      : widened_(scratch.take(4 * shape.padded_pairs + shape.padded_value_dim)),
         anchor_(scratch.take(2 * shape.padded_pairs)) {}
 
   /// Tokens [first, first + count) of q or k as planar rows, each pair turned to its position.
   void load_rotated(const Head& head, const InputRows& source, Index first, Index count,
                     float* planar);
+  /// The same for both q and k, which share the work on the angles.
+  void load_rotated(const Head& head, Index first, Index count, float* queries, float* keys);
 
   /// The same tokens of v, into rows [row, row + count) of `values`.
   void load_values(const Head& head, Index first, Index count, const Panels& values, Index row);
@@ -23,7 +30,9 @@ class RowMover {
   void store_outputs(const Head& head, Index first, Index count, const Panels& sums);
 
  private:
-  const float* widen(const InputRows& source, Index token, Index channels);
+  template <int Count>
+  void rotate(const Head& head, const InputRows (&sources)[Count], Index first, Index count,
+              float* const (&targets)[Count]);
   void move_anchor(const Head& head, std::uint64_t position);
 
   float* widened_;

@@ -12,7 +12,7 @@
 
 static_assert(HWY_STATIC_TARGET == RETAIN_HWY_TARGET, "the compiler flags select another target");
 
-#define RETAIN_UNROLL _Pragma("GCC unroll 16")
+#define RETAIN_UNROLL _Pragma("GCC unroll 32")
 
 namespace retain::cpu::RETAIN_ISA {
 

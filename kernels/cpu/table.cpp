@@ -6,7 +6,8 @@ namespace {
 Index max(Index a, Index b) { return a > b ? a : b; }
 
 Index retention_scratch(const HeadShape& shape) {
-  return max(chunkwise_scratch(shape), max(parallel_scratch(shape), recurrent_scratch(shape)));
+  return kChunk * 2 * shape.padded_pairs +
+         max(chunkwise_scratch(shape), max(parallel_scratch(shape), recurrent_scratch(shape)));
 }
 
 }  // namespace

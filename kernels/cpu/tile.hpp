@@ -45,10 +45,16 @@ class Tile {
 
   /// C[r, c] += Σ_{j < depth} a[r, j] · b[j, c]
   HWY_INLINE void add_product(const Scalars& a, const Panels& b, Index depth) {
+    add_product(a, b, depth, [] {});
+  }
+  /// The same, and calls `meanwhile()` at each j.
+  template <class Meanwhile>
+  HWY_INLINE void add_product(const Scalars& a, const Panels& b, Index depth, Meanwhile meanwhile) {
     const float* left = a.data + row_ * a.row_stride;
     const float* right = b.at(0, column_);
 #pragma GCC unroll 2
     for (Index j = 0; j < depth; ++j, left += a.depth_stride, right += kPanel) {
+      meanwhile();
       add_term(left, a.row_stride, right, b, 0);
     }
   }
@@ -90,6 +96,10 @@ class Tile {
       store(sums_[i], target + (row_ + i / Vectors) * row_stride + column_ + i % Vectors * kLanes);
     }
   }
+  HWY_INLINE void scale(Vec factor) {
+    RETAIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = sums_[i] * factor;
+  }
   HWY_INLINE void add_to(const Panels& target) const {
     merge_into(target, [](Index) { return [](Vec sum, Vec old) { return old + sum; }; });
   }
@@ -126,16 +136,15 @@ HWY_INLINE void for_each_strip(Index columns, Strip strip, Index column = 0) {
 }
 
 /// Covers `rows` of one strip with empty tiles, and hands each to `fill`.
-template <int Vectors, class Fill>
-HWY_INLINE void for_each_tile(Index rows, Index column, Fill fill) {
-  Index row = 0;
-  // Four rows still keep the FMA units busy but two do not, so 8 goes as 4 + 4.
-  for (; rows - row >= kTileRows && rows - row != 8; row += kTileRows) {
-    fill(Tile<kTileRows, Vectors>(row, column));
+template <int Vectors, int Tallest = kTileRows, class Fill>
+HWY_INLINE void for_each_tile(Index rows, Index column, Fill fill, Index row = 0) {
+  // Four rows still keep the FMA units busy but two do not, so 8 goes as 4 + 4 and not as 6 + 2.
+  for (; rows - row >= Tallest && (Tallest != 6 || rows - row != 8); row += Tallest) {
+    fill(Tile<Tallest, Vectors>(row, column));
   }
-  for (; rows - row >= 4; row += 4) fill(Tile<4, Vectors>(row, column));
-  for (; rows - row >= 2; row += 2) fill(Tile<2, Vectors>(row, column));
-  if (row < rows) fill(Tile<1, Vectors>(row, column));
+  if constexpr (Tallest > 1) {
+    for_each_tile<Vectors, Tallest == 6 ? 4 : Tallest / 2>(rows, column, fill, row);
+  }
 }
 
 /// Covers a whole [rows, columns] matrix in the same way.

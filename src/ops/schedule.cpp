@@ -11,6 +11,15 @@ namespace {
 /// Reading a matrix from beyond the nearest cache takes about as long as computing this many
 /// tokens.
 constexpr Index kTokensPerMatrixRead = 2;
+/// Each slice of a head turns and scores q and k for itself, which costs as much as this many
+/// columns do.
+constexpr Index kColumnsPerSlice = 24;
+/// Slices are multiples of this wide, because narrower tiles leave the FMA units waiting.
+constexpr Index kSliceStep = 2 * cpu::kPanel;
+/// Multiply-adds that make a task worth claiming on its own.
+constexpr double kWorkPerTask = 2e6;
+/// States of up to this many floats in all may stay in a core's cache from one call to the next.
+constexpr Index kCachedFloats = 400'000;
 
 /// Cuts a job at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
 /// left pending.
@@ -31,49 +40,179 @@ Index for_each_span(const Job& job, Index chunk_offset, const Visit& visit) {
   return pending;
 }
 
-cpu::Head describe_head(const Plan& plan, const Job& job, Index head, float* scratch) {
-  const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
-  const BatchItem& item = job.item;
-  cpu::Head call =
-      describe_rows(plan, part(item.q), part(item.k), part(item.v), part(item.out), head);
-  call.state = job.state.head(plan, head);
-  call.position = job.state.position;
-  call.scratch = scratch;
-  return call;
+/// The tokens that a pass takes of each job.
+enum class Tokens {
+  all,
+  folded,   ///< Those that the call folds into the matrix.
+  pending,  ///< Those that it leaves pending.
+};
+
+Index pending_after(const Method& method, const Job& job) {
+  if (job.tokens == 0) return job.state.pending;
+  if (method.form != Form::chunkwise) return 0;
+  return for_each_span(job, method.chunk_offset, [](const cpu::ChunkSpan&) {});
+}
+
+/// The width of the slices that let `threads` finish `heads` equal heads soonest.
+Index slice_width(Index columns, Index heads, Index threads) {
+  const auto time = [&](Index width) {
+    return divide_up(heads * divide_up(columns, width), threads) * (width + kColumnsPerSlice);
+  };
+  Index best = columns;
+  for (Index slices = 2; slices <= std::min(threads, columns / kSliceStep); ++slices) {
+    const Index width = round_up(divide_up(columns, slices), kSliceStep);
+    if (time(width) < time(best)) best = width;
+  }
+  return best;
+}
+
+/// Makes `call` one on columns [first, first + width) of v, the state and the output. No sum runs
+/// across columns, so their bits stay the same.
+void narrow(cpu::Head& call, Index first, Index width) {
+  call.shape.value_dim = std::min(width, call.shape.value_dim - first);
+  call.shape.padded_value_dim = round_up(call.shape.value_dim, cpu::kPanel);
+  call.state.matrix += first * 2 * call.shape.pairs;
+  call.state.values += first * cpu::kChunk;
+  call.v.data += first * call.v.channel_stride;
+  call.out.data += first * call.out.channel_stride;
 }
 
 }  // namespace
+
+/// One fork and join. Its units are the slices of each job of each head, so that neighbours share
+/// their tables, and a task is a run of them.
+class Schedule::Pass {
+ public:
+  Pass(const Schedule& schedule, const Method& method, const Jobs& jobs, Tokens tokens)
+      : engine_(schedule.engine_),
+        plan_(schedule.plan_),
+        method_(method),
+        jobs_(jobs),
+        tokens_(tokens),
+        heads_(plan_.spec().shape.heads),
+        width_(plan_.head_shape().padded_value_dim) {
+    const Index columns = width_;
+    for (Index i = 0; i < jobs.count; ++i) work_ += work_of(jobs[i]);
+    if (engine_.shares(work_))
+      width_ = slice_width(columns, jobs.count * heads_, engine_.threads());
+    slices_ = divide_up(columns, width_);
+  }
+
+  bool slices_heads() const { return slices_ > 1; }
+
+  void run() const {
+    if (work_ == 0) return;
+    const Index units = jobs_.count * heads_ * slices_;
+    const auto worthwhile = static_cast<Index>(std::min(work_ / kWorkPerTask, 1e9)) + 1;
+    const Index tasks =
+        engine_.shares(work_) ? std::min(units, round_up(worthwhile, engine_.threads())) : 1;
+    engine_.for_each(tasks, work_, [&](Index task, int thread) {
+      run_units(task * units / tasks, (task + 1) * units / tasks, engine_.scratch(thread).data());
+    });
+  }
+
+ private:
+  double work_of(const Job& job) const {
+    Index tokens = job.tokens;
+    if (tokens_ != Tokens::all) {
+      const Index left = std::min(tokens, pending_after(method_, job));
+      tokens = tokens_ == Tokens::pending ? left : tokens - left;
+    }
+    const Shape& shape = plan_.spec().shape;
+    return static_cast<double>(tokens > 0 ? tokens + kTokensPerMatrixRead : 0) *
+           static_cast<double>(2 * shape.heads * shape.key_dim * shape.value_dim);
+  }
+
+  void run_units(Index first, Index last, float* scratch) const {
+    // States that almost fit in the cache are taken back and forth, to start with what is left in
+    // it.
+    const bool backwards = jobs_[0].state.position % 2 == 1;
+    const auto unit_at = [&](Index i) { return backwards ? last - 1 - i : first + i; };
+    const bool prefetches = jobs_.count * std::ssize(jobs_[0].state.floats) > kCachedFloats;
+    // Each call is described one turn early, for the one before it to prefetch.
+    cpu::Head calls[2] = {describe(unit_at(0), scratch), {}};
+    for (Index i = 0; i < last - first; ++i) {
+      cpu::Head& call = calls[i % 2];
+      if (first + i + 1 < last) {
+        const cpu::Head& next = calls[1 - i % 2] = describe(unit_at(i + 1), scratch);
+        if (prefetches && next.tokens > 0) call.next = &next;
+      }
+      if (call.tokens == 0) continue;
+      const Job job = job_of(unit_at(i));
+      // Slices have the pending keys in common. Only the first adds to them, and none folds them.
+      if (slices_heads() && (tokens_ == Tokens::folded || unit_at(i) % slices_ > 0)) {
+        const bool are_folded =
+            tokens_ == Tokens::pending && pending_after(method_, job) <= job.tokens;
+        std::copy_n(call.state.keys, are_folded ? 0 : job.state.pending * key_floats(), scratch);
+        call.state.keys = scratch;
+      }
+      compute(job, call);
+    }
+  }
+
+  Job job_of(Index unit) const { return jobs_[unit / slices_ % jobs_.count]; }
+  Index key_floats() const { return 2 * plan_.head_shape().padded_pairs; }
+
+  cpu::Head describe(Index unit, float* scratch) const {
+    const Job job = job_of(unit);
+    if (job.tokens == 0) return {};
+    const Index head = unit / slices_ / jobs_.count;
+    const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
+    const BatchItem& item = job.item;
+    cpu::Head call =
+        describe_rows(plan_, part(item.q), part(item.k), part(item.v), part(item.out), head);
+    call.state = job.state.head(plan_, head);
+    call.position = job.state.position;
+    call.pending = job.state.pending;
+    call.scratch = scratch + cpu::kChunk * key_floats();
+    if (slices_heads()) narrow(call, unit % slices_ * width_, width_);
+    return call;
+  }
+
+  void compute(const Job& job, const cpu::Head& call) const {
+    const cpu::Kernels& kernels = *method_.kernels;
+    if (method_.form == Form::chunkwise) {
+      for_each_span(job, method_.chunk_offset, [&](const cpu::ChunkSpan& span) {
+        if (tokens_ == Tokens::all || span.closes == (tokens_ == Tokens::folded)) {
+          kernels.chunkwise(call, span);
+        }
+      });
+      return;
+    }
+    if (job.state.pending > 0) kernels.fold(call, job.state.pending);
+    (method_.form == Form::parallel ? kernels.parallel : kernels.recurrent)(call);
+  }
+
+  Engine& engine_;
+  const Plan& plan_;
+  const Method& method_;
+  const Jobs& jobs_;
+  Tokens tokens_;
+  Index heads_;
+  Index width_;  ///< Of a slice.
+  Index slices_ = 1;
+  double work_ = 0;
+};
 
 void validate_form(Form form) {
   require(form == Form::chunkwise || form == Form::parallel || form == Form::recurrent,
           "retention: there is no form ", static_cast<int>(form));
 }
 
-double Schedule::work_of(const Job& job) const {
-  const Shape& shape = plan_.spec().shape;
-  return static_cast<double>(job.tokens + kTokensPerMatrixRead) *
-         static_cast<double>(2 * shape.heads * shape.key_dim * shape.value_dim);
-}
-
-void Schedule::run_head(const Method& method, const Job& job, Index head, float* scratch) const {
-  if (job.tokens == 0) return;
-  const cpu::Kernels& kernels = *method.kernels;
-  const cpu::Head call = describe_head(plan_, job, head, scratch);
-  if (method.form == Form::chunkwise) {
-    for_each_span(job, method.chunk_offset,
-                  [&](const cpu::ChunkSpan& span) { kernels.chunkwise(call, span); });
-    return;
+void Schedule::run(const Method& method, const Jobs& jobs) const {
+  const Pass whole(*this, method, jobs, Tokens::all);
+  if (whole.slices_heads()) {
+    // Every slice must have read the old pending keys before one of them writes the new.
+    Pass(*this, method, jobs, Tokens::folded).run();
+    Pass(*this, method, jobs, Tokens::pending).run();
+  } else {
+    whole.run();
   }
-  if (job.state.pending > 0) kernels.fold(call, job.state.pending);
-  (method.form == Form::parallel ? kernels.parallel : kernels.recurrent)(call);
-}
-
-void Schedule::advance(const Method& method, const Job& job) {
-  if (job.tokens == 0) return;
-  job.state.pending = method.form == Form::chunkwise
-                          ? for_each_span(job, method.chunk_offset, [](const cpu::ChunkSpan&) {})
-                          : 0;
-  job.state.position += job.tokens;
+  for (Index i = 0; i < jobs.count; ++i) {
+    const Job job = jobs[i];
+    job.state.pending = pending_after(method, job);
+    job.state.position += job.tokens;
+  }
 }
 
 }  // namespace retain::detail

@@ -1,4 +1,4 @@
-// Cuts calls of retention into heads and chunks, and hands those to the kernels.
+// Cuts calls of retention into heads, columns and chunks, and hands those to the kernels.
 #pragma once
 
 #include "core/engine.hpp"
@@ -35,13 +35,10 @@ class Schedule {
   /// Runs `job_at(i)` for each i below `count`, on distinct states.
   template <class JobAt>
   void run(const Method& method, Index count, const JobAt& job_at) const {
-    const Index heads = plan_.spec().shape.heads;
-    double work = 0;
-    for (Index i = 0; i < count; ++i) work += work_of(job_at(i));
-    engine_.for_each(count * heads, work, [&](Index task, int thread) {
-      run_head(method, job_at(task / heads), task % heads, engine_.scratch(thread).data());
-    });
-    for (Index i = 0; i < count; ++i) advance(method, job_at(i));
+    const auto call = [](const void* erased, Index i) -> Job {
+      return (*static_cast<const JobAt*>(erased))(i);
+    };
+    run(method, Jobs{call, &job_at, count});
   }
 
   void run(const Method& method, const Job& job) const {
@@ -49,9 +46,16 @@ class Schedule {
   }
 
  private:
-  double work_of(const Job& job) const;
-  void run_head(const Method& method, const Job& job, Index head, float* scratch) const;
-  static void advance(const Method& method, const Job& job);
+  struct Jobs {
+    Job (*call)(const void* job_at, Index i);
+    const void* job_at;
+    Index count;
+
+    Job operator[](Index i) const { return call(job_at, i); }
+  };
+  class Pass;
+
+  void run(const Method& method, const Jobs& jobs) const;
 
   Engine& engine_;
   const Plan& plan_;

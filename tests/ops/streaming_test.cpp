@@ -79,6 +79,36 @@ TEST_P(Streaming, EachStreamOfABatchGetsTheBitsOfItsSoloRun) {
   }
 }
 
+TEST_P(Streaming, ThreadsShareTheColumnsOfOneHeadWithoutChangingABit) {
+  // The second size fills no vector, and its decay is too steep for a chunk to add to the matrix.
+  for (const Spec& spec : {Spec::xpos_retention({.heads = 1, .key_dim = 128, .value_dim = 320}),
+                           Spec::xpos({.heads = 1, .key_dim = 202, .value_dim = 171}, 1)}) {
+    Problem problem(spec, 120);
+    problem.position = 5;
+    problem.randomize_initial_matrix();
+    // Calls that fold or not, and leave tokens pending or not, with and without earlier ones.
+    const std::vector<Index> pieces = {3, 4, 4, 16, 7, 1, 40, 2};
+    const Outcome alone = problem.run(context, form(), pieces);
+    EXPECT_TRUE(is_close(alone, problem.truth()));
+    for (const int threads : {2, 3, 7}) {
+      Context threaded = make_context(threads);
+      const Outcome shared = problem.run(threaded, form(), pieces);
+      EXPECT_TRUE(same_bits(shared.output, alone.output)) << threads;
+      EXPECT_TRUE(same_bits(shared.matrix, alone.matrix)) << threads;
+    }
+  }
+}
+
+TEST_P(Streaming, ThreadsThatShareAHeadTakeUpItsPendingTokens) {
+  const Problem problem(Spec::xpos_retention({.heads = 1, .key_dim = 128, .value_dim = 200}), 50);
+  Context threaded = make_context(3);
+  State state = problem.start();
+  Floats output = problem.blank_output();
+  problem.feed(threaded, state, output, Form::chunkwise, 0, 27);
+  problem.feed(threaded, state, output, form(), 27, 23);
+  EXPECT_TRUE(is_close({output, state.matrix()}, problem.truth()));
+}
+
 TEST_P(Streaming, TakesMoreThan65535HeadsInOneCall) {
   constexpr Index kStreams = 257;
   const Problem problem(Spec::xpos_retention({.heads = 256, .key_dim = 2, .value_dim = 1}), 2);
@@ -104,6 +134,27 @@ TEST_P(ChunkwiseBits, DoNotDependOnScheduling) {
       EXPECT_TRUE(same_bits(outcome.output, whole.output));
       EXPECT_TRUE(same_bits(outcome.matrix, whole.matrix));
     }
+  }
+}
+
+TEST_P(ChunkwiseBits, AreTheSameInABatchThatOutgrowsTheCache) {
+  constexpr Index kStreams = 12;
+  const Problem problem(Spec::xpos_retention({.heads = 3, .key_dim = 128, .value_dim = 144}), 40);
+  const Outcome solo = problem.run(context, form());
+  std::vector<State> states(kStreams, problem.start());
+  std::vector<Floats> outputs(kStreams, problem.blank_output());
+  std::vector<BatchItem> batch(kStreams);
+  for (Index round = 0; round < 2 * problem.tokens; ++round) {
+    for (Index i = 0; i < kStreams; ++i) {
+      const auto done = static_cast<Index>(states[i].position());
+      const Index count = (round + i) % 2 == 0 ? std::min(1 + i * i / 4, problem.tokens - done) : 0;
+      batch[i] = problem.item(states[i], outputs[i], done, count);
+    }
+    problem.op.run(context, batch);
+  }
+  for (Index i = 0; i < kStreams; ++i) {
+    EXPECT_TRUE(same_bits(outputs[i], solo.output)) << i;
+    EXPECT_TRUE(same_bits(states[i].matrix(), solo.matrix)) << i;
   }
 }
 
