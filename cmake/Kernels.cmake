@@ -12,6 +12,10 @@ function(retain_add_kernels isa hwy_target sources)
   # instruction sets. No contraction, or two tile sizes could round the same sum differently.
   target_compile_options(${target} PRIVATE
     ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
+  if(hwy_target STREQUAL HWY_NEON AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # Or g++ hoists a tile's loads before it allots registers, and then spills the sums.
+    target_compile_options(${target} PRIVATE -fno-schedule-insns)
+  endif()
   set(RETAIN_KERNEL_OBJECTS ${RETAIN_KERNEL_OBJECTS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
