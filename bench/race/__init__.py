@@ -1,0 +1,1 @@
+"""Races retain against its peers and the machine's limits. bench/peers runs it."""

@@ -1,0 +1,77 @@
+"""Races retain against its peers and this machine's limits, and prints the results as Markdown.
+
+sections:
+  operator  prefill, decoding and two threads, against PyTorch, ggml and ONNX Runtime
+  steps     the median and the slowest step of decoding
+  length    time and memory from 10³ to 10⁷ tokens, beside softmax attention
+  models    RetNet 1.3B against llama.cpp, and the bundled model
+
+RETAIN_CODE_PATH chooses retain's code path. The peers and the limits always use the machine's best.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import torch
+
+from . import contenders, length, machine, operators, steps
+from .table import HEADING, Row
+
+
+def with_heading(rows: Iterable[Row]) -> Iterator[str]:
+    yield HEADING
+    yield from map(str, rows)
+
+
+def model_rows() -> Iterator[Row]:
+    from . import models
+
+    machine.build("retain")
+    return models.rows()
+
+
+#: Each takes the folder for its chart, and gives lines of Markdown.
+SECTIONS: dict[str, Callable[[Path], Iterable[str]]] = {
+    "operator": lambda charts: with_heading(operators.rows(charts / "speed.svg")),
+    "steps": lambda _: steps.lines(),
+    "length": lambda charts: length.lines(charts / "length.svg"),
+    "models": lambda _: with_heading(model_rows()),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "bench/peers", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all of them")
+    parser.add_argument(
+        "--charts",
+        type=Path,
+        default=machine.ROOT / "docs",
+        metavar="DIR",
+        help="where speed.svg and length.svg go (default: docs/)",
+    )
+    args = parser.parse_args()
+    for name in args.sections:
+        if name not in SECTIONS:
+            parser.error(f"there is no section {name!r}; choose from {', '.join(SECTIONS)}")
+    if not args.charts.is_dir():
+        parser.error(f"--charts: {args.charts} is not a folder")
+
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    print(f"{contenders.setting()}; {contenders.versions()}.")
+    for name in args.sections or SECTIONS:
+        print(f"\n<!-- bench/peers {name} -->", flush=True)
+        for line in SECTIONS[name](args.charts):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except contenders.RaceError as error:
+        sys.exit(f"bench/peers: {error}")
