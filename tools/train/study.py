@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from study_report import PERPLEXITY_AT, RESOLUTION_AT, Row, markdown_table, write_plot
 
 from model import PRESETS
 
 HERE = Path(__file__).resolve().parent
 RETAIN = HERE / "../../build/retain"
-PERPLEXITY_AT = (1, 2, 4, 16)  # Times the training length.
-RESOLUTION_AT = (1, 2)
+HELD_OUT = "held-out.txt"
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,24 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("folder", type=Path, help="receives the corpus, the models, the tables and the plot")
+    add("folder", type=Path, help="receives the corpus, the models, the results and the plot")
     add("--steps", type=int, default=1500, help="optimiser steps")
     add("--batch", type=int, default=32, help="windows per step")
     add("--window", type=int, default=256, help="the training length")
-    return parser.parse_args()
+    add("--held-out", type=int, default=175_000, help="characters of Persuasion to measure on")
+    args = parser.parse_args()
+    if min(args.steps, args.batch, args.held_out) < 1:
+        parser.error("--steps, --batch and --held-out must be at least 1")
+    if not 16 <= args.window <= 8192:
+        parser.error("--window must be from 16 to 8192")
+    return args
 
 
-def write_corpus(folder: Path) -> None:
+def write_corpus(folder: Path, held_out: int) -> None:
     if not (folder / "train.txt").exists():
-        subprocess.run([sys.executable, HERE / "austen.py", folder], check=True)
+        subprocess.run([sys.executable, HERE / "austen.py", folder], stdout=sys.stderr, check=True)
+    text = (folder / "persuasion.txt").read_text(encoding="utf-8")
+    (folder / HELD_OUT).write_text(text[:held_out], encoding="utf-8")
 
 
 def keep_budget(folder: Path, budget: Budget) -> None:
@@ -87,7 +95,7 @@ def train(folder: Path, run: Run, budget: Budget) -> None:
     unfinished, log = folder / f"{run.name}.unfinished", folder / f"{run.name}.log"
     shutil.rmtree(unfinished, ignore_errors=True)
     flags = [f"--{key}={value}" for key, value in (asdict(run) | asdict(budget)).items()]
-    print(f"training {run.name}; see {log}", flush=True)
+    print(f"training {run.name}; see {log}", file=sys.stderr)
     with log.open("w") as output:
         command = [sys.executable, HERE / "train.py", folder / "train.txt", "-o", unfinished]
         subprocess.run([*map(str, command), *flags], stdout=output, check=True)
@@ -103,39 +111,41 @@ def train_all(folder: Path, budget: Budget) -> None:
         raise ValueError("the models' tokenizers differ, so their perplexities do not compare")
 
 
-def measure(folder: Path, run: Run, block: int | None, window: int) -> dict[str, Any]:
-    """One row of the table. Every length scores the same tokens."""
+def measure(folder: Path, run: Run, mask: str | None, window: int) -> Row:
+    """Every length scores the same tokens."""
 
     def retain(command: str, times: int) -> Any:
         flags = [f"--model={folder / run.name}", f"--length={times * window}", "--threads=1"]
-        flags += ["--mask=blockwise", f"--block={block}"] if block else []
-        text = folder.resolve() / "persuasion.txt"
+        flags += ["--mask=blockwise", f"--block={window // 2}"] if mask == "blockwise" else []
+        text = folder / HELD_OUT
         return json.loads(subprocess.check_output([RETAIN, command, text, "--json", *flags]))
 
-    print(f"measuring {run.name}" + (", blockwise" if block else ""), flush=True)
-    return asdict(run) | {
-        "block": block,
-        "perplexity": [retain("score", times)["perplexity"] for times in PERPLEXITY_AT],
-        "resolution": [retain("resolution", times)["resolution"] for times in RESOLUTION_AT],
-    }
+    print(f"measuring {run.name} {mask or ''}", file=sys.stderr)
+    perplexity = [retain("score", times)["perplexity"] for times in PERPLEXITY_AT]
+    resolution = [retain("resolution", times)["resolution"] for times in RESOLUTION_AT]
+    return Row(run.preset, run.seed, mask, perplexity, resolution)
 
 
-def measure_all(folder: Path, window: int) -> list[dict[str, Any]]:
-    """Retention has no mask, and so no row with blocks."""
-    blocks = {"attention": [None, window // 2], "retention": [None]}
-    rows = [(run, block) for run in RUNS for block in blocks[PRESETS[run.preset].mixer]]
+def measure_all(folder: Path, window: int) -> list[Row]:
+    masks: dict[str, list[str | None]] = {"attention": ["causal", "blockwise"], "retention": [None]}
+    cases = [(run, mask) for run in RUNS for mask in masks[PRESETS[run.preset].mixer]]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(lambda row: measure(folder, row[0], row[1], window), rows))
+        return list(pool.map(lambda case: measure(folder, case[0], case[1], window), cases))
+
+
+def report(folder: Path, rows: list[Row]) -> None:
+    (folder / "results.json").write_text(json.dumps([asdict(row) for row in rows], indent=2) + "\n")
+    write_plot(rows, folder / "extrapolation.svg")
+    print(markdown_table(rows), end="")
 
 
 def main() -> None:
     args = parse_arguments()
-    budget = Budget(args.steps, args.batch, args.window)
+    folder, budget = args.folder.resolve(), Budget(args.steps, args.batch, args.window)
     try:
-        write_corpus(args.folder)
-        train_all(args.folder, budget)
-        rows = measure_all(args.folder, budget.window)
-        (args.folder / "results.json").write_text(json.dumps(rows, indent=2) + "\n")
+        write_corpus(folder, args.held_out)
+        train_all(folder, budget)
+        report(folder, measure_all(folder, budget.window))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"study: {error}", file=sys.stderr)
         sys.exit(2)
