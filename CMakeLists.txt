@@ -10,6 +10,7 @@ cmake_dependent_option(RETAIN_BUILD_CLI "Build the retain command" ${PROJECT_IS_
 option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite" ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(RETAIN_BUILD_PYTHON "Build the Python module" OFF RETAIN_BUILD_CHECK OFF)
+option(RETAIN_INSTALL "Install the libraries, their headers and the packages' files" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_WARNINGS_ARE_ERRORS "Stop at a compiler warning" OFF)
 set(RETAIN_SANITIZERS "" CACHE STRING "Passed to -fsanitize=, as in address,undefined")
 
@@ -18,9 +19,8 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Kernels.cmake)
 
-retain_sources(sources src/core src/ops)
+retain_sources(sources src/core src/ops src/bindings/c/core)
 add_library(retain_core STATIC ${sources} ${RETAIN_KERNEL_OBJECTS})
-add_library(retain::core ALIAS retain_core)
 retain_configure(retain_core)
 target_link_libraries(retain_core PRIVATE Threads::Threads)
 # Angle::from_radians counts on each product being rounded as it is written.
@@ -28,33 +28,35 @@ set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-co
 include(cmake/Cuda.cmake)
 
 if(RETAIN_BUILD_MODEL)
-  retain_sources(sources src/io src/model src/stream src/text)
+  retain_sources(sources src/io src/model src/stream src/text src/bindings/c/model)
   add_library(retain_model STATIC ${sources})
-  add_library(retain::model ALIAS retain_model)
   retain_configure(retain_model)
   retain_precompile(retain_model)
-  target_link_libraries(retain_model
-    PUBLIC retain::core
-    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2 retain_utf8proc retain_xxhash
-      retain_libzip retain_sentencepiece)
+  target_link_libraries(retain_model PUBLIC retain_core)
+  retain_link_dependencies(retain_model Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2
+    retain_utf8proc retain_xxhash retain_libzip retain_sentencepiece)
 endif()
 
 if(RETAIN_BUILD_CHECK OR RETAIN_BUILD_TESTS)
   retain_sources(sources src/reference)
   add_library(retain_reference STATIC ${sources})
   retain_configure(retain_reference)
-  target_link_libraries(retain_reference PUBLIC retain::core PRIVATE Eigen3::Eigen)
+  target_link_libraries(retain_reference PUBLIC retain_core)
+  retain_link_dependencies(retain_reference Eigen3::Eigen)
 endif()
 
 if(RETAIN_BUILD_CHECK)
   retain_sources(sources src/check src/check/diagnosis src/check/report)
   add_library(retain_check STATIC ${sources})
-  add_library(retain::check ALIAS retain_check)
   retain_configure(retain_check)
   retain_precompile(retain_check)
-  target_link_libraries(retain_check
-    PUBLIC retain::model retain_reference retain::cuda
-    PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+  target_link_libraries(retain_check PUBLIC retain_model retain_reference retain_cuda)
+  retain_link_dependencies(retain_check Eigen3::Eigen nlohmann_json::nlohmann_json)
+endif()
+
+include(cmake/PublicTargets.cmake)
+if(RETAIN_INSTALL AND NOT EMSCRIPTEN)
+  include(cmake/Install.cmake)
 endif()
 
 if(RETAIN_BUILD_PYTHON)

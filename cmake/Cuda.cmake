@@ -52,9 +52,8 @@ endfunction()
 
 retain_sources(sources src/cuda)
 add_library(retain_cuda STATIC ${sources})
-add_library(retain::cuda ALIAS retain_cuda)
 retain_configure(retain_cuda)
-target_link_libraries(retain_cuda PUBLIC retain::core)
+target_link_libraries(retain_cuda PUBLIC retain_core)
 
 if(RETAIN_HAS_CUDA)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)

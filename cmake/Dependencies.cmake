@@ -29,6 +29,12 @@ function(retain_import_headers target folder)
   target_include_directories(${target} INTERFACE ${folder})
 endfunction()
 
+# They stay out of the installed targets. retainConfig.cmake finds those that have to be linked.
+function(retain_link_dependencies target)
+  list(TRANSFORM ARGN REPLACE ".+" "$<BUILD_INTERFACE:\\0>")
+  target_link_libraries(${target} PRIVATE ${ARGN})
+endfunction()
+
 # A library that only some kinds of file need. It is never downloaded. The target retain_NAME links
 # it if it is there, and defines RETAIN_HAS_NAME as 1 or 0.
 function(retain_find_optional name files)

@@ -1,7 +1,19 @@
 # Compiles kernels/cpu once for each instruction set of the target architecture, and leaves the
 # object files in RETAIN_KERNEL_OBJECTS. src/core/code_paths.cpp chooses among them at run time.
 
+set(RETAIN_CODE_PATHS "" CACHE STRING "The code paths to build, as in avx2;sse4. Empty means all.")
+string(REPLACE "," ";" wanted_paths "${RETAIN_CODE_PATHS}")
+set(known_paths "")
+
 function(retain_add_kernels isa hwy_target sources)
+  set(known_paths ${known_paths} ${isa} PARENT_SCOPE)
+  # A path such as avx512_vnni borrows from the one that its name starts with.
+  if(wanted_paths AND NOT ";${wanted_paths};" MATCHES ";${isa}[;_]")
+    string(TOUPPER ${isa} upper)
+    set_property(SOURCE src/core/code_paths.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+      RETAIN_WITHOUT_${upper})
+    return()
+  endif()
   set(target retain_kernels_${isa})
   add_library(${target} OBJECT ${sources})
   retain_configure(${target})
@@ -43,3 +55,10 @@ else()
   message(FATAL_ERROR
     "retain runs on x86-64, AArch64 and WebAssembly, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
+
+foreach(path IN LISTS wanted_paths)
+  if(NOT path IN_LIST known_paths)
+    list(JOIN known_paths ", " known_paths)
+    message(FATAL_ERROR "RETAIN_CODE_PATHS names ${path}, but this target has only ${known_paths}")
+  endif()
+endforeach()

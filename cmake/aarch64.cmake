@@ -4,7 +4,20 @@ set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
+find_program(RETAIN_QEMU qemu-aarch64)
+if(RETAIN_QEMU)
+  set(CMAKE_CROSSCOMPILING_EMULATOR ${RETAIN_QEMU} -cpu cortex-a72 -L /usr/aarch64-linux-gnu)
+endif()
+
+# pkg-config must not offer the host's libraries.
+set(RETAIN_ARM_ROOT "$ENV{RETAIN_ARM_ROOT}" CACHE PATH
+  "A folder with arm64 packages unpacked in it. Empty means Debian's multiarch, such as libpcre2-dev:arm64.")
+set(ENV{PKG_CONFIG_LIBDIR} "${RETAIN_ARM_ROOT}/usr/lib/aarch64-linux-gnu/pkgconfig")
+set(ENV{PKG_CONFIG_PATH} "")
+if(RETAIN_ARM_ROOT)
+  set(ENV{PKG_CONFIG_SYSROOT_DIR} "${RETAIN_ARM_ROOT}")
+  list(APPEND CMAKE_PREFIX_PATH "${RETAIN_ARM_ROOT}/usr")
+endif()
 
 # Debian ships GoogleTest's source, which saves a download.
 if(EXISTS /usr/src/googletest)

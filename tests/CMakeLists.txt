@@ -10,14 +10,18 @@ function(retain_add_tests target)
   add_executable(${target} ${ARGN})
   retain_configure(${target})
   retain_optimise_lightly(${target})
+  if(CMAKE_CROSSCOMPILING)
+    target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than emulating.
+  endif()
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-# These need only retain::core, so that they also build for another architecture.
+# These need only retain::core.
 retain_sources(sources core ops reference)
 list(FILTER sources EXCLUDE REGEX "/(allocation|property)_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
+target_link_libraries(retain_core_tests PRIVATE Eigen3::Eigen)
 retain_precompile(retain_core_tests <gmock/gmock.h>)
 
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
@@ -26,14 +30,39 @@ if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
       -P ${CMAKE_CURRENT_SOURCE_DIR}/core/kernel_symbols.cmake)
 endif()
 
-if(NOT RETAIN_BUILD_CLI)
+if(NOT RETAIN_BUILD_MODEL)
   return()
 endif()
 
 target_sources(retain_test_support PRIVATE support/files.cpp)
-target_link_libraries(retain_test_support PUBLIC retain_check nlohmann_json::nlohmann_json)
+target_link_libraries(retain_test_support PUBLIC retain_model nlohmann_json::nlohmann_json)
+if(RETAIN_BUILD_CLI)
+  target_link_libraries(retain_test_support PUBLIC retain_check)
+  set(program $<TARGET_FILE:retain>)
+endif()
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
-  RETAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" RETAIN_PROGRAM="$<TARGET_FILE:retain>")
+  RETAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" RETAIN_PROGRAM="${program}")
+
+retain_sources(sources bindings/c)
+# Apart, because it replaces malloc, as the sanitizers do. qemu has no seccomp.
+if(NOT RETAIN_SANITIZERS AND NOT CMAKE_CROSSCOMPILING)
+  retain_sources(real_time_sources bindings/c/realtime)
+  retain_add_tests(retain_real_time_tests ${real_time_sources})
+  target_link_libraries(retain_real_time_tests PRIVATE ${CMAKE_DL_LIBS})
+  list(APPEND c_tests retain_real_time_tests)
+endif()
+retain_add_tests(retain_c_tests ${sources})
+target_compile_definitions(retain_c_tests PRIVATE RETAIN_PROJECT_VERSION="${PROJECT_VERSION}")
+foreach(target retain_c_tests ${c_tests})
+  target_compile_options(${target} PRIVATE -O0 -Wno-missing-field-initializers)
+endforeach()
+
+if(NOT RETAIN_BUILD_CLI)
+  retain_sources(sources model stream text)
+  retain_add_tests(retain_tests ${sources})
+  retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
+  return()
+endif()
 
 retain_sources(sources check cli io model stream text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)

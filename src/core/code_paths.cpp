@@ -27,7 +27,7 @@ bool has_f16c() {
 }
 
 /// Each condition lists what cmake/Kernels.cmake lets the compiler use.
-std::array<KernelSet, 4> detect() {
+auto detect() {
   __builtin_cpu_init();
   const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
@@ -35,11 +35,23 @@ std::array<KernelSet, 4> detect() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
-  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  return {{{{"avx512_vnni", vnni}, &cpu::avx512::kKernels, &cpu::avx512_vnni::kQuantKernels},
-           {{"avx512", avx512}, &cpu::avx512::kKernels, &cpu::avx512::kQuantKernels},
-           {{"avx2", avx2}, &cpu::avx2::kKernels, &cpu::avx2::kQuantKernels},
-           {{"sse4", sse4}, &cpu::sse4::kKernels, &cpu::sse4::kQuantKernels}}};
+  [[maybe_unused]] const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  // clang-format off
+  return std::to_array<KernelSet>({
+#ifndef RETAIN_WITHOUT_AVX512_VNNI
+      {{"avx512_vnni", vnni}, &cpu::avx512::kKernels, &cpu::avx512_vnni::kQuantKernels},
+#endif
+#ifndef RETAIN_WITHOUT_AVX512
+      {{"avx512", avx512}, &cpu::avx512::kKernels, &cpu::avx512::kQuantKernels},
+#endif
+#ifndef RETAIN_WITHOUT_AVX2
+      {{"avx2", avx2}, &cpu::avx2::kKernels, &cpu::avx2::kQuantKernels},
+#endif
+#ifndef RETAIN_WITHOUT_SSE4
+      {{"sse4", sse4}, &cpu::sse4::kKernels, &cpu::sse4::kQuantKernels},
+#endif
+  });
+  // clang-format on
 }
 
 #elif defined(__wasm__)
@@ -51,10 +63,18 @@ std::array<KernelSet, 1> detect() {
 
 #else
 
-std::array<KernelSet, 2> detect() {
-  const bool dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  return {{{{"neon_dotprod", dotprod}, &cpu::neon::kKernels, &cpu::neon_dotprod::kQuantKernels},
-           {{"neon", true}, &cpu::neon::kKernels, &cpu::neon::kQuantKernels}}};
+auto detect() {
+  [[maybe_unused]] const bool dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  // clang-format off
+  return std::to_array<KernelSet>({
+#ifndef RETAIN_WITHOUT_NEON_DOTPROD
+      {{"neon_dotprod", dotprod}, &cpu::neon::kKernels, &cpu::neon_dotprod::kQuantKernels},
+#endif
+#ifndef RETAIN_WITHOUT_NEON
+      {{"neon", true}, &cpu::neon::kKernels, &cpu::neon::kQuantKernels},
+#endif
+  });
+  // clang-format on
 }
 
 #endif
@@ -75,7 +95,8 @@ const KernelSet& choose_kernels(std::string_view requested) {
     if (name.empty() || name == set.path.name) return set;
     supported += concat(supported.empty() ? "" : ", ", set.path.name);
   }
-  require(!supported.empty(), "this processor lacks SSE4.2, the least that retain needs");
+  require(!supported.empty(), "this processor cannot run ", kernel_sets().back().path.name,
+          ", the least that this build of retain needs");
   fail(forced != nullptr ? kVariable : "code_path", " is '", name, "', but this machine runs only ",
        supported);
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/fail.hpp"
+#include "core/too_small.hpp"
 
 namespace retain {
 namespace detail {
@@ -38,8 +39,9 @@ void Engine::confine_to(std::span<float> memory) {
 
 void Engine::require_room(Index scratch_floats, Index workspace_floats) const {
   const Index missing = scratch_floats + workspace_floats - std::ssize(*callers_memory_);
-  require(missing <= 0, "the memory of context is too small for this call, by at least ",
-          missing * size_of(DType::f32), " bytes");
+  if (missing <= 0) return;
+  throw TooSmall(concat("the memory of context is too small for this call, by at least ",
+                        missing * size_of(DType::f32), " bytes"));
 }
 
 void Engine::reserve_scratch(Index floats_per_thread) {

@@ -44,6 +44,14 @@ Model Model::load(const std::filesystem::path& path) {
   return make_model(read_file_of_weights(std::move(file)));
 }
 
+Model Model::load(std::span<const std::byte> bytes) {
+  detail::TensorFile file = detail::TensorFile::parse(
+      {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the buffer");
+  detail::require(is_converted(file),
+                  "the buffer holds tensors, but no whole model; make one with 'retain convert'");
+  return make_model(read_converted(std::move(file)));
+}
+
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }
 
 const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }

@@ -14,6 +14,13 @@ Tokenizer Tokenizer::load(const std::filesystem::path& path) {
       detail::parse_tokenizer(detail::read_tokenizer_files(found), found)));
 }
 
+Tokenizer Tokenizer::load(std::span<const std::byte> bytes) {
+  const std::filesystem::path name = "the buffer";
+  const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return Tokenizer(std::make_shared<const detail::TokenizerData>(
+      detail::parse_tokenizer(detail::tokenizer_files_in(content, name), name)));
+}
+
 Index Tokenizer::size() const { return std::ssize(data_->vocabulary); }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {

@@ -71,18 +71,27 @@ bool is_only_weights(const fs::path& path) {
 
 TokenizerFiles read_file(const fs::path& path) {
   const MappedFile file(path);
-  const std::string_view bytes = file.bytes();
-  if (is_safetensors(bytes)) return read_embedded(TensorFile::parse(bytes, path.native()));
-  require(describe_lookalike(bytes).empty(), path.native(), " ", describe_lookalike(bytes));
-  // The tag of the first piece, its length, and the tag of its text.
-  const bool is_proto = bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
-  const char* name = is_proto && path.extension() != ".json" ? kTokenizerModel : kTokenizerJson;
-  TokenizerFiles files = {{name, copy_of(bytes, path.native())}};
-  if (path.filename() == name) read_settings(path.parent_path(), files);
+  TokenizerFiles files = tokenizer_files_in(file.bytes(), path);
+  if (!is_safetensors(file.bytes()) && files.contains(path.filename())) {
+    read_settings(path.parent_path(), files);
+  }
   return files;
 }
 
 }  // namespace
+
+TokenizerFiles tokenizer_files_in(std::string_view bytes, const fs::path& origin) {
+  if (is_safetensors(bytes)) {
+    const TensorFile file = TensorFile::parse(bytes, origin.native());
+    require(is_converted(file), origin.native(), " holds tensors, but is not a converted model");
+    return read_embedded(file);
+  }
+  require(describe_lookalike(bytes).empty(), origin.native(), " ", describe_lookalike(bytes));
+  // The tag of the first piece, its length, and the tag of its text.
+  const bool is_proto = bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
+  const char* name = is_proto && origin.extension() != ".json" ? kTokenizerModel : kTokenizerJson;
+  return {{name, copy_of(bytes, origin.native())}};
+}
 
 fs::path locate_tokenizer(const fs::path& path) {
   fs::path found = locate_model(path);

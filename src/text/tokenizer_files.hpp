@@ -22,4 +22,7 @@ std::filesystem::path locate_tokenizer(const std::filesystem::path& path);
 /// has one of another kind.
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& path);
 
+/// From the bytes of one file, which `origin` names in messages.
+TokenizerFiles tokenizer_files_in(std::string_view bytes, const std::filesystem::path& origin);
+
 }  // namespace retain::detail

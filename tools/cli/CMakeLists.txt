@@ -18,5 +18,6 @@ set_property(SOURCE options.cpp PROPERTY COMPILE_DEFINITIONS
   RETAIN_INSTALLED_MODELS="${data_from_program}/retain/models"
   RETAIN_SOURCE_MODELS="${PROJECT_SOURCE_DIR}/models")
 
-install(TARGETS retain)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/models DESTINATION ${CMAKE_INSTALL_DATADIR}/retain)
+if(RETAIN_INSTALL)
+  install(TARGETS retain)
+endif()

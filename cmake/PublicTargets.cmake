@@ -1,0 +1,47 @@
+# Defines retain::core and the like, and lists the parts that there are in RETAIN_PARTS.
+#
+# The command and the tests reach past the public API, so the parts are always static libraries.
+# With BUILD_SHARED_LIBS they are also joined into one libretain.so, for which every name then
+# stands. A shared library for each part would have to export what the parts use of each other.
+
+set(RETAIN_PARTS "")
+foreach(part core cuda model check)
+  if(TARGET retain_${part})
+    list(APPEND RETAIN_PARTS ${part})
+  endif()
+endforeach()
+list(TRANSFORM RETAIN_PARTS PREPEND retain_ OUTPUT_VARIABLE RETAIN_LIBRARIES)
+
+# For a program that is linked by the C compiler.
+set(RETAIN_CXX_RUNTIME ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER RETAIN_CXX_RUNTIME INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|c\\+\\+abi|m)$")
+foreach(library IN LISTS RETAIN_CXX_RUNTIME)
+  target_link_libraries(retain_core INTERFACE $<$<LINK_LANGUAGE:C>:${library}>)
+endforeach()
+
+if(BUILD_SHARED_LIBS)
+  set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+  add_library(retain_shared SHARED ${exports})
+  retain_configure(retain_shared)
+  target_link_libraries(retain_shared PRIVATE ${RETAIN_LIBRARIES})
+  target_link_options(retain_shared PRIVATE
+    LINKER:--version-script=${exports} LINKER:--gc-sections)
+  set_target_properties(retain_shared PROPERTIES
+    OUTPUT_NAME retain VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports}
+    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE;${RETAIN_LIBRARIES}")
+endif()
+
+foreach(part IN LISTS RETAIN_PARTS)
+  if(BUILD_SHARED_LIBS)
+    add_library(retain::${part} ALIAS retain_shared)
+  else()
+    add_library(retain::${part} ALIAS retain_${part})
+  endif()
+endforeach()
+
+# A parent project builds only what it links.
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT RETAIN_INSTALL)
+  set_property(DIRECTORY PROPERTY EXCLUDE_FROM_ALL ON)
+endif()
+set(retain_MODELS_DIR ${PROJECT_SOURCE_DIR}/models CACHE INTERNAL "As the installed package has it")

@@ -1,0 +1,438 @@
+// The C API, for C99 and later. Contexts, operators and states link from retain::core, and all from
+// "Saved states" on from retain::model. docs/api.md says which threads may use what.
+//
+// Errors. A call that fails returns a status other than RETAIN_OK, leaves a message for
+// retain_last_error, and changes no object. A handle that it should have made is set to NULL.
+//
+// Ownership. Each handle is the caller's until its destroy function, which accepts NULL. Handles
+// keep what they need of each other, so any order will do. No pointer is kept after a call, unless
+// its comment says so.
+//
+// Growth. A struct that starts with `struct_size` may gain fields at its end. Set that to its
+// sizeof, and zero whatever you do not set: zero always means the default, and a NULL for options
+// means all of them. The other structs and the values of constants never change.
+//
+//     retain_stream_options options = {.struct_size = sizeof options, .undo = 8};
+#ifndef RETAIN_RETAIN_H_
+#define RETAIN_RETAIN_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define RETAIN_VERSION_MAJOR 0
+#define RETAIN_VERSION_MINOR 1
+#define RETAIN_VERSION_PATCH 0
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/// The library's, as "0.1.0".
+const char* retain_version(void);
+
+/// A later release may add statuses.
+typedef int32_t retain_status;
+enum {
+  RETAIN_OK = 0,
+  RETAIN_ERROR_ARGUMENT = 1,   ///< Null, out of range, of the wrong shape or of another owner.
+  RETAIN_ERROR_DATA = 2,       ///< A file or a buffer cannot be read or written, or does not fit.
+  RETAIN_ERROR_TOO_SMALL = 3,  ///< The caller's buffer or memory is.
+  RETAIN_ERROR_NO_MEMORY = 4,
+  RETAIN_ERROR_INTERNAL = 5
+};
+
+/// The message of this thread's last failure, until its next. It names the function and the
+/// argument. Never NULL.
+const char* retain_last_error(void);
+
+// ---- Contexts: threads and scratch memory, for any operator or model.
+
+typedef struct retain_context retain_context;
+
+/// Must call `task(job, i)` once for each i below `count`, and return when all have returned. Any
+/// threads and any order will do, one after another too. `count` is at most the context's threads.
+typedef void (*retain_executor)(void* user, int count, void (*task)(void* job, int index),
+                                void* job);
+
+enum { RETAIN_ALL_CORES = -1 };
+
+typedef struct retain_context_options {
+  size_t struct_size;
+  /// As "avx2". By default the environment's RETAIN_CODE_PATH, or else the fastest one supported.
+  const char* code_path;
+  /// With one, the context starts no thread, and hands over up to `threads` tasks at once. Both of
+  /// these are kept.
+  retain_executor executor;
+  void* executor_user;
+  /// If not NULL, the context and its scratch lie here, at any alignment, until it is destroyed.
+  /// Otherwise the scratch is on the heap, and grows as calls require.
+  void* memory;
+  size_t memory_size;
+  /// With `memory`: the most items in a batch. 1 by default.
+  size_t batch_limit;
+  /// The caller is one of them, so the default of 1 starts none. Or RETAIN_ALL_CORES.
+  int64_t threads;
+} retain_context_options;
+
+retain_status retain_context_create(const retain_context_options* options,
+                                    retain_context** context);
+void retain_context_destroy(retain_context* context);
+/// The name of the kernels that it uses, which lasts for ever.
+retain_status retain_context_get_code_path(const retain_context* context, const char** name);
+
+// ---- Operators: retention and softmax attention, with the score of query m against key n ≤ m
+//
+//     score(m, n) = scale · Σ_i λ[h,i]^(m−n) · ⟨ R(m·θ[h,i]) q_m⁽ⁱ⁾, R(n·θ[h,i]) k_n⁽ⁱ⁾ ⟩
+
+typedef struct retain_op retain_op;
+
+/// The tables of retain::Spec's presets.
+enum {
+  RETAIN_PRESET_DEFAULT = 0,  ///< XPOS_RETENTION for retention, and XPOS for attention.
+  RETAIN_PRESET_XPOS_RETENTION = 1,
+  RETAIN_PRESET_XPOS = 2,
+  RETAIN_PRESET_RETNET = 3,
+  RETAIN_PRESET_ROPE = 4
+};
+/// Pair i is channels (2i, 2i + 1), or (i, i + rotary_dim/2).
+enum { RETAIN_LAYOUT_INTERLEAVED = 0, RETAIN_LAYOUT_HALF = 1 };
+enum { RETAIN_NO_ROTATION = -1 };
+
+typedef struct retain_spec {
+  size_t struct_size;
+  const double* theta;  ///< [H, Dk/2], radians per token, in place of the preset's.
+  size_t theta_count;
+  const double* log_decay;  ///< [H, Dk/2]: ln λ, from 0 down to −∞, in place of the preset's.
+  size_t log_decay_count;
+  int64_t heads;       ///< H. Required.
+  int64_t key_dim;     ///< Dk, even. Required.
+  int64_t value_dim;   ///< Dv. Required.
+  int64_t kv_heads;    ///< Divides H, which is the default.
+  int64_t rotary_dim;  ///< How many leading channels turn: Dk by default, or RETAIN_NO_ROTATION.
+  int64_t preset;
+  int64_t layout;
+  double scale;       ///< 1/√Dk by default.
+  double scale_base;  ///< Of the presets with xPos. 512 by default.
+} retain_spec;
+
+/// A query sees all earlier keys, the last `block`, or its own block and the one before.
+enum { RETAIN_MASK_CAUSAL = 0, RETAIN_MASK_WINDOW = 1, RETAIN_MASK_BLOCKWISE = 2 };
+
+typedef struct retain_attention_options {
+  size_t struct_size;
+  const double* alibi_slopes;  ///< [H]. −slope·(m − n) is added to each score.
+  size_t alibi_slope_count;
+  int64_t mask;
+  int64_t block;  ///< At least 1 for a window or blocks.
+} retain_attention_options;
+
+/// o_m = Σ_n score(m, n) · v_n
+retain_status retain_op_create_retention(const retain_spec* spec, retain_op** op);
+/// o_m = Σ_n softmax_n(score(m, n)) · v_n, over the keys that the mask lets through.
+retain_status retain_op_create_attention(const retain_spec* spec,
+                                         const retain_attention_options* options, retain_op** op);
+void retain_op_destroy(retain_op* op);
+
+/// The `memory_size` with which a context of these options serves any call to `op`. For several
+/// operators and models, add their sizes.
+retain_status retain_op_context_size(const retain_op* op, const retain_context_options* options,
+                                     size_t* size);
+
+// ---- States: what one sequence remembers in an operator, in a fixed size.
+
+typedef struct retain_state retain_state;
+
+typedef struct retain_state_options {
+  size_t struct_size;
+  /// If not NULL, the state lies here, at any alignment, until it is destroyed.
+  void* memory;
+  size_t memory_size;
+  uint64_t position;    ///< Of the first token.
+  int64_t undo;         ///< How many tokens can be taken back.
+  int64_t token_limit;  ///< How many tokens fit. Required for causal attention, or else ignored.
+} retain_state_options;
+
+typedef struct retain_progress {
+  size_t struct_size;
+  uint64_t position;    ///< Of the next token.
+  int64_t undoable;     ///< How many tokens can be taken back now.
+  int64_t token_limit;  ///< 0 if it can run for ever.
+} retain_progress;
+
+/// The `memory_size` that a state of these options needs.
+retain_status retain_state_size(const retain_op* op, const retain_state_options* options,
+                                size_t* size);
+retain_status retain_state_create(const retain_op* op, const retain_state_options* options,
+                                  retain_state** state);
+void retain_state_destroy(retain_state* state);
+
+retain_status retain_state_get_progress(const retain_state* state, retain_progress* progress);
+/// Forks `from` into `to`. They must have one spec, mask, undo and token limit.
+retain_status retain_state_copy(retain_state* to, const retain_state* from);
+/// Takes back the last tokens, to the bit.
+retain_status retain_state_undo(retain_state* state, int64_t count);
+retain_status retain_state_reset(retain_state* state, uint64_t position);
+/// Retention's S after the last token: [H, Dk, Dv], which makes `count`, without the scale.
+retain_status retain_state_get_matrix(const retain_state* state, float* matrix, size_t count);
+/// Goes on from S = `matrix`, which decays once before the token at `position`.
+retain_status retain_state_set_matrix(retain_state* state, const float* matrix, size_t count,
+                                      uint64_t position);
+
+// ---- Running an operator.
+
+enum { RETAIN_F32 = 0, RETAIN_BF16 = 1, RETAIN_F16 = 2 };
+
+/// The caller's array, seen as [heads, tokens, channels]. Strides are in elements, of any sign.
+typedef struct retain_view {
+  const void* data;  ///< Written to if the view is an `out`.
+  int64_t dtype;
+  int64_t heads, tokens, channels;
+  int64_t head_stride, token_stride, channel_stride;
+} retain_view;
+
+/// Of dense floats, [heads, tokens, channels].
+static inline retain_view retain_heads_first(const float* data, int64_t heads, int64_t tokens,
+                                             int64_t channels) {
+  retain_view view = {data, RETAIN_F32, heads, tokens, channels, tokens * channels, channels, 1};
+  return view;
+}
+/// Of dense floats, [tokens, heads, channels]: one frame after another.
+static inline retain_view retain_tokens_first(const float* data, int64_t tokens, int64_t heads,
+                                              int64_t channels) {
+  retain_view view = {data, RETAIN_F32, heads, tokens, channels, channels, heads * channels, 1};
+  return view;
+}
+
+/// Three ways to compute retention, as in retain::Form. Attention has only the first.
+enum { RETAIN_FORM_CHUNKWISE = 0, RETAIN_FORM_PARALLEL = 1, RETAIN_FORM_RECURRENT = 2 };
+
+/// Advances `state` by T ≥ 0 tokens. q [H, T, Dk], k [kv_heads, T, Dk] and v [kv_heads, T, Dv] come
+/// unrotated and unscaled. `out` [H, T, Dv] must overlap neither them nor itself.
+retain_status retain_op_run(const retain_op* op, retain_context* context, retain_state* state,
+                            const retain_view* q, const retain_view* k, const retain_view* v,
+                            const retain_view* out, int64_t form);
+
+typedef struct retain_op_item {
+  retain_state* state;
+  retain_view q, k, v, out;
+} retain_op_item;
+
+/// Advances distinct states, each by its own T. No `out` may overlap a view of another item.
+retain_status retain_op_run_batch(const retain_op* op, retain_context* context,
+                                  const retain_op_item* items, size_t count, int64_t form);
+
+// ---- Saved states, in the format that the command and the other bindings read.
+//
+// A function that fills a buffer always reports the size that it needs. To ask for that alone, pass
+// NULL and a capacity of 0.
+
+retain_status retain_state_save(const retain_state* state, const char* path);
+retain_status retain_state_save_buffer(const retain_state* state, void* bytes, size_t capacity,
+                                       size_t* size);
+/// It must have been saved from an operator with the same spec and mask.
+retain_status retain_state_load(retain_state* state, const char* path);
+retain_status retain_state_load_buffer(retain_state* state, const void* bytes, size_t size);
+
+// ---- Models.
+
+typedef struct retain_model retain_model;
+typedef int32_t retain_token;
+
+typedef struct retain_model_info {
+  size_t struct_size;
+  const retain_token* end_tokens;  ///< Valid while the handle lives.
+  size_t end_token_count;
+  int64_t begin_token;  ///< −1 if it has none.
+  int64_t vocabulary;
+  int64_t width;
+  int64_t layers;
+  int64_t parameters;
+} retain_model_info;
+
+/// From a checkpoint's directory or name, or from a file that `retain convert` wrote. The files are
+/// mapped, and must not be changed in place while the model or a stream of it lives.
+retain_status retain_model_load(const char* path, retain_model** model);
+/// From the bytes of such a file, which are read in place and must stay for as long.
+retain_status retain_model_load_buffer(const void* bytes, size_t size, retain_model** model);
+/// Another model, on the same weights, whose layers of softmax attention all have this mask.
+retain_status retain_model_with_mask(const retain_model* model, int64_t mask, int64_t block,
+                                     retain_model** masked);
+void retain_model_destroy(retain_model* model);
+
+retain_status retain_model_get_info(const retain_model* model, retain_model_info* info);
+/// As retain_op_context_size, for calls of at most `tokens` tokens or vectors in all. 0 means any.
+retain_status retain_model_context_size(const retain_model* model,
+                                        const retain_context_options* options, size_t tokens,
+                                        size_t* size);
+
+// ---- Samplers, which draw tokens from logits.
+
+typedef struct retain_sampler retain_sampler;
+
+/// They apply in this order. Each does nothing at 0, but for the temperature and the window.
+typedef struct retain_sampler_options {
+  size_t struct_size;
+  double repetition_penalty;
+  int64_t repetition_window;  ///< How many of the last tokens are penalised. 64 by default.
+  double temperature;         ///< The default, 0, always takes the likeliest token.
+  int64_t top_k;
+  double top_p;
+  double min_p;
+  uint64_t seed;
+} retain_sampler_options;
+
+/// For the vocabulary of `model`. After this it allocates nothing.
+retain_status retain_sampler_create(const retain_model* model,
+                                    const retain_sampler_options* options,
+                                    retain_sampler** sampler);
+void retain_sampler_destroy(retain_sampler* sampler);
+
+/// Draws a token from `logits`, [vocabulary], and remembers it. A logit of −∞ bars its token.
+retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits,
+                                    retain_token* token);
+/// Has it penalise tokens that it has not drawn, such as those of a prompt.
+retain_status retain_sampler_remember(retain_sampler* sampler, const retain_token* tokens,
+                                      size_t count);
+
+// ---- Streams: one sequence going through a model.
+
+typedef struct retain_stream retain_stream;
+
+typedef struct retain_stream_options {
+  size_t struct_size;
+  /// If not NULL, the stream lies here, at any alignment, until it is destroyed.
+  void* memory;
+  size_t memory_size;
+  int64_t form;
+  int64_t undo;  ///< How many tokens can be taken back.
+  /// Only for a model with causal softmax attention, which keeps every token: room for this many is
+  /// made at once. By default the stream grows up to 1 GiB, which it cannot do in `memory`.
+  int64_t token_limit;
+} retain_stream_options;
+
+/// The `memory_size` that a stream of these options needs.
+retain_status retain_stream_size(const retain_model* model, const retain_stream_options* options,
+                                 size_t* size);
+retain_status retain_stream_create(const retain_model* model, const retain_stream_options* options,
+                                   retain_stream** stream);
+void retain_stream_destroy(retain_stream* stream);
+
+/// Takes any number of tokens, none too. Unless `logits` is NULL, it then points to those of the
+/// next token: [vocabulary], valid until the stream next changes, and NULL at the stream's start.
+retain_status retain_stream_feed(retain_stream* stream, retain_context* context,
+                                 const retain_token* tokens, size_t count, const float** logits);
+/// The same for `count` floats, [count / width, width], which take the place of the embedding's
+/// rows. `hidden` is the state after the last, [width].
+retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* context,
+                                         const float* vectors, size_t count, const float** hidden);
+
+/// Tokens or vectors, any number of them.
+typedef struct retain_stream_item {
+  retain_stream* stream;
+  const retain_token* tokens;
+  size_t token_count;
+  const float* vectors;
+  size_t vector_count;  ///< In floats.
+} retain_stream_item;
+
+/// One row of output for each item, after its last token, or one after every token.
+enum { RETAIN_ROWS_LAST = 0, RETAIN_ROWS_EVERY = 1 };
+
+/// What is left NULL is not computed. The counts are in floats, and must be exact.
+typedef struct retain_stream_outputs {
+  size_t struct_size;
+  float* logits;  ///< [rows, vocabulary]
+  size_t logit_count;
+  float* hidden;  ///< [rows, width]
+  size_t hidden_count;
+  int64_t rows;
+} retain_stream_outputs;
+
+/// Advances distinct streams of one model and one form, reading the weights once for all.
+retain_status retain_stream_feed_batch(retain_context* context, const retain_stream_item* items,
+                                       size_t count, const retain_stream_outputs* outputs);
+
+retain_status retain_stream_get_progress(const retain_stream* stream, retain_progress* progress);
+/// Forks `from` into `to`. They must have one model, form, undo and token limit.
+retain_status retain_stream_copy(retain_stream* to, const retain_stream* from);
+/// Takes back the last tokens or vectors, to the bit.
+retain_status retain_stream_undo(retain_stream* stream, int64_t count);
+retain_status retain_stream_reset(retain_stream* stream);
+
+/// `sampler` may be NULL. If not, it is saved too.
+retain_status retain_stream_save(const retain_stream* stream, const retain_sampler* sampler,
+                                 const char* path);
+retain_status retain_stream_save_buffer(const retain_stream* stream, const retain_sampler* sampler,
+                                        void* bytes, size_t capacity, size_t* size);
+/// It must have been saved from the same model. If a sampler was saved with it, `sampler`, unless
+/// NULL, takes over that one's options and place.
+retain_status retain_stream_load(retain_stream* stream, retain_sampler* sampler, const char* path);
+retain_status retain_stream_load_buffer(retain_stream* stream, retain_sampler* sampler,
+                                        const void* bytes, size_t size);
+
+// ---- Text. It is UTF-8, and what comes in need not end with a zero.
+
+typedef struct retain_tokenizer retain_tokenizer;
+typedef struct retain_encoder retain_encoder;
+typedef struct retain_decoder retain_decoder;
+
+/// From whatever retain_model_load accepts, or from a tokenizer.json or tokenizer.model itself.
+retain_status retain_tokenizer_load(const char* path, retain_tokenizer** tokenizer);
+/// From the bytes of a converted model, a tokenizer.json or a tokenizer.model.
+retain_status retain_tokenizer_load_buffer(const void* bytes, size_t size,
+                                           retain_tokenizer** tokenizer);
+void retain_tokenizer_destroy(retain_tokenizer* tokenizer);
+
+typedef struct retain_tokenizer_info {
+  size_t struct_size;
+  int64_t vocabulary;  ///< One more than the highest id.
+  int64_t end_token;   ///< −1 if the tokenizer's files name none.
+} retain_tokenizer_info;
+
+retain_status retain_tokenizer_get_info(const retain_tokenizer* tokenizer,
+                                        retain_tokenizer_info* info);
+
+typedef struct retain_text_options {
+  size_t struct_size;
+  /// For encoding: the tokens with which this model begins a text come first. By default none do.
+  const retain_model* begin_for;
+  /// Not 0 if the text goes on from an earlier one. Some tokenizers otherwise put a space before
+  /// it, and take that off again in decoding.
+  int64_t continues;
+} retain_text_options;
+
+/// Fills `tokens`, and reports their number as the functions that save do.
+retain_status retain_tokenizer_encode(const retain_tokenizer* tokenizer,
+                                      const retain_text_options* options, const char* text,
+                                      size_t length, retain_token* tokens, size_t capacity,
+                                      size_t* count);
+
+/// Tokenizes text as it arrives, cut anywhere, to the ids that the whole would get.
+retain_status retain_encoder_create(const retain_tokenizer* tokenizer,
+                                    const retain_text_options* options, retain_encoder** encoder);
+void retain_encoder_destroy(retain_encoder* encoder);
+/// Points to the tokens that are now certain, which are valid until the encoder next changes.
+retain_status retain_encoder_push(retain_encoder* encoder, const char* text, size_t length,
+                                  const retain_token** tokens, size_t* count);
+/// The same for the rest. The encoder is then ready for another text.
+retain_status retain_encoder_finish(retain_encoder* encoder, const retain_token** tokens,
+                                    size_t* count);
+
+/// Turns tokens into valid UTF-8 as they arrive. Special tokens and unused ids give no text.
+retain_status retain_decoder_create(const retain_tokenizer* tokenizer,
+                                    const retain_text_options* options, retain_decoder** decoder);
+void retain_decoder_destroy(retain_decoder* decoder);
+/// Points to the text that `token` completes, which ends with a zero and is valid until the decoder
+/// next changes. `length` may be NULL.
+retain_status retain_decoder_push(retain_decoder* decoder, retain_token token, const char** text,
+                                  size_t* length);
+/// The same with U+FFFD, if half a character is waiting. It is then ready for another text.
+retain_status retain_decoder_finish(retain_decoder* decoder, const char** text, size_t* length);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // RETAIN_RETAIN_H_

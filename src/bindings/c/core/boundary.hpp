@@ -1,0 +1,84 @@
+// What every function of the C API does at the door: it checks pointers, reads structs of any
+// release, and turns exceptions into a status and a message.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "core/fail.hpp"
+#include "core/too_small.hpp"
+#include "retain/retain.h"
+
+namespace retain::c {
+
+using detail::concat;
+using detail::require;
+using detail::TooSmall;
+
+/// RETAIN_ERROR_DATA. An Error that is neither this nor TooSmall is RETAIN_ERROR_ARGUMENT.
+struct BadData : Error {
+  using Error::Error;
+};
+
+/// Call while handling an exception. Keeps its message for retain_last_error.
+retain_status report_exception(const char* function) noexcept;
+
+template <class Body>
+retain_status guard(const char* function, const Body& body) noexcept {
+  try {
+    body();
+    return RETAIN_OK;
+  } catch (...) {
+    return report_exception(function);
+  }
+}
+
+template <class T>
+T& at(T* pointer, const char* name) {
+  require(pointer != nullptr, name, " is null");
+  return *pointer;
+}
+
+/// Where to put a new handle. It is null until then.
+template <class T>
+T*& result(T** pointer, const char* name) {
+  return at(pointer, name) = nullptr;
+}
+
+void check_array(const void* data, std::size_t count, std::size_t element_size, const char* name);
+
+/// `data` may be null if there are no elements.
+template <class T>
+std::span<T> array(T* data, std::size_t count, const char* name) {
+  check_array(data, count, sizeof(T), name);
+  return {data, count};
+}
+
+/// The C++ enumerator with the value of a C constant, which must not be past `last`.
+template <class Enum>
+Enum to_enum(std::int64_t value, Enum last, const char* name) {
+  const auto most = static_cast<std::int64_t>(last);
+  require(value >= 0 && value <= most, name, " must be from 0 to ", most, ", not ", value);
+  return static_cast<Enum>(value);
+}
+
+void read_struct(const void* theirs, void* ours, std::size_t our_size, const char* name);
+void write_struct(const void* ours, std::size_t our_size, void* theirs, const char* name);
+
+/// The fields that the caller's release lacks are zero, and all are if `theirs` is null. A field
+/// that only the caller's has must be zero.
+template <class Struct>
+Struct read(const Struct* theirs, const char* name) {
+  Struct ours = {};
+  if (theirs != nullptr) read_struct(theirs, &ours, sizeof ours, name);
+  return ours;
+}
+
+/// Writes as much as the caller's struct holds, and zeros in the fields that only it has.
+template <class Struct>
+void write(const Struct& ours, Struct* theirs, const char* name) {
+  write_struct(&ours, sizeof ours, &at(theirs, name), name);
+}
+
+}  // namespace retain::c

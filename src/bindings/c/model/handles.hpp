@@ -1,0 +1,77 @@
+// What the handles of retain::model hold, and how files and buffers cross the boundary.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <vector>
+
+#include "bindings/c/core/handles.hpp"
+#include "retain/sampler.hpp"
+#include "retain/stream.hpp"
+
+struct retain_model : retain::c::Handle<retain::c::Kind::model> {
+  retain::Model model;
+};
+
+struct retain_sampler : retain::c::Handle<retain::c::Kind::sampler> {
+  retain::Sampler sampler;
+  retain::Index vocabulary;
+};
+
+struct retain_stream : retain::c::Handle<retain::c::Kind::stream> {
+  retain::Stream stream;
+  retain::StreamOptions options;
+  bool is_placed;
+};
+
+namespace retain::c {
+
+inline std::span<const Token> checked_tokens(const Token* tokens, std::size_t count,
+                                             Index vocabulary) {
+  const std::span<const Token> all = array(tokens, count, "tokens");
+  for (std::size_t i = 0; i < count; ++i) {
+    require(all[i] >= 0 && all[i] < vocabulary, "tokens[", i, "] is ", all[i],
+            ", which is outside the model's vocabulary of ", vocabulary);
+  }
+  return all;
+}
+
+/// `sampler`, with all the memory that it will need for this vocabulary.
+Sampler prepared(const Sampler& sampler, Index vocabulary);
+
+/// Blames the argument `name` for whatever goes wrong in `use`.
+template <class Use>
+auto with_data(const char* name, const Use& use) {
+  try {
+    return use();
+  } catch (const Error& error) {
+    throw BadData(concat(name, ": ", error.what()));
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw BadData(concat(name, ": ", error.what()));
+  }
+}
+
+template <class Use>
+auto with_path(const char* path, const Use& use) {
+  require(at(path, "path") != '\0', "path is empty");
+  return with_data("path", [&] { return use(std::filesystem::path(path)); });
+}
+
+template <class Use>
+auto with_bytes(const void* bytes, std::size_t size, const Use& use) {
+  const auto buffer = array(&at(static_cast<const std::byte*>(bytes), "bytes"), size, "bytes");
+  return with_data("bytes", [&] { return use(buffer); });
+}
+
+/// Reports the size of `from`, and copies it unless the caller asks only for that.
+template <class T>
+void fill(const std::vector<T>& from, std::span<T> to, const char* name, std::size_t& size) {
+  size = from.size();
+  if (to.data() == nullptr) return;
+  if (to.size() < from.size()) {
+    throw TooSmall(concat(name, " has a capacity of ", to.size(), ", but needs ", from.size()));
+  }
+  std::ranges::copy(from, to.begin());
+}
+
+}  // namespace retain::c

@@ -1,0 +1,59 @@
+#include "bindings/c/model/handles.hpp"
+
+namespace retain::c {
+namespace {
+
+SamplerOptions to_sampler_options(const retain_sampler_options& given) {
+  SamplerOptions options = {.temperature = given.temperature,
+                            .top_k = given.top_k,
+                            .min_p = given.min_p,
+                            .seed = given.seed};
+  if (given.repetition_penalty != 0) options.repetition_penalty = given.repetition_penalty;
+  if (given.repetition_window != 0) options.repetition_window = given.repetition_window;
+  if (given.top_p != 0) options.top_p = given.top_p;
+  return options;
+}
+
+}  // namespace
+
+Sampler prepared(const Sampler& sampler, Index vocabulary) {
+  Sampler ready = sampler;
+  ready.sample(std::vector<float>(vocabulary));
+  ready = sampler;  // Its vectors keep their capacity.
+  return ready;
+}
+
+}  // namespace retain::c
+
+using namespace retain::c;
+
+retain_status retain_sampler_create(const retain_model* model,
+                                    const retain_sampler_options* options,
+                                    retain_sampler** sampler) {
+  return guard(__func__, [&] {
+    retain_sampler*& made = result(sampler, "sampler");
+    const retain::Index vocabulary = handle(model, "model").model.info().vocabulary;
+    retain::Sampler ready =
+        prepared(retain::Sampler(to_sampler_options(read(options, "options"))), vocabulary);
+    made = new retain_sampler{{}, std::move(ready), vocabulary};
+  });
+}
+
+void retain_sampler_destroy(retain_sampler* sampler) { delete sampler; }
+
+retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits,
+                                    retain_token* token) {
+  return guard(__func__, [&] {
+    retain_token& drawn = at(token, "token");
+    const std::size_t count = handle(sampler, "sampler").vocabulary;
+    drawn = sampler->sampler.sample({&at(logits, "logits"), count});
+  });
+}
+
+retain_status retain_sampler_remember(retain_sampler* sampler, const retain_token* tokens,
+                                      size_t count) {
+  return guard(__func__, [&] {
+    const auto known = checked_tokens(tokens, count, handle(sampler, "sampler").vocabulary);
+    sampler->sampler.remember(known);
+  });
+}

@@ -1,0 +1,131 @@
+#include "bindings/c/model/handles.hpp"
+
+namespace retain::c {
+namespace {
+
+static_assert(static_cast<int>(OutputRows::every) == RETAIN_ROWS_EVERY);
+
+std::unique_ptr<retain_stream> make_stream(const retain_model& model,
+                                           const retain_stream_options& given, bool is_placed) {
+  StreamOptions options = {to_form(given.form, "options.form"), given.undo, given.token_limit};
+  Stream stream(model.model, options);
+  if (!stream.token_limit()) options.token_limit = 0;
+  require(!is_placed || !stream.token_limit() || options.token_limit > 0,
+          "options.token_limit must be set, since this model keeps every token and a stream cannot "
+          "grow in the caller's memory; or give the model a window or blocks");
+  stream.reserve_tokens(options.token_limit);
+  return std::unique_ptr<retain_stream>(
+      new retain_stream{{}, std::move(stream), options, is_placed});
+}
+
+StreamItem to_item(const retain_stream_item& item) {
+  Stream& stream = handle(item.stream, "stream").stream;
+  return {&stream, checked_tokens(item.tokens, item.token_count, stream.model().info().vocabulary),
+          array(item.vectors, item.vector_count, "vectors")};
+}
+
+/// A pointer without its count would otherwise mean that nothing is wanted.
+std::span<float> to_output(float* data, std::size_t count, const char* name, bool has_rows) {
+  require(data == nullptr || count > 0 || !has_rows, name, " is set, but its count is 0");
+  return array(data, count, name);
+}
+
+const float* first_of(std::span<const float> floats) {
+  return floats.empty() ? nullptr : floats.data();
+}
+
+}  // namespace
+}  // namespace retain::c
+
+using namespace retain::c;
+using retain::Stream;
+using retain::StreamItem;
+
+retain_status retain_stream_size(const retain_model* model, const retain_stream_options* options,
+                                 size_t* size) {
+  return guard(__func__, [&] {
+    at(size, "size") =
+        measure([&] { make_stream(handle(model, "model"), read(options, "options"), true); });
+  });
+}
+
+retain_status retain_stream_create(const retain_model* model, const retain_stream_options* options,
+                                   retain_stream** stream) {
+  return guard(__func__, [&] {
+    retain_stream*& made = result(stream, "stream");
+    const retain_stream_options chosen = read(options, "options");
+    made = place(chosen, "retain_stream_size", [&](const retain::detail::Arena* arena) {
+      return make_stream(handle(model, "model"), chosen, arena != nullptr);
+    });
+  });
+}
+
+void retain_stream_destroy(retain_stream* stream) { delete stream; }
+
+retain_status retain_stream_feed(retain_stream* stream, retain_context* context,
+                                 const retain_token* tokens, size_t count, const float** logits) {
+  return guard(__func__, [&] {
+    const StreamItem item = to_item({stream, tokens, count, nullptr, 0});
+    retain::Context& resources = handle(context, "context").context;
+    if (logits == nullptr) return Stream::feed_batch(resources, {&item, 1});
+    *logits = first_of(item.stream->feed(resources, item.tokens));
+  });
+}
+
+retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* context,
+                                         const float* vectors, size_t count, const float** hidden) {
+  return guard(__func__, [&] {
+    const StreamItem item = to_item({stream, nullptr, 0, vectors, count});
+    const auto last = item.stream->feed_vectors(handle(context, "context").context, item.vectors);
+    if (hidden != nullptr) *hidden = first_of(last);
+  });
+}
+
+retain_status retain_stream_feed_batch(retain_context* context, const retain_stream_item* items,
+                                       size_t count, const retain_stream_outputs* outputs) {
+  return guard(__func__, [&] {
+    const std::span<const retain_stream_item> given = array(items, count, "items");
+    const auto batch = handle(context, "context").translate<StreamItem>(count, [&](std::size_t i) {
+      return to_item(given[i]);
+    });
+    const retain_stream_outputs wanted = read(outputs, "outputs");
+    const auto rows = to_enum(wanted.rows, retain::OutputRows::every, "outputs.rows");
+    const bool has_rows = std::ranges::any_of(batch, [&](const StreamItem& item) {
+      return rows == retain::OutputRows::last || !item.tokens.empty() || !item.vectors.empty();
+    });
+    Stream::feed_batch(
+        context->context, batch,
+        {rows, to_output(wanted.logits, wanted.logit_count, "outputs.logits", has_rows),
+         to_output(wanted.hidden, wanted.hidden_count, "outputs.hidden", has_rows)});
+  });
+}
+
+retain_status retain_stream_get_progress(const retain_stream* stream, retain_progress* progress) {
+  return guard(__func__, [&] {
+    const Stream& ours = handle(stream, "stream").stream;
+    write({0, ours.position(), ours.undoable(), ours.token_limit().value_or(0)}, progress,
+          "progress");
+  });
+}
+
+retain_status retain_stream_copy(retain_stream* to, const retain_stream* from) {
+  return guard(__func__, [&] {
+    require(&handle(to, "to").stream.model().info() == &handle(from, "from").stream.model().info(),
+            "to and from belong to different models");
+    require(to->options.form == from->options.form && to->options.undo == from->options.undo &&
+                to->options.token_limit == from->options.token_limit,
+            "to and from differ in form, undo or token_limit");
+    to->stream = from->stream;
+  });
+}
+
+retain_status retain_stream_undo(retain_stream* stream, int64_t count) {
+  return guard(__func__, [&] {
+    require_undoable(count, handle(stream, "stream").stream.undoable());
+    stream->stream.undo(count);
+  });
+}
+
+retain_status retain_stream_reset(retain_stream* stream) {
+  return guard(__func__, [&] { handle(stream, "stream").stream.reset(); });
+}
