@@ -1,0 +1,73 @@
+#include "bindings/common/session.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace retain::detail {
+
+/// What was held back belonged to the end of a text that now ends elsewhere.
+void Session::leave_text(std::span<const Token> added, Index removed) {
+  replace_extras(extras());
+  std::erase_if(extras_.notes, [](const auto& note) {
+    return note.first.starts_with("text.") && !note.first.starts_with("text.stop.");
+  });
+  const Sampler earlier = extras_.sampler.value_or(Sampler());
+  SamplerState state = earlier.state();
+  state.recent.resize(std::max<Index>(std::ssize(state.recent) - removed, 0));
+  extras_.sampler.emplace(earlier.options(), state).remember(added);
+}
+
+void Session::note_input(std::span<const Token> tokens) { leave_text(tokens, 0); }
+
+void Session::undo(Index tokens) {
+  stream_.undo(tokens);
+  if (tokens > 0) leave_text({}, tokens);
+}
+
+void Session::reset() {
+  stream_.reset();
+  replace_extras({});
+}
+
+void Session::replace_extras(StreamExtras extras) {
+  generator_.reset();
+  extras_ = std::move(extras);
+}
+
+void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerOptions& options,
+                    std::vector<std::string> stops, std::span<const Token> before_text,
+                    std::span<const Token> prompt) {
+  StreamExtras next = extras();
+  next.sampler = Sampler(options, next.sampler ? next.sampler->state() : SamplerState());
+  const bool has_begun = stream_.position() > before_text.size();
+  require(stream_.position() + before_text.size() + prompt.size() > 0,
+          "the model has no begin token, so it needs a prompt");
+
+  // In one call, so that a refusal leaves the stream as it was.
+  std::vector<Token> tokens;
+  if (stream_.position() == 0) tokens.assign(before_text.begin(), before_text.end());
+  tokens.insert(tokens.end(), prompt.begin(), prompt.end());
+  const StreamItem item = {.stream = &stream_, .tokens = tokens};
+  Stream::feed_batch(context, {&item, 1});
+
+  replace_extras(std::move(next));
+  if (!prompt.empty()) leave_text(prompt, 0);
+  generator_.emplace(stream_, tokenizer, extras_, has_begun || !prompt.empty());
+  generator_->stop_at(std::move(stops));
+}
+
+Generator& Session::generator(const Tokenizer& tokenizer) {
+  if (!generator_) generator_.emplace(stream_, tokenizer, extras_, true);
+  return *generator_;
+}
+
+std::string decode(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+  TextDecoder decoder(tokenizer);
+  std::string text;
+  for (const Token token : tokens) text += decoder.push(token);
+  return text.append(decoder.finish());
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,92 @@
+// The operators on a GPU. retain/_cuda.py lets one thread at a time reach a device's context.
+#include "retain/cuda.hpp"
+
+#include <nanobind/stl/optional.h>
+
+#include <bit>
+
+#include "native.hpp"
+
+namespace retain::python {
+namespace {
+
+using Integers = std::optional<nb::ndarray<const std::int32_t, nb::c_contig, nb::device::cuda>>;
+
+cuda::Batch make_batch(const Integers& slots, const Integers& lengths, const Input& q,
+                       const Input& k, const Input& v, const Output& out) {
+  return {.q = view_of(q, 0),
+          .k = view_of(k, 0),
+          .v = view_of(v, 0),
+          .out = view_of(out, 0),
+          .streams = static_cast<Index>(q.shape(0)),
+          .strides = {q.stride(0), k.stride(0), v.stride(0), out.stride(0)},
+          .slots = slots ? slots->data() : nullptr,
+          .lengths = lengths ? lengths->data() : nullptr};
+}
+
+/// What a State and a Cache have in common.
+template <class Memory>
+auto bind_slots(nb::module_& module, const char* name) {
+  return nb::class_<Memory>(module, name)
+      .def("bytes", &Memory::bytes)
+      .def("position", &Memory::position, Released())
+      .def("reset", &Memory::reset, Released());
+}
+
+void bind_retention(nb::module_& module) {
+  nb::class_<cuda::Retention>(module, "CudaRetention")
+      .def(nb::init<cuda::Context&, const Retention&>(), Released())
+      .def("run", [](const cuda::Retention& op, cuda::Context& context, cuda::State& state,
+                     const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
+                     const Input& v, const Output& out, Form form) {
+        const nb::gil_scoped_release released;
+        op.run(context, state, make_batch(slots, lengths, q, k, v, out), form);
+      });
+
+  bind_slots<cuda::State>(module, "CudaState")
+      .def(nb::init<cuda::Context&, const cuda::Retention&, Index, std::uint64_t>(), Released())
+      .def("upload",
+           [](cuda::State& self, cuda::Context& context, Index slot, Exclusive<State>& from) {
+             without_gil(from, [&](const State& state) { self.upload(context, state, slot); });
+           })
+      .def("download",
+           [](const cuda::State& self, cuda::Context& context, Index slot, Exclusive<State>& to) {
+             without_gil(to, [&](State& state) { self.download(context, state, slot); });
+           });
+}
+
+void bind_attention(nb::module_& module) {
+  nb::class_<cuda::Attention>(module, "CudaAttention")
+      .def(nb::init<cuda::Context&, const Attention&>(), Released())
+      .def("run", [](const cuda::Attention& op, cuda::Context& context, cuda::Cache& cache,
+                     const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
+                     const Input& v, const Output& out) {
+        const nb::gil_scoped_release released;
+        op.run(context, cache, make_batch(slots, lengths, q, k, v, out));
+      });
+
+  bind_slots<cuda::Cache>(module, "CudaCache")
+      .def(
+          "__init__",
+          [](cuda::Cache* self, cuda::Context& context, const cuda::Attention& op, Index slots,
+             std::uint64_t position, Index capacity, DType dtype) {
+            new (self) cuda::Cache(
+                context, op,
+                {.slots = slots, .position = position, .capacity = capacity, .dtype = dtype});
+          },
+          Released());
+}
+
+}  // namespace
+
+void bind_cuda(nb::module_& module) {
+  nb::class_<cuda::Context>(module, "CudaContext")
+      .def(nb::init<>(), Released())
+      .def("set_stream", [](cuda::Context& context, std::uintptr_t handle) {
+        context.set_stream(std::bit_cast<cuda::StreamHandle>(handle));
+      });
+  bind_retention(module);
+  bind_attention(module);
+}
+
+}  // namespace retain::python

@@ -1,0 +1,161 @@
+"""Models and tokenizers."""
+
+import operator
+import weakref
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self, cast
+
+from numpy.typing import ArrayLike
+
+from . import _arguments, _native
+from ._arguments import PathLike, choice, file_name, integer
+from ._arrays import as_tokens
+from ._operators import Attention, Mask
+from ._spec import Spec
+
+BUNDLED_MODEL = Path(_native.__file__).resolve().parent / "models" / "austen"
+
+
+class _Loaded:
+    """What is read from a path, and pickles as that path."""
+
+    _live: ClassVar = weakref.WeakValueDictionary[tuple[type, str], Any]()
+
+    def __init__(self, path: PathLike) -> None:
+        name = file_name("path", path)
+        # What does not exist may be the name of a repository.
+        self._path = str(Path(name).absolute()) if Path(name).exists() else name
+
+    def _note_loaded(self) -> None:
+        self._live[type(self), self._path] = self
+
+    @classmethod
+    def _unpickle(cls, path: str | None) -> Self:
+        """Streams that are unpickled one by one share a model, and so can share a batch."""
+        path = path or str(BUNDLED_MODEL)
+        loaded: Self | None = cls._live.get((cls, path))
+        return cls(path) if loaded is None else loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The bundled model lies elsewhere in another installation.
+        return self._unpickle, (None if self._path == str(BUNDLED_MODEL) else self._path,)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Tokenizer(_Loaded):
+    """A Hugging Face or SentencePiece tokenizer, from whatever `Model` takes or from its own file.
+
+    It is immutable, and any number of threads may share it.
+    """
+
+    def __init__(self, path: PathLike = BUNDLED_MODEL) -> None:
+        super().__init__(path)
+        self._native = _native.Tokenizer.load(self._path)
+        self._note_loaded()
+
+    def __len__(self) -> int:
+        """One more than the highest id."""
+        return self._native.size()
+
+    def encode(self, text: str, *, continues: bool = False) -> list[int]:
+        """The ids of a text, with no begin or end token. One that `continues` an earlier text gets
+        none of the space that some tokenizers put before a text."""
+        return self._native.encode(_arguments.text("text", text), bool(continues))
+
+    def decode(self, tokens: ArrayLike) -> str:
+        """Leaves special tokens out. Bytes that make no character become U+FFFD."""
+        return self._native.decode(as_tokens("tokens", tokens, 2**31 - 1))
+
+    def __repr__(self) -> str:
+        return f"retain.Tokenizer({self._path!r})"
+
+
+class Model(_Loaded):
+    """A language model, by default the bundled one, which writes in the manner of Jane Austen.
+
+    `path` is a checkpoint's directory, a file that `retain convert` wrote, or the name of a
+    repository that is in the Hugging Face cache. Nothing is downloaded. The files are mapped, and
+    must not be changed in place while the model lives. It is immutable, and any number of streams
+    and threads may share it.
+    """
+
+    def __init__(self, path: PathLike = BUNDLED_MODEL) -> None:
+        super().__init__(path)
+        self._native = _native.Model.load(self._path)
+        self._info = self._native.info()
+        self._origin: tuple[Model, Mask, int] | None = None
+        self._masked = weakref.WeakValueDictionary[tuple[Mask, int], Model]()
+        self._note_loaded()
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Loaded when it is first needed, so a model that takes only ids needs none."""
+        return Tokenizer(self._path)
+
+    @property
+    def dialect(self) -> str:
+        """Whose conventions it follows, as "fla" or "torchscale"."""
+        return self._info.dialect
+
+    @property
+    def vocabulary(self) -> int:
+        return self._info.vocabulary
+
+    @property
+    def width(self) -> int:
+        return self._info.width
+
+    @property
+    def layers(self) -> int:
+        return self._info.layers
+
+    @property
+    def parameters(self) -> int:
+        return self._info.parameters
+
+    @property
+    def begin_token(self) -> int | None:
+        return self._info.begin_token
+
+    @property
+    def end_tokens(self) -> list[int]:
+        return self._info.end_tokens
+
+    def spec(self, layer: int) -> Spec:
+        """The heads and tables of one layer."""
+        return Spec._wrap(self._native.spec(integer("layer", layer)))
+
+    def attention(self, layer: int) -> Attention | None:
+        """The operator of a layer of softmax attention, or None for one of retention."""
+        options = self._native.attention(integer("layer", layer))
+        if options is None:
+            return None
+        mask = cast(Mask, options.mask.name)
+        return Attention(self.spec(layer), mask, options.block, options.alibi_slopes or None)
+
+    def with_mask(self, mask: Mask, block: int = 0) -> "Model":
+        """A model on the same weights, whose layers of attention all have this mask."""
+        native_mask, key = choice("mask", mask, _native.Mask), (mask, integer("block", block))
+        plain = self._origin[0] if self._origin else self
+        # One for each mask, so that its streams can share a batch.
+        if (masked := plain._masked.get(key)) is None:
+            masked = object.__new__(type(self))
+            native = plain._native.with_mask(native_mask, key[1])
+            vars(masked).update(vars(plain), _native=native, _origin=(plain, *key))
+            plain._masked[key] = masked
+        return masked
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is None:
+            return super().__reduce__()
+        return operator.methodcaller("with_mask", *self._origin[1:]), self._origin[:1]
+
+    def __repr__(self) -> str:
+        masking = f".with_mask{self._origin[1:]!r}" if self._origin else ""
+        return f"retain.Model({self._path!r}){masking}"

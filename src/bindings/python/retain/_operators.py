@@ -1,0 +1,226 @@
+"""Retention and softmax attention, on the caller's own arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeVar
+
+from numpy.typing import ArrayLike
+
+from . import _arrays, _cuda, _native, _states
+from ._arguments import choice, instance, integer
+from ._native import Error
+from ._spec import Spec
+
+Form = Literal["chunkwise", "parallel", "recurrent"]
+Mask = Literal["causal", "window", "blockwise"]
+
+
+class Array(Protocol):
+    """A NumPy array or a PyTorch tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+Result = TypeVar("Result", bound=Array)
+
+
+class _Call:
+    """The arrays of one call, checked against the spec and against one another."""
+
+    def __init__(self, spec: Spec, q: Any, k: Any, v: Any, out: Any, lengths: object) -> None:
+        self.device = _arrays.device_of("q", q)
+        if q.ndim not in (3, 4):
+            raise Error(
+                f"q is {list(q.shape)}, but must be [streams, heads, tokens, key_dim] "
+                "or [heads, tokens, key_dim]"
+            )
+        self.streams: int = q.shape[0] if q.ndim == 4 else 1
+        self.tokens: int = q.shape[-2]
+        self.dtype = q.dtype
+        self.lengths = None if lengths is None else self._checked_lengths(lengths)
+
+        batch, axes = tuple(q.shape[:-3]), "streams, " * (q.ndim - 3)
+        shape = spec._native.shape
+        expected = [
+            ("q", q, shape.heads, shape.key_dim, "heads, tokens, key_dim"),
+            ("k", k, shape.kv_heads, shape.key_dim, "kv_heads, tokens, key_dim"),
+            ("v", v, shape.kv_heads, shape.value_dim, "kv_heads, tokens, value_dim"),
+            ("out", out, shape.heads, shape.value_dim, "heads, tokens, value_dim"),
+        ]
+        for name, array, heads, channels, meaning in expected[: 3 if out is None else 4]:
+            if array is not q and (device := _arrays.device_of(name, array)) != self.device:
+                raise Error(f"{name} is on {device}, but q is on {self.device}")
+            _arrays.require_shape(
+                name, array, (*batch, heads, self.tokens, channels), axes + meaning
+            )
+
+        if out is None:
+            size = (*batch, shape.heads, self.tokens, shape.value_dim)
+            out = _arrays.allocate(q, size, zeroed=lengths is not None)
+        else:
+            _arrays.require_writable(out, {"q": q, "k": k, "v": v})
+            _arrays.note_written(out)
+        self.out = out
+        self.arrays = [_arrays.export(array) for array in (q, k, v, out)]
+
+    def _checked_lengths(self, lengths: object) -> list[int]:
+        counts = _arrays.as_numpy("lengths", lengths, "iu", "integers")
+        _arrays.require_shape("lengths", counts, (self.streams,), "streams")
+        return [integer("lengths", count, most=self.tokens) for count in counts.tolist()]
+
+
+class _Operator:
+    _native: Any
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = instance("spec", spec, Spec)
+        self._on_gpus: dict[int, Any] = {}
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec
+
+    def _run(self, call: _Call, slots: list[Any], *options: object) -> Any:
+        if call.device == "cpu":
+            lengths = call.lengths or [call.tokens] * call.streams
+            self._native.run(slots, lengths, *call.arrays, *options)
+        elif slots:
+            _cuda.run(slots, call.tokens, call.lengths, *call.arrays, *options)
+        return call.out
+
+
+class Retention(_Operator):
+    """The operator o_m = Σ_{n ≤ m} score(m, n) · v_n, with the score that `spec` defines.
+
+    It is immutable, and any number of threads may share it.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self._native = _native.Retention(spec._native)
+
+    def __call__(
+        self,
+        q: Result,
+        k: Array,
+        v: Array,
+        state: "_states.State | Sequence[_states.State] | None" = None,
+        *,
+        form: Form = "chunkwise",
+        lengths: ArrayLike | None = None,
+        out: Result | None = None,
+    ) -> Result:
+        """Advances `state` by any number of tokens, and returns their outputs.
+
+        q is [streams, heads, tokens, key_dim], k is [streams, kv_heads, tokens, key_dim], and v is
+        [streams, kv_heads, tokens, value_dim]; one stream can do without the first axis. They come
+        unrotated and unscaled, in float32, bfloat16 or float16, with any strides, and are read in
+        place. The result is [streams, heads, tokens, value_dim], of q's kind, dtype and device,
+        unless it is written into `out`.
+
+        `state` has a stream for each of q's, or is a list of states that have as many together.
+        With none, the streams start empty. Stream i takes only its first `lengths[i]` tokens: the
+        rest of its result is zero, or left alone in `out`.
+        """
+        native_form = choice("form", form, _native.Form)
+        call = _Call(self._spec, q, k, v, out, lengths)
+        if state is None:
+            state = _states.State(self, call.streams, device=call.device) if call.streams else []
+        slots = _states.State._gather(state, self, call.streams, call.device)
+        result: Result = self._run(call, slots, native_form)
+        return result
+
+    def __eq__(self, other: object) -> bool:
+        return self._spec == other._spec if isinstance(other, Retention) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._spec,)
+
+    def __repr__(self) -> str:
+        return f"retain.Retention({self._spec!r})"
+
+
+class Attention(_Operator):
+    """The operator o_m = Σ_n softmax_n(score(m, n)) · v_n, with the score that `spec` defines.
+
+    The "causal" mask lets all keys n ≤ m through, "window" the last `block` of them, and
+    "blockwise" those of the query's own block and the one before. With `alibi_slopes`, [heads],
+    −slope · (m − n) is added to each score. It is immutable, and threads may share it.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        mask: Mask = "causal",
+        block: int = 0,
+        alibi_slopes: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(spec)
+        slopes: list[float] = []
+        if alibi_slopes is not None:
+            table = _arrays.as_numpy("alibi_slopes", alibi_slopes, "fiu", "an array of numbers")
+            _arrays.require_shape("alibi_slopes", table, (spec.heads,), "heads")
+            slopes = table.astype(float).tolist()
+        self._mask, self._block, self._slopes = mask, integer("block", block), tuple(slopes) or None
+        native_mask = choice("mask", mask, _native.Mask)
+        self._native = _native.Attention(spec._native, native_mask, self._block, slopes)
+
+    @property
+    def mask(self) -> Mask:
+        return self._mask
+
+    @property
+    def block(self) -> int:
+        return self._block
+
+    @property
+    def alibi_slopes(self) -> tuple[float, ...] | None:
+        return self._slopes
+
+    def __call__(
+        self,
+        q: Result,
+        k: Array,
+        v: Array,
+        cache: "_states.Cache | Sequence[_states.Cache] | None" = None,
+        *,
+        lengths: ArrayLike | None = None,
+        out: Result | None = None,
+    ) -> Result:
+        """As a call of `Retention`, with a cache in place of the state."""
+        call = _Call(self._spec, q, k, v, out, lengths)
+        if cache is None and call.streams > 0:
+            dtype = "float32" if call.device == "cpu" else call.dtype
+            cache = _states.Cache(
+                self, call.streams, capacity=call.tokens, device=call.device, dtype=dtype
+            )
+        slots = _states.Cache._gather(
+            [] if cache is None else cache, self, call.streams, call.device
+        )
+        result: Result = self._run(call, slots)
+        return result
+
+    def _arguments(self) -> tuple[object, ...]:
+        return self._spec, self._mask, self._block, self._slopes
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Attention):
+            return NotImplemented
+        return self._arguments() == other._arguments()
+
+    def __hash__(self) -> int:
+        return hash(self._arguments())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments()
+
+    def __repr__(self) -> str:
+        return f"retain.Attention({self._spec!r}, mask={self._mask!r}, block={self._block})"
+
+
+def alibi_slopes(heads: int) -> list[float]:
+    """The usual slopes, which for a power of two of heads are 2^(−8/heads), … 2^(−8)."""
+    return _native.alibi_slopes(integer("heads", heads))

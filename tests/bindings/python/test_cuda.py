@@ -1,0 +1,146 @@
+"""These need a GPU. Nothing here runs under the emulator."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from definitions import SPEC, attention, draw, error, retention, tokens_of
+
+import retain
+
+OP = retain.Retention(SPEC)
+CAUSAL = retain.Attention(SPEC)
+
+
+def why_not():
+    try:
+        retain.State(OP, device="cuda")
+    except retain.Error as missing:
+        return str(missing)
+    return ""
+
+
+pytestmark = pytest.mark.skipif(bool(reason := why_not()), reason=reason)
+
+
+def on_gpu(dtype=torch.float32, **sizes):
+    return [torch.tensor(x).to("cuda", dtype) for x in draw(**sizes)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_both_operators_are_their_definitions(dtype):
+    inputs, tolerance = on_gpu(dtype), 1e-5 if dtype == torch.float32 else 1e-2
+    for form in ("chunkwise", "parallel", "recurrent"):
+        out = OP(*inputs, form=form)
+        assert (out.device, out.dtype) == (inputs[0].device, dtype)
+        assert error(out, retention(*inputs)) < tolerance
+    assert error(CAUSAL(*inputs), attention(*inputs)) < tolerance
+    window = retain.Attention(SPEC, "window", 20)
+    assert error(window(*inputs), attention(*inputs, window=20)) < tolerance
+    assert error(OP(*(x[1] for x in inputs)), retention(*inputs)[1]) < tolerance
+    assert OP(*tokens_of(inputs, 0, 0)).shape == (2, 4, 0, 24)
+
+
+def test_strided_tensors_are_used_in_place():
+    q, k, v = on_gpu()
+    packed = torch.zeros(2, 70, 4, 16 + 24, device="cuda").transpose(1, 2)
+    packed[..., :16] = q
+    state = retain.State(OP, 2, device=q.device)
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    OP(packed[..., :16], k, v, state, out=packed[..., 16:])
+    assert torch.cuda.max_memory_allocated() == held
+    assert error(packed[..., 16:], retention(q, k, v)) < 1e-5
+
+
+def test_a_state_moves_between_devices_and_pickles():
+    inputs, state = on_gpu(), retain.State(OP, 2)
+    OP(*tokens_of(draw(), 0, 21), state)
+    state = state.to("cuda")
+    OP(*tokens_of(inputs, 21, 50), state)
+    expected = retention(*inputs)[:, :, 50:]
+    assert error(OP(*tokens_of(draw(), 50), state.to("cpu")), expected) < 1e-5
+    assigned = retain.State(OP, 2, device="cuda")
+    assigned.assign(state.matrix(), 50)
+    for fork in [state.copy(), pickle.loads(pickle.dumps(state)), assigned, state]:
+        assert error(OP(*tokens_of(inputs, 50), fork), expected) < 1e-5
+        assert fork.position == 70
+
+
+def test_chosen_streams_take_their_own_lengths():
+    inputs = on_gpu()
+    for op, state, truth in [
+        (OP, retain.State(OP, 3, device="cuda"), retention(*inputs)),
+        (CAUSAL, retain.Cache(CAUSAL, 3, capacity=70, device="cuda"), attention(*inputs)),
+    ]:
+        out = op(*inputs, [state[2], state[0]], lengths=[7, 70])
+        assert state.positions == [70, 0, 7]
+        assert error(out[0, :, :7], truth[0, :, :7]) < 1e-5 and error(out[1], truth[1]) < 1e-5
+        assert not out[0, :, 7:].any()
+
+
+def test_work_is_queued_on_the_current_stream_and_follows_earlier_calls():
+    source, state = on_gpu(), retain.State(OP, 2, device="cuda")
+    late = [torch.zeros_like(x) for x in source]
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    out = torch.empty(2, 4, 70, 24, device="cuda")
+    for warming in (True, False):  # Loading a kernel may wait for the device.
+        state.reset()
+        for x in late:
+            x.zero_()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(first):
+            torch.cuda._sleep(1 if warming else 500_000_000)
+            for target, x in zip(late, source, strict=True):
+                target.copy_(x)
+            OP(*tokens_of(late, 0, 40), state, out=out[:, :, :40])
+        with torch.cuda.stream(second):
+            OP(*tokens_of(source, 40), state, out=out[:, :, 40:])
+        assert warming or not first.query(), "a call waited for the GPU"
+        torch.cuda.synchronize()
+    assert error(out, retention(*source)) < 1e-5
+
+
+def test_a_graph_decodes_a_token_at_each_replay():
+    inputs, state = on_gpu(tokens=9), retain.State(OP, 2, device="cuda")
+    token, graph, rows = on_gpu(tokens=1), torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        out = OP(*token, state)
+    for t in range(9):
+        for target, x in zip(token, tokens_of(inputs, t, t + 1), strict=True):
+            target.copy_(x)
+        graph.replay()
+        rows.append(out.clone())
+    assert error(torch.cat(rows, 2), retention(*inputs)) < 1e-5
+    assert state.position == 9
+
+
+def test_threads_take_turns():
+    inputs, state = on_gpu(tokens=3), retain.State(OP, 2, device="cuda")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: OP(*inputs, state), range(40)))
+    assert state.position == 120
+
+
+def test_the_checker_hands_over_cuda_tensors():
+    assert retain.check(OP, SPEC, tokens=70, device="cuda", dtype=torch.bfloat16)
+
+
+def test_misuse_is_named_and_changes_nothing():
+    (q, k, v), state = on_gpu(), retain.State(OP, 2, device="cuda")
+    cache = retain.Cache(CAUSAL, 2, capacity=100, device="cuda")
+    CAUSAL(q, k, v, cache)
+    for misuse, message in [
+        (lambda: OP(q, k.cpu(), v, state), "k is on cpu, but q is on cuda:0"),
+        (lambda: OP(*draw(), state), "state is on cuda:0, but q is on cpu"),
+        (lambda: OP(q, k, v, retain.State(OP, 2)), "state is on cpu"),
+        (lambda: OP(q, k, v, [state[0], state[0].copy()]), "from one state"),
+        (lambda: CAUSAL(q, k, v, cache), "cache has a capacity of 100"),
+        (lambda: pickle.dumps(cache), "cannot be copied"),
+        (lambda: retain.State(OP, undo=1, device="cuda"), "undo must be 0"),
+        (lambda: retain.State(OP, device="cuda:99"), "device is cuda:99"),
+    ]:
+        with pytest.raises(retain.Error, match=message):
+            misuse()
+    assert (state.position, cache.position) == (0, 70)
