@@ -16,6 +16,9 @@ set(RETAIN_SANITIZERS "" CACHE STRING "Passed to -fsanitize=, as in address,unde
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+if(EMSCRIPTEN)
+  include(cmake/Emscripten.cmake)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Kernels.cmake)
 

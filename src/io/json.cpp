@@ -10,7 +10,7 @@ namespace retain::detail {
 namespace {
 
 constexpr std::size_t kMostBytes = std::size_t{100} << 20;
-constexpr int kMostDepth = 64;
+constexpr int kMostJsonDepth = 64;
 constexpr std::size_t kMostQuoted = 60;
 
 /// Calls `visit(index)` on each character outside the strings, until it returns false.
@@ -30,9 +30,9 @@ bool nests_too_deeply(std::string_view text) {
   for_each_unquoted(text, [&](std::size_t i) {
     if (text[i] == '[' || text[i] == '{') ++depth;
     if (text[i] == ']' || text[i] == '}') --depth;
-    return depth <= kMostDepth;
+    return depth <= kMostJsonDepth;
   });
-  return depth > kMostDepth;
+  return depth > kMostJsonDepth;
 }
 
 /// Python writes these words for numbers that JSON lacks. As strings they do no harm under a key
@@ -78,7 +78,7 @@ Json Json::load(const std::filesystem::path& path) {
 Json Json::parse(std::string_view text, const std::string& file) {
   require(describe_lookalike(text).empty(), file, " ", describe_lookalike(text));
   require(text.size() <= kMostBytes, file, " has more than ", kMostBytes >> 20, " MiB of JSON");
-  require(!nests_too_deeply(text), file, " nests more than ", kMostDepth, " deep");
+  require(!nests_too_deeply(text), file, " nests more than ", kMostJsonDepth, " deep");
   try {
     auto document = std::make_shared<const Document>(
         Document{file, nlohmann::json::parse(quote_non_finite(text))});

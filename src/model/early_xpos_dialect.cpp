@@ -66,7 +66,7 @@ Tables take_tables(const Translation& layer, const Shape& shape) {
   return Tables(spec);
 }
 
-void move_layer(const Translation& layer, const Architecture& model) {
+void move_block(const Translation& layer, const Architecture& model) {
   const Index keys = model.heads.heads * model.heads.key_dim;
   const Index values = model.heads.heads * model.heads.value_dim;
   layer.move("ln1", "mixer_norm", true);
@@ -87,7 +87,7 @@ Architecture translate_early_xpos(const Json& config, Checkpoint& theirs, Checkp
   const Translation top(theirs, ours);
   top.move_embedding_and_head("model.embedding", "lm_head", model.ties_head);
   for (Index index = 0; index < model.info.layers; ++index) {
-    move_layer(top.of_layer("model.blocks.", index), model);
+    move_block(top.of_layer("model.blocks.", index), model);
   }
   return model;
 }

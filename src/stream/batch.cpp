@@ -155,7 +155,8 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
     stream.make_room(stream.position() + detail::rows_in(item, info), true);
   }
 
-  const Index most_rows = std::min(std::max(input_rows, std::ssize(batch)), detail::kPieceRows);
+  const Index most_rows =
+      std::min(std::max<Index>(input_rows, std::ssize(batch)), detail::kPieceRows);
   detail::BatchRun(first, context, most_rows, outputs).run(batch);
 }
 

@@ -72,9 +72,9 @@ Token Sampler::sample(std::span<const float> logits) {
 void Sampler::remember(std::span<const Token> tokens) {
   std::vector<Token>& recent = state_.recent;
   const Index window = options_.repetition_window;
-  const std::span<const Token> added = tokens.last(std::min(std::ssize(tokens), window));
+  const std::span<const Token> added = tokens.last(std::min<Index>(std::ssize(tokens), window));
   recent.reserve(window);
-  const Index kept = std::min(std::ssize(recent), window - std::ssize(added));
+  const Index kept = std::min<Index>(std::ssize(recent), window - std::ssize(added));
   recent.erase(recent.begin(), recent.end() - kept);
   recent.insert(recent.end(), added.begin(), added.end());
 }
