@@ -2,20 +2,19 @@
 # object files in RETAIN_KERNEL_OBJECTS. src/core/code_paths.cpp chooses among them at run time.
 
 set(RETAIN_CODE_PATHS "" CACHE STRING "The code paths to build, as in avx2;sse4. Empty means all.")
-string(REPLACE "," ";" wanted_paths "${RETAIN_CODE_PATHS}")
 set(known_paths "")
 
+# From the slowest to the fastest. A path without all the kernels borrows from the last with them.
 function(retain_add_kernels isa hwy_target sources)
-  set(known_paths ${known_paths} ${isa} PARENT_SCOPE)
-  # A path such as avx512_vnni borrows from the one that its name starts with.
-  if(wanted_paths AND NOT ";${wanted_paths};" MATCHES ";${isa}[;_]")
-    string(TOUPPER ${isa} upper)
-    set_property(SOURCE src/core/code_paths.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-      RETAIN_WITHOUT_${upper})
-    return()
+  set(known_paths ${isa} ${known_paths} PARENT_SCOPE)
+  if(sources STREQUAL all_kernels)
+    set(last_whole_path ${isa})
+    set(last_whole_path ${isa} PARENT_SCOPE)
   endif()
+  set(base_of_${isa} ${last_whole_path} PARENT_SCOPE)
+
   set(target retain_kernels_${isa})
-  add_library(${target} OBJECT ${sources})
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL ${sources})
   retain_configure(${target})
   target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE
@@ -28,7 +27,6 @@ function(retain_add_kernels isa hwy_target sources)
     # Or g++ hoists a tile's loads before it allots registers, and then spills the sums.
     target_compile_options(${target} PRIVATE -fno-schedule-insns)
   endif()
-  set(RETAIN_KERNEL_OBJECTS ${RETAIN_KERNEL_OBJECTS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
 retain_sources(all_kernels kernels/cpu)
@@ -56,9 +54,22 @@ else()
     "retain runs on x86-64, AArch64 and WebAssembly, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
+string(REPLACE "," ";" wanted_paths "${RETAIN_CODE_PATHS}")
 foreach(path IN LISTS wanted_paths)
   if(NOT path IN_LIST known_paths)
     list(JOIN known_paths ", " known_paths)
     message(FATAL_ERROR "RETAIN_CODE_PATHS names ${path}, but this target has only ${known_paths}")
   endif()
+  list(APPEND wanted_paths ${base_of_${path}})
 endforeach()
+
+set(RETAIN_KERNEL_OBJECTS "")
+set(path_list "")
+foreach(path IN LISTS known_paths)
+  if(NOT wanted_paths OR path IN_LIST wanted_paths)
+    list(APPEND RETAIN_KERNEL_OBJECTS $<TARGET_OBJECTS:retain_kernels_${path}>)
+    string(APPEND path_list "RETAIN_PATH(${path},${base_of_${path}})")
+  endif()
+endforeach()
+set_property(SOURCE src/core/code_paths.cpp src/ops/model_kernels.cpp
+  PROPERTY COMPILE_DEFINITIONS "RETAIN_PATHS=${path_list}")

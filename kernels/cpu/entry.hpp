@@ -16,7 +16,5 @@ Index recurrent_scratch(const HeadShape& shape);
 void recurrent(const Head& head);
 
 extern const AttentionKernels kAttentionKernels;
-extern const ProductKernels kProductKernels;
-extern const PointwiseKernels kPointwiseKernels;
 
 }  // namespace retain::cpu::RETAIN_ISA

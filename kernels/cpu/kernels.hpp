@@ -84,8 +84,6 @@ struct ChunkSpan {
 
 // Each has a header of its own.
 struct AttentionKernels;
-struct PointwiseKernels;
-struct ProductKernels;
 
 struct Kernels {
   /// Floats for each thread: room for kChunk planar keys, and after that Head::scratch.
@@ -99,8 +97,6 @@ struct Kernels {
   void (*recurrent)(const Head& head);
 
   const AttentionKernels& attention;
-  const ProductKernels& product;
-  const PointwiseKernels& pointwise;
 };
 
 // Each exists only in builds for its architecture.

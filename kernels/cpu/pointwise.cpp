@@ -1,7 +1,6 @@
 // The norms and activations between a model's matrix products.
 #include "cpu/pointwise.hpp"
 
-#include "cpu/entry.hpp"
 #include "cpu/simd.hpp"
 
 namespace retain::cpu::RETAIN_ISA {
@@ -126,7 +125,7 @@ void add(const float* x, const float* factors, Index count, float* y) {
 
 }  // namespace
 
-constinit const PointwiseKernels kPointwiseKernels = {
+extern constinit const PointwiseKernels kPointwiseKernels = {
     .normalize = normalize, .activate = activate, .scale = scale, .add = add};
 
 }  // namespace retain::cpu::RETAIN_ISA

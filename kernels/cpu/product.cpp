@@ -1,7 +1,6 @@
 // y = x·Wᵀ as dot products along the rows of W, which is read in place from the checkpoint.
 #include "cpu/product.hpp"
 
-#include "cpu/entry.hpp"
 #include "cpu/simd.hpp"
 
 namespace retain::cpu::RETAIN_ISA {
@@ -102,6 +101,6 @@ void multiply(const Product& product, Index first, Index last) {
 
 }  // namespace
 
-constinit const ProductKernels kProductKernels = {.multiply = multiply};
+extern constinit const ProductKernels kProductKernels = {.multiply = multiply};
 
 }  // namespace retain::cpu::RETAIN_ISA

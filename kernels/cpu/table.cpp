@@ -19,8 +19,6 @@ constinit const Kernels kKernels = {
     .parallel = parallel,
     .recurrent = recurrent,
     .attention = kAttentionKernels,
-    .product = kProductKernels,
-    .pointwise = kPointwiseKernels,
 };
 
 }  // namespace retain::cpu::RETAIN_ISA

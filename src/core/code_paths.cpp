@@ -18,6 +18,9 @@ namespace {
 
 constexpr const char* kVariable = "RETAIN_CODE_PATH";
 
+// cmake/Kernels.cmake lists the paths in RETAIN_PATHS. `detect` has a condition of each one's name.
+#define RETAIN_PATH(name, base) {{#name, name}, &cpu::base::kKernels},
+
 #if defined(__x86_64__)
 
 // Clang 14's __builtin_cpu_supports does not know F16C.
@@ -35,52 +38,34 @@ auto detect() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
-  [[maybe_unused]] const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  // clang-format off
-  return std::to_array<KernelSet>({
-#ifndef RETAIN_WITHOUT_AVX512_VNNI
-      {{"avx512_vnni", vnni}, &cpu::avx512::kKernels, &cpu::avx512_vnni::kQuantKernels},
-#endif
-#ifndef RETAIN_WITHOUT_AVX512
-      {{"avx512", avx512}, &cpu::avx512::kKernels, &cpu::avx512::kQuantKernels},
-#endif
-#ifndef RETAIN_WITHOUT_AVX2
-      {{"avx2", avx2}, &cpu::avx2::kKernels, &cpu::avx2::kQuantKernels},
-#endif
-#ifndef RETAIN_WITHOUT_SSE4
-      {{"sse4", sse4}, &cpu::sse4::kKernels, &cpu::sse4::kQuantKernels},
-#endif
-  });
-  // clang-format on
+  [[maybe_unused]] const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  return std::to_array<KernelSet>({RETAIN_PATHS});
 }
 
 #elif defined(__wasm__)
 
 /// An engine without SIMD refuses the whole module.
-std::array<KernelSet, 1> detect() {
-  return {{{{"wasm", true}, &cpu::wasm::kKernels, &cpu::wasm::kQuantKernels}}};
+auto detect() {
+  const bool wasm = true;
+  return std::to_array<KernelSet>({RETAIN_PATHS});
 }
 
 #else
 
 auto detect() {
-  [[maybe_unused]] const bool dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  // clang-format off
-  return std::to_array<KernelSet>({
-#ifndef RETAIN_WITHOUT_NEON_DOTPROD
-      {{"neon_dotprod", dotprod}, &cpu::neon::kKernels, &cpu::neon_dotprod::kQuantKernels},
-#endif
-#ifndef RETAIN_WITHOUT_NEON
-      {{"neon", true}, &cpu::neon::kKernels, &cpu::neon::kQuantKernels},
-#endif
-  });
-  // clang-format on
+  [[maybe_unused]] const bool neon = true;
+  [[maybe_unused]] const bool neon_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return std::to_array<KernelSet>({RETAIN_PATHS});
 }
 
 #endif
 
 const auto& kernel_sets() {
-  static const auto sets = detect();
+  static const auto sets = [] {
+    auto found = detect();
+    for (std::size_t i = 0; i < found.size(); ++i) found[i].index = i;
+    return found;
+  }();
   return sets;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 
 #include "cpu/kernels.hpp"
@@ -11,7 +12,7 @@ namespace retain::detail {
 struct KernelSet {
   CodePath path;
   const cpu::Kernels* kernels;
-  const cpu::QuantKernels* quant;
+  std::size_t index = 0;  ///< Among the paths of this build.
 };
 
 /// The path that ContextOptions::code_path describes. Throws Error if it cannot run here.

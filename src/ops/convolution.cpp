@@ -1,12 +1,12 @@
 #include "ops/convolution.hpp"
 
-#include "cpu/pointwise.hpp"
+#include "ops/model_kernels.hpp"
 
 namespace retain::detail {
 
 void convolve(Engine& engine, const Convolution& convolution, RowHistory& history,
               std::uint64_t position, const Activations& x) {
-  const cpu::PointwiseKernels& kernels = engine.kernels().pointwise;
+  const cpu::PointwiseKernels& kernels = model_kernels(engine).pointwise;
   // Too little work, beside the projections, to be worth sharing.
   const KernelFloatMode mode;
   for (Index row = 0; row < x.count; ++row, ++position) {

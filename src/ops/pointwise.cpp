@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/model_kernels.hpp"
+
 namespace retain::detail {
 namespace {
 
@@ -12,7 +14,7 @@ template <class Task>
 void for_each_row(Engine& engine, const Activations& x, const Task& task) {
   const double work = kPointwiseWork * static_cast<double>(x.count * x.width);
   for_each_range(engine, x.count, 1, work, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) task(engine.kernels().pointwise, row);
+    for (Index row = first; row < last; ++row) task(model_kernels(engine).pointwise, row);
   });
 }
 

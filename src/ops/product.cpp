@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/quant.hpp"
+#include "ops/model_kernels.hpp"
 #include "ops/quantize.hpp"
 
 namespace retain::detail {
@@ -20,7 +21,7 @@ cpu::InputBlock* input_blocks(Engine& engine, Index rows, Index inputs) {
 }
 
 void multiply_packed(Engine& engine, const cpu::Product& product, double work) {
-  const cpu::QuantKernels& kernels = *engine.kernel_set().quant;
+  const cpu::QuantKernels& kernels = model_kernels(engine).quant;
   const Weights& weights = product.weights;
   cpu::InputBlock* blocks = input_blocks(engine, product.rows, weights.inputs);
   const double input_work = kWorkPerInput * static_cast<double>(product.rows * weights.inputs);
@@ -38,7 +39,7 @@ void multiply(Engine& engine, const cpu::Product& product) {
   if (weights.packing != Packing::dense) return multiply_packed(engine, product, work);
   // Whole cache lines of y, so that no two threads write to one.
   for_each_range(engine, weights.outputs, cpu::kPanel, work, [&](Index first, Index last) {
-    engine.kernels().product.multiply(product, first, last);
+    model_kernels(engine).product.multiply(product, first, last);
   });
 }
 
