@@ -90,7 +90,7 @@ export class Model {
 }
 
 function seedOf(seed) {
-  if (seed === undefined) return crypto.getRandomValues(new BigUint64Array(1))[0];
+  if (seed === undefined) return BigInt(Math.floor(Math.random() * 2 ** 53));
   if (typeof seed !== "bigint") return BigInt(check.integer("seed", seed, Number.MAX_SAFE_INTEGER));
   if (BigInt.asUintN(64, seed) === seed) return seed;
   throw new RetainError(`seed must be from 0 to 2n ** 64n - 1n, not ${seed}`);

@@ -50,9 +50,10 @@ def run(browser, origin):
     page.evaluate("""async () => {
         Object.assign(globalThis, await import("/site/retain/retain.js"));
         globalThis.bundled = await Model.load();
-        globalThis.checkpoint = (folder, ...names) => Model.load(Object.fromEntries(
-            ["config.json", ...names].map((name) => [name, `${folder}/${name}`])));
-        globalThis.tiny = await checkpoint("/data/golden/models/fla_default", "model.safetensors");
+        globalThis.golden = (model, names = ["model.safetensors"]) => Object.fromEntries(
+            ["config.json", ...names].map((x) => [x, `/data/golden/models/${model}/${x}`]));
+        globalThis.tiny = await Model.load(golden("fla_default"));
+        globalThis.hybrid = (options) => Model.load(golden("fla_hybrid_attention"), options);
         globalThis.write = (stream, prompt, maxTokens, options) =>
             [...stream.generate(prompt, { seed: 1, maxTokens, ...options })].join("");
     }""")

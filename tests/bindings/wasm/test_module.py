@@ -12,18 +12,21 @@ from tokenizers import Tokenizer
 
 DATA = ROOT / "tests/data"
 PROMPT = "It is a truth"
-EVERY = "return [...new Stream(model).feed(given.ids, { every: true })];"
 
 
 @pytest.mark.parametrize("folder", sorted(DATA.glob("golden/models/*")), ids=lambda path: path.name)
 def test_logits_are_those_of_each_models_own_implementation(run, folder):
     expected = load_file(folder / "expected.safetensors")
     given = {
-        "folder": f"/data/golden/models/{folder.name}",
+        "folder": folder.name,
         "names": [file.name for file in folder.glob("model*.safetensors*")],
         "ids": expected["input_ids"].ravel().tolist(),
     }
-    logits = run("const model = await checkpoint(given.folder, ...given.names);" + EVERY, given)
+    logits = run(
+        """const model = await Model.load(golden(given.folder, given.names));
+        return [...new Stream(model).feed(given.ids, { every: true })];""",
+        given,
+    )
     assert distance(logits, expected["logits"]) < 1e-4
 
 
@@ -47,13 +50,11 @@ def test_converted_files_give_the_native_logits(run, scratch, weights, monkeypat
 def test_attention_takes_another_mask_and_a_limit(run):
     folder, ids = "golden/models/fla_hybrid_attention", list(range(40))
     logits, refusal = run(
-        """const files = Object.fromEntries(
-            ["config.json", "model.safetensors"].map((name) => [name, `${given.url}/${name}`]));
-        const fixed = new Stream(await Model.load(files, { mask: "blockwise", block: 4 }));
-        const growing = new Stream(await Model.load(files, { mask: "causal" }), { tokenLimit: 39 });
-        const logits = [...fixed.feed(given.ids, { every: true })];
-        try { growing.feed(given.ids); } catch (error) { return [logits, error.message]; }""",
-        {"url": f"/data/{folder}", "ids": ids},
+        """const fixed = new Stream(await hybrid({ mask: "blockwise", block: 4 }));
+        const growing = new Stream(await hybrid({ mask: "causal" }), { tokenLimit: 39 });
+        const logits = [...fixed.feed(given, { every: true })];
+        try { growing.feed(given); } catch (error) { return [logits, error.message]; }""",
+        ids,
     )
     flags = ["--model", DATA / folder, "--mask", "blockwise", "--block", 4]
     assert distance(logits, native_logits(ids, *flags)) < 1e-4
@@ -227,6 +228,8 @@ SET_UP = """
         ("await Model.load('/site/index.html')", "RetainError: model/source "),
         ("await Model.load({ '../x': new Uint8Array(1) })", "not the name of a file"),
         ("await Model.load({})", "config.json"),
+        ("await Model.load(undefined, { block: 4 })", "block needs a mask"),
+        ("new Stream(await hybrid({ mask: 'window', block: 2 ** 24 }))", "would take .* MiB"),
         ("op.run(stream, x, x, x)", "TypeError: state must be a State, not Stream"),
         ("op.run(state, x.slice(1), x, x)", r"q has 23 values, but must be \[2, tokens, 4\]"),
         ("op.run(state, x, x.slice(8), x)", r"k has 16 values, but must be \[2, 3, 4\]"),
