@@ -28,10 +28,11 @@ retain_configure(retain_core)
 target_link_libraries(retain_core PRIVATE Threads::Threads)
 # Angle::from_radians counts on each product being rounded as it is written.
 set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-# These do no arithmetic on a step's way, and would otherwise be a third of the library.
+# What sets up, copies or only passes a call on is compiled for size.
 retain_sources(sources src/bindings/c/core)
-set_property(SOURCE ${sources} src/core/code_paths.cpp src/core/fail.cpp src/core/spec.cpp
-  src/ops/attention_plan.cpp src/ops/cache.cpp src/ops/plan.cpp src/ops/state.cpp
+set_property(SOURCE ${sources} src/core/code_paths.cpp src/core/engine.cpp src/core/fail.cpp
+  src/core/memory.cpp src/core/spec.cpp src/ops/attention_plan.cpp src/ops/cache.cpp
+  src/ops/history.cpp src/ops/plan.cpp src/ops/snapshot.cpp src/ops/state.cpp
   APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 include(cmake/Cuda.cmake)
 

@@ -90,7 +90,8 @@ struct retain_context : retain::c::Handle<retain::c::Kind::context> {
   /// The C++ form of a batch, valid until the next.
   template <class Item, class Convert>
   std::span<const Item> translate(std::size_t count, const Convert& convert) {
-    static_assert(sizeof(Item) <= sizeof(Slot) && alignof(Item) <= alignof(Slot));
+    static_assert(sizeof(Item) <= sizeof(Slot));
+    static_assert(alignof(Item) <= alignof(Slot));
     make_room(count);
     Item* items = reinterpret_cast<Item*>(slots.data());
     for (std::size_t i = 0; i < count; ++i) std::construct_at(items + i, convert(i));

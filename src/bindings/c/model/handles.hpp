@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 #include <vector>
 
 #include "bindings/c/core/handles.hpp"
@@ -19,6 +20,9 @@ struct retain_sampler : retain::c::Handle<retain::c::Kind::sampler> {
 };
 
 struct retain_stream : retain::c::Handle<retain::c::Kind::stream> {
+  retain_stream(retain::Stream made, const retain::StreamOptions& chosen, bool placed)
+      : stream(std::move(made)), options(chosen), is_placed(placed) {}
+
   retain::Stream stream;
   retain::StreamOptions options;
   bool is_placed;

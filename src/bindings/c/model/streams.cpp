@@ -14,8 +14,7 @@ std::unique_ptr<retain_stream> make_stream(const retain_model& model,
           "options.token_limit must be set, since this model keeps every token and a stream cannot "
           "grow in the caller's memory; or give the model a window or blocks");
   stream.reserve_tokens(options.token_limit);
-  return std::unique_ptr<retain_stream>(
-      new retain_stream{{}, std::move(stream), options, is_placed});
+  return std::make_unique<retain_stream>(std::move(stream), options, is_placed);
 }
 
 StreamItem to_item(const retain_stream_item& item) {
