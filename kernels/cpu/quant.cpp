@@ -10,10 +10,10 @@ namespace {
 /// The register tile: rows of x, and vectors of outputs.
 constexpr int kRows = kHas32Registers ? 8 : 4;
 constexpr int kVectors = 2;
-/// Without a dot-product instruction, an unrolled tile needs more registers than there are.
-constexpr int kOctetUnrolling = kHasDotProduct ? 4 : 1;
-/// How far ahead one row's weights are asked for. The processor's prefetcher stops at each page.
-constexpr Index kPrefetchBytes = 4096;
+/// One row waits only for memory, which a core reads fastest at a few places at once.
+constexpr int kCursors = 4;
+/// How far ahead of each the weights are asked for. Twice as far is slower on Zen 4.
+constexpr Index kPrefetchBytes = 1152;
 constexpr Index kLineBytes = 64;
 /// Bytes of codes that hold four inputs of each of a tile's outputs.
 constexpr Index kQuadBytes = 4 * kTileOutputs;
@@ -91,7 +91,7 @@ HWY_INLINE void add_tile(const std::int8_t* tile, Index lane, const InputBlock* 
       dots[r][v] = hn::Set(Ints(), weight_bias(Format) != 0 ? x[r * stride].start : 0);
     }
   }
-#pragma GCC unroll kOctetUnrolling
+  RETAIN_UNROLL
   for (Index octet = 0; octet < kTileInputs / 8; ++octet) {
     WeightOctet weights[Vectors];
     RETAIN_UNROLL
@@ -102,8 +102,10 @@ HWY_INLINE void add_tile(const std::int8_t* tile, Index lane, const InputBlock* 
     for (int r = 0; r < Rows; ++r) {
       const InputOctet inputs = load_octet(x[r * stride].codes + 8 * octet);
       RETAIN_UNROLL
-      for (int v = 0; v < Vectors; ++v)
+      for (int v = 0; v < Vectors; ++v) {
         dots[r][v] = add_dots<Format>(dots[r][v], weights[v], inputs);
+        if constexpr (!kHasDotProduct) keep_in_register(dots[r][v]);
+      }
     }
   }
   RETAIN_UNROLL
@@ -136,14 +138,25 @@ struct Lookahead {
   }
 };
 
-/// Rows [row, row + Rows) of y, at `Vectors` vectors of outputs that lie in one band.
-template <Packing Format, int Rows, int Vectors>
+template <int Vectors>
+HWY_INLINE void write_sums(const Product& product, Index row, Index output,
+                           const Vec (&sums)[Vectors]) {
+  RETAIN_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const Index count = product.weights.outputs - (output + v * kLanes);
+    if (count <= 0) continue;
+    float* y = product.y + row * product.weights.outputs + output + v * kLanes;
+    store_first(product.accumulate ? load_first(y, count) + sums[v] : sums[v], y, count);
+  }
+}
+
+/// Rows [row, row + Rows) of y, at kVectors vectors of outputs that lie in one band.
+template <Packing Format, int Rows>
 HWY_NOINLINE Lookahead multiply_strip(const Product& product, const InputBlock* blocks, Index row,
                                       Index output, Lookahead ahead) {
-  const Weights& weights = product.weights;
-  const Index tiles = tile_count(weights.inputs);
-  const std::int8_t* tile = band_of<Format>(weights, output);
-  Vec sums[Rows][Vectors];
+  const Index tiles = tile_count(product.weights.inputs);
+  const std::int8_t* tile = band_of<Format>(product.weights, output);
+  Vec sums[Rows][kVectors];
   for (auto& row_sums : sums) {
     for (Vec& sum : row_sums) sum = zero();
   }
@@ -151,31 +164,18 @@ HWY_NOINLINE Lookahead multiply_strip(const Product& product, const InputBlock* 
     ahead.step();
     add_tile<Format>(tile, output % kTileOutputs, blocks + row * tiles + t, tiles, sums);
   }
-
   RETAIN_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    RETAIN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const Index count = weights.outputs - (output + v * kLanes);
-      if (count <= 0) continue;
-      float* y = product.y + (row + r) * weights.outputs + output + v * kLanes;
-      store_first(product.accumulate ? load_first(y, count) + sums[r][v] : sums[r][v], y, count);
-    }
-  }
+  for (int r = 0; r < Rows; ++r) write_sums(product, row + r, output, sums[r]);
   return ahead;
 }
-
-/// A single row leaves registers for more outputs.
-constexpr int strip_vectors(Index rows) { return rows == 1 && kLanes < 16 ? 4 : kVectors; }
 
 /// The rows of y from `row` on, at one band: `Rows` at a time, and then fewer.
 template <Packing Format, int Rows>
 HWY_INLINE void multiply_rows(const Product& product, const InputBlock* blocks, Index row,
                               Index output, Lookahead ahead) {
-  constexpr int kWidth = strip_vectors(Rows);
   for (; row + Rows <= product.rows; row += Rows) {
-    for (Index lane = 0; lane < kTileOutputs; lane += kWidth * kLanes) {
-      ahead = multiply_strip<Format, Rows, kWidth>(product, blocks, row, output + lane, ahead);
+    for (Index lane = 0; lane < kTileOutputs; lane += kVectors * kLanes) {
+      ahead = multiply_strip<Format, Rows>(product, blocks, row, output + lane, ahead);
     }
   }
   if constexpr (Rows > 1) {
@@ -183,17 +183,54 @@ HWY_INLINE void multiply_rows(const Product& product, const InputBlock* blocks, 
   }
 }
 
+HWY_INLINE Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
+
 template <Packing Format>
-void multiply_as(const Product& product, const InputBlock* blocks, Index first, Index last) {
+void multiply_many_rows(const Product& product, const InputBlock* blocks, Index first, Index last) {
   const Index band_bytes = tile_count(product.weights.inputs) * tile_bytes(Format);
   // The strips of one band share the fetching of the next.
-  const Index strips =
-      (product.rows + kRows - 1) / kRows * kTileOutputs / (strip_vectors(product.rows) * kLanes);
-  const Index lead = strips == 1 ? kPrefetchBytes : band_bytes;
-  const Index lines = (tile_bytes(Format) / kLineBytes + strips - 1) / strips;
+  const Index strips = divide_up(product.rows, kRows) * kTileOutputs / (kVectors * kLanes);
+  const Index lines = divide_up(tile_bytes(Format) / kLineBytes, strips);
   for (Index output = first; output < last; output += kTileOutputs) {
     const std::int8_t* band = band_of<Format>(product.weights, output);
-    multiply_rows<Format, kRows>(product, blocks, 0, output, {band + lead, lines});
+    multiply_rows<Format, kRows>(product, blocks, 0, output, {band + band_bytes, lines});
+  }
+}
+
+/// Cuts the outputs into kCursors runs of bands, and takes a tile from each in turn.
+template <Packing Format>
+HWY_NOINLINE void multiply_one_row(const Product& product, const InputBlock* blocks, Index first,
+                                   Index last) {
+  constexpr int kTileVectors = kTileOutputs / kLanes;
+  const Index tiles = tile_count(product.weights.inputs);
+  const Index run = divide_up(last - first, kCursors * kTileOutputs) * kTileOutputs;
+  const Index run_bytes = run / kTileOutputs * tiles * tile_bytes(Format);
+  for (Index output = first; output < first + run; output += kTileOutputs) {
+    const Index cursors = divide_up(last - output, run);
+    const std::int8_t* band = band_of<Format>(product.weights, output);
+    Vec sums[kCursors][1][kTileVectors];
+    for (auto& band_sums : sums) {
+      for (Vec& sum : band_sums[0]) sum = zero();
+    }
+    for (Index t = 0; t < tiles; ++t) {
+      for (Index cursor = 0; cursor < cursors; ++cursor) {
+        const std::int8_t* tile = band + cursor * run_bytes + t * tile_bytes(Format);
+        Lookahead{tile + kPrefetchBytes, tile_bytes(Format) / kLineBytes}.step();
+        add_tile<Format>(tile, 0, blocks + t, tiles, sums[cursor]);
+      }
+    }
+    for (Index cursor = 0; cursor < cursors; ++cursor) {
+      write_sums(product, 0, output + cursor * run, sums[cursor][0]);
+    }
+  }
+}
+
+template <Packing Format>
+void multiply_as(const Product& product, const InputBlock* blocks, Index first, Index last) {
+  if (product.rows == 1) {
+    multiply_one_row<Format>(product, blocks, first, last);
+  } else {
+    multiply_many_rows<Format>(product, blocks, first, last);
   }
 }
 

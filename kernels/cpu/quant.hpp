@@ -50,6 +50,7 @@ struct QuantKernels {
 // clang-format off
 namespace sse4 { extern const QuantKernels kQuantKernels; }
 namespace avx2 { extern const QuantKernels kQuantKernels; }
+namespace avx_vnni { extern const QuantKernels kQuantKernels; }
 namespace avx512 { extern const QuantKernels kQuantKernels; }
 namespace avx512_vnni { extern const QuantKernels kQuantKernels; }
 namespace wasm { extern const QuantKernels kQuantKernels; }

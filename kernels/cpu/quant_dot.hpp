@@ -11,11 +11,20 @@ using IntVec = hn::Vec<Ints>;
 using Bytes = hn::Repartition<std::int8_t, Floats>;
 using ByteVec = hn::Vec<Bytes>;
 
-#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 constexpr bool kHasDotProduct = true;
 #else
 constexpr bool kHasDotProduct = false;
 #endif
+
+/// Or g++ would take all of a tile's products before adding any, and run out of registers.
+HWY_INLINE void keep_in_register([[maybe_unused]] IntVec& sum) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sum.raw));
+#elif HWY_ARCH_ARM_A64
+  asm volatile("" : "+w"(sum.raw));
+#endif
+}
 
 /// Eight weights for each lane: four, and the next four.
 struct WeightOctet {
@@ -94,14 +103,21 @@ HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, const InputOctet& x
 }
 
 // x86 multiplies unsigned bytes by signed ones.
-#elif defined(__AVX512VNNI__)
+#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 constexpr int weight_bias(Packing packing) { return packing == Packing::q4 ? 32 : 128; }
 
+HWY_INLINE IntVec add_quads(IntVec sum, ByteVec w, ByteVec x) {
+#if HWY_TARGET == HWY_AVX2
+  return {_mm256_dpbusd_avx_epi32(sum.raw, w.raw, x.raw)};
+#else
+  return {_mm512_dpbusd_epi32(sum.raw, w.raw, x.raw)};
+#endif
+}
+
 template <Packing>
 HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, const InputOctet& x) {
-  return {_mm512_dpbusd_epi32(_mm512_dpbusd_epi32(sum.raw, w.low.raw, x.low.raw), w.high.raw,
-                              x.high.raw)};
+  return add_quads(add_quads(sum, w.low, x.low), w.high, x.high);
 }
 
 #else

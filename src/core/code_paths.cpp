@@ -23,10 +23,15 @@ constexpr const char* kVariable = "RETAIN_CODE_PATH";
 
 #if defined(__x86_64__)
 
-// Clang 14's __builtin_cpu_supports does not know F16C.
+// Clang 14's __builtin_cpu_supports knows neither of these.
 bool has_f16c() {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+
+bool has_avx_vnni() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
 }
 
 /// Each condition lists what cmake/Kernels.cmake lets the compiler use.
@@ -38,6 +43,7 @@ auto detect() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
+  [[maybe_unused]] const bool avx_vnni = avx2 && has_avx_vnni();
   [[maybe_unused]] const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
   return std::to_array<KernelSet>({RETAIN_PATHS});
 }
