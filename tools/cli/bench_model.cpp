@@ -66,33 +66,23 @@ class Workload {
     logits_.resize(streams * vocabulary_);
   }
 
-  /// Gives each stream `count` tokens in calls of up to `feed`, and times each call.
-  Durations advance(Index count, Index feed) {
-    Durations seconds;
-    for (Index done = 0; done < count; done += feed) {
-      seconds.push_back(call(std::min(feed, count - done)));
-    }
-    return seconds;
+  /// Gives each stream `count` tokens in calls of up to `feed`.
+  void advance(Index count, Index feed) {
+    for (Index done = 0; done < count; done += feed) call(std::min(feed, count - done));
   }
 
-  /// The same several times, giving the quickest.
-  Durations best_of_several(Index count, Index feed) {
+  /// Before repetitions of `count` tokens each.
+  void mark(Index count) {
     for (Stream& stream : streams_) {
       stream.reserve_tokens(static_cast<Index>(stream.position()) + count);
     }
     // Attention's work depends on the position, so its repetitions all start from the same.
-    const std::vector<Stream> start = has_attention_ ? streams_ : std::vector<Stream>();
-    const Stopwatch stopwatch;
-    Durations best = advance(count, feed);
-    for (int done = 1; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
-      std::ranges::copy(start, streams_.begin());
-      best = std::min(best, advance(count, feed),
-                      [](const Durations& a, const Durations& b) { return total(a) < total(b); });
-    }
-    return best;
+    if (has_attention_) marked_ = streams_;
   }
 
- private:
+  void return_to_mark() { std::ranges::copy(marked_, streams_.begin()); }
+
+  /// Gives each stream `count` tokens, and returns the time that it took.
   double call(Index count) {
     std::vector<Token> tokens(count);
     for (Token& token : tokens) token = static_cast<Token>(random_() % vocabulary_);
@@ -104,17 +94,39 @@ class Workload {
     return stopwatch.seconds();
   }
 
+ private:
   Context& context_;
   Index vocabulary_;
   bool has_attention_ = false;
   std::vector<Stream> streams_;
+  std::vector<Stream> marked_;
   std::vector<float> logits_;
   std::minstd_rand random_;
 };
 
+/// The times of calls that give `count` tokens, in the quickest of several repetitions. The
+/// workloads take turns call by call, so that a slow spell of the machine falls on them all.
+std::vector<Durations> best_of_several(std::span<Workload> workloads, Index count, Index feed) {
+  for (Workload& workload : workloads) workload.mark(count);
+  const Stopwatch stopwatch;
+  std::vector<Durations> best;
+  for (int done = 0; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
+    for (Workload& workload : workloads) workload.return_to_mark();
+    std::vector<Durations> seconds(workloads.size());
+    for (Index given = 0; given < count; given += feed) {
+      for (std::size_t i = 0; i < workloads.size(); ++i) {
+        seconds[i].push_back(workloads[i].call(std::min(feed, count - given)));
+      }
+    }
+    if (best.empty() || total(seconds[0]) < total(best[0])) best = std::move(seconds);
+  }
+  return best;
+}
+
 struct Speeds {
   double prefill;
   double decode;
+  double decode_without_depth;
   double median_step;
   double slowest_step;
 };
@@ -141,18 +153,24 @@ struct BenchModel {
   }
 
   Speeds measure(Context& context, const Model& model) const {
-    Workload workload(context, model, source.stream_options(run));
     const Index feed = run.feed.value_or(prompt);
-    workload.advance(depth, feed);
-    const double prefill_seconds = total(workload.best_of_several(prompt, feed));
-    workload.fork(streams);
+    std::vector<Workload> workloads;
+    workloads.emplace_back(context, model, source.stream_options(run)).advance(depth, feed);
+    const double prefill_seconds = total(best_of_several(workloads, prompt, feed).front());
+    if (depth > 0) {
+      workloads.emplace_back(context, model, source.stream_options(run)).advance(prompt, feed);
+    }
+    for (Workload& workload : workloads) workload.fork(streams);
     // Whole chunks, so that a repetition pays for its share of the folds.
-    Durations seconds = workload.best_of_several(detail::round_up(steps, cpu::kChunk), 1);
-    std::ranges::sort(seconds);
+    const Index count = detail::round_up(steps, cpu::kChunk);
+    std::vector<Durations> seconds = best_of_several(workloads, count, 1);
+    std::ranges::sort(seconds.front());
+    const auto tokens = static_cast<double>(streams * count);
     return {.prefill = static_cast<double>(prompt) / prefill_seconds,
-            .decode = static_cast<double>(streams * std::ssize(seconds)) / total(seconds),
-            .median_step = seconds[seconds.size() / 2],
-            .slowest_step = seconds.back()};
+            .decode = tokens / total(seconds.front()),
+            .decode_without_depth = tokens / total(seconds.back()),
+            .median_step = seconds.front()[count / 2],
+            .slowest_step = seconds.front().back()};
   }
 
   ExitStatus operator()() const {
@@ -165,23 +183,28 @@ struct BenchModel {
     progress.reset();
 
     if (as_json) {
-      const nlohmann::ordered_json result = {{"prefill_tokens_per_second", speeds.prefill},
-                                             {"decode_tokens_per_second", speeds.decode},
-                                             {"bytes_per_token", bytes},
-                                             {"median_step_seconds", speeds.median_step},
-                                             {"slowest_step_seconds", speeds.slowest_step},
-                                             {"parameters", model.info().parameters},
-                                             {"code_path", context.code_path()},
-                                             {"threads", context.threads()}};
+      const nlohmann::ordered_json result = {
+          {"prefill_tokens_per_second", speeds.prefill},
+          {"decode_tokens_per_second", speeds.decode},
+          {"decode_tokens_per_second_without_depth", speeds.decode_without_depth},
+          {"bytes_per_token", bytes},
+          {"median_step_seconds", speeds.median_step},
+          {"slowest_step_seconds", speeds.slowest_step},
+          {"parameters", model.info().parameters},
+          {"code_path", context.code_path()},
+          {"threads", context.threads()}};
       print(result.dump() + "\n");
       return ExitStatus::success;
     }
     const auto rate = [](double speed) { return format_fixed(speed, 1) + " tokens/s"; };
     const auto milliseconds = [](double seconds) { return format_fixed(1e3 * seconds, 3) + " ms"; };
+    std::string decode = rate(speeds.decode);
+    if (depth > 0)
+      decode += concat(", against ", rate(speeds.decode_without_depth), " without the depth");
     print(concat(format_count(static_cast<double>(model.info().parameters)), " weights; ",
                  describe(context), "\n",
                  format_table({{"prefill", rate(speeds.prefill)},
-                               {"decode", rate(speeds.decode)},
+                               {"decode", decode},
                                {"median step", milliseconds(speeds.median_step)},
                                {"slowest step", milliseconds(speeds.slowest_step)},
                                {"a step reads", format_bytes(static_cast<double>(bytes))}})));
