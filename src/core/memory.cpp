@@ -4,6 +4,10 @@
 #include <memory>
 #include <utility>
 
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
 namespace retain::detail {
 namespace {
 
@@ -11,7 +15,7 @@ thread_local Arena* current_arena = nullptr;
 
 /// A cache line comes before each block, and starts with this. It is as far from the block as it
 /// can be, so that AddressSanitizer can watch the bytes between.
-enum class Origin : std::uint64_t { heap, arena };
+enum class Origin : std::uint64_t { heap, huge_pages, arena };
 
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
@@ -35,6 +39,28 @@ std::span<std::byte> whole_lines(std::span<std::byte> memory) {
   return {static_cast<std::byte*>(start), size / kCacheLine * kCacheLine};
 }
 
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+std::align_val_t alignment_of(Origin origin) {
+  return std::align_val_t{origin == Origin::huge_pages ? kHugePage : kCacheLine};
+}
+
+/// A large model's state is made several times as fast in huge pages. Only whole ones are asked
+/// for, so they add nothing to the resident memory.
+std::byte* allocate_on_heap(std::size_t bytes) {
+#if defined(__linux__)
+  const Origin origin = bytes >= 2 * kHugePage ? Origin::huge_pages : Origin::heap;
+#else
+  const Origin origin = Origin::heap;
+#endif
+  auto* line = static_cast<std::byte*>(::operator new(bytes, alignment_of(origin)));
+#if defined(__linux__)
+  if (origin == Origin::huge_pages) madvise(line, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  new (line) Origin(origin);
+  return line;
+}
+
 }  // namespace
 
 void* allocate_block(std::size_t bytes) {
@@ -43,9 +69,7 @@ void* allocate_block(std::size_t bytes) {
   if (share < bytes) throw std::bad_alloc();
   std::byte* line = nullptr;
   if (arena == nullptr || arena->only_counts_) {
-    line =
-        static_cast<std::byte*>(::operator new (kCacheLine + bytes, std::align_val_t{kCacheLine}));
-    new (line) Origin(Origin::heap);
+    line = allocate_on_heap(kCacheLine + bytes);
     forbid(line + sizeof(Origin), kCacheLine - sizeof(Origin));
   } else {
     if (share > arena->memory_.size() - arena->used_) throw Arena::Full();
@@ -59,9 +83,8 @@ void* allocate_block(std::size_t bytes) {
 void free_block(void* block) noexcept {
   if (block == nullptr) return;
   void* line = static_cast<std::byte*>(block) - kCacheLine;
-  if (*static_cast<Origin*>(line) == Origin::heap) {
-    ::operator delete (line, std::align_val_t{kCacheLine});
-  }
+  const Origin origin = *static_cast<Origin*>(line);
+  if (origin != Origin::arena) ::operator delete(line, alignment_of(origin));
 }
 
 Arena::Arena(std::span<std::byte> memory)

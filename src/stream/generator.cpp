@@ -73,14 +73,21 @@ void Generator::take(Context& context, std::span<const Token> tokens) {
 }
 
 Generator::Step Generator::next(Context& context) {
+  Step step = draw(context);
+  feed_drawn(context);
+  return step;
+}
+
+void Generator::feed_drawn(Context& context) { logits_ = stream_.feed(context, {&drawn_, 1}); }
+
+Generator::Step Generator::draw(Context& context) {
   if (!half_character_.empty()) {
     take(context, tokenizer_.encode(std::exchange(half_character_, {}), {.continues = has_begun_}));
   }
   if (logits_.empty()) logits_ = stream_.feed(context, {});
   require(!logits_.empty(), "the model has no begin token, so it needs a prompt");
 
-  const Token token = sampler_.sample(logits_);
-  logits_ = stream_.feed(context, {&token, 1});
+  const Token token = drawn_ = sampler_.sample(logits_);
   Step step;
   if (is_end(token)) {
     step = {finish(), true};

@@ -34,6 +34,10 @@ class Generator {
 
   /// Writes one token. Throws Error if nothing has come that could predict one.
   Step next(Context& context);
+  /// The same in two halves, so that the text can be shown before the stream spends a step on it.
+  /// Until `feed_drawn`, the generator must not go on, and the stream must not be saved.
+  Step draw(Context& context);
+  void feed_drawn(Context& context);
 
   /// What was held back as the possible start of a stop string.
   std::string release() { return filter_.release(); }
@@ -61,6 +65,7 @@ class Generator {
   std::string half_character_;
   TextDecoder decoder_;
   StopFilter filter_;
+  Token drawn_ = 0;
   std::span<const float> logits_;  ///< The stream's, or empty if they are yet to be computed.
 };
 

@@ -101,14 +101,15 @@ class Generation {
   /// An interrupt does not cut `bytes` short, unless nothing could go on from them.
   void read(std::string_view bytes, bool ends_prompt) {
     if (!bytes.empty()) show(generator_.release());
-    const bool may_go_on = flags_.save_path || flags_.is_interactive;
     const std::vector<Token> all = generator_.encode(bytes, ends_prompt);
     // A turn that does not fit is left out, so that the turns before it can still be saved.
     if (flags_.is_interactive && stops_at_limit(std::ssize(all))) return;
     feed_in_pieces(all, piece_for(flags_.run.feed), [&](std::span<const Token> tokens) {
-      if (may_go_on || !is_interrupted()) generator_.take(context_, tokens);
+      if (may_go_on() || !is_interrupted()) generator_.take(context_, tokens);
     });
   }
+
+  bool may_go_on() const { return flags_.save_path || flags_.is_interactive; }
 
   /// Whether the stream lacks room for so many more tokens, or has lacked it before.
   bool stops_at_limit(Index tokens) {
@@ -147,8 +148,10 @@ class Generation {
     const Stopwatch stopwatch;
     for (Index written = 0; written != flags_.count && !is_interrupted(); ++written) {
       if (stops_at_limit(1)) break;
-      const detail::Generator::Step step = generator_.next(context_);
+      const detail::Generator::Step step = generator_.draw(context_);
       show(step.text);
+      const bool is_last = step.has_ended || written + 1 == flags_.count;
+      if (!is_last || may_go_on() || flags_.shows_stats) generator_.feed_drawn(context_);
       progress.advance(1);
       ++written_;
       if (step.has_ended) break;
