@@ -60,7 +60,8 @@ def decoding(weights: str) -> Iterator[Row]:
     read = speed * best["bytes_per_token"]
 
     work = f"{weights}, decoding"
-    share = f"{read / bandwidth:.0%} of the bandwidth: {read / 1e9:.1f} of {bandwidth / 1e9:.1f} GB/s"
+    rates = f"{read / 1e9:.1f} of {bandwidth / 1e9:.1f} GB/s"
+    share = f"{read / bandwidth:.0%} of the bandwidth: {rates}"
     yield Row(work, share, "85%", read >= 0.85 * bandwidth)
     yield against(work, speed, max(peer), "llama.cpp", 1.1)
     typical, slowest = (1e3 * best[f"{name}_step_seconds"] for name in ("median", "slowest"))
@@ -69,7 +70,7 @@ def decoding(weights: str) -> Iterator[Row]:
 
 
 def decoding_after_text(weights: str) -> Iterator[Row]:
-    run = ours(weights, "--depth", DEPTH, "--feed", DEPTH)
+    run = ours(weights, "--depth", DEPTH, "--feed", PROMPT)
     speed = run["decode_tokens_per_second"]
     change = speed / run["decode_tokens_per_second_without_depth"] - 1
     full, grouped = (llama("decode", weights, DEPTH, kv_heads) for kv_heads in (HEADS, 8))
@@ -82,12 +83,9 @@ def decoding_after_text(weights: str) -> Iterator[Row]:
 
 
 def prefill(weights: str) -> Iterator[Row]:
-    runners = {
-        "ours": lambda: ours(weights, prompt=PROMPT)["prefill_tokens_per_second"],
-        "peer": lambda: llama("prefill", weights, PROMPT),
-    }
-    best = best_in_turns(runners, rounds=1)
-    yield against(f"{weights}, prefill of {PROMPT}", best["ours"], best["peer"], "llama.cpp", 1.3)
+    speed = ours(weights, prompt=PROMPT)["prefill_tokens_per_second"]
+    peer = llama("prefill", weights, PROMPT)
+    yield against(f"{weights}, prefill of {PROMPT} tokens", speed, peer, "llama.cpp", 1.3)
 
 
 def first_token(weights: str) -> Iterator[Row]:
@@ -112,7 +110,6 @@ def bundled_model() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    machine.build("retain")
     # All files come first, so that nothing is timed while one is being written to disk.
     for weights in GGML_TYPES:
         retnet_file(weights)

@@ -117,6 +117,7 @@ TEST(BenchModelCommand, CountsTheWeightsAndStatesThatAStepReads) {
             (kLayerWeights * 9 + kHeadWeights * 17) / 16 + 3 * kStateBytes);
   EXPECT_GT(result["prefill_tokens_per_second"], 0);
   EXPECT_GT(result["decode_tokens_per_second"], 0);
+  EXPECT_GT(result["decode_tokens_per_second_without_depth"], 0);
   EXPECT_GE(result["slowest_step_seconds"], result["median_step_seconds"]);
   EXPECT_TRUE(
       run_retain({"bench", "model", "--shape", "retnet-1.3b", "--model", "x"}).refused("not both"));

@@ -126,6 +126,7 @@ TEST_P(Quantized, ProductsAreAccurateAndTheSameInAnyBatch) {
                                                 {5, 7, 3},
                                                 {11, 101, 37},
                                                 {23, 260, 128},
+                                                {2, 420, 64},
                                                 {31, 50, 4100}}) {
       const Packed packed(normal(outputs * inputs, 1), inputs, packing);
       Floats x = normal(rows * inputs, 2);
