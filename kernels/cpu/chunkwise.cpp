@@ -200,12 +200,13 @@ Index fold_steps(const HeadShape& shape) {
 
 /// The output of one token. All of its time goes into reading the state.
 HWY_NOINLINE void decode(const Head& head, const ChunkSpan& span, const Scratch& scratch,
-                         RowPrefetcher& next_rows, MatrixPrefetcher next_matrix) {
+                         RowPrefetcher& next_rows) {
   for_each_strip<kDecodeVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
     Tile<1, Vectors> tile(0, column);
+    StripPrefetcher<(Vectors * kLanes + kPanel - 1) / kPanel> ahead(head, column, !span.closes);
     for_each_query_panel(head, scratch, [&](Scalars queries, Panels rows, Index depth) {
-      next_rows.step();
-      tile.add_product(queries, rows, depth, [&] { next_matrix.step(); });
+      next_rows.step<kToL2>();
+      tile.add_product(queries, rows, depth, [&] { ahead.step(); });
     });
     finish_outputs(tile, head, span, scratch);
   });
@@ -242,17 +243,15 @@ void run_part_of_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch
 }
 
 void run_one_token(const Head& head, const ChunkSpan& span, Scratch& scratch) {
-  const HeadShape& shape = head.shape;
   if (span.closes) {
     RowPrefetcher idle;
-    decode(head, span, scratch, idle, {});
-    Prefetcher upcoming(head, span, fold_steps(shape));
+    decode(head, span, scratch, idle);
+    Prefetcher upcoming(head, span, fold_steps(head.shape));
     fold_matrix(head, span.pending + 1, scratch, upcoming);
   } else {
-    const Index panels = output_steps(shape, 1, kDecodeVectors, 1);
-    const Index strips = divide_up(shape.padded_value_dim, kDecodeVectors * kLanes);
-    RowPrefetcher next_rows(head, span, panels);
-    decode(head, span, scratch, next_rows, {head, span, strips * 2 * shape.pairs});
+    // In half of the steps, since the next head starts with them.
+    RowPrefetcher next_rows(head, span, output_steps(head.shape, 1, kDecodeVectors, 1) / 2);
+    decode(head, span, scratch, next_rows);
   }
 }
 
@@ -270,8 +269,8 @@ void chunkwise(const Head& head, const ChunkSpan& span) {
   } else {
     run_one_token(head, span, scratch);
   }
-  if (!takes_tiles(head))
-    scratch.mover.store_outputs(head, span.first, span.count, scratch.outputs);
+  if (takes_tiles(head)) return;
+  scratch.mover.store_outputs(head, span.first, span.count, scratch.outputs);
 }
 
 void fold(const Head& head, Index pending) {

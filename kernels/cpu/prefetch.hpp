@@ -9,6 +9,42 @@ namespace retain::cpu::RETAIN_ISA {
 constexpr Index kLineBytes = 64;
 constexpr Index kFloatBytes = sizeof(float);
 
+/// How near to bring a line. More requests to the second cache can be under way at once.
+constexpr int kToL1 = 3;
+constexpr int kToL2 = 2;
+
+/// Runs a little ahead of a reader who takes a strip of `Panels` panels a row at a time, and goes
+/// on into the next strip or head. The hardware loses each panel's trail at the end of a page.
+template <int Panels>
+class StripPrefetcher {
+ public:
+  HWY_INLINE StripPrefetcher(const Head& head, Index column, bool is_wanted)
+      : panel_floats_(2 * head.shape.pairs * kPanel) {
+    if (!is_wanted || head.next == nullptr) return;
+    const float* strip = head.state.matrix + column / kPanel * panel_floats_;
+    const bool is_last = column + Panels * kPanel == head.shape.padded_value_dim;
+    end_ = strip + panel_floats_;
+    row_ = strip + min(kLinesAhead / Panels * kPanel, panel_floats_);
+    after_ = is_last ? head.next->state.matrix : strip + Panels * panel_floats_;
+  }
+
+  HWY_INLINE void step() {
+    if (row_ == nullptr) return;
+    if (row_ == end_) row_ = after_;
+    RETAIN_UNROLL
+    for (int p = 0; p < Panels; ++p) __builtin_prefetch(row_ + p * panel_floats_, 0, kToL2);
+    row_ += kPanel;
+  }
+
+ private:
+  static constexpr Index kLinesAhead = 128;
+
+  Index panel_floats_;
+  const float* row_ = nullptr;
+  const float* end_ = nullptr;
+  const float* after_ = nullptr;
+};
+
 /// For the matrix of the next head, if the span is the call's last.
 class MatrixPrefetcher {
  public:
@@ -35,7 +71,6 @@ class MatrixPrefetcher {
  private:
   /// Memory serves several pages at once faster than one after another.
   static constexpr int kStreams = 4;
-  static constexpr int kToL2 = 2;
 
   const float* line_ = nullptr;
   Index stream_floats_ = 0;
@@ -60,10 +95,12 @@ class RowPrefetcher {
     if (left_ > 0) now_ = regions_[--left_];
   }
 
+  template <int Cache = kToL1>
   HWY_INLINE void step() {
     for (credit_ += bursts_; credit_ >= steps_; credit_ -= steps_) {
       RETAIN_UNROLL
-      for (Index i = 0; i < kBurstBytes; i += kLineBytes) __builtin_prefetch(now_.row + done_ + i);
+      for (Index i = 0; i < kBurstBytes; i += kLineBytes)
+        __builtin_prefetch(now_.row + done_ + i, 0, Cache);
       done_ += kBurstBytes;
       if (done_ >= now_.bytes) next_row();
     }

@@ -124,8 +124,9 @@ void RowMover::move_anchor(const Head& head, std::uint64_t position) {
   const Index width = head.shape.padded_pairs;
   // All the phases first: a vector load straight after the scalar stores would stall.
   auto* phases = reinterpret_cast<std::int32_t*>(widened_);
+  const std::uint64_t* theta = head.tables.theta;
   for (Index i = 0; i < width; ++i) {
-    const std::uint64_t phase = head.tables.theta[i] * position;
+    const std::uint64_t phase = theta[i] * position;
     const auto high = static_cast<std::int32_t>(phase >> 32);
     __builtin_memcpy(phases + i, &high, sizeof high);
   }

@@ -93,8 +93,9 @@ class Schedule::Pass {
         width_(plan_.head_shape().padded_value_dim) {
     const Index columns = width_;
     for (Index i = 0; i < jobs.count; ++i) work_ += work_of(jobs[i]);
-    if (engine_.shares(work_))
+    if (engine_.shares(work_)) {
       width_ = slice_width(columns, jobs.count * heads_, engine_.threads());
+    }
     slices_ = divide_up(columns, width_);
   }
 
@@ -112,6 +113,12 @@ class Schedule::Pass {
   }
 
  private:
+  struct Unit {
+    Job job;
+    Index head;
+    Index slice;
+  };
+
   double work_of(const Job& job) const {
     Index tokens = job.tokens;
     if (tokens_ != Tokens::all) {
@@ -124,40 +131,44 @@ class Schedule::Pass {
   }
 
   void run_units(Index first, Index last, float* scratch) const {
-    // States that almost fit in the cache are taken back and forth, to start with what is left in
-    // it.
-    const bool backwards = jobs_[0].state.position % 2 == 1;
-    const auto unit_at = [&](Index i) { return backwards ? last - 1 - i : first + i; };
-    const bool prefetches = jobs_.count * std::ssize(jobs_[0].state.floats) > kCachedFloats;
-    // Each call is described one turn early, for the one before it to prefetch.
-    cpu::Head calls[2] = {describe(unit_at(0), scratch), {}};
-    for (Index i = 0; i < last - first; ++i) {
-      cpu::Head& call = calls[i % 2];
-      if (first + i + 1 < last) {
-        const cpu::Head& next = calls[1 - i % 2] = describe(unit_at(i + 1), scratch);
-        if (prefetches && next.tokens > 0) call.next = &next;
+    const Snapshot& any_state = jobs_[0].state;
+    const bool prefetches = jobs_.count * std::ssize(any_state.floats) > kCachedFloats;
+    // States that nearly fit in the cache are taken back and forth, to start with what it holds.
+    const Index step = any_state.position % 2 == 0 ? 1 : -1;
+    Index index = step > 0 ? first : last - 1;
+    for (Index left = last - first; left > 0; --left, index += step) {
+      const Unit unit = unit_at(index);
+      if (unit.job.tokens == 0) continue;
+      cpu::Head call = describe(unit, scratch);
+      if (slices_heads()) protect_keys(unit, call, scratch);
+      if (prefetches && left > 1) {
+        compute_before(unit_at(index + step), unit.job, call, scratch);
+      } else {
+        compute(unit.job, call);
       }
-      if (call.tokens == 0) continue;
-      const Job job = job_of(unit_at(i));
-      // Slices have the pending keys in common. Only the first adds to them, and none folds them.
-      if (slices_heads() && (tokens_ == Tokens::folded || unit_at(i) % slices_ > 0)) {
-        const bool are_folded =
-            tokens_ == Tokens::pending && pending_after(method_, job) <= job.tokens;
-        std::copy_n(call.state.keys, are_folded ? 0 : job.state.pending * key_floats(), scratch);
-        call.state.keys = scratch;
-      }
-      compute(job, call);
     }
   }
 
-  Job job_of(Index unit) const { return jobs_[unit / slices_ % jobs_.count]; }
+  Unit unit_at(Index index) const {
+    const Index whole = index / slices_;
+    return {jobs_[whole % jobs_.count], whole / jobs_.count, index % slices_};
+  }
+
+  /// Slices have the pending keys in common. The first may add to them, and none may fold them in
+  /// place, so otherwise `call` gets a copy in `spare`.
+  void protect_keys(const Unit& unit, cpu::Head& call, float* spare) const {
+    if (tokens_ == Tokens::pending && unit.slice == 0) return;
+    const bool are_folded =
+        tokens_ == Tokens::pending && pending_after(method_, unit.job) <= unit.job.tokens;
+    std::copy_n(call.state.keys, are_folded ? 0 : call.pending * key_floats(), spare);
+    call.state.keys = spare;
+  }
+
   Index key_floats() const { return 2 * plan_.head_shape().padded_pairs; }
 
-  cpu::Head describe(Index unit, float* scratch) const {
-    const Job job = job_of(unit);
-    if (job.tokens == 0) return {};
-    const Index head = unit / slices_ / jobs_.count;
-    const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
+  cpu::Head describe(const Unit& unit, float* scratch) const {
+    const auto& [job, head, slice] = unit;
+    const auto part = [&](const auto& view) { return view.slice(unit.job.first, unit.job.tokens); };
     const BatchItem& item = job.item;
     cpu::Head call =
         describe_rows(plan_, part(item.q), part(item.k), part(item.v), part(item.out), head);
@@ -165,8 +176,16 @@ class Schedule::Pass {
     call.position = job.state.position;
     call.pending = job.state.pending;
     call.scratch = scratch + cpu::kChunk * key_floats();
-    if (slices_heads()) narrow(call, unit % slices_ * width_, width_);
+    if (slices_heads()) narrow(call, slice * width_, width_);
     return call;
+  }
+
+  void compute_before(const Unit& next, const Job& job, cpu::Head& call, float* scratch) const {
+    if (next.job.tokens == 0) return compute(job, call);
+    const cpu::Head next_call = describe(next, scratch);
+    call.next = &next_call;
+    compute(job, call);
+    call.next = nullptr;
   }
 
   void compute(const Job& job, const cpu::Head& call) const {
