@@ -41,7 +41,7 @@ def draw_speeds(panels: Mapping[str, Mapping[str, float]], setting: str, path: P
     for axes, (title, speeds) in zip(all_axes, panels.items(), strict=True):
         colours = [OURS if name == "retain" else THEIRS for name in names]
         bars = axes.barh(names, [speeds.get(name, 0) for name in names], color=colours)
-        labels = [f"{speeds[name]:,.0f}" if name in speeds else "no kernel" for name in names]
+        labels = [f"{speeds[name]:,.0f}" if name in speeds else "not run" for name in names]
         axes.bar_label(bars, labels, padding=3)
         axes.set(title=title, xticks=[], xlim=(0, 1.45 * max(speeds.values())))
         axes.spines["bottom"].set_visible(False)

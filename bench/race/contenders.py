@@ -230,9 +230,11 @@ def onnx_runtime(problem: Problem) -> Contender:
         for name, x in side.items():
             bind(name, onnxruntime.OrtValue.ortvalue_from_numpy(x.numpy()))
 
+    out: Tensor = outputs["out"].unflatten(2, (heads, -1)).transpose(1, 2)
+
     def step(_kept: object = (inputs, outputs)) -> Tensor:
         session.run_with_iobinding(binding)
-        return outputs["out"].unflatten(2, (heads, -1)).transpose(1, 2)
+        return out
 
     return from_function(step)
 
