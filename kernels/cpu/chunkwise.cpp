@@ -82,7 +82,19 @@ HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, floa
   }
 }
 
-/// Takes the span's tokens in, and leaves the left factors of both terms of o_j in the scratch.
+/// From a planar row into a row of Scratch::queries.
+HWY_INLINE void decay_query(const float* query, const float* factor, Index width, float* decayed) {
+  for (Index i = 0; i < width; i += kPanel) {
+    RETAIN_UNROLL
+    for (Index lane = 0; lane < kPanel; lane += kLanes) {
+      const Vec f = load(factor + i + lane);
+      store(load(query + i + lane) * f, decayed + i * kChunk + lane);
+      store(load(query + width + i + lane) * f, decayed + (width + i) * kChunk + lane);
+    }
+  }
+}
+
+/// Takes the span's q and k in, and leaves the left factors of both terms of o_j in the scratch.
 HWY_NOINLINE void prepare_outputs(const Head& head, const ChunkSpan& span, Scratch& scratch) {
   const Index width = head.shape.padded_pairs;
   const Panels queries = scratch.queries;
@@ -94,24 +106,13 @@ HWY_NOINLINE void prepare_outputs(const Head& head, const ChunkSpan& span, Scrat
     while (t + Rows <= span.count) {
       score_rows<Rows>(head, query, span.pending + t, scratch.scores + t * kChunk);
       for (int r = 0; r < Rows; ++r, ++t, query += 2 * width) {
-        const float* power = head.tables.power + (span.pending + t + 1) * width;
-        float* a = queries.at(t, 0);
-        float* b = queries.at(t, width);
-        for (Index i = 0; i < width; i += kPanel, a += kChunk * kPanel, b += kChunk * kPanel) {
-          RETAIN_UNROLL
-          for (Index lane = 0; lane < kPanel; lane += kLanes) {
-            const Vec factor = load(power + i + lane);
-            store(load(query + i + lane) * factor, a + lane);
-            store(load(query + width + i + lane) * factor, b + lane);
-          }
-        }
+        decay_query(query, head.tables.power + (span.pending + t + 1) * width, width,
+                    queries.at(t, 0));
       }
     }
   };
   take.operator()<kScoreRows>();
   take.operator()<1>();
-  scratch.mover.load_values(head, span.first, span.count, {head.state.values, kChunk},
-                            span.pending);
 }
 
 /// Decays the pending keys where they lie, since nothing reads them after the fold.
@@ -138,7 +139,7 @@ HWY_INLINE void finish_outputs(AnyTile& tile, const Head& head, const ChunkSpan&
   if (!takes_tiles(head)) return tile.write_to(scratch.outputs);
   tile.scale(splat(head.shape.scale));
   tile.write_to(reinterpret_cast<float*>(head.out.data + span.first * head.out.token_stride),
-                head.out.token_stride / Index{sizeof(float)});
+                head.out.token_stride / kFloatBytes);
 }
 
 /// Calls `add(queries, rows, depth)` for the factors of the first term of o_j, a panel at a time.
@@ -188,7 +189,7 @@ HWY_NOINLINE void fold_strip(const Head& head, Index count, const Scratch& scrat
 
 Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
 
-/// At least how often the strips of these two call Prefetcher::step.
+/// At least how many steps of a prefetcher the outputs take, and below, the fold.
 Index output_steps(const HeadShape& shape, Index count, Index vectors, Index tallest) {
   return divide_up(shape.padded_value_dim, vectors * kLanes) * divide_up(count, tallest) * 2 *
          shape.padded_pairs / kPanel;
@@ -212,18 +213,16 @@ HWY_NOINLINE void decode(const Head& head, const ChunkSpan& span, const Scratch&
   });
 }
 
-void fold_matrix(const Head& head, Index count, Scratch& scratch, Prefetcher& upcoming) {
-  prepare_fold(head, count, scratch);
+void fold_matrix(const Head& head, Index count, const Scratch& scratch, Prefetcher& upcoming) {
   for_each_strip<kStripVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
     fold_strip<Vectors>(head, count, scratch, column, upcoming);
   });
 }
 
-void run_whole_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+void run_whole_chunk(const Head& head, const ChunkSpan& span, const Scratch& scratch) {
   const HeadShape& shape = head.shape;
   Prefetcher upcoming(
       head, span, output_steps(shape, kChunk, kStripVectors, kStripTileRows) + fold_steps(shape));
-  prepare_fold(head, kChunk, scratch);
   for_each_strip<kStripVectors>(shape.padded_value_dim, [&]<int Vectors>(Index column) {
     output_strip<Vectors, kStripTileRows>(head, span, scratch, column, upcoming);
     fold_strip<Vectors>(head, kChunk, scratch, column, upcoming);
@@ -231,7 +230,7 @@ void run_whole_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch) 
 }
 
 /// Fewer tokens need wider tiles to keep the FMA units busy.
-void run_part_of_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+void run_part_of_chunk(const Head& head, const ChunkSpan& span, const Scratch& scratch) {
   const HeadShape& shape = head.shape;
   Prefetcher upcoming(head, span,
                       output_steps(shape, span.count, kTileVectors, kTileRows) +
@@ -242,7 +241,7 @@ void run_part_of_chunk(const Head& head, const ChunkSpan& span, Scratch& scratch
   if (span.closes) fold_matrix(head, span.pending + span.count, scratch, upcoming);
 }
 
-void run_one_token(const Head& head, const ChunkSpan& span, Scratch& scratch) {
+void run_one_token(const Head& head, const ChunkSpan& span, const Scratch& scratch) {
   if (span.closes) {
     RowPrefetcher idle;
     decode(head, span, scratch, idle);
@@ -262,6 +261,9 @@ Index chunkwise_scratch(const HeadShape& shape) { return Scratch(shape, Carver()
 void chunkwise(const Head& head, const ChunkSpan& span) {
   Scratch scratch(head.shape, Carver(head.scratch));
   prepare_outputs(head, span, scratch);
+  if (span.closes) prepare_fold(head, span.pending + span.count, scratch);
+  scratch.mover.load_values(head, span.first, span.count, {head.state.values, kChunk},
+                            span.pending);
   if (span.count == kChunk) {
     run_whole_chunk(head, span, scratch);
   } else if (span.count > 1) {
@@ -276,6 +278,7 @@ void chunkwise(const Head& head, const ChunkSpan& span) {
 void fold(const Head& head, Index pending) {
   Scratch scratch(head.shape, Carver(head.scratch));
   Prefetcher idle;
+  prepare_fold(head, pending, scratch);
   fold_matrix(head, pending, scratch, idle);
 }
 

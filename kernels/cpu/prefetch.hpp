@@ -144,10 +144,11 @@ class RowPrefetcher {
       add(rows.data + first * rows.token_stride, min(kChunk, head.tokens - first),
           rows.token_stride, channels * rows.channel_stride);
     };
-    add_rows(head.out, head.shape.value_dim);
-    add_rows(head.v, head.shape.value_dim);
+    // q and k are fetched last, so that they are still in the nearest cache when the chunk starts.
     add_rows(head.k, 2 * head.shape.pairs);
     add_rows(head.q, 2 * head.shape.pairs);
+    add_rows(head.v, head.shape.value_dim);
+    add_rows(head.out, head.shape.value_dim);
   }
 
   void add_pending(const Head& head) {
