@@ -2,6 +2,7 @@
 
 sections:
   operator  prefill, decoding and two threads, against PyTorch, ggml and ONNX Runtime
+  forms     the three forms of retention
   steps     the median and the slowest step of decoding
   length    time and memory from 10³ to 10⁷ tokens, beside softmax attention
   models    RetNet 1.3B against llama.cpp, and the bundled model
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import torch
 
-from . import contenders, length, machine, operators, steps
+from . import contenders, forms, length, machine, operators, steps
 from .table import HEADING, Row
 
 
@@ -35,6 +36,7 @@ def model_rows() -> Iterator[Row]:
 #: Each takes the folder for its chart, and gives lines of Markdown.
 SECTIONS: dict[str, Callable[[Path], Iterable[str]]] = {
     "operator": lambda charts: with_heading(operators.rows(charts / "speed.svg")),
+    "forms": lambda _: forms.lines(),
     "steps": lambda _: steps.lines(),
     "length": lambda charts: length.lines(charts / "length.svg"),
     "models": lambda _: with_heading(model_rows()),

@@ -18,6 +18,8 @@ from . import machine
 
 #: Tokens that retain folds at a time. A timing of single steps covers whole chunks.
 CHUNK = 16
+#: In the order of retain::Form.
+FORMS = ("chunkwise", "parallel", "recurrent")
 #: xPos's default, written out here so that the peers do not take their tables from retain.
 SCALE_BASE = 512
 
@@ -165,12 +167,12 @@ def from_native(
 
 
 def retain(
-    problem: Problem, threads: int = 1, *, staggered: bool = False, recurrent: bool = False
+    problem: Problem, threads: int = 1, *, staggered: bool = False, form: str = "chunkwise"
 ) -> Contender:
     out = torch.zeros_like(problem.v)
     arrays = [problem.q, problem.k, problem.v, out]
     opener = retain_library().open_retention
-    return from_native(opener, problem.shape, threads, arrays, out, staggered, recurrent)
+    return from_native(opener, problem.shape, threads, arrays, out, staggered, FORMS.index(form))
 
 
 def retain_attention(problem: Problem, depth: int = 0) -> Contender:

@@ -60,7 +60,7 @@ def attention_cost(length: int) -> Cost | None:
 
 def crossover(pair_at: Callable[[int], tuple[Contender, Contender]]) -> str:
     """From which length the first of the pair is always the faster."""
-    since = f"beyond {SHORT_LENGTHS[-1]:,}"
+    since = f"at no length up to {SHORT_LENGTHS[-1]:,}"
     for length in reversed(SHORT_LENGTHS):
         runners = {
             side: partial(contender.steps_per_second, CHUNK, 0.02)
@@ -69,7 +69,7 @@ def crossover(pair_at: Callable[[int], tuple[Contender, Contender]]) -> str:
         best = best_in_turns(runners, TIMINGS)
         if best[0] < best[1]:
             break
-        since = f"{length:,}"
+        since = f"from {length:,} tokens on" if length > 1 else "from the first token on"
     return since
 
 
@@ -114,7 +114,4 @@ def lines(chart: Path) -> Iterator[str]:
     prompt = crossover(
         lambda n: (contenders.retain(problem(n)), contenders.retain_attention(problem(n)))
     )
-    yield (
-        f"\nRetention is the faster from {decoding} tokens on "
-        f"in a step of decoding, and from {prompt} on over a whole prompt."
-    )
+    yield f"\nRetention is the faster {decoding} when decoding, and {prompt} over a whole prompt."

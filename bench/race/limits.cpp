@@ -54,7 +54,8 @@ double fma_peak(int threads) {
 
 double read_bandwidth() {
   constexpr int kStreams = 4;
-  constexpr long kLength = (1L << 30) / kBytes / kStreams;
+  // Streams that lie a power of two apart get in each other's way, and read up to a fifth less.
+  constexpr long kLength = ((1L << 30) / kStreams - 17 * 64) / kBytes;
   const std::vector<Vec> data(kStreams * kLength, Vec{} + 1.F);
   const double seconds = best_seconds(7, [&] {
     Vec sums[kStreams] = {};

@@ -70,11 +70,11 @@ retain::Shape shape_of(const Problem& problem) {
 
 /// Arrays are [streams, heads, tokens, channels]. Each step goes on from the last. If `staggered`,
 /// stream s starts at position s.
-RACE_EXPORT Contender* open_retention(const Problem* problem, Index staggered, Index recurrent) {
+RACE_EXPORT Contender* open_retention(const Problem* problem, Index staggered, Index form) {
   const retain::Retention op(retain::Spec::xpos_retention(shape_of(*problem)));
   auto* contender = new Retention(*problem, op);
   for (Index s = 0; s < problem->streams && staggered != 0; ++s) contender->memories[s].reset(s);
-  if (recurrent != 0) contender->form = retain::Form::recurrent;
+  contender->form = static_cast<retain::Form>(form);
   return contender;
 }
 

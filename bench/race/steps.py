@@ -32,7 +32,7 @@ def lines() -> Iterator[str]:
     yield "|---|---|---|---|---|"
     one, many = Problem(ONE_STREAM), Problem(MANY_STREAMS)
     yield line(f"One stream, {ONE_STREAM}", contenders.retain(one), 256)
-    yield line("The same in the recurrent form", contenders.retain(one, recurrent=True), 256)
+    yield line("The same in the recurrent form", contenders.retain(one, form="recurrent"), 256)
     yield line(f"One stream, {LARGE_HEADS}", contenders.retain(Problem(LARGE_HEADS)), 256)
     work = f"{MANY_STREAMS.describe_streams()} at one position, {MANY_STREAMS}"
     yield line(work, contenders.retain(many), 8)

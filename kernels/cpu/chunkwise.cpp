@@ -160,7 +160,9 @@ HWY_INLINE void for_each_query_panel(const Head& head, const Scratch& scratch, A
 template <int Vectors, int Tallest>
 HWY_NOINLINE void output_strip(const Head& head, const ChunkSpan& span, const Scratch& scratch,
                                Index column, Prefetcher& upcoming) {
-  for_each_tile<Vectors, Tallest>(span.count, column, [&](auto tile) {
+  // The tallest tiles serve only whole chunks, and knowing it spares the code for a remainder.
+  const Index count = Tallest == kChunk ? kChunk : span.count;
+  for_each_tile<Vectors, Tallest>(count, column, [&](auto tile) {
     for_each_query_panel(head, scratch, [&](Scalars queries, Panels rows, Index depth) {
       upcoming.step();
       tile.add_product(queries, rows, depth);
