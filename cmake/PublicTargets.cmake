@@ -24,12 +24,15 @@ if(BUILD_SHARED_LIBS)
   add_library(retain_shared SHARED ${exports})
   retain_configure(retain_shared)
   target_link_libraries(retain_shared PRIVATE ${RETAIN_LIBRARIES})
+  # CMake's WHOLE_ARCHIVE would name twice a library that another also links.
+  set(archives ${RETAIN_LIBRARIES})
+  list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")
   target_link_options(retain_shared PRIVATE
+    LINKER:--whole-archive ${archives} LINKER:--no-whole-archive
     LINKER:--version-script=${exports} LINKER:--gc-sections)
   set_target_properties(retain_shared PROPERTIES
     OUTPUT_NAME retain VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports}
-    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE;${RETAIN_LIBRARIES}")
+    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 endif()
 
 foreach(part IN LISTS RETAIN_PARTS)

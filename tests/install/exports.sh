@@ -10,9 +10,9 @@ names() { cut -d' ' -f3- | sed -E 's/^(typeinfo( name)?|vtable) for //; s/\[abi:
 exported=$(nm -DC --defined-only "$1/libretain.so" | names)
 
 in_c=$(grep -vE '^static|^ *//' "$headers/retain.h" | grep -oE '\bretain_\w+\(' | tr -d '(')
-internal=$(grep -hoP 'RETAIN_INTERNAL[^(;]*?\b\K\w+(?=[(;])' "$headers"/*.hpp | grep -vxE 'Model|Tokenizer' | paste -sd'|')
+internal=$(grep -hoP 'RETAIN_INTERNAL[^(;]*?\b\K\w+(?=[(;])' "$headers"/*.hpp | paste -sd'|')
 in_cpp=$(nm -C --defined-only "$1"/libretain_*.a | grep ' T retain::' | names |
-  grep -vE "::(detail|cpu|c|reference|kernels)::|::($internal)(::|$)")
+  grep -vE "::(detail|cpu|c|gpu|reference)::|::($internal)$")
 
 diff <(printf '%s\n' "$in_c" "$in_cpp" retain::Error | sort -u) <(echo "$exported")
 echo "It exports the $(wc -l <<<"$in_c") functions of retain.h and $(wc -l <<<"$in_cpp") names of C++."
