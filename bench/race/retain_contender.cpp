@@ -14,8 +14,8 @@ using retain::Index;
 /// Streams that have a `Memory` each, and take the same arrays again at every step.
 template <class Op, class Memory, class Item>
 struct Streams : Contender {
-  Streams(const Problem& problem, const Op& of_op, Memory first)
-      : context({.threads = static_cast<int>(problem.threads)}), op(of_op) {
+  Streams(const Problem& problem, Op of_op, Memory first)
+      : context({.threads = static_cast<int>(problem.threads)}), op(std::move(of_op)) {
     memories.assign(problem.streams - 1, first);
     memories.push_back(std::move(first));
     const retain::Extents keys = {problem.heads, problem.tokens, problem.key_dim};

@@ -65,11 +65,11 @@ HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, floa
     for (Index i = 0; i < pairs; i += kLanes) {
       RETAIN_UNROLL
       for (int c = 0; c < 4; ++c) {
-        const Vec a = load(keys + c * 2 * width + i);
-        const Vec b = load(keys + c * 2 * width + width + i);
+        const Vec a = load(keys + 2 * width * c + i);
+        const Vec b = load(keys + 2 * width * c + width + i);
         RETAIN_UNROLL
         for (int r = 0; r < Rows; ++r) {
-          const float* query = queries + r * 2 * width + i;
+          const float* query = queries + 2 * width * r + i;
           const Vec dot = hn::MulAdd(load(query), a, load(query + width) * b);
           sums[r][c] = hn::MulAdd(dot, load(powers[r - c + 3] + i), sums[r][c]);
         }

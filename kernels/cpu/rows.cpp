@@ -153,7 +153,7 @@ void RowMover::rotate(const Head& head, const InputRows (&sources)[Count], Index
     float* planar[Count];
     RETAIN_UNROLL
     for (int s = 0; s < Count; ++s) {
-      rows[s] = dense_row(sources[s], first + t, 2 * shape.pairs, widened_ + s * 2 * width);
+      rows[s] = dense_row(sources[s], first + t, 2 * shape.pairs, widened_ + 2 * width * s);
       planar[s] = targets[s] + t * 2 * width;
     }
     for_each_pairs(shape, [&](Index i, auto load_pairs) {
