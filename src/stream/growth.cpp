@@ -58,8 +58,8 @@ void require_memory_for_caches(const Description& model, Index tokens) {
   }
   if (bytes == 0) return;
   require(bytes <= memory_bytes() / 2, "the stream's keys and values would take ",
-          std::llround(bytes / kMebibyte), " MiB, over half of this machine's ",
-          std::llround(memory_bytes() / kMebibyte), "; use a smaller window or smaller blocks");
+          format_number(bytes / kMebibyte, 'f', 0), " MiB, over half of this machine's ",
+          std::llround(memory_bytes() / kMebibyte), "; use a lower token limit, window or block");
 }
 
 }  // namespace retain::detail

@@ -29,8 +29,8 @@ StreamData::StreamData(Model of_model, const StreamOptions& chosen)
   require(options.token_limit >= 0, "token_limit must not be negative, but is ",
           options.token_limit);
   if (growth > 0 && options.token_limit == 0) options.token_limit = default_token_limit(growth);
-  options.token_limit = std::min(options.token_limit, kMostCachedTokens);
-  require_memory_for_caches(description_of(model), 0);
+  // Now, so that a long run is not stopped short of the limit that it was promised.
+  require_memory_for_caches(description_of(model), options.token_limit);
   layers.reserve(model.info().layers);
   for (const Layer& layer : description_of(model).layers) layers.emplace_back(layer, options.undo);
   hidden.resize((options.undo + 1) * model.info().width);
@@ -43,7 +43,6 @@ void StreamData::make_room(std::uint64_t tokens, bool spare) {
           ", since causal attention keeps them all; raise the limit, or use a window or blocks");
   const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, options.token_limit);
   const Index room = std::max(static_cast<Index>(tokens), spare ? ample : 0);
-  require_memory_for_caches(description_of(model), room);
   try {
     for (LayerState& layer : layers) layer.reserve(room);
   } catch (const std::bad_alloc&) {

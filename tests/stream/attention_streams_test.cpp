@@ -137,8 +137,9 @@ TEST(AttentionStream, ThatGrowsRefusesToPassItsLimitAndStaysAsItWas) {
 TEST(AttentionStream, NeverAsksForMoreMemoryThanTheMachineHas) {
   constexpr Index kHuge = Index{1} << 39;
   const Model model = Model::load(fla_hybrid());
-  EXPECT_LE(Stream(model).token_limit().value(), (Index{1} << 30) / (2 * (8 + 8) * 4));
-  EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = kHuge}).reserve_tokens(kHuge); }, "MiB"));
+  constexpr Index kBytesPerToken = 192;
+  EXPECT_LE(Stream(model).token_limit().value() * kBytesPerToken, Index{1} << 30);
+  EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = kHuge}); }, "MiB"));
   EXPECT_TRUE(refuses([&] { Stream(model.with_mask(Mask::blockwise, kHuge)); }, "MiB"));
   EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = -1}); }, "token_limit"));
 }
