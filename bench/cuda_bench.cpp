@@ -113,13 +113,16 @@ void register_cuda_benchmarks() {
                           {4, 8, 8192, 256, 512},
                           {1, 8, 131072, 128, 128}});
       } else if (form == Form::recurrent) {
-        in_shapes(bench, {{256, 16, 1, 128, 128}, {256, 32, 1, 64, 64}, {64, 8, 1, 256, 512}});
+        in_shapes(bench, {{256, 16, 1, 128, 128},
+                          {256, 32, 1, 64, 64},
+                          {64, 8, 1, 256, 512},
+                          {1, 16, 1, 128, 128}});
       } else {
         in_shapes(bench, {{1, 16, 4096, 128, 128}});
       }
     }
     in_shapes(add_benchmark(std::string(kAttentionName) + type, attention, dtype)->UseRealTime(),
-              {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}});
+              {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}, {1, 16, 1, 128, 128}});
   }
 }
 

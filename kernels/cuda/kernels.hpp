@@ -92,7 +92,14 @@ enum class Kernel {
   tiled,      ///< Likewise, for the parallel form and for attention.
   carry,
   append,
-  chunkwise_mma_64,  ///< On tensor cores, for Dk up to the number.
+  join_segments,
+  one_query_64,  ///< The rest are for aligned rows of one type, and Dk up to the number.
+  one_query_128,
+  one_query_256,
+  chunkwise_fma_64,
+  chunkwise_fma_128,
+  chunkwise_fma_256,
+  chunkwise_mma_64,
   chunkwise_mma_128,
   chunkwise_mma_256,
   tiled_mma_64,
@@ -115,6 +122,8 @@ struct Geometry {
 constexpr int kPairsPerWarp = 16;
 /// For `carry`, a part is this many rows of a panel.
 constexpr int kCarryRows = 32;
+/// What `one_query` leaves in the partials for each segment and column.
+constexpr int kShareFloats = 3;
 
 constexpr Geometry geometry(Kernel kernel) {
   switch (kernel) {
@@ -127,8 +136,19 @@ constexpr Geometry geometry(Kernel kernel) {
       return {kCarryRows * kPanel / 4, kPanel, kAll, 1};
     case Kernel::append:
       return {256, kAll, 16, 1};
+    case Kernel::join_segments:
+      return {128, 128, kAll, 1};
+    case Kernel::one_query_64:
+      return {128, 64, kAll, 3};
+    case Kernel::one_query_128:
+      return {128, 128, kAll, 3};
+    case Kernel::one_query_256:
+      return {128, 256, kAll, 3};
+    case Kernel::chunkwise_fma_64:
     case Kernel::chunkwise_mma_64:
       return {128, 64, kAll, 3};
+    case Kernel::chunkwise_fma_128:
+    case Kernel::chunkwise_fma_256:
     case Kernel::chunkwise_mma_128:
     case Kernel::chunkwise_mma_256:
       return {256, 128, kAll, 1};
@@ -152,6 +172,8 @@ struct Entry {
 // One for each .cu file.
 Entry panel_entry(Kernel kernel);
 Entry tiled_entry(Kernel kernel);
+Entry one_query_entry(Kernel kernel);
+Entry chunkwise_fma_entry(Kernel kernel);
 Entry chunkwise_mma_entry(Kernel kernel);
 Entry tiled_mma_entry(Kernel kernel);
 

@@ -212,6 +212,10 @@ struct Fade {
   float keep, delta;
 };
 
+__device__ inline float4 scaled(float factor, float4 x) {
+  return {factor * x.x, factor * x.y, factor * x.z, factor * x.w};
+}
+
 /// sum + factor · x
 __device__ inline float4 multiply_add(float factor, float4 x, float4 sum) {
   return {fmaf(factor, x.x, sum.x), fmaf(factor, x.y, sum.y), fmaf(factor, x.z, sum.z),

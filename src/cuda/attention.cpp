@@ -94,7 +94,14 @@ void Attention::run(Context& context, Cache& cache, const Batch& batch) const {
   call.ring = static_cast<int>(slots.ring);
   call.cached_keys = cached(slots, 0);
   call.cached_values = cached(slots, spec().shape.key_dim);
-  launcher.launch(launcher.tiled_kernel());
+  if (const auto kernel = launcher.one_query_kernel()) {
+    call.segments =
+        launcher.segments_for(*kernel, slots.ring, Index{gpu::kShareFloats} * call.value_dim);
+    launcher.launch(*kernel, call.segments);
+    if (call.segments > 1) launcher.launch(gpu::Kernel::join_segments);
+  } else {
+    launcher.launch(launcher.tiled_kernel());
+  }
   launcher.launch(gpu::Kernel::append);
 }
 

@@ -17,7 +17,7 @@ using retain::detail::divide_up;
 using retain::detail::size_of;
 
 constexpr Index kMostBlocks = std::numeric_limits<int>::max();
-/// A shorter segment would spend more on passing its matrix along than on its tokens.
+/// A shorter segment would spend more on passing its result along than on its tokens.
 constexpr Index kLeastSegmentTokens = Index{4} * gpu::kChunk;
 
 template <class Void>
@@ -72,7 +72,8 @@ Launcher::Launcher(const char* operation, Context& context, const Plan& plan, co
     : call(plan.call),
       operation_(operation),
       context_(ContextData::of(context)),
-      streams_(batch.streams) {
+      streams_(batch.streams),
+      is_steep_(plan.is_steep) {
   require(&plan == slots.plan.get() ||
               (plan.spec == slots.plan->spec && plan.options == slots.plan->options),
           operation, ": the slots belong to an operator with another spec");
@@ -102,11 +103,11 @@ Launcher::Launcher(const char* operation, Context& context, const Plan& plan, co
   call.segment_tokens = call.tokens;
 }
 
-bool Launcher::suits_tensor_cores() const {
+bool Launcher::has_tidy_rows() const {
   const auto suits = [&](const gpu::Array& array) {
     return array.dtype == call.q.dtype && has_aligned_rows(array, 16);
   };
-  return call.q.dtype != DType::f32 && suits(call.q) && suits(call.k) && suits(call.v) &&
+  return suits(call.q) && suits(call.k) && suits(call.v) &&
          (call.weights == gpu::Weights::retention || suits(call.cached_keys)) &&
          has_aligned_rows(call.out, 2 * size_of(call.out.dtype)) && call.pairs <= 128 &&
          call.pairs % 4 == 0 && call.split_pairs % 4 == 0 && call.value_dim % 8 == 0;
@@ -118,11 +119,19 @@ Kernel Launcher::by_key_dim(Kernel narrowest) const {
 }
 
 Kernel Launcher::chunkwise_kernel() const {
-  return suits_tensor_cores() ? by_key_dim(Kernel::chunkwise_mma_64) : Kernel::chunkwise;
+  if (!has_tidy_rows()) return Kernel::chunkwise;
+  if (call.q.dtype != DType::f32) return by_key_dim(Kernel::chunkwise_mma_64);
+  return is_steep_ ? Kernel::chunkwise : by_key_dim(Kernel::chunkwise_fma_64);
 }
 
 Kernel Launcher::tiled_kernel() const {
-  return suits_tensor_cores() ? by_key_dim(Kernel::tiled_mma_64) : Kernel::tiled;
+  const bool suits_tensor_cores = has_tidy_rows() && call.q.dtype != DType::f32;
+  return suits_tensor_cores ? by_key_dim(Kernel::tiled_mma_64) : Kernel::tiled;
+}
+
+std::optional<Kernel> Launcher::one_query_kernel() const {
+  if (call.tokens > 1 || !has_tidy_rows()) return std::nullopt;
+  return by_key_dim(Kernel::one_query_64);
 }
 
 Index Launcher::blocks_per_part(Kernel kernel) const {
@@ -130,11 +139,11 @@ Index Launcher::blocks_per_part(Kernel kernel) const {
   return std::min(streams_ * call.heads, kMostBlocks + 1) * slices;
 }
 
-int Launcher::segments_for(Kernel kernel) const {
+int Launcher::segments_for(Kernel kernel, Index tokens, Index floats) const {
   const Index room = Index{context_.device.multiprocessors} * gpu::geometry(kernel).resident;
-  const Index fitting = context_.scratch_floats / call.matrix_floats / (streams_ * call.heads);
+  const Index fitting = context_.scratch_floats / floats / (streams_ * call.heads);
   const Index most =
-      std::min({room / blocks_per_part(kernel), fitting, call.tokens / kLeastSegmentTokens});
+      std::min({room / blocks_per_part(kernel), fitting, tokens / kLeastSegmentTokens});
   return static_cast<int>(std::max<Index>(most, 1));
 }
 

@@ -1,6 +1,8 @@
 // From a caller's batch to a kernel and its grid.
 #pragma once
 
+#include <optional>
+
 #include "cuda/slots.hpp"
 
 namespace retain::cuda::detail {
@@ -16,12 +18,14 @@ class Launcher {
 
   bool has_work() const { return streams_ > 0 && call.tokens > 0; }
 
-  /// Each is on tensor cores if the arrays in `call` allow it, and otherwise in float32.
+  /// Each is the fastest that the arrays in `call` allow.
   gpu::Kernel chunkwise_kernel() const;
   gpu::Kernel tiled_kernel() const;
+  std::optional<gpu::Kernel> one_query_kernel() const;
 
-  /// Into how many segments the chunkwise `kernel` should cut the tokens, to fill the device.
-  int segments_for(gpu::Kernel kernel) const;
+  /// Into how many segments `kernel` should cut `tokens` to fill the device, if each leaves
+  /// `floats` in the partials.
+  int segments_for(gpu::Kernel kernel, Index tokens, Index floats) const;
 
   /// With `parts` blocks for each slice of each head, or else as many as the kernel's tokens need.
   void launch(gpu::Kernel kernel, int parts = 0);
@@ -29,13 +33,15 @@ class Launcher {
   gpu::Call call;
 
  private:
-  bool suits_tensor_cores() const;
+  /// Whether the inputs have one type, and rows that can be read 16 bytes at a time.
+  bool has_tidy_rows() const;
   gpu::Kernel by_key_dim(gpu::Kernel narrowest) const;
   Index blocks_per_part(gpu::Kernel kernel) const;
 
   const char* operation_;
   const ContextData& context_;
   Index streams_;
+  bool is_steep_;
 };
 
 }  // namespace retain::cuda::detail

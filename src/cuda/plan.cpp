@@ -52,6 +52,7 @@ Plan::Plan(const ContextData& context, Spec resolved, AttentionOptions attention
   for (Index head = 0; head < shape.heads; ++head) {
     chunks[head] = longest_chunk(std::span(decays).subspan(head * call.pairs, call.pairs));
   }
+  is_steep = std::ranges::min(chunks) < gpu::kChunk;
   std::vector<float> slopes(options.alibi_slopes.begin(), options.alibi_slopes.end());
   slopes.resize(shape.heads);
   call.tables = {put(context, angles, theta), put(context, decays, log_decay),

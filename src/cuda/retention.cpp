@@ -13,7 +13,7 @@ namespace {
 
 void run_chunkwise(Launcher& launcher, Kernel kernel) {
   gpu::Call& call = launcher.call;
-  const int wanted = launcher.segments_for(kernel);
+  const int wanted = launcher.segments_for(kernel, call.tokens, call.matrix_floats);
   if (wanted == 1) return launcher.launch(kernel);
   call.segment_tokens =
       static_cast<int>(retain::detail::round_up(divide_up(call.tokens, wanted), gpu::kChunk));

@@ -25,7 +25,7 @@ const Shape kSmall = {.heads = 1, .key_dim = 8, .value_dim = 8};
 TEST_P(CudaAttention, TakesEveryWidthOfKernel) {
   for (const auto& [key_dim, value_dim] : {std::pair(56, 72), {128, 136}, {256, 8}, {134, 3}}) {
     const AttentionProblem problem(Spec::xpos({1, key_dim, value_dim}), {}, 70);
-    EXPECT_TRUE(agrees(problem, {3, 67})) << key_dim << "×" << value_dim;
+    EXPECT_TRUE(agrees(problem, {3, 65, 1, 1})) << key_dim << "×" << value_dim;
   }
 }
 
@@ -46,7 +46,7 @@ TEST_P(CudaAttention, BlocksStartAgainWhereThePositionWraps) {
   AttentionProblem problem(Spec::xpos(kSmall), {Mask::blockwise, 7}, 70);
   problem.position = ~0UL - 15;
   EXPECT_TRUE(agrees(problem));
-  EXPECT_TRUE(agrees(problem, {5}));
+  EXPECT_TRUE(agrees(problem, {5, 1}));
 }
 
 TEST_P(CudaAttention, TakesAlibiBothLayoutsPartialRotationAndGroupedHeads) {
@@ -56,7 +56,7 @@ TEST_P(CudaAttention, TakesAlibiBothLayoutsPartialRotationAndGroupedHeads) {
           {.heads = 4, .key_dim = 24, .value_dim = 8, .kv_heads = 2, .rotary_dim = rotary_dim}, 8);
       spec.layout = layout;
       for (std::size_t i = 0; i < spec.theta.size(); ++i) spec.theta[i].units *= 1 + i / 12;
-      EXPECT_TRUE(agrees({spec, {.alibi_slopes = alibi_slopes(4)}, 30}, {20})) << rotary_dim;
+      EXPECT_TRUE(agrees({spec, {.alibi_slopes = alibi_slopes(4)}, 30}, {20, 1})) << rotary_dim;
     }
   }
 }
@@ -67,6 +67,7 @@ TEST_P(CudaAttention, NoDecayIsTooSteep) {
   EXPECT_TRUE(agrees({Spec::xpos(kSmall, 1), {}, 150}));
   EXPECT_TRUE(agrees({Spec::xpos(kSmall, 0.3), {}, 150}, {100}));
   EXPECT_TRUE(agrees({mixed, {}, 40}));
+  EXPECT_TRUE(agrees({mixed, {}, 40}, {30, 1}));
 }
 
 TEST_P(CudaAttention, LargeScoresDoNotOverflow) {
@@ -83,6 +84,10 @@ TEST_P(CudaAttention, DecodesOneQueryAfterAThousandKeys) {
   const std::vector<double> truth = problem.true_attention();
   EXPECT_LE(relative_error(std::span(output).last(8), std::span(truth).last(8)),
             tolerance_of(GetParam()));
+}
+
+TEST_P(CudaAttention, DecodesWhileMostSegmentsOfTheCacheAreEmpty) {
+  EXPECT_TRUE(agrees({Spec::xpos({1, 16, 72}), {Mask::window, 600}, 6}, {1}));
 }
 
 TEST_P(CudaAttention, TheFutureCannotTouchThePast) {
@@ -131,6 +136,7 @@ TEST_P(CudaAttention, GivesTheSameBitsEveryTimeOnAFullGpu) {
   for (const Shape& shape : {Shape{100, 64, 64}, {60, 128, 128}, {20, 256, 512}}) {
     const AttentionProblem problem(Spec::xpos(shape), {Mask::window, 70}, 300);
     EXPECT_TRUE(agrees(problem)) << shape.key_dim;
+    EXPECT_TRUE(agrees(problem, {290, 1, 1})) << shape.key_dim;
     EXPECT_TRUE(same_bits(attend(problem, {GetParam()}), attend(problem, {GetParam()})));
   }
 }

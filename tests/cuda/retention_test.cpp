@@ -115,10 +115,10 @@ TEST_P(CudaRetention, GivesTheGeometricSumAtEveryScale) {
 
 TEST_P(CudaRetention, NoDecayIsTooSteep) {
   const Shape shape = {.heads = 1, .key_dim = 8, .value_dim = 8};
-  for (const Spec& spec :
-       {with_decays(shape, {std::log(0.4)}), Spec::xpos_retention(shape, 1),
-        with_decays(shape, {-1.32, -0.1}), with_decays(shape, {-41, -5}), with_decays(shape, {-50}),
-        with_decays(shape, {0, -INFINITY, -1e-300, -1e300})}) {
+  for (const Spec& spec : {with_decays(shape, {std::log(0.4)}), Spec::xpos_retention(shape, 1),
+                           with_decays(shape, {-1.31, -0.1}), with_decays(shape, {-1.32, -0.1}),
+                           with_decays(shape, {-41, -5}), with_decays(shape, {-50}),
+                           with_decays(shape, {0, -INFINITY, -1e-300, -1e300})}) {
     Problem problem(spec, 80);
     problem.randomize_initial_matrix();
     EXPECT_TRUE(agrees(problem)) << spec.log_decay[0];

@@ -20,6 +20,8 @@ gpu::Entry entry_of(gpu::Kernel kernel) {
   using enum gpu::Kernel;
   if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
   if (kernel >= chunkwise_mma_64) return gpu::chunkwise_mma_entry(kernel);
+  if (kernel >= chunkwise_fma_64) return gpu::chunkwise_fma_entry(kernel);
+  if (kernel >= join_segments) return gpu::one_query_entry(kernel);
   return kernel == tiled || kernel == append ? gpu::tiled_entry(kernel) : gpu::panel_entry(kernel);
 }
 
