@@ -12,8 +12,10 @@ constexpr int kWarp = 32;
 /// A matrix [Dk, Dv] lies in panels, [Dv / kPanel][Dk][kPanel], with Dv rounded up. Rows 2i and
 /// 2i + 1 are pair i, whatever the caller's layout.
 constexpr int kPanel = 32;
-/// Most tokens that share one centre of decay on tensor cores.
+/// Most tokens that share one centre of decay on tensor cores: in a chunk, and in a tile of
+/// queries.
 constexpr int kChunk = 64;
+constexpr int kLongestTile = 128;
 /// Tensor cores take λ^(m−n) as λ^(m−c) · λ^(c−n). Neither factor may pass e to this power, which
 /// is about 2⁶⁰ and leaves the rest of bfloat16's range to the inputs.
 constexpr double kMostLogFactor = 42;
@@ -38,7 +40,7 @@ struct Clock {
 struct Tables {
   const std::uint64_t* theta;  ///< [H, P], in 2⁻⁶⁴ turns
   const float* log_decay;      ///< [H, P]: ln λ, finite
-  const int* chunk;            ///< [H]: the most tokens, up to kChunk, that kMostLogFactor allows
+  const int* chunk;            ///< [H]: the most tokens, up to kLongestTile, for kMostLogFactor
   const float* slope;          ///< [H]: ALiBi's, or zeros
 };
 
@@ -153,8 +155,9 @@ constexpr Geometry geometry(Kernel kernel) {
     case Kernel::chunkwise_mma_256:
       return {256, 128, kAll, 1};
     case Kernel::tiled_mma_64:
-      return {128, 64, kChunk, 3};
+      return {128, 64, kLongestTile, 2};
     case Kernel::tiled_mma_128:
+      return {128, 128, kLongestTile, 2};
     case Kernel::tiled_mma_256:
       return {128, 128, kChunk, 2};
   }

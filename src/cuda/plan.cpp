@@ -25,7 +25,7 @@ const T* put(const ContextData& context, const std::vector<T>& table, DeviceMemo
 /// Exponents reach half a chunk each way from its centre. One token alone needs none.
 int longest_chunk(std::span<const float> log_decay) {
   const double steepest = std::abs(*std::ranges::min_element(log_decay));
-  if (steepest * gpu::kChunk / 2 <= gpu::kMostLogFactor) return gpu::kChunk;
+  if (steepest * gpu::kLongestTile / 2 <= gpu::kMostLogFactor) return gpu::kLongestTile;
   return 2 * static_cast<int>(gpu::kMostLogFactor / steepest) + 1;
 }
 
