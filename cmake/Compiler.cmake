@@ -13,7 +13,9 @@ endif()
 
 # The settings of every target that this project compiles.
 function(retain_configure target)
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  # A parent project in C alone knows no C++ compiler, and could not be given its features.
+  target_compile_features(${target}
+    PRIVATE cxx_std_20 INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target}
