@@ -42,16 +42,25 @@ void Plan::fill_tables(Index head, Index pair) {
   const double log_decay = spec_.log_decay[head * head_shape_.pairs + pair];
   theta_[head * width + pair] = theta.units;
   log_decay_[head * width + pair] = static_cast<float>(std::max(log_decay, kSteepestLogDecay));
+  // RetNet's heads share their angles and its pairs their decay, and a large model loads sooner if
+  // those are copied.
+  const bool turns_as_first_head = head > 0 && theta.units == theta_[pair];
   for (Index j = 0; j < cpu::kAnchor; ++j) {
     const double phase = Angle{theta.units * j}.radians();
-    const Index at = (head * cpu::kAnchor + j) * 2 * width + pair;
-    rotation_[at] = static_cast<float>(std::cos(phase));
-    rotation_[at + width] = static_cast<float>(std::sin(phase));
+    const Index first = j * 2 * width + pair;
+    const Index at = head * cpu::kAnchor * 2 * width + first;
+    rotation_[at] = turns_as_first_head ? rotation_[first] : static_cast<float>(std::cos(phase));
+    rotation_[at + width] =
+        turns_as_first_head ? rotation_[first + width] : static_cast<float>(std::sin(phase));
   }
+  const bool decays_as_first_pair =
+      pair > 0 && log_decay == spec_.log_decay[head * head_shape_.pairs];
   for (Index j = 0; j < kPowers; ++j) {
     const Index at = (head * kPowers + j) * width + pair;
-    power_[at] = static_cast<float>(std::exp(log_power(log_decay, j)));
-    power_m1_[at] = static_cast<float>(std::expm1(log_power(log_decay, j)));
+    const double exponent = log_power(log_decay, j);
+    power_[at] = decays_as_first_pair ? power_[at - pair] : static_cast<float>(std::exp(exponent));
+    power_m1_[at] =
+        decays_as_first_pair ? power_m1_[at - pair] : static_cast<float>(std::expm1(exponent));
   }
 }
 
