@@ -23,9 +23,9 @@ STEPS = 16
 SAME = 0.03
 
 
-def ours(weights: str, *flags: object, prompt: int = 1) -> Any:
+def ours(weights: str, *flags: object, prompt: int = 1, steps: int = STEPS) -> Any:
     command = [RETAIN, "bench", "model", "--json", "--model", retnet_file(weights)]
-    return run_json(*command, "--threads", THREADS, "--steps", STEPS, "--prompt", prompt, *flags)
+    return run_json(*command, "--threads", THREADS, "--steps", steps, "--prompt", prompt, *flags)
 
 
 def llama(work: str, weights: str, tokens: int, kv_heads: int = HEADS) -> float:
@@ -70,7 +70,7 @@ def decoding(weights: str) -> Iterator[Row]:
 
 
 def decoding_after_text(weights: str) -> Iterator[Row]:
-    run = ours(weights, "--depth", DEPTH, "--feed", PROMPT)
+    run = ours(weights, "--depth", DEPTH, "--feed", PROMPT, steps=4 * STEPS)
     speed = run["decode_tokens_per_second"]
     change = speed / run["decode_tokens_per_second_without_depth"] - 1
     full, grouped = (llama("decode", weights, DEPTH, kv_heads) for kv_heads in (HEADS, 8))

@@ -110,6 +110,7 @@ std::vector<Durations> best_of_several(std::span<Workload> workloads, Index coun
   for (Workload& workload : workloads) workload.mark(count);
   const Stopwatch stopwatch;
   std::vector<Durations> best;
+  double least = 0;
   for (int done = 0; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
     for (Workload& workload : workloads) workload.return_to_mark();
     std::vector<Durations> seconds(workloads.size());
@@ -118,7 +119,12 @@ std::vector<Durations> best_of_several(std::span<Workload> workloads, Index coun
         seconds[i].push_back(workloads[i].call(std::min(feed, count - given)));
       }
     }
-    if (best.empty() || total(seconds[0]) < total(best[0])) best = std::move(seconds);
+    double sum = 0;
+    for (const Durations& calls : seconds) sum += total(calls);
+    if (best.empty() || sum < least) {
+      least = sum;
+      best = std::move(seconds);
+    }
   }
   return best;
 }
