@@ -30,6 +30,8 @@ if(BUILD_SHARED_LIBS)
   target_link_options(retain_shared PRIVATE
     LINKER:--whole-archive ${archives} LINKER:--no-whole-archive
     LINKER:--version-script=${exports} LINKER:--gc-sections)
+  # Or a real-time caller's first step would run the dynamic linker.
+  target_link_options(retain_shared PRIVATE LINKER:-z,now)
   set_target_properties(retain_shared PROPERTIES
     OUTPUT_NAME retain VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
     LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})

@@ -29,8 +29,8 @@ static retain_status process(const float* input, float* output, int frames) {
   // A stride of 0 repeats one query and one key for every head and frame.
   const retain_view q = {unit, RETAIN_F32, NOTES, frames, 2, 0, 0, 1};
   const retain_view k = {unit, RETAIN_F32, 1, frames, 2, 0, 0, 1};
-  const retain_view v = retain_tokens_first(input, frames, 1, CHANNELS);
-  const retain_view out = retain_tokens_first(output, frames, NOTES, CHANNELS);
+  const retain_view v = retain_view_tokens_first(input, frames, 1, CHANNELS);
+  const retain_view out = retain_view_tokens_first(output, frames, NOTES, CHANNELS);
   return retain_op_run(op, context, state, &q, &k, &v, &out, RETAIN_FORM_CHUNKWISE);
 }
 

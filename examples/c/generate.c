@@ -18,7 +18,9 @@ int main(int argc, char** argv) {
   retain_context* context;
   retain_stream* stream;
   retain_sampler* sampler;
+  retain_model_info info = {.struct_size = sizeof info};
   check(retain_model_load(path, &model));
+  check(retain_model_get_info(model, &info));
   check(retain_context_create(NULL, &context));
   check(retain_stream_create(model, NULL, &stream));
   const retain_sampler_options sampling = {.struct_size = sizeof sampling, .temperature = 0.8};
@@ -39,7 +41,7 @@ int main(int argc, char** argv) {
     const float* logits;
     const char* text;
     check(retain_stream_feed(stream, context, tokens, count, &logits));
-    check(retain_sampler_sample(sampler, logits, &tokens[0]));
+    check(retain_sampler_sample(sampler, logits, info.vocabulary, &tokens[0]));
     check(retain_decoder_push(decoder, tokens[0], &text, NULL));
     fputs(text, stdout);
   }

@@ -1,4 +1,4 @@
-// What a shared library exports. This header serves C and C++ alike.
+// What a shared library exports.
 #pragma once
 
 #define RETAIN_API __attribute__((visibility("default")))

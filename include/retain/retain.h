@@ -35,11 +35,12 @@ const char* retain_version(void);
 typedef int32_t retain_status;
 enum {
   RETAIN_OK = 0,
-  RETAIN_ERROR_ARGUMENT = 1,   ///< Null, out of range, of the wrong shape or of another owner.
-  RETAIN_ERROR_DATA = 2,       ///< A file or a buffer cannot be read or written, or does not fit.
-  RETAIN_ERROR_TOO_SMALL = 3,  ///< The caller's buffer or memory is.
-  RETAIN_ERROR_NO_MEMORY = 4,
-  RETAIN_ERROR_INTERNAL = 5
+  RETAIN_ERROR_ARGUMENT = 1,     ///< Null, out of range, of the wrong shape or of another owner.
+  RETAIN_ERROR_DATA = 2,         ///< A file or a buffer cannot be read or written, or does not fit.
+  RETAIN_ERROR_TOO_SMALL = 3,    ///< The caller's buffer or memory is too small.
+  RETAIN_ERROR_TOKEN_LIMIT = 4,  ///< Causal attention has no room for these tokens.
+  RETAIN_ERROR_NO_MEMORY = 5,
+  RETAIN_ERROR_INTERNAL = 6
 };
 
 /// The message of this thread's last failure, until its next. It names the function and the
@@ -192,14 +193,14 @@ typedef struct retain_view {
 } retain_view;
 
 /// Of dense floats, [heads, tokens, channels].
-static inline retain_view retain_heads_first(const float* data, int64_t heads, int64_t tokens,
-                                             int64_t channels) {
+static inline retain_view retain_view_heads_first(const float* data, int64_t heads, int64_t tokens,
+                                                  int64_t channels) {
   retain_view view = {data, RETAIN_F32, heads, tokens, channels, tokens * channels, channels, 1};
   return view;
 }
 /// Of dense floats, [tokens, heads, channels]: one frame after another.
-static inline retain_view retain_tokens_first(const float* data, int64_t tokens, int64_t heads,
-                                              int64_t channels) {
+static inline retain_view retain_view_tokens_first(const float* data, int64_t tokens, int64_t heads,
+                                                   int64_t channels) {
   retain_view view = {data, RETAIN_F32, heads, tokens, channels, channels, heads * channels, 1};
   return view;
 }
@@ -248,6 +249,9 @@ typedef struct retain_model_info {
   int64_t width;
   int64_t layers;
   int64_t parameters;
+  int64_t attention_layers;  ///< How many mix by softmax attention, in place of retention.
+  /// What each token adds to a stream. 0, for a fixed size, unless one of those is causal.
+  int64_t bytes_per_token;
 } retain_model_info;
 
 /// From a checkpoint's directory or name, or from a file that `retain convert` wrote. The files are
@@ -288,12 +292,15 @@ retain_status retain_sampler_create(const retain_model* model,
                                     retain_sampler** sampler);
 void retain_sampler_destroy(retain_sampler* sampler);
 
-/// Draws a token from `logits`, [vocabulary], and remembers it. A logit of −∞ bars its token.
-retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits,
+/// Draws a token from `logits`, whose `count` is the vocabulary, and remembers it. A logit of −∞
+/// bars its token.
+retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits, size_t count,
                                     retain_token* token);
 /// Has it penalise tokens that it has not drawn, such as those of a prompt.
 retain_status retain_sampler_remember(retain_sampler* sampler, const retain_token* tokens,
                                       size_t count);
+/// Gives `to` the options and the place of `from`, as for a fork. They must have one vocabulary.
+retain_status retain_sampler_copy(retain_sampler* to, const retain_sampler* from);
 
 // ---- Streams: one sequence going through a model.
 
@@ -306,8 +313,8 @@ typedef struct retain_stream_options {
   size_t memory_size;
   int64_t form;
   int64_t undo;  ///< How many tokens can be taken back.
-  /// Only for a model with causal softmax attention, which keeps every token: room for this many is
-  /// made at once. By default the stream grows up to 1 GiB, which it cannot do in `memory`.
+  /// Only for a model with `bytes_per_token`: room for this many is made at once. By default the
+  /// stream grows, to 1 GiB or a quarter of the machine's memory, which it cannot do in `memory`.
   int64_t token_limit;
 } retain_stream_options;
 
@@ -322,10 +329,11 @@ void retain_stream_destroy(retain_stream* stream);
 /// next token: [vocabulary], valid until the stream next changes, and NULL at the stream's start.
 retain_status retain_stream_feed(retain_stream* stream, retain_context* context,
                                  const retain_token* tokens, size_t count, const float** logits);
-/// The same for `count` floats, [count / width, width], which take the place of the embedding's
-/// rows. `hidden` is the state after the last, [width].
+/// The same for [float_count / width, width] floats, which take the place of the embedding's rows.
+/// `hidden` is the state after the last, [width].
 retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* context,
-                                         const float* vectors, size_t count, const float** hidden);
+                                         const float* vectors, size_t float_count,
+                                         const float** hidden);
 
 /// Tokens or vectors, any number of them.
 typedef struct retain_stream_item {
@@ -333,7 +341,7 @@ typedef struct retain_stream_item {
   const retain_token* tokens;
   size_t token_count;
   const float* vectors;
-  size_t vector_count;  ///< In floats.
+  size_t float_count;  ///< Of all the vectors together.
 } retain_stream_item;
 
 /// One row of output for each item, after its last token, or one after every token.

@@ -2,25 +2,32 @@
 #include <cstddef>
 #include <thread>
 
+#include "bindings/c/core/boundary.hpp"
 #include "bindings/c/handles.hpp"
 
 namespace retain::test {
 namespace {
 
-// The last field of each struct in the first release, on 64-bit machines. Change none of these.
-static_assert(offsetof(retain_context_options, threads) == 56);
-static_assert(offsetof(retain_spec, scale_base) == 104);
-static_assert(offsetof(retain_attention_options, block) == 32);
-static_assert(offsetof(retain_state_options, token_limit) == 40);
-static_assert(offsetof(retain_progress, token_limit) == 24);
-static_assert(offsetof(retain_model_info, parameters) == 56);
-static_assert(offsetof(retain_sampler_options, seed) == 56);
-static_assert(offsetof(retain_stream_options, token_limit) == 40);
-static_assert(offsetof(retain_stream_outputs, rows) == 40);
-static_assert(offsetof(retain_tokenizer_info, end_token) == 16);
-static_assert(offsetof(retain_text_options, continues) == 16);
+/// Whether the field that ended the struct in the first release is still there, and ends the least
+/// that a caller may pass.
+#define RETAIN_ENDED_WITH(type, field, size) \
+  static_assert(offsetof(type, field) + 8 == (size) && c::kFirstSize<type> == (size))
+
+// On 64-bit machines. Change none of these.
+RETAIN_ENDED_WITH(retain_context_options, threads, 64);
+RETAIN_ENDED_WITH(retain_spec, scale_base, 112);
+RETAIN_ENDED_WITH(retain_attention_options, block, 40);
+RETAIN_ENDED_WITH(retain_state_options, token_limit, 48);
+RETAIN_ENDED_WITH(retain_progress, token_limit, 32);
+RETAIN_ENDED_WITH(retain_model_info, bytes_per_token, 80);
+RETAIN_ENDED_WITH(retain_sampler_options, seed, 64);
+RETAIN_ENDED_WITH(retain_stream_options, token_limit, 48);
+RETAIN_ENDED_WITH(retain_stream_outputs, rows, 48);
+RETAIN_ENDED_WITH(retain_tokenizer_info, end_token, 24);
+RETAIN_ENDED_WITH(retain_text_options, continues, 24);
 static_assert(sizeof(retain_view) == 64 && sizeof(retain_op_item) == 264);
 static_assert(sizeof(retain_stream_item) == 40);
+static_assert(RETAIN_ERROR_TOKEN_LIMIT == 4 && RETAIN_ERROR_INTERNAL == 6);
 
 template <class Struct>
 struct Later {
@@ -28,36 +35,44 @@ struct Later {
   std::int64_t added;
 };
 
-TEST(CAbi, ReadsOptionsOfEarlierAndLaterReleases) {
+TEST(CAbi, ReadsOptionsOfALaterRelease) {
   const auto op = c_retention({.heads = 1, .key_dim = 2, .value_dim = 1});
   std::size_t plain = 0, size = 0;
   ASSERT_TRUE(ok(retain_state_size(op, nullptr, &plain)));
 
   Later<retain_state_options> options = {};
-  options.today = {.struct_size = offsetof(retain_state_options, undo), .undo = 50};
-  ASSERT_TRUE(ok(retain_state_size(op, &options.today, &size)));
-  EXPECT_EQ(size, plain);
-  options.today.struct_size = sizeof options;
+  options.today = {.struct_size = sizeof options, .undo = 50};
   ASSERT_TRUE(ok(retain_state_size(op, &options.today, &size)));
   EXPECT_GT(size, plain);
   options.added = 1;
   EXPECT_TRUE(fails(retain_state_size(op, &options.today, &size), "options sets a field"));
-  for (const std::size_t wrong : {0, 13, -8}) {
+  for (const std::size_t wrong : {0, 8, 40, 53, -8}) {  // 8 is the sizeof of a pointer.
     options.today.struct_size = wrong;
     EXPECT_TRUE(fails(retain_state_size(op, &options.today, &size), "options.struct_size"));
   }
 }
 
-TEST(CAbi, WritesAsMuchAsTheCallersStructHolds) {
+TEST(CAbi, WillServeAProgramOfThisReleaseOnceAStructHasGrown) {
+  constexpr c::StructSizes kSizes = {sizeof(retain_progress), sizeof(Later<retain_progress>)};
+  Later<retain_progress> theirs = {{sizeof(retain_progress), 1, 2, 3}, 7}, ours = {};
+  c::read_struct(&theirs, &ours, kSizes, "progress");
+  EXPECT_EQ(ours.today.token_limit, 3);
+  EXPECT_EQ(ours.added, 0);
+  ours = {{0, 4, 5, 6}, 8};
+  c::write_struct(&ours, &theirs, kSizes, "progress");
+  EXPECT_EQ(theirs.today.token_limit, 6);
+  EXPECT_EQ(theirs.added, 7);
+}
+
+TEST(CAbi, WritesZerosInTheFieldsOfALaterRelease) {
   const auto state =
       c_state(c_retention({.heads = 1, .key_dim = 2, .value_dim = 1}), {.position = 9});
-  Later<retain_progress> progress = {{offsetof(retain_progress, undoable), 7, 7, 7}, 7};
-  ASSERT_TRUE(ok(retain_state_get_progress(state, &progress.today)));
-  EXPECT_EQ(progress.today.position, 9U);
-  EXPECT_EQ(progress.today.undoable, 7);
+  Later<retain_progress> progress = {{sizeof(void*), 7, 7, 7}, 7};
+  EXPECT_TRUE(fails(retain_state_get_progress(state, &progress.today), "progress.struct_size"));
   progress.today.struct_size = sizeof progress;
   ASSERT_TRUE(ok(retain_state_get_progress(state, &progress.today)));
   EXPECT_EQ(progress.today.struct_size, sizeof progress);
+  EXPECT_EQ(progress.today.position, 9U);
   EXPECT_EQ(progress.added, 0);
 }
 
@@ -111,7 +126,7 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
                                       nullptr);
   Floats floats(1024);
   float* x = floats.data();
-  const retain_view view = retain_heads_first(x, 1, 1, 2);
+  const retain_view view = retain_view_heads_first(x, 1, 1, 2);
   const retain_stream_item item = {.stream = stream};
   retain_progress progress = {.struct_size = sizeof progress};
   retain_model_info info = {.struct_size = sizeof info};
@@ -158,7 +173,9 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
   check_nulls(retain_model_get_info, {"model", "info"}, model, &info);
   check_nulls(retain_model_context_size, {"model", none, none, "size"}, model, nullptr, 1, &size);
   check_nulls(retain_sampler_create, {"model", none, "sampler"}, model, nullptr, &made.sampler);
-  check_nulls(retain_sampler_sample, {"sampler", "logits", "token"}, sampler, x, &token);
+  check_nulls(retain_sampler_sample, {"sampler", "logits", none, "token"}, sampler, x, 1024,
+              &token);
+  check_nulls(retain_sampler_copy, {"to", "from"}, sampler, sampler);
   check_nulls(retain_sampler_remember, {"sampler", "tokens"}, sampler, &token, 1);
   check_nulls(retain_stream_size, {"model", none, "size"}, model, nullptr, &size);
   check_nulls(retain_stream_create, {"model", none, "stream"}, model, nullptr, &made.stream);

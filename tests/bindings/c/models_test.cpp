@@ -80,12 +80,43 @@ TEST(CStream, TakesAMaskOrALimitIfItHasAttention) {
   const auto causal = with_mask(RETAIN_MASK_CAUSAL, 0);
   EXPECT_TRUE(refuses([&] { supply.stream(causal); }, "options.token_limit"));
   const auto stream = supply.stream(causal, {.token_limit = 19});
+  const auto roomy = c_stream(causal);
+  const retain_stream_item items[] = {{roomy, tokens.data(), 20, nullptr, 0},
+                                      {stream, tokens.data(), 20, nullptr, 0}};
+  EXPECT_TRUE(fails(retain_stream_feed_batch(context, items, 2, nullptr),
+                    "items[1]: stream holds 0 tokens", RETAIN_ERROR_TOKEN_LIMIT));
+  EXPECT_EQ(saved(roomy), saved(stream));
+  ASSERT_TRUE(ok(retain_stream_feed(stream, context, tokens.data(), 19, nullptr)));
+  const Floats vector(expected.info().width);
   EXPECT_TRUE(
-      fails(retain_stream_feed(stream, context, tokens.data(), 20, nullptr), "token limit"));
+      fails(retain_stream_feed_vectors(stream, context, vector.data(), vector.size(), nullptr),
+            "token_limit is 19", RETAIN_ERROR_TOKEN_LIMIT));
   retain_progress progress = {.struct_size = sizeof progress};
   ASSERT_TRUE(ok(retain_stream_get_progress(stream, &progress)));
-  EXPECT_EQ(progress.position, 0U);
+  EXPECT_EQ(progress.position, 19U);
   EXPECT_EQ(progress.token_limit, 19);
+}
+
+TEST(CModel, SaysWhatEachTokenAddsToAStream) {
+  const auto info_of = [](const retain_model* model) {
+    retain_model_info info = {.struct_size = sizeof info};
+    EXPECT_TRUE(ok(retain_model_get_info(model, &info)));
+    return std::pair(info.attention_layers, info.bytes_per_token);
+  };
+  const auto with_mask = [](int mask, int block) {
+    return Owned<retain_model>(retain_model_destroy, retain_model_with_mask,
+                               c_model(hybrid_model()), mask, block);
+  };
+  const auto causal = with_mask(RETAIN_MASK_CAUSAL, 0);
+  const auto size_for = [&](Index tokens) {
+    const retain_stream_options options = {.struct_size = sizeof options, .token_limit = tokens};
+    std::size_t size = 0;
+    EXPECT_TRUE(ok(retain_stream_size(causal, &options, &size)));
+    return size;
+  };
+  EXPECT_THAT(info_of(c_model(small_model())), testing::Pair(0, 0));
+  EXPECT_THAT(info_of(with_mask(RETAIN_MASK_WINDOW, 4)), testing::Pair(1, 0));
+  EXPECT_THAT(info_of(causal), testing::Pair(1, (size_for(2048) - size_for(1024)) / 1024));
 }
 
 TEST(CStream, GoesOnWithItsSamplerAfterAForkAnUndoOrASave) {
@@ -95,8 +126,8 @@ TEST(CStream, GoesOnWithItsSamplerAfterAForkAnUndoOrASave) {
   const auto write = [&](retain_stream* stream, retain_sampler* sampler) {
     std::vector<Token> tokens(10);
     for (Token& token : tokens) {
-      EXPECT_TRUE(
-          ok(retain_sampler_sample(sampler, feed(stream, context, {}, expected).data(), &token)));
+      const Floats logits = feed(stream, context, {}, expected);
+      EXPECT_TRUE(ok(retain_sampler_sample(sampler, logits.data(), logits.size(), &token)));
       feed(stream, context, {&token, 1}, expected);
     }
     return tokens;
@@ -110,9 +141,12 @@ TEST(CStream, GoesOnWithItsSamplerAfterAForkAnUndoOrASave) {
   const std::string bytes = saved(stream, sampler);
   ASSERT_TRUE(ok(retain_stream_save(stream, sampler, (folder / "state").c_str())));
   ASSERT_TRUE(ok(retain_stream_copy(fork, stream)));
+  const auto twin = c_sampler(model);
+  ASSERT_TRUE(ok(retain_sampler_copy(twin, sampler)));
   const std::vector<Token> written = write(stream, sampler);
   ASSERT_TRUE(ok(retain_stream_undo(stream, 10)));
   EXPECT_EQ(saved(stream), saved(fork));
+  EXPECT_EQ(write(fork, twin), written);
   ASSERT_TRUE(ok(retain_stream_reset(fork)));
   EXPECT_EQ(saved(fork), saved(c_stream(model)));
 
@@ -218,12 +252,12 @@ TEST(CWrongUse, OfAStreamNamesTheArgumentAndLeavesItAsItWas) {
   ASSERT_TRUE(ok(retain_stream_feed(stream, context, tokens, 2, nullptr)));
   const std::string before = saved(stream, sampler);
   Floats floats(4096, NAN);
-  const std::size_t width = Model::load(small_model()).info().width;
+  const ModelInfo info = Model::load(small_model()).info();
 
   EXPECT_TRUE(fails(retain_stream_feed(stream, context, tokens, 3, nullptr), "tokens[2] is"));
   EXPECT_TRUE(fails(retain_stream_feed_vectors(stream, context, floats.data(), 1, nullptr),
                     "vectors holds 1"));
-  EXPECT_TRUE(fails(retain_stream_feed_vectors(stream, context, floats.data(), width, nullptr),
+  EXPECT_TRUE(fails(retain_stream_feed_vectors(stream, context, floats.data(), info.width, nullptr),
                     "vectors holds NaN"));
   Supply supply;
   EXPECT_TRUE(fails(retain_stream_feed(stream, supply.context(model, 1), tokens, 2, nullptr),
@@ -232,7 +266,12 @@ TEST(CWrongUse, OfAStreamNamesTheArgumentAndLeavesItAsItWas) {
   EXPECT_TRUE(fails(retain_stream_copy(stream, c_stream(other)), "different models"));
   EXPECT_TRUE(fails(retain_stream_copy(stream, c_stream(model)), "differ in form, undo"));
   Token token = 0;
-  EXPECT_TRUE(fails(retain_sampler_sample(sampler, floats.data(), &token), "logits"));
+  EXPECT_TRUE(
+      fails(retain_sampler_sample(sampler, floats.data(), info.vocabulary, &token), "logits"));
+  EXPECT_TRUE(
+      fails(retain_sampler_sample(sampler, floats.data(), 3, &token), "logits has a count of 3"));
+  EXPECT_TRUE(fails(retain_sampler_copy(sampler, c_sampler(c_model(bundled_model()))),
+                    "differ in their vocabulary"));
   EXPECT_TRUE(fails(retain_sampler_remember(sampler, tokens, 3), "tokens[2] is"));
 
   const auto foreign = c_stream(other);

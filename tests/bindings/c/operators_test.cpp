@@ -191,7 +191,8 @@ TEST(CWrongUse, OfAnOperatorNamesTheArgumentAndLeavesTheState) {
   EXPECT_TRUE(fails(run(op, context, good, 3), "form"));
   EXPECT_TRUE(fails(run(other, context, good), "state belongs to an operator with another spec"));
   EXPECT_TRUE(fails(run(attention, context, good), "state belongs to another kind"));
-  EXPECT_TRUE(fails(run(attention, context, c_item(problem, cache, output, 0, 20)), "no room"));
+  EXPECT_TRUE(fails(run(attention, context, c_item(problem, cache, output, 0, 20)),
+                    "state holds 0 tokens and has no room for 20", RETAIN_ERROR_TOKEN_LIMIT));
   EXPECT_TRUE(fails(retain_op_run(op, context, state, &good.q, nullptr, &good.v, &good.out, 0),
                     "k is null"));
   EXPECT_TRUE(fails(retain_op_run_batch(op, context, nullptr, 1, 0), "items is null"));
@@ -203,9 +204,10 @@ TEST(CWrongUse, OfAnOperatorNamesTheArgumentAndLeavesTheState) {
     spoil(items[1]);
     return retain_op_run_batch(op, context, items, 2, 0);
   };
-  EXPECT_TRUE(fails(spoiled([](auto& item) { item.state = nullptr; }), "state is null"));
+  EXPECT_TRUE(fails(spoiled([](auto& item) { item.state = nullptr; }), "items[1]: state is null"));
   EXPECT_TRUE(fails(spoiled([](auto& item) { item.q.data = nullptr; }), "q is null"));
-  EXPECT_TRUE(fails(spoiled([](auto& item) { item.k.tokens = 19; }), "k is [4, 19, 8]"));
+  EXPECT_TRUE(fails(spoiled([](auto& item) { item.k.tokens = 19; }),
+                    "items[1]: retention: k is [4, 19, 8]"));
   EXPECT_TRUE(fails(spoiled([](auto& item) { item.v.dtype = Index{1} << 32; }), "v.dtype"));
   EXPECT_TRUE(fails(spoiled([](auto& item) { item.out.token_stride = 0; }), "strides of out"));
 

@@ -38,10 +38,12 @@ retain_status report(retain_status status, const char* function, const char* mes
   return status;
 }
 
-std::size_t struct_size_of(const void* theirs, const char* name) {
+/// A size below the first release's is a slip, such as the sizeof of a pointer. To take it would be
+/// to ignore the caller's options.
+std::size_t struct_size_of(const void* theirs, StructSizes sizes, const char* name) {
   std::size_t size = 0;
   std::memcpy(&size, theirs, sizeof size);
-  require(size >= sizeof size && size <= kLargestStruct && size % alignof(std::size_t) == 0, name,
+  require(size >= sizes.first && size <= kLargestStruct && size % alignof(std::size_t) == 0, name,
           ".struct_size is ", size, ", but must be the sizeof of its struct");
   return size;
 }
@@ -55,6 +57,8 @@ retain_status report_exception(const char* function) noexcept {
     return report(RETAIN_ERROR_DATA, function, error.what());
   } catch (const TooSmall& error) {
     return report(RETAIN_ERROR_TOO_SMALL, function, error.what());
+  } catch (const TokenLimit& error) {
+    return report(RETAIN_ERROR_TOKEN_LIMIT, function, error.what());
   } catch (const Error& error) {
     return report(RETAIN_ERROR_ARGUMENT, function, error.what());
   } catch (const std::bad_alloc&) {
@@ -75,18 +79,25 @@ void check_array(const void* data, std::size_t count, std::size_t element_size, 
           " has a count of ", count, ", which is more than any memory holds");
 }
 
-void read_struct(const void* theirs, void* ours, std::size_t our_size, const char* name) {
-  const std::span bytes(static_cast<const char*>(theirs), struct_size_of(theirs, name));
-  const std::size_t shared = std::min(bytes.size(), our_size);
+void require_token_room(const char* name, Index held, Index count, Index limit) {
+  if (count <= limit - held) return;
+  throw TokenLimit(concat(name, " holds ", held, " tokens and has no room for ", count,
+                          " more, as its token_limit is ", limit,
+                          "; raise that, or use a window or blocks"));
+}
+
+void read_struct(const void* theirs, void* ours, StructSizes sizes, const char* name) {
+  const std::span bytes(static_cast<const char*>(theirs), struct_size_of(theirs, sizes, name));
+  const std::size_t shared = std::min(bytes.size(), sizes.now);
   require(std::ranges::all_of(bytes.subspan(shared), [](char byte) { return byte == 0; }), name,
           " sets a field that this release, ", retain_version(), ", does not have");
   std::memcpy(ours, theirs, shared);
 }
 
-void write_struct(const void* ours, std::size_t our_size, void* theirs, const char* name) {
-  const std::size_t size = struct_size_of(theirs, name);
+void write_struct(const void* ours, void* theirs, StructSizes sizes, const char* name) {
+  const std::size_t size = struct_size_of(theirs, sizes, name);
   std::memset(theirs, 0, size);
-  std::memcpy(theirs, ours, std::min(size, our_size));
+  std::memcpy(theirs, ours, std::min(size, sizes.now));
   std::memcpy(theirs, &size, sizeof size);
 }
 

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/too_small.hpp"
 #include "retain/retain.h"
+#include "retain/types.hpp"
 
 namespace retain::c {
 
@@ -16,8 +17,11 @@ using detail::concat;
 using detail::require;
 using detail::TooSmall;
 
-/// RETAIN_ERROR_DATA. An Error that is neither this nor TooSmall is RETAIN_ERROR_ARGUMENT.
+// These two and TooSmall each have a status. Any other Error is RETAIN_ERROR_ARGUMENT.
 struct BadData : Error {
+  using Error::Error;
+};
+struct TokenLimit : Error {
   using Error::Error;
 };
 
@@ -63,22 +67,33 @@ Enum to_enum(std::int64_t value, Enum last, const char* name) {
   return static_cast<Enum>(value);
 }
 
-void read_struct(const void* theirs, void* ours, std::size_t our_size, const char* name);
-void write_struct(const void* ours, std::size_t our_size, void* theirs, const char* name);
+/// Throws TokenLimit unless the argument `name`, with `held` tokens, has room for `count` more.
+void require_token_room(const char* name, Index held, Index count, Index limit);
+
+/// A struct's size in the release that brought it. Specialise this before adding a field.
+template <class Struct>
+constexpr std::size_t kFirstSize = sizeof(Struct);
+
+struct StructSizes {
+  std::size_t first, now;
+};
+
+void read_struct(const void* theirs, void* ours, StructSizes sizes, const char* name);
+void write_struct(const void* ours, void* theirs, StructSizes sizes, const char* name);
 
 /// The fields that the caller's release lacks are zero, and all are if `theirs` is null. A field
 /// that only the caller's has must be zero.
 template <class Struct>
 Struct read(const Struct* theirs, const char* name) {
   Struct ours = {};
-  if (theirs != nullptr) read_struct(theirs, &ours, sizeof ours, name);
+  if (theirs != nullptr) read_struct(theirs, &ours, {kFirstSize<Struct>, sizeof ours}, name);
   return ours;
 }
 
 /// Writes as much as the caller's struct holds, and zeros in the fields that only it has.
 template <class Struct>
 void write(const Struct& ours, Struct* theirs, const char* name) {
-  write_struct(&ours, sizeof ours, &at(theirs, name), name);
+  write_struct(&ours, &at(theirs, name), {kFirstSize<Struct>, sizeof ours}, name);
 }
 
 }  // namespace retain::c

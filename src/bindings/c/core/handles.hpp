@@ -87,14 +87,20 @@ struct retain_context : retain::c::Handle<retain::c::Kind::context> {
 
   explicit retain_context(const retain::ContextOptions& options) : context(options) {}
 
-  /// The C++ form of a batch, valid until the next.
+  /// The C++ form of a batch, valid until the next. An error says which item it is about.
   template <class Item, class Convert>
   std::span<const Item> translate(std::size_t count, const Convert& convert) {
     static_assert(sizeof(Item) <= sizeof(Slot));
     static_assert(alignof(Item) <= alignof(Slot));
     make_room(count);
     Item* items = reinterpret_cast<Item*>(slots.data());
-    for (std::size_t i = 0; i < count; ++i) std::construct_at(items + i, convert(i));
+    std::size_t i = 0;
+    try {
+      for (; i < count; ++i) std::construct_at(items + i, convert(i));
+    } catch (retain::Error& error) {
+      if (count > 1) error = retain::Error(retain::c::concat("items[", i, "]: ", error.what()));
+      throw;  // With the type that it had.
+    }
     return {items, count};
   }
   void make_room(std::size_t items);

@@ -1,4 +1,6 @@
 #include "bindings/c/core/handles.hpp"
+#include "ops/cache.hpp"
+#include "ops/views.hpp"
 
 namespace retain::c {
 namespace {
@@ -68,23 +70,35 @@ MutableView to_view(const retain_view& view, const char* name) {
 }
 
 template <class Item, class Memory>
-std::span<const Item> translate(retain_context& context, std::span<const retain_op_item> items) {
+std::span<const Item> translate(retain_context& context, const char* operation, const Spec& spec,
+                                std::span<const retain_op_item> items) {
   return context.translate<Item>(items.size(), [&](std::size_t i) {
     const retain_op_item& item = items[i];
     Memory* memory = std::get_if<Memory>(&handle(item.state, "state").memory);
     require(memory != nullptr, "state belongs to another kind of operator");
-    return Item{memory, to_view(item.q, "q"), to_view(item.k, "k"), to_view(item.v, "v"),
-                to_view(item.out, "out")};
+    const Item ours = {memory, to_view(item.q, "q"), to_view(item.k, "k"), to_view(item.v, "v"),
+                       to_view(item.out, "out")};
+    // The operator does this too, but would not say which item is wrong.
+    detail::validate_views(operation, spec.shape, ours.q, ours.k, ours.v, ours.out);
+    const Cache* cache = std::get_if<Cache>(&item.state->memory);
+    if (cache != nullptr && item.state->token_limit > 0) {
+      require_token_room("state", detail::CacheData::of(*cache).tokens, item.q.tokens,
+                         item.state->token_limit);
+    }
+    return ours;
   });
 }
 
 void run(const retain_op& op, retain_context& context, std::span<const retain_op_item> items,
          Form form) {
   if (const Retention* retention = std::get_if<Retention>(&op.op)) {
-    return retention->run(context.context, translate<BatchItem, State>(context, items), form);
+    const auto batch = translate<BatchItem, State>(context, "retention", retention->spec(), items);
+    return retention->run(context.context, batch, form);
   }
   require(form == Form::chunkwise, "form must be RETAIN_FORM_CHUNKWISE for attention");
-  std::get<Attention>(op.op).run(context.context, translate<AttentionItem, Cache>(context, items));
+  const auto& attention = std::get<Attention>(op.op);
+  attention.run(context.context,
+                translate<AttentionItem, Cache>(context, "attention", attention.spec(), items));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "bindings/c/model/handles.hpp"
 #include "model/forward.hpp"
+#include "stream/growth.hpp"
 #include "stream/stream_data.hpp"
 
 using namespace retain::c;
@@ -36,9 +37,13 @@ void retain_model_destroy(retain_model* model) { delete model; }
 
 retain_status retain_model_get_info(const retain_model* model, retain_model_info* info) {
   return guard(__func__, [&] {
-    const retain::ModelInfo& ours = handle(model, "model").model.info();
+    const Model& whole = handle(model, "model").model;
+    const retain::ModelInfo& ours = whole.info();
+    Index attention_layers = 0;
+    for (Index i = 0; i < ours.layers; ++i) attention_layers += whole.attention(i) ? 1 : 0;
+    const Index growth = retain::detail::growth_per_token(retain::detail::description_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
-           ours.vocabulary, ours.width, ours.layers, ours.parameters},
+           ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth},
           info, "info");
   });
 }

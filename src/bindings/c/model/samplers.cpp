@@ -41,12 +41,14 @@ retain_status retain_sampler_create(const retain_model* model,
 
 void retain_sampler_destroy(retain_sampler* sampler) { delete sampler; }
 
-retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits,
+retain_status retain_sampler_sample(retain_sampler* sampler, const float* logits, size_t count,
                                     retain_token* token) {
   return guard(__func__, [&] {
     retain_token& drawn = at(token, "token");
-    const std::size_t count = handle(sampler, "sampler").vocabulary;
-    drawn = sampler->sampler.sample({&at(logits, "logits"), count});
+    const retain::Index vocabulary = handle(sampler, "sampler").vocabulary;
+    require(std::cmp_equal(count, vocabulary), "logits has a count of ", count,
+            ", but the vocabulary of sampler is ", vocabulary);
+    drawn = sampler->sampler.sample(array(logits, count, "logits"));
   });
 }
 
@@ -55,5 +57,13 @@ retain_status retain_sampler_remember(retain_sampler* sampler, const retain_toke
   return guard(__func__, [&] {
     const auto known = checked_tokens(tokens, count, handle(sampler, "sampler").vocabulary);
     sampler->sampler.remember(known);
+  });
+}
+
+retain_status retain_sampler_copy(retain_sampler* to, const retain_sampler* from) {
+  return guard(__func__, [&] {
+    require(handle(to, "to").vocabulary == handle(from, "from").vocabulary,
+            "to and from differ in their vocabulary");
+    to->sampler = prepared(from->sampler, to->vocabulary);
   });
 }

@@ -19,8 +19,14 @@ std::unique_ptr<retain_stream> make_stream(const retain_model& model,
 
 StreamItem to_item(const retain_stream_item& item) {
   Stream& stream = handle(item.stream, "stream").stream;
-  return {&stream, checked_tokens(item.tokens, item.token_count, stream.model().info().vocabulary),
-          array(item.vectors, item.vector_count, "vectors")};
+  const ModelInfo& info = stream.model().info();
+  const StreamItem ours = {&stream, checked_tokens(item.tokens, item.token_count, info.vocabulary),
+                           array(item.vectors, item.float_count, "vectors")};
+  if (const std::optional<Index> limit = stream.token_limit()) {
+    require_token_room("stream", static_cast<Index>(stream.position()),
+                       std::ssize(ours.tokens) + std::ssize(ours.vectors) / info.width, *limit);
+  }
+  return ours;
 }
 
 /// A pointer without its count would otherwise mean that nothing is wanted.
@@ -72,9 +78,10 @@ retain_status retain_stream_feed(retain_stream* stream, retain_context* context,
 }
 
 retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* context,
-                                         const float* vectors, size_t count, const float** hidden) {
+                                         const float* vectors, size_t float_count,
+                                         const float** hidden) {
   return guard(__func__, [&] {
-    const StreamItem item = to_item({stream, nullptr, 0, vectors, count});
+    const StreamItem item = to_item({stream, nullptr, 0, vectors, float_count});
     const auto last = item.stream->feed_vectors(handle(context, "context").context, item.vectors);
     if (hidden != nullptr) *hidden = first_of(last);
   });

@@ -100,9 +100,10 @@ TEST_P(RealTime, ModelsReadSampleUndoForkAndReset) {
       const auto stream = supply.stream(model, chosen), fork = supply.stream(model, chosen);
       const auto sampler =
           c_sampler(model, {.repetition_penalty = 2, .temperature = 1, .top_k = 9, .top_p = 0.9});
-      // Loading must leave both as ready as they were.
+      // Loading and copying must leave both as ready as they were.
       const std::string bytes = saved(fork, sampler);
       ASSERT_TRUE(ok(retain_stream_load_buffer(fork, sampler, bytes.data(), bytes.size())));
+      ASSERT_TRUE(ok(retain_sampler_copy(sampler, sampler)));
       retain_model_info info = {.struct_size = sizeof info};
       ASSERT_TRUE(ok(retain_model_get_info(model, &info)));
       const Floats vector = normal(info.width, 1);
@@ -113,7 +114,7 @@ TEST_P(RealTime, ModelsReadSampleUndoForkAndReset) {
       const auto steps = [&] {
         return all_ok({retain_stream_feed(stream, resources, tokens.data(), 18, &logits),
                        retain_sampler_remember(sampler, tokens.data(), 18),
-                       retain_sampler_sample(sampler, logits, tokens.data()),
+                       retain_sampler_sample(sampler, logits, info.vocabulary, tokens.data()),
                        retain_stream_undo(stream, 4), retain_stream_copy(fork, stream),
                        retain_stream_feed_batch(resources, items, 2, nullptr),
                        retain_stream_feed(fork, resources, tokens.data(), 1, &logits),
