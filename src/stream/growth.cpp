@@ -14,6 +14,7 @@ namespace {
 
 constexpr double kMebibyte = 1 << 20;
 constexpr double kDefaultBytes = 1024 * kMebibyte;
+constexpr double kMostOfMemory = 0.75;
 
 /// The machine's, or its container's if that is less.
 double read_memory_bytes() {
@@ -48,18 +49,24 @@ Index default_token_limit(Index growth) {
 
 void require_memory_for_caches(const Description& model, Index tokens) {
   double bytes = 0;
+  double largest = 0;
   for (const Layer& layer : model.layers) {
     const Attention* op = layer.mixer.attention();
     if (op == nullptr) continue;
     const Mask mask = op->options().mask;
     const Index block = op->options().block;
     const Index kept = mask == Mask::causal ? tokens : mask == Mask::window ? block : 2 * block;
-    bytes += static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
+    const double of_layer = static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
+    bytes += of_layer;
+    largest = std::max(largest, of_layer);
   }
   if (bytes == 0) return;
-  require(bytes <= memory_bytes() / 2, "the stream's keys and values would take ",
-          format_number(bytes / kMebibyte, 'f', 0), " MiB, over half of this machine's ",
-          std::llround(memory_bytes() / kMebibyte), "; use a lower token limit, window or block");
+  // Growing, saving and loading each copy one layer at a time.
+  require(bytes + largest <= kMostOfMemory * memory_bytes(),
+          "the stream's keys and values would take up to ",
+          format_number((bytes + largest) / kMebibyte, 'f', 0),
+          " MiB, over three quarters of this machine's ", std::llround(memory_bytes() / kMebibyte),
+          "; use a lower token limit, window or block");
 }
 
 }  // namespace retain::detail

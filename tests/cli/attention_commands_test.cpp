@@ -1,4 +1,5 @@
 // The commands on a model with softmax attention.
+#include "retain/state_file.hpp"
 #include "stream/state_format.hpp"
 #include "support/logits.hpp"
 
@@ -65,6 +66,10 @@ TEST_F(HybridCommands, GoOnFromAStateWithItsMask) {
   EXPECT_EQ(first + run(resume).out, run(start, {"-n", "30"}).out);
   EXPECT_TRUE(run(resume, {"--mask", "causal"}).refused("was saved with blocks of 4"));
   EXPECT_THAT(run_retain({"inspect", state}).out, HasSubstr("attention with blocks of 4"));
+
+  const Spec spec = Spec::xpos({.heads = 1, .key_dim = 2, .value_dim = 2});
+  save_state(Cache(Attention(spec, {Mask::window, 3})), state);
+  EXPECT_THAT(run_retain({"inspect", state}).out, HasSubstr("attention with a window of 3"));
 }
 
 TEST_F(HybridCommands, StopAtTheTokenLimitAndLoseNothing) {
@@ -82,6 +87,13 @@ TEST_F(HybridCommands, StopAtTheTokenLimitAndLoseNothing) {
       run(start, {"-i", "-n", "3", "--token-limit", "20", "--save-state", state}, "\n" + kText);
   EXPECT_THAT(turns.errors, HasSubstr("the state is saved"));
   EXPECT_EQ(detail::StateReader(state).number<std::uint64_t>("position"), 4U);
+
+  const std::string before = read_file(state);
+  for (const Words& prompt : {Words{kText}, Words{kText, "-i"}}) {
+    EXPECT_TRUE(run({"generate", "--token-limit", "20", "--save-state", state}, prompt)
+                    .refused("token limit is 20"));
+    EXPECT_EQ(read_file(state), before);
+  }
 }
 
 TEST_F(HybridCommands, ConvertWithAMask) {

@@ -58,6 +58,16 @@ TEST(AttentionLayers, OfFlaAreRefusedByName) {
   }
 }
 
+/// FLA's RetNet does not hand the key to its layers, so only the tensors can tell.
+TEST(AttentionLayers, OfFlaAreRefusedIfTheyHoldNormsOfQAndK) {
+  const char* keys = R"({"attn": {"qk_norm": true}})";
+  EXPECT_TRUE(computes_as(changed(hybrid(), keys), hybrid()));
+  const auto add_norm = [](Tensors& tensors) {
+    tensors["model.layers.1.attn.q_norm.weight"] = make_tensor("", {8}, Floats(8, 1));
+  };
+  EXPECT_TRUE(refuses([&] { changed(hybrid(), keys, add_norm); }, "attn.q_norm.weight"));
+}
+
 TEST(AttentionLayers, OfOurOwnDialectTakeWhatTheirGroupLeavesOutFromTheWhole) {
   const PlainModel plain(R"({
     "format_version": 2, "num_hidden_layers": 3, "mixer": "attention", "mask": "window", "block": 9,

@@ -34,8 +34,8 @@ def mask_flags(block):
     return ("--mask", "blockwise", "--block", block) if block else ()
 
 
-def pieces(length):
-    return torch.tensor(train_tokenizer(TEXT, 1024).encode(TEXT).ids).split(length)
+def pieces(length, text=TEXT):
+    return torch.tensor(train_tokenizer(TEXT, 1024).encode(text).ids).split(length)
 
 
 @pytest.mark.parametrize(("preset", "block"), CASES)
@@ -71,13 +71,15 @@ def test_resolution_is_that_of_the_mean_subdiagonals(tool, tmp_path, monkeypatch
 
 
 def test_the_study_trains_what_is_missing_and_measures_as_pytorch_does(tool, tmp_path):
-    for name in ("train.txt", "persuasion.txt"):
-        (tmp_path / name).write_text(TEXT)
+    (tmp_path / "train.txt").write_text(TEXT)
+    (tmp_path / "persuasion.txt").write_text(2 * TEXT)
     for run in study.RUNS[1:]:
         random_model(tmp_path / run.name, run.preset, run.seed)
     table = tool("train/study", tmp_path, "--steps", 2, "--batch", 1, "--window", WINDOW)
     assert "xPos retention" in (tmp_path / "extrapolation.svg").read_text()
     assert "another folder" in tool("train/study", tmp_path, status=2)
+    with pytest.raises(ValueError, match="raise --held-out"):
+        study.measure(tmp_path, study.RUNS[0], "causal", 4 * WINDOW)
 
     row = json.loads((tmp_path / "results.json").read_text())[1]
     assert (row["preset"], row["mask"]) == ("alibi", "blockwise")
@@ -87,6 +89,6 @@ def test_the_study_trains_what_is_missing_and_measures_as_pytorch_does(tool, tmp
         functional.cross_entropy(
             net(functional.pad(ids, (1, -1))[None], WINDOW // 2)[0], ids, reduction="none"
         )
-        for ids in pieces(4 * WINDOW)
+        for ids in pieces(4 * WINDOW, 2 * TEXT)
     ]
     assert row["perplexity"][2] == pytest.approx(float(torch.cat(losses).mean().exp()), rel=1e-4)

@@ -1,4 +1,6 @@
 // Streams of models with softmax attention: those of a fixed size, and those that grow.
+#include <unistd.h>
+
 #include "model/plain_model.hpp"
 #include "retain/state_file.hpp"
 #include "stream/streams.hpp"
@@ -100,6 +102,42 @@ TEST_P(AttentionStreams, OfTheOperatorAloneAreSavedAtAnyPosition) {
   }
 }
 
+/// The sizes lie around a tile of the cache, and the stream goes round its ring more than once.
+TEST(AttentionStream, IsSavedAndUndoneAtEveryEdgeOfAWindowOrBlock) {
+  constexpr Index kTokens = 330;
+  constexpr Index kDraft = 66;
+  Context context;
+  const Model fla = Model::load(fla_hybrid());
+  const std::vector<Token> tokens = some_tokens(fla, kTokens);
+  const std::vector<Token> draft = some_tokens(fla, kDraft, 1);
+  const Index vocabulary = fla.info().vocabulary;
+  for (const auto& [mask, block] : {std::pair{Mask::window, 2},
+                                    {Mask::window, 63},
+                                    {Mask::window, 64},
+                                    {Mask::window, 65},
+                                    {Mask::blockwise, 1},
+                                    {Mask::blockwise, 32},
+                                    {Mask::blockwise, 33},
+                                    {Mask::blockwise, 64}}) {
+    const Model model = fla.with_mask(mask, block);
+    const Floats whole = logits_of(context, model, tokens, Form::chunkwise);
+    Stream loaded(model);
+    Stream undone(model, {.undo = kDraft});
+    for (Index t = 0; t < kTokens; ++t) {
+      Stream fork = undone;
+      fork.feed(context, draft);
+      fork.undo(kDraft);
+      undone = fork;
+      load_state(loaded, save_state(loaded));
+      for (Stream* stream : {&loaded, &undone}) {
+        ASSERT_TRUE(same_bits(stream->feed(context, {&tokens[t], 1}),
+                              std::span(whole).subspan(t * vocabulary, vocabulary)))
+            << "size " << block << ", token " << t;
+      }
+    }
+  }
+}
+
 TEST(AttentionStream, WithAWindowOrBlocksKeepsItsSize) {
   Context context;
   for (const Model& model : fixed_models()) {
@@ -142,6 +180,11 @@ TEST(AttentionStream, NeverAsksForMoreMemoryThanTheMachineHas) {
   EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = kHuge}); }, "MiB"));
   EXPECT_TRUE(refuses([&] { Stream(model.with_mask(Mask::blockwise, kHuge)); }, "MiB"));
   EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = -1}); }, "token_limit"));
+
+  // Its one cache would fit, but not beside the copy that growing or saving makes.
+  const Index memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const Index almost_half = memory * 9 / 20 / kBytesPerToken;
+  EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = almost_half}); }, "MiB"));
 }
 
 TEST(AttentionStream, GoesOnOnlyWithTheMaskThatItWasSavedWith) {

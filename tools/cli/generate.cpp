@@ -70,9 +70,9 @@ class Generation {
     if (!flags_.is_interactive && output_is_terminal()) show("\n");
     if (flags_.shows_stats || (errors_are_terminal() && written_ > 0)) report();
     require(!is_full_, "stopped at the token limit of ", text_.stream.token_limit().value_or(0),
-            ", since causal attention keeps every token",
-            flags_.save_path ? "; the state is saved" : "",
-            "; raise --token-limit, or use --mask blockwise");
+            ", since causal attention keeps every token; ",
+            flags_.save_path ? "the state is saved, and goes on with a higher --token-limit"
+                             : "raise --token-limit, or use --mask blockwise with --block N");
   }
 
  private:
@@ -101,9 +101,19 @@ class Generation {
   /// An interrupt does not cut `bytes` short, unless nothing could go on from them.
   void read(std::string_view bytes, bool ends_prompt) {
     if (!bytes.empty()) show(generator_.release());
-    const std::vector<Token> all = generator_.encode(bytes, ends_prompt);
-    // A turn that does not fit is left out, so that the turns before it can still be saved.
-    if (flags_.is_interactive && stops_at_limit(std::ssize(all))) return;
+    take(generator_.encode(bytes, ends_prompt));
+  }
+
+  /// A turn that does not fit is left out whole, so that the turns before it can still be saved.
+  void read_turn(std::string line) {
+    const bool starts_with_word = !line.empty() && line.find_first_of(" \t\n") != 0;
+    if (starts_with_word && generator_.is_in_word()) line.insert(line.begin(), ' ');
+    if (!line.empty()) show(generator_.release());
+    const std::vector<Token> tokens = generator_.encode(line, true);
+    if (!stops_at_limit(std::ssize(tokens))) take(tokens);
+  }
+
+  void take(std::span<const Token> all) {
     feed_in_pieces(all, piece_for(flags_.run.feed), [&](std::span<const Token> tokens) {
       if (may_go_on() || !is_interrupted()) generator_.take(context_, tokens);
     });
@@ -174,9 +184,7 @@ class Generation {
     }
     if (!flags_.prompt.empty()) reply();
     for (std::optional<std::string> line; !is_full_ && (line = keyboard.next());) {
-      const bool starts_with_word = !line->empty() && line->find_first_of(" \t\n") != 0;
-      if (starts_with_word && generator_.is_in_word()) read(" ", false);
-      read(*line, true);
+      read_turn(*line);
       reply();
     }
   }

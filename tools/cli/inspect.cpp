@@ -190,12 +190,15 @@ Table describe_state(const fs::path& path) {
                  {"position", concat(state.number<std::uint64_t>("position"))},
                  {"size", format_bytes(static_cast<double>(fs::file_size(path)))}};
   if (layers > 0) table.push_back({"layers", concat(layers)});
-  for (Index layer = 0; layer < layers; ++layer) {
-    const std::string prefix = detail::layer_prefix(layer);
-    if (state.file().find(prefix + "cache.mask") == nullptr) continue;
+  const auto add_mask = [&](const std::string& label, const std::string& prefix) {
+    if (state.file().find(prefix + "cache.mask") == nullptr) return;
     const AttentionOptions saved = detail::read_mask(state, prefix);
-    table.push_back({concat("layer ", layer),
-                     concat("attention with ", detail::describe_mask(saved.mask, saved.block))});
+    table.push_back(
+        {label, concat("attention with ", detail::describe_mask(saved.mask, saved.block))});
+  };
+  add_mask("operator", "");
+  for (Index layer = 0; layer < layers; ++layer) {
+    add_mask(concat("layer ", layer), detail::layer_prefix(layer));
   }
   const StreamExtras extras = detail::read_extras(state);
   if (extras.sampler) table.push_back({"sampler", describe_sampler(extras.sampler->options())});

@@ -84,7 +84,8 @@ def write_corpus(folder: Path, held_out: int) -> None:
 def keep_budget(folder: Path, budget: Budget) -> None:
     """Models of an earlier study in the folder must have had the same."""
     path = folder / "budget.json"
-    if path.exists() and json.loads(path.read_text()) != asdict(budget):
+    has_models = any((folder / run.name).exists() for run in RUNS)
+    if has_models and path.exists() and json.loads(path.read_text()) != asdict(budget):
         raise ValueError(f"{folder} holds a study of {path.read_text()}; choose another folder")
     path.write_text(json.dumps(asdict(budget)))
 
@@ -121,7 +122,13 @@ def measure(folder: Path, run: Run, mask: str | None, window: int) -> Row:
         return json.loads(subprocess.check_output([RETAIN, command, text, "--json", *flags]))
 
     print(f"measuring {run.name} {mask or ''}", file=sys.stderr)
-    perplexity = [retain("score", times)["perplexity"] for times in PERPLEXITY_AT]
+    scores = [retain("score", times) for times in PERPLEXITY_AT]
+    if (tokens := scores[0]["tokens"]) < (longest := max(PERPLEXITY_AT) * window):
+        raise ValueError(
+            f"the held-out text has {tokens} tokens, but the longest length is {longest}; "
+            "raise --held-out, and the trained models will be kept"
+        )
+    perplexity = [score["perplexity"] for score in scores]
     resolution = [retain("resolution", times)["resolution"] for times in RESOLUTION_AT]
     return Row(run.preset, run.seed, mask, perplexity, resolution)
 
