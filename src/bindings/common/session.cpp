@@ -6,17 +6,42 @@
 #include "core/fail.hpp"
 
 namespace retain::detail {
+namespace {
+
+/// The recent tokens of a stream that has never generated. To save a sampler for them would pass
+/// off its options and its seed as the user's.
+constexpr const char* kFed = "text.fed";
+
+SamplerState sampler_state(const StreamExtras& extras) {
+  if (extras.sampler) return extras.sampler->state();
+  SamplerState state;
+  if (const auto fed = extras.notes.find(kFed); fed != extras.notes.end()) {
+    state.recent.resize(fed->second.size() / sizeof(Token));
+    std::copy_n(fed->second.data(), state.recent.size() * sizeof(Token),
+                reinterpret_cast<char*>(state.recent.data()));
+  }
+  return state;
+}
+
+}  // namespace
 
 /// What was held back belonged to the end of a text that now ends elsewhere.
 void Session::leave_text(std::span<const Token> added, Index removed) {
   replace_extras(extras());
+  SamplerState state = sampler_state(extras_);
+  state.recent.resize(std::max<Index>(std::ssize(state.recent) - removed, 0));
+  Sampler sampler(extras_.sampler ? extras_.sampler->options() : SamplerOptions(), state);
+  sampler.remember(added);
+
   std::erase_if(extras_.notes, [](const auto& note) {
     return note.first.starts_with("text.") && !note.first.starts_with("text.stop.");
   });
-  const Sampler earlier = extras_.sampler.value_or(Sampler());
-  SamplerState state = earlier.state();
-  state.recent.resize(std::max<Index>(std::ssize(state.recent) - removed, 0));
-  extras_.sampler.emplace(earlier.options(), state).remember(added);
+  if (extras_.sampler) {
+    extras_.sampler = std::move(sampler);
+  } else if (const std::vector<Token>& recent = sampler.state().recent; !recent.empty()) {
+    extras_.notes[kFed].assign(reinterpret_cast<const char*>(recent.data()),
+                               recent.size() * sizeof(Token));
+  }
 }
 
 void Session::note_input(std::span<const Token> tokens) { leave_text(tokens, 0); }
@@ -39,8 +64,9 @@ void Session::replace_extras(StreamExtras extras) {
 void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerOptions& options,
                     std::vector<std::string> stops, std::span<const Token> before_text,
                     std::span<const Token> prompt) {
-  StreamExtras next = extras();
-  next.sampler = Sampler(options, next.sampler ? next.sampler->state() : SamplerState());
+  StreamExtras started = extras();
+  started.sampler = Sampler(options, sampler_state(started));
+  started.notes.erase(kFed);
   const bool has_begun = stream_.position() > before_text.size();
   require(stream_.position() + before_text.size() + prompt.size() > 0,
           "the model has no begin token, so it needs a prompt");
@@ -52,10 +78,17 @@ void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerO
   const StreamItem item = {.stream = &stream_, .tokens = tokens};
   Stream::feed_batch(context, {&item, 1});
 
-  replace_extras(std::move(next));
+  replace_extras(std::move(started));
   if (!prompt.empty()) leave_text(prompt, 0);
   generator_.emplace(stream_, tokenizer, extras_, has_begun || !prompt.empty());
   generator_->stop_at(std::move(stops));
+}
+
+Generator::Step Session::next(Context& context, const Tokenizer& tokenizer) {
+  // A full stream must refuse before the draw, or that token's text would be lost.
+  const auto position = static_cast<Index>(stream_.position());
+  if (stream_.token_limit() == position) stream_.reserve_tokens(position + 1);
+  return generator(tokenizer).next(context);
 }
 
 Generator& Session::generator(const Tokenizer& tokenizer) {

@@ -33,9 +33,12 @@ class Session {
              std::vector<std::string> stops, std::span<const Token> before_text,
              std::span<const Token> prompt);
   /// Goes on under the options of the last `start`, even if the stream has been fed since.
-  Generator& generator(const Tokenizer& tokenizer);
+  Generator::Step next(Context& context, const Tokenizer& tokenizer);
+  /// What was held back as the possible start of a stop string.
+  std::string release(const Tokenizer& tokenizer) { return generator(tokenizer).release(); }
 
  private:
+  Generator& generator(const Tokenizer& tokenizer);
   void leave_text(std::span<const Token> added, Index removed);
 
   Stream stream_;

@@ -102,13 +102,12 @@ void bind_generation(nb::module_& module, nb::class_<Self>& stream) {
       .def("next",
            [](Self& self, const Tokenizer& tokenizer) {
              return without_gil(self, [&](Session& session) {
-               auto [text, has_ended] = session.generator(tokenizer).next(thread_context());
+               auto [text, has_ended] = session.next(thread_context(), tokenizer);
                return std::pair(std::move(text), has_ended);
              });
            })
-      .def("release", [](Self& self, const Tokenizer& tokenizer) {
-        return self.get().generator(tokenizer).release();
-      });
+      .def("release",
+           [](Self& self, const Tokenizer& tokenizer) { return self.get().release(tokenizer); });
 }
 
 void bind_saving(nb::class_<Self>& stream) {

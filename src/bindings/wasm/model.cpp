@@ -115,13 +115,13 @@ RETAIN_EXPORT stream_start(Held<Session>* session, const Held<Tokenizer>* tokeni
 /// Replies with a byte that is 1 if the text has ended, and then the token's text.
 RETAIN_EXPORT stream_next(Held<Session>* session, const Held<Tokenizer>* tokenizer) {
   return guarded([&] {
-    const auto [text, has_ended] = session->value.generator(tokenizer->value).next(context());
+    const auto [text, has_ended] = session->value.next(context(), tokenizer->value);
     reply(static_cast<char>(has_ended) + text);
   });
 }
 
 RETAIN_EXPORT stream_release(Held<Session>* session, const Held<Tokenizer>* tokenizer) {
-  return guarded([&] { reply(session->value.generator(tokenizer->value).release()); });
+  return guarded([&] { reply(session->value.release(tokenizer->value)); });
 }
 
 RETAIN_EXPORT stream_undo(Held<Session>* session, int tokens) {

@@ -2,7 +2,6 @@
 
 import operator
 import weakref
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _arguments, _native
 from ._arguments import PathLike, choice, file_name, integer
 from ._arrays import as_tokens
+from ._native import Error
 from ._operators import Attention, Mask
 from ._spec import Spec
 
@@ -89,14 +89,21 @@ class Model(_Loaded):
         super().__init__(path)
         self._native = _native.Model.load(self._path)
         self._info = self._native.info()
+        # Now, while the files are still those of this model.
+        try:
+            self._tokenizer: Tokenizer | str = Tokenizer(self._path)
+        except Error as refusal:
+            self._tokenizer = str(refusal)
         self._origin: tuple[Model, Mask, int] | None = None
         self._masked = weakref.WeakValueDictionary[tuple[Mask, int], Model]()
         self._note_loaded()
 
-    @cached_property
+    @property
     def tokenizer(self) -> Tokenizer:
-        """Loaded when it is first needed, so a model that takes only ids needs none."""
-        return Tokenizer(self._path)
+        """Raises Error if there is none that can be read. Such a model still takes ids."""
+        if isinstance(self._tokenizer, str):
+            raise Error(self._tokenizer)
+        return self._tokenizer
 
     @property
     def dialect(self) -> str:
