@@ -2,22 +2,24 @@
 
 sections:
   operator  prefill, decoding and two threads, against PyTorch, ggml and ONNX Runtime
+  models    RetNet 1.3B against llama.cpp, and the bundled model
   forms     the three forms of retention
   steps     the median and the slowest step of decoding
   length    time and memory from 10³ to 10⁷ tokens, beside softmax attention
-  models    RetNet 1.3B against llama.cpp, and the bundled model
 
+`length` draws length.svg. `operator` and `models` together draw speed.svg.
 RETAIN_CODE_PATH chooses retain's code path. The peers and the limits always use the machine's best.
 """
 
 import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
-from . import contenders, forms, length, machine, operators, steps
+from . import charts, contenders, forms, length, machine, models, operators, steps
 from .table import HEADING, Row
 
 
@@ -26,20 +28,22 @@ def with_heading(rows: Iterable[Row]) -> Iterator[str]:
     yield from map(str, rows)
 
 
-def model_rows() -> Iterator[Row]:
-    from . import models
+@dataclass
+class Drawing:
+    """Where the charts go, and what the sections have measured for the README's."""
 
-    machine.build("retain")
-    return models.rows()
+    folder: Path
+    operator: charts.Panels = field(default_factory=dict)
+    model: charts.Panels = field(default_factory=dict)
 
 
-#: Each takes the folder for its chart, and gives lines of Markdown.
-SECTIONS: dict[str, Callable[[Path], Iterable[str]]] = {
-    "operator": lambda charts: with_heading(operators.rows(charts / "speed.svg")),
+#: Each gives lines of Markdown.
+SECTIONS: dict[str, Callable[[Drawing], Iterable[str]]] = {
+    "operator": lambda drawing: with_heading(operators.rows(drawing.operator)),
+    "models": lambda drawing: with_heading(models.rows(drawing.model)),
     "forms": lambda _: forms.lines(),
     "steps": lambda _: steps.lines(),
-    "length": lambda charts: length.lines(charts / "length.svg"),
-    "models": lambda _: with_heading(model_rows()),
+    "length": lambda drawing: length.lines(drawing.folder / "length.svg"),
 }
 
 
@@ -66,10 +70,14 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     print(f"{contenders.setting()}; {contenders.versions()}.")
+    drawing = Drawing(args.charts)
     for name in args.sections or SECTIONS:
         print(f"\n<!-- bench/peers {name} -->", flush=True)
-        for line in SECTIONS[name](args.charts):
+        for line in SECTIONS[name](drawing):
             print(line, flush=True)
+    if drawing.operator and drawing.model:
+        chart = drawing.folder / "speed.svg"
+        charts.draw_speeds(drawing.operator, drawing.model, contenders.setting(), chart)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import matplotlib
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
 #: For each name, a figure at each length.
 Curves = Mapping[str, Mapping[int, float]]
+#: For each kind of work, the tokens/s of each contender.
+Panels = dict[str, dict[str, float]]
 
 OURS, THEIRS, FAINT = "#0072b2", "#a0a6ab", "#666666"
 matplotlib.rcParams.update(
@@ -27,26 +29,39 @@ matplotlib.rcParams.update(
 )
 
 
+def format_speed(speed: float) -> str:
+    return f"{speed:,.0f}" if speed >= 100 else f"{speed:.1f}"
+
+
 def save(figure: Figure, caption: str, path: Path) -> None:
     figure.supxlabel(caption, color=FAINT, fontsize=8)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def draw_speeds(panels: Mapping[str, Mapping[str, float]], setting: str, path: Path) -> None:
-    """A panel of bars for each kind of work, each on its own scale, with retain's bar first."""
-    figure = Figure(figsize=(10, 2.4), layout="constrained")
-    figure.suptitle("Tokens per second on one thread, in float32", fontweight="bold")
+def draw_bars(strip: SubFigure, panels: Panels) -> None:
+    """Each panel is on its own scale, with retain's bar first."""
     names = list(dict.fromkeys(name for speeds in panels.values() for name in speeds))
-    all_axes = figure.subplots(1, len(panels), sharey=True)
+    all_axes = strip.subplots(1, len(panels), sharey=True)
     for axes, (title, speeds) in zip(all_axes, panels.items(), strict=True):
         colours = [OURS if name == "retain" else THEIRS for name in names]
         bars = axes.barh(names, [speeds.get(name, 0) for name in names], color=colours)
-        labels = [f"{speeds[name]:,.0f}" if name in speeds else "not run" for name in names]
+        labels = [format_speed(speeds[name]) if name in speeds else "not run" for name in names]
         axes.bar_label(bars, labels, padding=3)
         axes.set(title=title, xticks=[], xlim=(0, 1.45 * max(speeds.values())))
         axes.spines["bottom"].set_visible(False)
         axes.tick_params(left=False)
     all_axes[0].invert_yaxis()
+
+
+def draw_speeds(operator: Panels, model: Panels, setting: str, path: Path) -> None:
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    upper, lower = figure.subfigures(2, height_ratios=(4, 3), hspace=0.08)
+    for strip, panels, title in (
+        (upper, operator, "The operator: tokens per second on one thread, in float32"),
+        (lower, model, "RetNet 1.3B beside a Llama as large: tokens per second on two threads"),
+    ):
+        strip.suptitle(title, fontweight="bold")
+        draw_bars(strip, panels)
     save(figure, setting, path)
 
 

@@ -1,11 +1,12 @@
 // This machine's ceilings: `limits fma THREADS` prints float32 FLOP/s, and `limits read THREADS`
 // the bytes/s that it reads from main memory.
 #include <omp.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <new>
 #include <string>
-#include <vector>
 
 namespace {
 
@@ -52,20 +53,35 @@ double fma_peak(int threads) {
   return 2.0 * threads * kSteps * kChains * (kBytes / 4) / seconds;
 }
 
-double read_bandwidth() {
-  constexpr int kStreams = 4;
+/// Reads `bytes` at `Streams` places at once.
+template <int Streams>
+double read_in_streams(const Vec* data, long bytes) {
   // Streams that lie a power of two apart get in each other's way, and read up to a fifth less.
-  constexpr long kLength = ((1L << 30) / kStreams - 17 * 64) / kBytes;
-  const std::vector<Vec> data(kStreams * kLength, Vec{} + 1.F);
-  const double seconds = best_seconds(7, [&] {
-    Vec sums[kStreams] = {};
+  const long length = (bytes / Streams / 64 - 17) * 64 / kBytes;
+  const double seconds = best_seconds(3, [&] {
+    Vec sums[Streams] = {};
 #pragma omp for
-    for (long i = 0; i < kLength; ++i) {
-      for (int s = 0; s < kStreams; ++s) sums[s] += data[s * kLength + i];
+    for (long i = 0; i < length; ++i) {
+      for (int s = 0; s < Streams; ++s) sums[s] += data[s * length + i];
     }
-    if ((sums[0] + sums[1] + sums[2] + sums[3])[0] < 0) opaque = 0;
+    for (const Vec& sum : sums) {
+      if (sum[0] < 0) opaque = 0;
+    }
   });
-  return static_cast<double>(data.size()) * kBytes / seconds;
+  return static_cast<double>(Streams * length * kBytes) / seconds;
+}
+
+/// In huge pages, and in as many streams as suit this processor best.
+double read_bandwidth() {
+  constexpr long kSize = 1L << 30;
+  constexpr long kHugePage = 2L << 20;
+  auto* data = static_cast<Vec*>(operator new(kSize, std::align_val_t{kHugePage}));
+  madvise(data, kSize, MADV_HUGEPAGE);
+  std::fill_n(data, kSize / kBytes, Vec{} + 1.F);
+  const double best = std::max({read_in_streams<3>(data, kSize), read_in_streams<4>(data, kSize),
+                                read_in_streams<6>(data, kSize), read_in_streams<12>(data, kSize)});
+  operator delete(data, std::align_val_t{kHugePage});
+  return best;
 }
 
 }  // namespace

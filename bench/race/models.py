@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any
 
 from . import machine
+from .charts import Panels
 from .machine import RETAIN, run_json
 from .model_files import GGML_TYPES, HEADS, llama_file, retnet_file
 from .table import Row, best_in_turns
@@ -44,11 +45,11 @@ def seconds_to_generate(*arguments: object) -> float:
 
 
 def against(work: str, speed: float, other: float, name: str, target: float) -> Row:
-    measured = f"{speed / other:.2f}× {name}: {speed:.1f} and {other:.1f} tokens/s"
+    measured = f"**{speed / other:.2f}×** {name}: {speed:.1f} and {other:.1f} tokens/s"
     return Row(work, measured, f"{target}×", speed >= target * other)
 
 
-def decoding(weights: str) -> Iterator[Row]:
+def decoding(weights: str, panels: Panels) -> Iterator[Row]:
     bandwidths, alone, peer, together = [], [], [], []
     for _ in range(3):
         bandwidths.append(machine.read_bandwidth(THREADS))
@@ -59,9 +60,10 @@ def decoding(weights: str) -> Iterator[Row]:
     speed, bandwidth = best["decode_tokens_per_second"], max(bandwidths)
     read = speed * best["bytes_per_token"]
 
+    panels[f"Decoding\n{weights}"] = {"retain": speed, "llama.cpp": max(peer)}
     work = f"{weights}, decoding"
     rates = f"{read / 1e9:.1f} of {bandwidth / 1e9:.1f} GB/s"
-    share = f"{read / bandwidth:.0%} of the bandwidth: {rates}"
+    share = f"**{read / bandwidth:.1%}** of the bandwidth: {rates}"
     yield Row(work, share, "85%", read >= 0.85 * bandwidth)
     yield against(work, speed, max(peer), "llama.cpp", 1.1)
     typical, slowest = (1e3 * best[f"{name}_step_seconds"] for name in ("median", "slowest"))
@@ -69,29 +71,33 @@ def decoding(weights: str) -> Iterator[Row]:
     yield against(f"{weights}, {STREAMS} streams", max(together), speed, "one stream", 1.6)
 
 
-def decoding_after_text(weights: str) -> Iterator[Row]:
+def decoding_after_text(weights: str, panels: Panels) -> Iterator[Row]:
     run = ours(weights, "--depth", DEPTH, "--feed", PROMPT, steps=4 * STEPS)
     speed = run["decode_tokens_per_second"]
     change = speed / run["decode_tokens_per_second_without_depth"] - 1
     full, grouped = (llama("decode", weights, DEPTH, kv_heads) for kv_heads in (HEADS, 8))
+    if weights == "q4":  # The chart has room for one, and shows the Llama that does better.
+        title = f"Decoding after {DEPTH:,}\n{weights}, Llama with 8 k/v heads"
+        panels[title] = {"retain": speed, "llama.cpp": grouped}
     measured = (
-        f"{change:+.1%}: {speed:.1f} tokens/s; "
+        f"**{change:+.1%}**: {speed:.1f} tokens/s; "
         f"llama.cpp {full:.1f} with {HEADS} key/value heads, {grouped:.1f} with 8"
     )
     work = f"{weights}, decoding after {DEPTH:,} tokens"
     yield Row(work, measured, f"within {SAME:.0%}", abs(change) <= SAME)
 
 
-def prefill(weights: str) -> Iterator[Row]:
+def prefill(weights: str, panels: Panels) -> Iterator[Row]:
     speed = ours(weights, prompt=PROMPT)["prefill_tokens_per_second"]
     peer = llama("prefill", weights, PROMPT)
+    panels[f"Prefill\n{weights}"] = {"retain": speed, "llama.cpp": peer}
     yield against(f"{weights}, prefill of {PROMPT} tokens", speed, peer, "llama.cpp", 1.3)
 
 
 def first_token(weights: str) -> Iterator[Row]:
     arguments = ["--model", retnet_file(weights), "--threads", THREADS, "-n", 1, "It is"]
     seconds = median(seconds_to_generate(*arguments) for _ in range(5))
-    yield Row(f"{weights}, first token", f"{seconds:.2f} s", "under 0.3 s", seconds < 0.3)
+    yield Row(f"{weights}, first token", f"**{seconds:.2f} s**", "under 0.3 s", seconds < 0.3)
 
 
 def bundled_model() -> Iterator[Row]:
@@ -102,14 +108,16 @@ def bundled_model() -> Iterator[Row]:
 
     counts = sorted({1, THREADS, machine.cores()})
     best = best_in_turns({threads: partial(speed, threads) for threads in counts}, rounds=7)
-    yield Row("Bundled model, one thread", f"{best[1]:,.0f} tokens/s", "3,000", best[1] >= 3000)
+    yield Row("Bundled model, one thread", f"**{best[1]:,.0f}** tokens/s", "3,000", best[1] >= 3000)
     for threads in counts[1:]:
         ratio = best[threads] / best[1]
         work = f"Bundled model, {threads} threads"
-        yield Row(work, f"{ratio:.2f}× one thread", f"{1 - SAME}×", ratio >= 1 - SAME)
+        yield Row(work, f"**{ratio:.2f}×** one thread", f"{1 - SAME}×", ratio >= 1 - SAME)
 
 
-def rows() -> Iterator[Row]:
+def rows(panels: Panels) -> Iterator[Row]:
+    """Leaves the figures for the chart in `panels`."""
+    machine.build("retain")
     # All files come first, so that nothing is timed while one is being written to disk.
     for weights in GGML_TYPES:
         retnet_file(weights)
@@ -117,6 +125,7 @@ def rows() -> Iterator[Row]:
         llama_file(weights, 8)
     os.sync()
     for weights in GGML_TYPES:
-        for measure in (decoding, decoding_after_text, prefill, first_token):
-            yield from measure(weights)
+        for measure in (prefill, decoding, decoding_after_text):
+            yield from measure(weights, panels)
+        yield from first_token(weights)
     yield from bundled_model()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from . import charts, contenders, machine
+from . import contenders, machine
+from .charts import Panels
 from .contenders import CHUNK, Contender, Problem, RaceError, Shape
 from .table import Row, best_in_turns
 
@@ -144,8 +144,8 @@ def attention(shape: Shape) -> Row:
     return lead_row(f"Softmax attention, prefill, {shape}", speeds, "PyTorch", None)
 
 
-def rows(chart: Path) -> Iterator[Row]:
-    panels = {}
+def rows(panels: Panels) -> Iterator[Row]:
+    """Leaves the figures for the chart in `panels`."""
     for shape, lead, share in PREFILLS:
         panels[f"Prefill\n{shape}"], measured = prefill(shape, lead, share)
         yield from measured
@@ -153,6 +153,5 @@ def rows(chart: Path) -> Iterator[Row]:
         speeds, measured = decode(shape, lead, share)
         panels[f"Decoding {shape.describe_streams()}\n{shape}"] = speeds
         yield from measured
-    charts.draw_speeds(panels, contenders.setting(), chart)
     yield from map(two_threads, THREADED)
     yield attention(ATTENTION)
