@@ -75,12 +75,12 @@ double read_in_streams(const Vec* data, long bytes) {
 double read_bandwidth() {
   constexpr long kSize = 1L << 30;
   constexpr long kHugePage = 2L << 20;
-  auto* data = static_cast<Vec*>(operator new(kSize, std::align_val_t{kHugePage}));
+  auto* data = static_cast<Vec*>(operator new (kSize, std::align_val_t{kHugePage}));
   madvise(data, kSize, MADV_HUGEPAGE);
   std::fill_n(data, kSize / kBytes, Vec{} + 1.F);
   const double best = std::max({read_in_streams<3>(data, kSize), read_in_streams<4>(data, kSize),
                                 read_in_streams<6>(data, kSize), read_in_streams<12>(data, kSize)});
-  operator delete(data, std::align_val_t{kHugePage});
+  operator delete (data, std::align_val_t{kHugePage});
   return best;
 }
 
