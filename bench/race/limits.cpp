@@ -50,7 +50,7 @@ double fma_peak(int threads) {
     for (const Vec& chain : chains) sum += chain;
     if (sum[0] < 0) opaque = sum[0];
   });
-  return 2.0 * threads * kSteps * kChains * (kBytes / 4) / seconds;
+  return 2.0 * threads * kSteps * kChains * kBytes / sizeof(float) / seconds;
 }
 
 /// Reads `bytes` at `Streams` places at once.

@@ -3,8 +3,8 @@
 #include <retain/eigen.hpp>
 #include <retain/retention.hpp>
 
-int main() {
-  constexpr int kHeads = 4, kChannels = 16, kFrames = 100;
+int main() try {
+  constexpr retain::Index kHeads = 4, kChannels = 16, kFrames = 100;
   const retain::Retention op(retain::Spec::xpos_retention(
       {.heads = kHeads, .key_dim = kChannels, .value_dim = kChannels}));
   retain::Context context;
@@ -23,4 +23,7 @@ int main() {
 
   std::cout << "Norm " << whole.norm() << ", difference " << (whole - streamed).norm() << '\n';
   return whole.norm() > 0 && whole == streamed ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -152,7 +152,7 @@ class QueryTile {
     constexpr int kPieces = kColumns / kPiece;
 #pragma unroll 1
     for (int i = thread(); i < kKeys * kPieces; i += kThreads) {
-      uint4& x = values.template as<uint4>(i / kPieces, i % kPieces * kPiece);
+      auto& x = values.template as<uint4>(i / kPieces, i % kPieces * kPiece);
       x = {f16_to_bf16(x.x), f16_to_bf16(x.y), f16_to_bf16(x.z), f16_to_bf16(x.w)};
     }
   }

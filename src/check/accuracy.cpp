@@ -28,7 +28,9 @@ Outcome run_rows(const Trial& trial, Form form) {
   for (Index done = 0, next = 0; next < std::ssize(rows);) {
     const Index first = rows[next];
     Index count = 1;
-    while (++next < std::ssize(rows) && rows[next] == first + count && count != feed) ++count;
+    for (++next; next < std::ssize(rows) && rows[next] == first + count && count != feed; ++next) {
+      ++count;
+    }
     run->skip(done, first - done, form);
     run->advance(first, count, form);
     done = first + count;

@@ -56,7 +56,7 @@ void ThreadPool::Signal::wait(Condition is_met) {
 void ThreadPool::Signal::notify() {
   if (sleepers_ == 0) return;
   // The lock keeps the wake-up from falling between a sleeper's last look and its sleep.
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   wakeup_.notify_all();
 }
 

@@ -74,10 +74,10 @@ std::optional<DType> Tensor::dtype() const {
 
 Tensor Tensor::readable() const {
   if (find_packing(type)) return *this;
-  const bool in_place =
-      dtype() && reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(*dtype()) == 0;
-  if (in_place) return *this;
-  Tensor copy = make_tensor(label, dims, floats(), dtype().value_or(DType::f32));
+  const DType element = dtype().value_or(DType::f32);
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(element) == 0;
+  if (dtype() && is_aligned) return *this;
+  Tensor copy = make_tensor(label, dims, floats(), element);
   release_pages();
   return copy;
 }

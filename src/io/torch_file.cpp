@@ -197,7 +197,7 @@ const PickleValue& state_dict_in(const PickleValue& root) {
       if (root.items[i]->text == key && is_dict(*root.items[i + 1])) return *root.items[i + 1];
     }
   }
-  return root;
+  return root;  // NOLINT(*-from-parameter): every result is part of it.
 }
 
 /// The tensors and metadata in a pickle, by name.

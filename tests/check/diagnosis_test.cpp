@@ -106,7 +106,7 @@ Diagnosis diagnose(const Port& port, const CaseOptions& options = {}) {
   return diagnose(inputs, port.run(inputs));
 }
 
-MATCHER_P2(Names, cause, part, "") {
+MATCHER_P2(Names, cause, part, "") {  // NOLINT(*-naming): as GoogleTest names its own.
   *result_listener << arg.cause << ": " << arg.explanation;
   return arg.cause == cause && arg.explanation.find(part) != std::string::npos;
 }

@@ -90,6 +90,7 @@ void expect_damage_is_survived(const std::string& name, const Read& read) {
 }
 
 class Archives : public testing::Test {
+ protected:
   void SetUp() override {
     if (!detail::ZipArchive::is_available()) {
       EXPECT_TRUE(refuses([] { load_tensors(sample("plain.pt")); }, "no libzip"));

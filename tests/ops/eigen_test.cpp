@@ -13,6 +13,7 @@ template <class Dense>
 bool is_seen_in_place(const Dense& matrix, Index heads) {
   const View view = view_of(matrix, heads);
   const Index channels = matrix.cols() / heads;
+  // NOLINTNEXTLINE(*-typename): Clang 14 needs it.
   const auto* first = static_cast<const typename Dense::Scalar*>(view.data);
   bool same = view.extents == Extents{heads, matrix.rows(), channels};
   for (Index token = 0; token < matrix.rows(); ++token) {

@@ -102,7 +102,7 @@ Progress::Progress(std::string activity, std::string unit, std::optional<double>
 Progress::~Progress() {
   if (!painter_.joinable()) return;
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   wakeup_.notify_one();

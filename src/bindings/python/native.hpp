@@ -53,7 +53,7 @@ inline nb::bytes to_bytes(const std::vector<std::byte>& bytes) {
 
 template <class Array>
 auto view_of(const Array& array, Index stream) {
-  using Void = typename Array::Scalar;
+  using Void = typename Array::Scalar;  // NOLINT(*-typename): Clang 14 needs it.
   using Byte = std::conditional_t<Array::ReadOnly, const std::byte, std::byte>;
   const bool is_ieee = array.dtype().code == static_cast<int>(nb::dlpack::dtype_code::Float);
   const DType dtype = array.itemsize() == 4 ? DType::f32 : is_ieee ? DType::f16 : DType::bf16;

@@ -56,9 +56,9 @@ void require_state_fits(const Shape& shape, double tokens) {
 }
 
 extern "C" {
-EMSCRIPTEN_KEEPALIVE const std::byte* reply_data() { return reply_bytes.data(); }
-EMSCRIPTEN_KEEPALIVE std::size_t reply_size() { return reply_bytes.size(); }
-EMSCRIPTEN_KEEPALIVE void destroy(Object* object) { delete object; }
+[[gnu::used]] const std::byte* reply_data() { return reply_bytes.data(); }
+[[gnu::used]] std::size_t reply_size() { return reply_bytes.size(); }
+[[gnu::used]] void destroy(Object* object) { delete object; }
 }
 
 }  // namespace retain::wasm

@@ -1,8 +1,6 @@
 // How the module's functions answer bridge.js, which alone calls them and has checked the types.
 #pragma once
 
-#include <emscripten.h>
-
 #include <memory>
 #include <span>
 #include <string>
@@ -13,7 +11,8 @@
 #include "retain/spec.hpp"
 
 /// Each returns whether it succeeded, and leaves its result or its message as the reply.
-#define RETAIN_EXPORT extern "C" EMSCRIPTEN_KEEPALIVE bool
+// Emscripten exports whatever is marked as used.
+#define RETAIN_EXPORT extern "C" [[gnu::used]] bool
 
 namespace retain::wasm {
 
@@ -42,7 +41,7 @@ struct Object {
 template <class T>
 struct Held : Object {
   template <class... Arguments>
-  explicit Held(const Arguments&... arguments) : value(arguments...) {}
+  explicit Held(const Arguments&... arguments) : value(arguments...) {}  // NOLINT(*-by-value)
 
   T value;
 };
@@ -51,7 +50,7 @@ template <class T, class... Arguments>
 void reply_with_new(const Arguments&... arguments) {
   std::unique_ptr<Object> object = std::make_unique<Held<T>>(arguments...);
   reply_number(static_cast<double>(reinterpret_cast<std::uintptr_t>(object.get())));
-  static_cast<void>(object.release());
+  object.release();  // NOLINT(*-unused-return-value): JavaScript owns it now.
 }
 
 /// An exception that left the module would leave its stack pointer behind.

@@ -25,7 +25,7 @@ class Owned {
  public:
   /// Calls `create(arguments..., &handle)`.
   template <class Create, class... Arguments>
-  Owned(void (*destroy)(T*), Create create, Arguments... arguments) {
+  Owned(void (*destroy)(T*), Create create, const Arguments&... arguments) {
     T* made = nullptr;
     if (create(arguments..., &made) != RETAIN_OK) throw Error(retain_last_error());
     handle_ = {made, destroy};
