@@ -11,6 +11,7 @@ namespace {
 
 using Notes = std::map<std::string, std::string>;
 
+constexpr const char* kFed = "text.fed";
 constexpr const char* kInWord = "text.in_word";
 constexpr const char* kUnread = "text.unread";
 constexpr const char* kUndecoded = "text.undecoded";
@@ -34,6 +35,22 @@ StopFilter take_filter(Notes& notes) {
 
 }  // namespace
 
+void note_recent_tokens(StreamExtras& extras, std::span<const Token> recent) {
+  if (recent.empty()) return;
+  extras.notes[kFed].assign(reinterpret_cast<const char*>(recent.data()), recent.size_bytes());
+}
+
+SamplerState sampler_state(const StreamExtras& extras) {
+  if (extras.sampler) return extras.sampler->state();
+  SamplerState state;
+  if (const auto fed = extras.notes.find(kFed); fed != extras.notes.end()) {
+    state.recent.resize(fed->second.size() / sizeof(Token));
+    std::copy_n(fed->second.data(), state.recent.size() * sizeof(Token),
+                reinterpret_cast<char*>(state.recent.data()));
+  }
+  return state;
+}
+
 Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExtras& extras,
                      bool has_begun)
     : stream_(stream),
@@ -44,7 +61,9 @@ Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExt
       is_in_word_(!take_note(notes_, kInWord).empty()),
       half_character_(take_note(notes_, kUnread)),
       decoder_(tokenizer, {.held = take_note(notes_, kUndecoded), .is_at_start = !has_begun}),
-      filter_(take_filter(notes_)) {}
+      filter_(take_filter(notes_)) {
+  notes_.erase(kFed);
+}
 
 void Generator::stop_at(std::vector<std::string> stops) {
   filter_ = StopFilter(std::move(stops), filter_.held());

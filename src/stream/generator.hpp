@@ -11,6 +11,12 @@
 
 namespace retain::detail {
 
+/// For a stream that has never generated. To save a sampler for its recent tokens would pass off
+/// that sampler's options and seed as the user's.
+void note_recent_tokens(StreamExtras& extras, std::span<const Token> recent);
+/// That of the sampler, or else of the tokens that were noted.
+SamplerState sampler_state(const StreamExtras& extras);
+
 /// A text that grows by prompts and by the model's own tokens. Stopped between any two tokens, and
 /// made again from its stream and its extras, it writes what it would have written.
 class Generator {

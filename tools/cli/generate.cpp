@@ -80,7 +80,7 @@ class Generation {
     const std::uint64_t start = text_.stream.position();
     StreamExtras extras;
     if (flags_.load_path) extras = load_state(text_.stream, *flags_.load_path);
-    extras.sampler = flags_.sampling.make_sampler(extras.sampler);
+    extras.sampler = flags_.sampling.make_sampler(extras);
     return {text_.stream, text_.tokenizer, extras, text_.stream.position() > start};
   }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "stream/generator.hpp"
+
 namespace retain::cli {
 namespace {
 
@@ -31,9 +33,9 @@ void SamplingFlags::add_to(Command& command) {
   add("--seed", seed, "Seeds the sampling", "a new seed each time");
 }
 
-Sampler SamplingFlags::make_sampler(const std::optional<Sampler>& saved) const {
-  SamplerOptions base = saved ? saved->options() : kDefaults;
-  if (!saved) base.seed = std::random_device()();
+Sampler SamplingFlags::make_sampler(const StreamExtras& saved) const {
+  SamplerOptions base = saved.sampler ? saved.sampler->options() : kDefaults;
+  if (!saved.sampler) base.seed = std::random_device()();
   const SamplerOptions options = {
       .repetition_penalty = repetition_penalty.value_or(base.repetition_penalty),
       .repetition_window = repetition_window.value_or(base.repetition_window),
@@ -43,7 +45,7 @@ Sampler SamplingFlags::make_sampler(const std::optional<Sampler>& saved) const {
       .min_p = min_p.value_or(base.min_p),
       .seed = seed.value_or(base.seed)};
   try {
-    return saved ? Sampler(options, saved->state()) : Sampler(options);
+    return Sampler(options, detail::sampler_state(saved));
   } catch (const Error& error) {
     detail::fail(naming_the_flag(error.what()));
   }

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "command.hpp"
-#include "retain/sampler.hpp"
+#include "retain/state_file.hpp"
 
 namespace retain::cli {
 
@@ -14,7 +14,7 @@ struct SamplingFlags {
   std::optional<std::uint64_t> seed;
 
   void add_to(Command& command);
-  Sampler make_sampler(const std::optional<Sampler>& saved) const;
+  Sampler make_sampler(const StreamExtras& saved) const;
 };
 
 }  // namespace retain::cli

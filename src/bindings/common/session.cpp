@@ -6,24 +6,6 @@
 #include "core/fail.hpp"
 
 namespace retain::detail {
-namespace {
-
-/// The recent tokens of a stream that has never generated. To save a sampler for them would pass
-/// off its options and its seed as the user's.
-constexpr const char* kFed = "text.fed";
-
-SamplerState sampler_state(const StreamExtras& extras) {
-  if (extras.sampler) return extras.sampler->state();
-  SamplerState state;
-  if (const auto fed = extras.notes.find(kFed); fed != extras.notes.end()) {
-    state.recent.resize(fed->second.size() / sizeof(Token));
-    std::copy_n(fed->second.data(), state.recent.size() * sizeof(Token),
-                reinterpret_cast<char*>(state.recent.data()));
-  }
-  return state;
-}
-
-}  // namespace
 
 /// What was held back belonged to the end of a text that now ends elsewhere.
 void Session::leave_text(std::span<const Token> added, Index removed) {
@@ -38,9 +20,8 @@ void Session::leave_text(std::span<const Token> added, Index removed) {
   });
   if (extras_.sampler) {
     extras_.sampler = std::move(sampler);
-  } else if (const std::vector<Token>& recent = sampler.state().recent; !recent.empty()) {
-    extras_.notes[kFed].assign(reinterpret_cast<const char*>(recent.data()),
-                               recent.size() * sizeof(Token));
+  } else {
+    note_recent_tokens(extras_, sampler.state().recent);
   }
 }
 
@@ -66,7 +47,6 @@ void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerO
                     std::span<const Token> prompt) {
   StreamExtras started = extras();
   started.sampler = Sampler(options, sampler_state(started));
-  started.notes.erase(kFed);
   const bool has_begun = stream_.position() > before_text.size();
   require(stream_.position() + before_text.size() + prompt.size() > 0,
           "the model has no begin token, so it needs a prompt");

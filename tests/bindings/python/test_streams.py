@@ -1,6 +1,7 @@
 import copy
 import itertools
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,24 @@ def test_it_writes_what_the_command_writes_and_shares_its_files(tmp_path):
     resumed.load(file)
     text += write(resumed, "", 20, **options)
     assert text == command("generate", PROMPT, "-n", 60, *flags)
+
+
+def test_a_stream_that_was_only_fed_leaves_the_sampling_to_the_command(tmp_path):
+    stream, file = retain.Stream(MODEL), tmp_path / "state"
+    stream.feed(PROMPT)
+    stream.save(file)
+    assert not any(name.startswith("sampler.") for name in load_file(file))
+    flags = ["-n", 30, "--seed", 3, "--repetition-penalty", 9]
+    expected = command("generate", PROMPT, *flags)
+    assert command("generate", "--load-state", file, *flags) == expected
+    stream.load(file)
+    assert write(stream, "", 30, seed=3, repetition_penalty=9) == expected
+
+
+def test_a_model_keeps_the_tokenizer_that_it_was_loaded_with(tmp_path):
+    model = retain.Model(shutil.copytree(retain.BUNDLED_MODEL, tmp_path / "model"))
+    (tmp_path / "model/tokenizer.json").unlink()
+    assert write(retain.Stream(model), PROMPT, 9) == write(retain.Stream(MODEL), PROMPT, 9)
 
 
 def test_generation_is_lazy_and_in_constant_memory():
