@@ -39,8 +39,6 @@ std::span<std::byte> whole_lines(std::span<std::byte> memory) {
   return {static_cast<std::byte*>(start), size / kCacheLine * kCacheLine};
 }
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
 std::align_val_t alignment_of(Origin origin) {
   return std::align_val_t{origin == Origin::huge_pages ? kHugePage : kCacheLine};
 }

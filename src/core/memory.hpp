@@ -12,6 +12,7 @@
 namespace retain::detail {
 
 constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 /// Starts on a cache line. It comes from this thread's Arena if there is one, or else the heap.
 void* allocate_block(std::size_t bytes);

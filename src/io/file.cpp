@@ -6,17 +6,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 #include <system_error>
 #include <tuple>
 
 #include "core/fail.hpp"
+#include "core/memory.hpp"
 
 namespace retain::detail {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A smaller one gains little, and whole huge pages would add much to its resident memory.
+constexpr std::size_t kLeastHugeFile = 64 * kHugePage;
 
 constexpr const char* kOwnDescriptors = "/proc/self/fd/";
 
@@ -64,6 +69,10 @@ MappedFile::MappedFile(const fs::path& path) {
   size_ = status.st_size;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
   require_system(data_ != MAP_FAILED, "map", path.native());
+#if defined(__linux__)
+  // Every step reads all weights, and small pages would have it wait for the page tables.
+  if (size_ >= kLeastHugeFile) madvise(data_, size_, MADV_HUGEPAGE);
+#endif
 }
 
 MappedFile::~MappedFile() { munmap(data_, size_); }
@@ -126,13 +135,25 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
+    const auto part = bytes.first(std::min(bytes.size(), kHugePage - pending_.size()));
+    pending_.insert(pending_.end(), part.begin(), part.end());
+    bytes = bytes.subspan(part.size());
+    if (pending_.size() == kHugePage) flush();
+  }
+}
+
+void OutputFile::flush() {
+  std::span<const std::byte> bytes = pending_;
+  while (!bytes.empty()) {
     const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
     require_system(count >= 0 || errno == EINTR, "write", name_);
     if (count > 0) bytes = bytes.subspan(count);
   }
+  pending_.clear();
 }
 
 void OutputFile::commit() {
+  flush();
   if (temporary_.empty()) return;
   require_system(fsync(file_.get()) == 0, "write", name_);
   if (is_unnamed_) {

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace retain::detail {
 
@@ -76,6 +77,10 @@ class OutputFile {
   void commit();
 
  private:
+  void flush();
+
+  /// Whole huge pages are written, so that the page cache can keep a converted model in them.
+  std::vector<std::byte> pending_;
   std::string name_;
   std::filesystem::path target_;
   std::filesystem::path temporary_;
