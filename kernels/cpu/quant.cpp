@@ -10,8 +10,8 @@ namespace {
 /// The register tile: rows of x, and vectors of outputs.
 constexpr int kRows = kHas32Registers ? 8 : 4;
 constexpr int kVectors = 2;
-/// One row waits only for memory, which a core reads fastest at a few places at once.
-constexpr int kCursors = 4;
+/// One row waits only for memory, which is read at this many places. More are slower on Zen 4.
+constexpr int kCursors = 2;
 /// How far ahead of each the weights are asked for. Twice as far is slower on Zen 4.
 constexpr Index kPrefetchBytes = 1152;
 constexpr Index kLineBytes = 64;
