@@ -4,7 +4,6 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator
-from functools import partial
 from statistics import median
 from typing import Any
 
@@ -12,7 +11,7 @@ from . import machine
 from .charts import Panels
 from .machine import RETAIN, run_json
 from .model_files import GGML_TYPES, HEADS, llama_file, retnet_file
-from .table import Row, best_in_turns
+from .table import Row
 
 THREADS = 2
 PROMPT = 512
@@ -107,10 +106,12 @@ def bundled_model() -> Iterator[Row]:
         return tokens / seconds_to_generate("-n", tokens, "--seed", 1, "--threads", threads)
 
     counts = sorted({1, THREADS, machine.cores()})
-    best = best_in_turns({threads: partial(speed, threads) for threads in counts}, rounds=7)
-    yield Row("Bundled model, one thread", f"**{best[1]:,.0f}** tokens/s", "3,000", best[1] >= 3000)
+    rounds = [{threads: speed(threads) for threads in counts} for _ in range(15)]
+    alone = median(speeds[1] for speeds in rounds)
+    yield Row("Bundled model, one thread", f"**{alone:,.0f}** tokens/s", "3,000", alone >= 3000)
     for threads in counts[1:]:
-        ratio = best[threads] / best[1]
+        # Of neighbours in time, since the machine's speed moves by more than SAME.
+        ratio = median(speeds[threads] / speeds[1] for speeds in rounds)
         work = f"Bundled model, {threads} threads"
         yield Row(work, f"**{ratio:.2f}×** one thread", f"{1 - SAME}×", ratio >= 1 - SAME)
 
