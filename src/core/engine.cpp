@@ -37,9 +37,10 @@ void Engine::confine_to(std::span<float> memory) {
   scratch_ = workspace_ = {};
 }
 
-void Engine::require_room(Index scratch_floats, Index workspace_floats) const {
+void Engine::require_room(Index scratch_floats, Index workspace_floats) {
   const Index missing = scratch_floats + workspace_floats - std::ssize(*callers_memory_);
   if (missing <= 0) return;
+  scratch_ = workspace_ = {};  // Or what this call has taken so far would starve the later ones.
   throw TooSmall(concat("the memory of context is too small for this call, by at least ",
                         missing * size_of(DType::f32), " bytes"));
 }

@@ -73,7 +73,7 @@ class Engine : public Placeable {
     });
   }
   void hand_to_executor(Index count, const void* task, ErasedTask call);
-  void require_room(Index scratch_floats, Index workspace_floats) const;
+  void require_room(Index scratch_floats, Index workspace_floats);
 
   const KernelSet& kernel_set_;
   int threads_;

@@ -243,6 +243,19 @@ TEST(CText, IsEncodedWholeOrInPiecesAndDecoded) {
   EXPECT_EQ(info.vocabulary, 1024);
 }
 
+TEST(CContext, InTheCallersMemoryStillServesAfterACallThatWasTooLarge) {
+  const auto model = c_model(small_model());
+  const auto stream = c_stream(model);
+  const std::vector<Token> tokens(40, 1);
+  for (std::size_t count = 5; count <= tokens.size(); ++count) {
+    Supply supply;
+    const auto context = supply.context(model, 4);
+    EXPECT_TRUE(fails(retain_stream_feed(stream, context, tokens.data(), count, nullptr),
+                      "memory of context", RETAIN_ERROR_TOO_SMALL));
+    EXPECT_TRUE(ok(retain_stream_feed(stream, context, tokens.data(), 4, nullptr))) << count;
+  }
+}
+
 TEST(CWrongUse, OfAStreamNamesTheArgumentAndLeavesItAsItWas) {
   const auto model = c_model(small_model()), other = c_model(hybrid_model());
   const auto context = c_context();
