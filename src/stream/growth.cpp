@@ -14,7 +14,8 @@ namespace {
 
 constexpr double kMebibyte = 1 << 20;
 constexpr double kDefaultBytes = 1024 * kMebibyte;
-constexpr double kMostOfMemory = 0.75;
+/// Loading builds a stream beside the one that it replaces, and C copies it once more.
+constexpr double kMostOfMemory = 0.3;
 
 /// The machine's, or its container's if that is less.
 double read_memory_bytes() {
@@ -49,24 +50,18 @@ Index default_token_limit(Index growth) {
 
 void require_memory_for_caches(const Description& model, Index tokens) {
   double bytes = 0;
-  double largest = 0;
   for (const Layer& layer : model.layers) {
     const Attention* op = layer.mixer.attention();
     if (op == nullptr) continue;
     const Mask mask = op->options().mask;
     const Index block = op->options().block;
     const Index kept = mask == Mask::causal ? tokens : mask == Mask::window ? block : 2 * block;
-    const double of_layer = static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
-    bytes += of_layer;
-    largest = std::max(largest, of_layer);
+    bytes += static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
   }
   if (bytes == 0) return;
-  // Growing, saving and loading each copy one layer at a time.
-  require(bytes + largest <= kMostOfMemory * memory_bytes(),
-          "the stream's keys and values would take up to ",
-          format_number((bytes + largest) / kMebibyte, 'f', 0),
-          " MiB, over three quarters of this machine's ", std::llround(memory_bytes() / kMebibyte),
-          "; use a lower token limit, window or block");
+  require(bytes <= kMostOfMemory * memory_bytes(), "the stream's keys and values would take up to ",
+          format_number(bytes / kMebibyte, 'f', 0), " MiB, over 30% of this machine's ",
+          std::llround(memory_bytes() / kMebibyte), "; use a lower token limit, window or block");
 }
 
 }  // namespace retain::detail

@@ -12,7 +12,7 @@ Index growth_per_token(const Description& model);
 Index default_token_limit(Index growth);
 
 /// The system would grant more than it has, and end the process when that is written. So this
-/// throws Error if a stream's caches could take most of it, with room for `tokens`.
+/// throws Error if a stream's caches and their copies could fill it, with room for `tokens`.
 void require_memory_for_caches(const Description& model, Index tokens);
 
 }  // namespace retain::detail

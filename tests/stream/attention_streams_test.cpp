@@ -181,10 +181,10 @@ TEST(AttentionStream, NeverAsksForMoreMemoryThanTheMachineHas) {
   EXPECT_TRUE(refuses([&] { Stream(model.with_mask(Mask::blockwise, kHuge)); }, "MiB"));
   EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = -1}); }, "token_limit"));
 
-  // Its one cache would fit, but not beside the copy that growing or saving makes.
+  // Its one cache would fit, but not beside the copies that loading makes.
   const Index memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const Index almost_half = memory * 9 / 20 / kBytesPerToken;
-  EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = almost_half}); }, "MiB"));
+  const Index a_third = memory / 3 / kBytesPerToken;
+  EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = a_third}); }, "MiB"));
 }
 
 TEST(AttentionStream, GoesOnOnlyWithTheMaskThatItWasSavedWith) {
