@@ -374,7 +374,8 @@ retain_status retain_stream_save(const retain_stream* stream, const retain_sampl
 retain_status retain_stream_save_buffer(const retain_stream* stream, const retain_sampler* sampler,
                                         void* bytes, size_t capacity, size_t* size);
 /// It must have been saved from the same model. If a sampler was saved with it, `sampler`, unless
-/// NULL, takes over that one's options and place.
+/// NULL, takes over that one's options and place, or else any recent tokens that were saved. Notes,
+/// such as the command's stop strings, are not kept.
 retain_status retain_stream_load(retain_stream* stream, retain_sampler* sampler, const char* path);
 retain_status retain_stream_load_buffer(retain_stream* stream, retain_sampler* sampler,
                                         const void* bytes, size_t size);

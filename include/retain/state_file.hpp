@@ -42,6 +42,8 @@ struct StreamExtras {
   std::optional<Sampler> sampler = {};
   /// Any bytes, under names of printable ASCII. Those that start with "text." are the command's.
   std::map<std::string, std::string> notes = {};
+  /// In place of a sampler: the last tokens, oldest first, for a later one to remember.
+  std::vector<Token> recent = {};
 };
 
 /// The first save or load for a model reads all of its weights, to take their fingerprint.

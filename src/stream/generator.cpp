@@ -11,7 +11,6 @@ namespace {
 
 using Notes = std::map<std::string, std::string>;
 
-constexpr const char* kFed = "text.fed";
 constexpr const char* kInWord = "text.in_word";
 constexpr const char* kUnread = "text.unread";
 constexpr const char* kUndecoded = "text.undecoded";
@@ -33,22 +32,15 @@ StopFilter take_filter(Notes& notes) {
   return StopFilter(std::move(stops), take_note(notes, kUnprinted));
 }
 
-}  // namespace
-
-void note_recent_tokens(StreamExtras& extras, std::span<const Token> recent) {
-  if (recent.empty()) return;
-  extras.notes[kFed].assign(reinterpret_cast<const char*>(recent.data()), recent.size_bytes());
+bool ends_in_word(const Tokenizer& tokenizer, Token token) {
+  const std::string_view bytes = tokenizer.is_special(token) ? "" : tokenizer.bytes(token);
+  return !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
 }
 
+}  // namespace
+
 SamplerState sampler_state(const StreamExtras& extras) {
-  if (extras.sampler) return extras.sampler->state();
-  SamplerState state;
-  if (const auto fed = extras.notes.find(kFed); fed != extras.notes.end()) {
-    state.recent.resize(fed->second.size() / sizeof(Token));
-    std::copy_n(fed->second.data(), state.recent.size() * sizeof(Token),
-                reinterpret_cast<char*>(state.recent.data()));
-  }
-  return state;
+  return extras.sampler ? extras.sampler->state() : SamplerState{.recent = extras.recent};
 }
 
 Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExtras& extras,
@@ -62,7 +54,9 @@ Generator::Generator(Stream& stream, const Tokenizer& tokenizer, const StreamExt
       half_character_(take_note(notes_, kUnread)),
       decoder_(tokenizer, {.held = take_note(notes_, kUndecoded), .is_at_start = !has_begun}),
       filter_(take_filter(notes_)) {
-  notes_.erase(kFed);
+  // A stream that was fed by other means has no note of it.
+  const std::vector<Token>& recent = sampler_.state().recent;
+  if (!recent.empty()) is_in_word_ = ends_in_word(tokenizer, recent.back());
 }
 
 void Generator::stop_at(std::vector<std::string> stops) {
@@ -119,8 +113,7 @@ Generator::Step Generator::draw(Context& context) {
 }
 
 void Generator::note_last(Token token) {
-  const std::string_view bytes = tokenizer_.is_special(token) ? "" : tokenizer_.bytes(token);
-  is_in_word_ = !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
+  is_in_word_ = ends_in_word(tokenizer_, token);
   // The text has begun even if its tokens are all special, so that a saved stream's position alone
   // tells whether a leading space is kept.
   has_begun_ = true;

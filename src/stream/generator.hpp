@@ -11,10 +11,10 @@
 
 namespace retain::detail {
 
-/// For a stream that has never generated. To save a sampler for its recent tokens would pass off
-/// that sampler's options and seed as the user's.
-void note_recent_tokens(StreamExtras& extras, std::span<const Token> recent);
-/// That of the sampler, or else of the tokens that were noted.
+/// Text that an interrupted command could not write out.
+constexpr const char* kUnwritten = "text.unwritten";
+
+/// What a sampler goes on from, whether or not one was saved.
 SamplerState sampler_state(const StreamExtras& extras);
 
 /// A text that grows by prompts and by the model's own tokens. Stopped between any two tokens, and

@@ -177,6 +177,8 @@ void write_extras(StateWriter& file, const StreamExtras& extras) {
     for_each_number(extras.sampler->options(), state.draws,
                     [&](const char* name, auto number) { file.add_number(name, number); });
     file.add("sampler.recent", {std::ssize(state.recent)}, state.recent);
+  } else if (!extras.recent.empty()) {
+    file.add("recent", {std::ssize(extras.recent)}, extras.recent);
   }
   for (const auto& [name, bytes] : extras.notes) {
     require(std::ranges::all_of(name, [](char c) { return c >= ' ' && c <= '~'; }),
@@ -294,6 +296,7 @@ AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {
 StreamExtras read_extras(const StateReader& file) {
   StreamExtras extras;
   if (file.file().find("sampler.recent") != nullptr) extras.sampler = read_sampler(file);
+  if (file.file().find("recent") != nullptr) extras.recent = file.get<Token>("recent", {-1});
   for (const auto& [name, tensor] : file.file().tensors) {
     if (name.starts_with(kNotes)) extras.notes[name.substr(kNotes.size())] = tensor.bytes;
   }

@@ -14,8 +14,6 @@
 namespace retain::cli {
 namespace {
 
-constexpr const char* kUnwritten = "text.unwritten";
-
 struct GenerateFlags {
   std::string prompt;
   Index count = 200;
@@ -63,7 +61,7 @@ class Generation {
 
   void run() {
     catch_interrupts();
-    show(generator_.remove_note(kUnwritten));
+    show(generator_.remove_note(detail::kUnwritten));
     read_prompt();
     flags_.is_interactive ? converse() : write_continuation();
     flags_.save_path ? save() : show(generator_.finish());
@@ -86,7 +84,7 @@ class Generation {
 
   void save() const {
     StreamExtras extras = generator_.extras();
-    if (!output_.unwritten().empty()) extras.notes[kUnwritten] = output_.unwritten();
+    if (!output_.unwritten().empty()) extras.notes[detail::kUnwritten] = output_.unwritten();
     save_state(text_.stream, *flags_.save_path, extras);
   }
 

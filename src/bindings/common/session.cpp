@@ -6,13 +6,19 @@
 #include "core/fail.hpp"
 
 namespace retain::detail {
+namespace {
+
+/// What a stream remembers for a repetition window that has yet to be chosen.
+constexpr SamplerOptions kBeforeSampling = {.repetition_window = 4096};
+
+}  // namespace
 
 /// What was held back belonged to the end of a text that now ends elsewhere.
 void Session::leave_text(std::span<const Token> added, Index removed) {
   replace_extras(extras());
   SamplerState state = sampler_state(extras_);
   state.recent.resize(std::max<Index>(std::ssize(state.recent) - removed, 0));
-  Sampler sampler(extras_.sampler ? extras_.sampler->options() : SamplerOptions(), state);
+  Sampler sampler(extras_.sampler ? extras_.sampler->options() : kBeforeSampling, state);
   sampler.remember(added);
 
   std::erase_if(extras_.notes, [](const auto& note) {
@@ -20,8 +26,8 @@ void Session::leave_text(std::span<const Token> added, Index removed) {
   });
   if (extras_.sampler) {
     extras_.sampler = std::move(sampler);
-  } else {
-    note_recent_tokens(extras_, sampler.state().recent);
+  } else {  // To save this sampler would pass off its options and its seed as the user's.
+    extras_.recent = sampler.state().recent;
   }
 }
 
@@ -47,6 +53,7 @@ void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerO
                     std::span<const Token> prompt) {
   StreamExtras started = extras();
   started.sampler = Sampler(options, sampler_state(started));
+  started.notes.erase(kUnwritten);  // The command would print it after what follows it.
   const bool has_begun = stream_.position() > before_text.size();
   require(stream_.position() + before_text.size() + prompt.size() > 0,
           "the model has no begin token, so it needs a prompt");

@@ -243,6 +243,19 @@ TEST(CText, IsEncodedWholeOrInPiecesAndDecoded) {
   EXPECT_EQ(info.vocabulary, 1024);
 }
 
+TEST(CStream, GivesItsSamplerTheRecentTokensThatWereSavedWithoutOne) {
+  const Model in_cpp = Model::load(small_model());
+  const std::vector<Token> recent = {3, 1, 4};
+  const std::vector<std::byte> bytes = save_state(Stream(in_cpp), {.recent = recent});
+  const auto model = c_model(small_model());
+  const auto stream = c_stream(model);
+  const auto loaded = c_sampler(model, {0, 1.5, 8}), told = c_sampler(model, {0, 1.5, 8});
+  ASSERT_TRUE(ok(retain_stream_load_buffer(stream, loaded, bytes.data(), bytes.size())));
+  EXPECT_NE(saved(stream, loaded), saved(stream, told));
+  ASSERT_TRUE(ok(retain_sampler_remember(told, recent.data(), recent.size())));
+  EXPECT_EQ(saved(stream, loaded), saved(stream, told));
+}
+
 TEST(CContext, InTheCallersMemoryStillServesAfterACallThatWasTooLarge) {
   const auto model = c_model(small_model());
   const auto stream = c_stream(model);

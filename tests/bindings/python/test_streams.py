@@ -68,14 +68,15 @@ def test_it_writes_what_the_command_writes_and_shares_its_files(tmp_path):
 
 def test_a_stream_that_was_only_fed_leaves_the_sampling_to_the_command(tmp_path):
     stream, file = retain.Stream(MODEL), tmp_path / "state"
-    stream.feed(PROMPT)
+    prompt = "Mr. Darcy and Elizabeth walked to the house, as she had said." + " Oh!" * 70
+    stream.feed(prompt)
     stream.save(file)
     assert not any(name.startswith("sampler.") for name in load_file(file))
-    flags = ["-n", 30, "--seed", 3, "--repetition-penalty", 9]
-    expected = command("generate", PROMPT, *flags)
+    flags = ["-n", 30, "--seed", 3, "--repetition-penalty", 9, "--repetition-window", 500]
+    expected = command("generate", prompt, *flags)
     assert command("generate", "--load-state", file, *flags) == expected
     stream.load(file)
-    assert write(stream, "", 30, seed=3, repetition_penalty=9) == expected
+    assert write(stream, "", 30, seed=3, repetition_penalty=9, repetition_window=500) == expected
 
 
 def test_a_model_keeps_the_tokenizer_that_it_was_loaded_with(tmp_path):

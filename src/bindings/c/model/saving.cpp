@@ -28,6 +28,9 @@ void load(retain_stream& stream, retain_sampler* sampler, const Source& source) 
   const StreamExtras extras = load_state(trial, source);
   if (sampler != nullptr && extras.sampler) {
     sampler->sampler = prepared(*extras.sampler, sampler->vocabulary);
+  } else if (sampler != nullptr && !extras.recent.empty()) {
+    const SamplerState state = {sampler->sampler.state().draws, extras.recent};
+    sampler->sampler = prepared(Sampler(sampler->sampler.options(), state), sampler->vocabulary);
   }
   if (stream.is_placed) {
     stream.stream = trial;
