@@ -55,8 +55,8 @@ def fma_peak(threads: int) -> float:
 
 
 def read_bandwidth(threads: int) -> float:
-    """In bytes/s, from main memory."""
-    return limit("read", threads)
+    """In bytes/s, from main memory. One process in two reads a third less than the machine can."""
+    return max(limit("read", threads) for _ in range(3))
 
 
 def cores() -> int:
