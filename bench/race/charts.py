@@ -55,7 +55,8 @@ def draw_bars(strip: SubFigure, panels: Panels) -> None:
 
 def draw_speeds(operator: Panels, model: Panels, setting: str, path: Path) -> None:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    upper, lower = figure.subfigures(2, height_ratios=(4, 3), hspace=0.08)
+    strips = figure.subfigures(2, squeeze=False, height_ratios=(4, 3), hspace=0.08)
+    upper, lower = strips.flat
     for strip, panels, title in (
         (upper, operator, "The operator: tokens per second on one thread, in float32"),
         (lower, model, "RetNet 1.3B beside a Llama as large: tokens per second on two threads"),
