@@ -60,7 +60,7 @@ retain_status retain_context_create(const retain_context_options* options,
                  [&](retain::detail::Arena* arena) {
                    std::unique_ptr<retain_context> fresh = make_context(chosen);
                    fresh->is_placed = arena != nullptr;
-                   if (fresh->is_placed) {
+                   if (arena != nullptr) {
                      retain::detail::Engine::of(fresh->context).confine_to(arena->take_rest());
                    }
                    return fresh;
