@@ -76,7 +76,7 @@ def decoding_after_text(weights: str, panels: Panels) -> Iterator[Row]:
     change = speed / run["decode_tokens_per_second_without_depth"] - 1
     full, grouped = (llama("decode", weights, DEPTH, kv_heads) for kv_heads in (HEADS, 8))
     if weights == "q4":  # The chart has room for one, and shows the Llama that does better.
-        title = f"Decoding after {DEPTH:,}\n{weights}, Llama with 8 k/v heads"
+        title = f"Decoding after {DEPTH:,}\n{weights}, 8 k/v heads"
         panels[title] = {"retain": speed, "llama.cpp": grouped}
     measured = (
         f"**{change:+.1%}**: {speed:.1f} tokens/s; "
