@@ -103,6 +103,7 @@ class RETAIN_API TextDecoder {
   std::string_view finish();
 
  private:
+  RETAIN_INTERNAL void make_room(std::size_t bytes);
   RETAIN_INTERNAL std::string_view drain(bool is_last);
 
   Tokenizer tokenizer_;

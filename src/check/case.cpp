@@ -1,7 +1,5 @@
 #include "check/case.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -10,6 +8,8 @@
 #include "core/memory.hpp"
 #include "core/spec.hpp"
 #include "cpu/kernels.hpp"
+#include "io/machine_memory.hpp"
+#include "ops/plan.hpp"
 #include "ops/views.hpp"
 
 namespace retain::detail {
@@ -148,10 +148,9 @@ void require_memory(const Shape& shape, Index streams, Index tokens, Index resul
   const double chunk = real(cpu::kChunk * (round_up(shape.key_dim, 2 * cpu::kPanel) + columns));
   const double inputs = real(tokens) * real(2 * shape.key_dim + shape.value_dim);
   const double results = real(tokens) * real(shape.value_dim) + real(shape.key_dim * columns);
-  const double floats =
-      real(streams) * (inputs + chunk + real(result_copies) * results) + 2 * chunk;
-  const double needed = sizeof(float) * real(shape.heads) * floats;
-  const double present = real(sysconf(_SC_PHYS_PAGES)) * real(sysconf(_SC_PAGESIZE));
+  const double floats = real(streams) * (inputs + chunk + real(result_copies) * results);
+  const double needed = sizeof(float) * real(shape.heads) * floats + Plan::bytes_for(shape);
+  const double present = machine_memory_bytes();
   require(needed < present, streams, " streams of ", shape.heads, " heads and ", tokens,
           " tokens need ", std::ceil(needed / 1e9), " GB, but this machine has ",
           std::floor(present / 1e9));

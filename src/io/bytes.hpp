@@ -4,6 +4,7 @@
 #include <cstring>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,12 +17,15 @@ namespace retain::detail {
 /// Bytes, and what keeps them alive.
 struct SharedBytes {
   std::string_view bytes;
-  std::shared_ptr<const void> owner;
+  std::shared_ptr<const void> owner = {};  ///< Empty if they are the caller's.
   bool is_mapped = false;
 
   static SharedBytes map(const std::filesystem::path& path) {
     const auto file = std::make_shared<const MappedFile>(path);
     return {file->bytes(), file, true};
+  }
+  static SharedBytes borrow(std::span<const std::byte> bytes) {
+    return {{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
   }
   static SharedBytes own(std::string bytes) {
     const auto kept = std::make_shared<const std::string>(std::move(bytes));
@@ -32,10 +36,18 @@ struct SharedBytes {
   SharedBytes share(std::string_view part) const { return {part, owner, is_mapped}; }
 };
 
-/// The most memory that decompressing or rearranging the contents of a file may take.
+/// The most bytes that a file may stand for, by compression or by views that share their data.
 inline std::size_t most_unpacked_bytes(std::size_t file_bytes) {
   return (std::size_t{256} << 20) + 32 * file_bytes;
 }
+
+/// For quoting part of a file in a message.
+inline std::string shorten(std::string_view text, std::size_t most) {
+  return text.size() <= most ? std::string(text) : concat(text.substr(0, most), "...");
+}
+
+/// Ends the message about a file that stops too soon.
+constexpr const char* kGetItAgain = "; if its download or copy did not finish, get it again";
 
 /// Goes through bytes from the front, and throws Error rather than pass their end.
 class ByteReader {
@@ -47,7 +59,7 @@ class ByteReader {
   std::string_view rest() const { return rest_; }
 
   std::string_view take(std::size_t count) {
-    require(count <= rest_.size(), label_, " is cut short");
+    require(count <= rest_.size(), label_, " is cut short", kGetItAgain);
     const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;

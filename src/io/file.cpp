@@ -14,6 +14,7 @@
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
+#include "io/bytes.hpp"
 
 namespace retain::detail {
 namespace {
@@ -65,7 +66,7 @@ MappedFile::MappedFile(const fs::path& path) {
   const struct stat status = status_of(file, path.native());
   require(S_ISREG(status.st_mode), path.native(),
           " is a pipe or a device; save it to a file first");
-  require(status.st_size > 0, path.native(), " is empty");
+  require(status.st_size > 0, path.native(), " is empty", kGetItAgain);
   size_ = status.st_size;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
   require_system(data_ != MAP_FAILED, "map", path.native());
@@ -183,23 +184,6 @@ bool leads_to(int descriptor, const fs::path& path) {
            named.st_ino == opened.st_ino;
   };
   return fstat(descriptor, &opened) == 0 && is_at(path.c_str()) && !is_at("/dev/null");
-}
-
-std::string_view describe_lookalike(std::string_view bytes) {
-  using namespace std::string_view_literals;
-  if (bytes.starts_with("version https://git-lfs")) {
-    return "is a Git LFS pointer; run 'git lfs pull' to get the real file";
-  }
-  if (bytes.starts_with("GGUF")) return "is a GGUF file; get the model as safetensors";
-  if (bytes.starts_with("PK\3\4")) {
-    return "is a zip archive (PyTorch or NumPy), but only safetensors will do here";
-  }
-  if (bytes.starts_with("\x93NUMPY")) return "is a NumPy file, but only safetensors will do here";
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
-      bytes.starts_with("{\0"sv) || bytes.starts_with("\0{"sv)) {
-    return "is UTF-16 text; save it as UTF-8";
-  }
-  return {};
 }
 
 }  // namespace retain::detail

@@ -94,8 +94,4 @@ void require_writable(const std::filesystem::path& path);
 /// Whether what is written to `descriptor` ends up in `path`. Nothing ends up in /dev/null.
 bool leads_to(int descriptor, const std::filesystem::path& path);
 
-/// Says what `bytes` are if they are something often mistaken for a model file, as the end of a
-/// sentence that starts with the file's name. Otherwise empty.
-std::string_view describe_lookalike(std::string_view bytes);
-
 }  // namespace retain::detail

@@ -1,55 +1,16 @@
 #include "io/json.hpp"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
-#include "io/file.hpp"
+#include "io/bytes.hpp"
+#include "io/json_tree.hpp"
+#include "io/lookalike.hpp"
 
 namespace retain::detail {
 namespace {
 
-constexpr std::size_t kMostBytes = std::size_t{100} << 20;
-constexpr int kMostJsonDepth = 64;
 constexpr std::size_t kMostQuoted = 60;
-
-/// Calls `visit(index)` on each character outside the strings, until it returns false.
-template <class Visit>
-void for_each_unquoted(std::string_view text, const Visit& visit) {
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string && text[i] == '\\') ++i;
-    if (!in_string && !visit(i)) return;
-  }
-}
-
-/// Looks before parsing, since each level of nesting costs the parser far more than a byte.
-bool nests_too_deeply(std::string_view text) {
-  Index depth = 0;
-  for_each_unquoted(text, [&](std::size_t i) {
-    if (text[i] == '[' || text[i] == '{') ++depth;
-    if (text[i] == ']' || text[i] == '}') --depth;
-    return depth <= kMostJsonDepth;
-  });
-  return depth > kMostJsonDepth;
-}
-
-/// Python writes these words for numbers that JSON lacks. As strings they do no harm under a key
-/// that nobody reads, and are refused by name under any other.
-std::string quote_non_finite(std::string_view text) {
-  std::string quoted;
-  std::size_t done = 0;
-  for_each_unquoted(text, [&](std::size_t i) {
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (i < done || text[i] != word[0] || !text.substr(i).starts_with(word)) continue;
-      quoted.append(text.substr(done, i - done)).append("\"").append(word).append("\"");
-      done = i + word.size();
-    }
-    return true;
-  });
-  return quoted.append(text.substr(done));
-}
 
 /// The null that stands for a key which is not there.
 const nlohmann::json& missing() {
@@ -57,38 +18,46 @@ const nlohmann::json& missing() {
   return kNull;
 }
 
-std::string shorten(std::string_view text, std::size_t most) {
-  return text.size() <= most ? std::string(text) : concat(text.substr(0, most), "...");
+/// The way from `from` down to `target`, as ".model.merges[7]". It is sought only for a message, so
+/// that reading a value costs the same however long its path is.
+std::optional<std::string> path_to(const nlohmann::json& from, const nlohmann::json* target) {
+  if (&from == target) return "";
+  if (!from.is_structured()) return std::nullopt;
+  for (auto child = from.begin(); child != from.end(); ++child) {
+    const std::optional<std::string> rest = path_to(*child, target);
+    if (!rest) continue;
+    return from.is_array() ? concat("[", child - from.begin(), "]", *rest)
+                           : concat(".", child.key(), *rest);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 struct Json::Document {
   std::string file;
-  nlohmann::json root;
+  JsonTree tree;
 };
 
-Json::Json(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path)
-    : document_(std::move(document)), value_(&value), path_(std::move(path)) {}
+Json::Json(std::shared_ptr<const Document> document, const nlohmann::json& nearest,
+           std::string missing_path)
+    : document_(std::move(document)),
+      nearest_(&nearest),
+      missing_path_(std::move(missing_path)),
+      value_(missing_path_.empty() ? nearest_ : &missing()) {}
 
 Json Json::load(const std::filesystem::path& path) {
   return parse(MappedFile(path).bytes(), path.native());
 }
 
-Json Json::parse(std::string_view text, const std::string& file) {
-  require(describe_lookalike(text).empty(), file, " ", describe_lookalike(text));
-  require(text.size() <= kMostBytes, file, " has more than ", kMostBytes >> 20, " MiB of JSON");
-  require(!nests_too_deeply(text), file, " nests more than ", kMostJsonDepth, " deep");
-  try {
-    auto document = std::make_shared<const Document>(
-        Document{file, nlohmann::json::parse(quote_non_finite(text))});
-    require(document->root.is_object(), file, " holds a JSON ", document->root.type_name(),
-            ", not an object");
-    return {document, document->root, ""};
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view what = error.what();
-    fail(file, " is not valid JSON:", shorten(what.substr(what.find(']') + 1), 3 * kMostQuoted));
-  }
+Json Json::parse(std::string_view text, const std::string& file, Index most_values) {
+  refuse_lookalike(text, file);
+  const auto document = std::make_shared<Document>();
+  document->file = file;
+  document->tree.parse(text, file, most_values);
+  const nlohmann::json& root = document->tree.root;
+  require(root.is_object(), file, " holds a JSON ", root.type_name(), ", not an object");
+  return {document, root};
 }
 
 const std::string& Json::file() const { return document_->file; }
@@ -101,24 +70,24 @@ bool Json::has(const std::string& key) const { return value_->contains(key); }
 Json Json::operator[](const std::string& key) const {
   if (!is_null() && !value_->is_object()) reject("but must be an object");
   const auto found = value_->find(key);
-  return {document_, found != value_->end() ? *found : missing(),
-          path_.empty() ? key : path_ + "." + key};
+  if (found != value_->end()) return {document_, *found};
+  return {document_, *nearest_, concat(missing_path_, ".", key)};
 }
 
 std::vector<Json> Json::elements() const {
   if (!is_null() && !is_array()) reject("but must be an array");
   std::vector<Json> elements;
-  for (const nlohmann::json& element : *value_) {
-    elements.push_back({document_, element, path_ + "[" + std::to_string(elements.size()) + "]"});
-  }
+  elements.reserve(value_->size());
+  for (const nlohmann::json& element : *value_) elements.push_back({document_, element});
   return elements;
 }
 
 std::vector<std::pair<std::string, Json>> Json::members() const {
   if (!is_null() && !value_->is_object()) reject("but must be an object");
   std::vector<std::pair<std::string, Json>> members;
-  for (const auto& member : value_->items()) {
-    members.emplace_back(member.key(), (*this)[member.key()]);
+  members.reserve(value_->size());
+  for (auto member = value_->begin(); member != value_->end(); ++member) {
+    members.emplace_back(member.key(), Json(document_, *member));
   }
   return members;
 }
@@ -159,7 +128,9 @@ std::string Json::string(std::optional<std::string_view> fallback) const {
 void Json::reject(std::string_view complaint) const {
   const std::string value =
       value_ == &missing() ? "missing" : shorten(value_->dump(-1, ' ', true), kMostQuoted);
-  fail(document_->file, ": ", shorten(path_, 2 * kMostQuoted), " is ", value, ", ", complaint);
+  std::string path = path_to(document_->tree.root, nearest_).value_or("") + missing_path_;
+  path.erase(0, 1);  // The first dot.
+  fail(document_->file, ": ", shorten(path, 2 * kMostQuoted), " is ", value, ", ", complaint);
 }
 
 void Json::require_supported(bool is_supported) const {

@@ -17,9 +17,13 @@ namespace retain::detail {
 /// A missing key reads as null, and null takes the default, as in Hugging Face's own files.
 class Json {
  public:
+  /// A tensor takes about ten, in a header.
+  static constexpr Index kMostValues = Index{1} << 21;
+
   /// Both require an object at the top.
   static Json load(const std::filesystem::path& path);
-  static Json parse(std::string_view text, const std::string& file);
+  static Json parse(std::string_view text, const std::string& file,
+                    Index most_values = kMostValues);
 
   const std::string& file() const;
 
@@ -48,11 +52,14 @@ class Json {
 
  private:
   struct Document;
-  Json(std::shared_ptr<const Document> document, const nlohmann::json& value, std::string path);
+  Json(std::shared_ptr<const Document> document, const nlohmann::json& nearest,
+       std::string missing_path = {});
 
   std::shared_ptr<const Document> document_;
+  const nlohmann::json*
+      nearest_;               ///< The value, or if it is missing the last one on the way to it.
+  std::string missing_path_;  ///< From there on.
   const nlohmann::json* value_;
-  std::string path_;
 };
 
 }  // namespace retain::detail

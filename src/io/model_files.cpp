@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "io/json.hpp"
+#include "io/lookalike.hpp"
 #include "io/safetensors.hpp"
 
 namespace retain::detail {
@@ -21,15 +22,22 @@ constexpr std::array kExtensions = {".pt", ".pth", ".ckpt", ".safetensors"};
 /// How the names start of hidden files, and of those that trainers save beside the weights.
 constexpr std::array kNotWeights = {".", "optimizer", "scheduler", "scaler", "rng_state"};
 
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+}
+
 std::set<fs::path> shards_in(const fs::path& index) {
   std::set<fs::path> shards;
   const Json map = Json::load(index)["weight_map"];
   for (const auto& [tensor, shard] : map.members()) {
     const std::string name = shard.string();
-    if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      shard.reject("but a shard must lie beside its index");
+    if (!is_plain_name(name)) shard.reject("but a shard must lie beside its index");
+    const auto [path, is_new] = shards.insert(index.parent_path() / name);
+    std::error_code ignored;
+    if (is_new && !fs::is_regular_file(*path, ignored)) {
+      shard.reject("but that shard is missing; download it, and put it beside its index");
     }
-    shards.insert(index.parent_path() / name);
   }
   if (shards.empty()) map.reject("but must name the shards");
   return shards;
@@ -63,6 +71,13 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+void refuse_gguf_in(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+    if (file.extension() == ".gguf") refuse_lookalike(MappedFile(file).bytes(), file.native());
+  }
+}
+
 std::set<fs::path> files_of_weights(const fs::path& folder) {
   for (const std::string name : kUsualWeights) {
     const fs::path index = folder / (name + kIndexSuffix);
@@ -70,6 +85,7 @@ std::set<fs::path> files_of_weights(const fs::path& folder) {
     if (is_present(index)) return shards_in(index);
   }
   std::set<fs::path> files = only_file_of_weights(folder);
+  if (files.empty()) refuse_gguf_in(folder);
   require(!files.empty(), folder.native(),
           " has no model.safetensors, pytorch_model.bin or model.pt, whole or in shards");
   return files;

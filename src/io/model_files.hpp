@@ -29,6 +29,9 @@ inline constexpr std::array kSignsOfTokenizer = {
 /// A link that leads nowhere counts, so that it is reported as what it is.
 bool is_present(const std::filesystem::path& path);
 
+/// For a directory that holds no checkpoint. Throws Error if it holds a GGUF file in place of one.
+void refuse_gguf_in(const std::filesystem::path& folder);
+
 /// One file, or the shards. Throws Error if there are none, or if several may be meant.
 std::set<std::filesystem::path> files_of_weights(const std::filesystem::path& folder);
 

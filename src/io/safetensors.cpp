@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "io/json.hpp"
+#include "io/json_text.hpp"
+#include "io/json_tree.hpp"
+#include "io/lookalike.hpp"
 #include "io/strided.hpp"
 
 namespace retain::detail {
@@ -18,19 +20,18 @@ constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 /// The header's JSON, which the data follow.
 std::string_view header_of(std::string_view file, const std::string& name) {
   if (file.size() <= kLengthBytes || file[kLengthBytes] != '{') {
-    const std::string_view lookalike = describe_lookalike(file);
-    fail(name, " ", lookalike.empty() ? "is not a safetensors file" : lookalike);
+    refuse_lookalike(file, name);
+    fail(name, " is not a safetensors file", file.size() <= kLengthBytes ? kGetItAgain : "");
   }
   std::uint64_t length = 0;
   std::memcpy(&length, file.data(), kLengthBytes);
   require(length <= file.size() - kLengthBytes, name, " is cut short: it has ", file.size(),
-          " bytes, and its header alone needs ", length);
+          " bytes, and its header alone needs ", length, kGetItAgain);
   return file.substr(kLengthBytes, length);
 }
 
-Tensor read_entry(const Json& entry, std::string label, std::string_view data,
-                  std::shared_ptr<const void> owner) {
-  Tensor tensor = {std::move(label), entry["dtype"].string(), {}, {}, std::move(owner)};
+Tensor read_entry(const Json& entry, std::string label, const SharedBytes& data) {
+  Tensor tensor = {std::move(label), entry["dtype"].string(), {}, {}, data.owner, data.is_mapped};
   entry["dtype"].require_supported(element_bytes(tensor.type) > 0);
   if (!entry["shape"].is_array()) entry["shape"].reject("but must be an array");
   for (const Json& dim : entry["shape"].elements()) {
@@ -44,9 +45,9 @@ Tensor read_entry(const Json& entry, std::string label, std::string_view data,
   const Index end = offsets[1].integer(begin, kMostTensorBytes);
   require(end - begin == bytes, tensor.label, " has ", end - begin,
           " bytes, but its type and shape need ", bytes);
-  require(end <= std::ssize(data), tensor.label, " ends ", end - std::ssize(data),
-          " bytes past the end: the file is cut short");
-  tensor.bytes = data.substr(begin, bytes);
+  require(end <= std::ssize(data.bytes), tensor.label, " ends ", end - std::ssize(data.bytes),
+          " bytes past the end: the file is cut short", kGetItAgain);
+  tensor.bytes = data.bytes.substr(begin, bytes);
   return tensor;
 }
 
@@ -65,22 +66,18 @@ void require_no_overlap(const TensorFile& file) {
 }  // namespace
 
 TensorFile TensorFile::load(const std::filesystem::path& path) {
-  const auto mapping = std::make_shared<const MappedFile>(path);
-  TensorFile file = parse(mapping->bytes(), path.native(), mapping);
-  for (auto& [name, tensor] : file.tensors) tensor.is_mapped = true;
-  return file;
+  return parse(SharedBytes::map(path), path.native());
 }
 
-TensorFile TensorFile::parse(std::string_view bytes, const std::string& name,
-                             const std::shared_ptr<const void>& owner) {
-  const std::string_view header = header_of(bytes, name);
-  const std::string_view data = bytes.substr(kLengthBytes + header.size());
+TensorFile TensorFile::parse(const SharedBytes& whole, const std::string& name) {
+  const std::string_view header = header_of(whole.bytes, name);
+  const SharedBytes data = whole.share(whole.bytes.substr(kLengthBytes + header.size()));
   TensorFile file = {name, {}, {}};
   for (const auto& [tensor, entry] : Json::parse(header, name).members()) {
     if (tensor == "__metadata__") {
       for (const auto& [key, value] : entry.members()) file.metadata[key] = value.string();
     } else {
-      file.tensors[tensor] = read_entry(entry, concat(name, ": tensor ", tensor), data, owner);
+      file.tensors[tensor] = read_entry(entry, concat(name, ": tensor ", tensor), data);
     }
   }
   require_no_overlap(file);
@@ -100,16 +97,21 @@ const Tensor& TensorFile::at(const std::string& name) const {
 
 std::string safetensors_header(const std::vector<TensorWriter::Entry>& entries,
                                const Metadata& metadata) {
-  nlohmann::json header = nlohmann::json::object();
-  if (!metadata.empty()) header["__metadata__"] = metadata;
+  JsonMembers members;
+  for (const auto& [key, value] : metadata) members[key] = json_text(value);
+  JsonMembers header;
+  if (!members.empty()) header["__metadata__"] = json_text(members);
   Index offset = 0;
   for (const TensorWriter::Entry& entry : entries) {
-    header[entry.name] = {{"dtype", entry.type},
-                          {"shape", entry.dims},
-                          {"data_offsets", {offset, offset + entry.bytes()}}};
+    members.clear();
+    members["dtype"] = json_text(entry.type);
+    members["shape"] = json_text(entry.dims);
+    members["data_offsets"] = json_text(Dims{offset, offset + entry.bytes()});
+    header[entry.name] = json_text(members);
     offset += entry.bytes();
   }
-  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string text = json_text(header);
+  require_json_within_limits(text, "the header to be written", Json::kMostValues);
   text.append(-(kLengthBytes + text.size()) % kCacheLine, ' ');
   const std::uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/bytes.hpp"
 #include "io/tensor.hpp"
 
 namespace retain::detail {
@@ -24,10 +24,8 @@ struct TensorFile {
 
   /// Maps the file, and checks every size and offset in it.
   static TensorFile load(const std::filesystem::path& path);
-  /// The same for a file in memory, which `name` stands for in messages. The tensors point into
-  /// `bytes`, and hold on to `owner`.
-  static TensorFile parse(std::string_view bytes, const std::string& name,
-                          const std::shared_ptr<const void>& owner = {});
+  /// The same for a file in memory, which `name` stands for in messages. The tensors share it.
+  static TensorFile parse(const SharedBytes& whole, const std::string& name);
 
   /// Throws Error if there is none.
   const Tensor& at(const std::string& name) const;

@@ -43,12 +43,12 @@ StridedTensor::StridedTensor(Tensor stored, Dims strides, bool is_big_endian)
   if (dense_bytes_ == 0) return;
   constexpr const char* kOutside = " reaches past the end of its data: the file is cut short";
   Index spare = std::ssize(stored_.bytes) / element_bytes(stored_.type) - 1;
-  require(spare >= 0, stored_.label, kOutside);
+  require(spare >= 0, stored_.label, kOutside, kGetItAgain);
   for (std::size_t axis = 0; axis < strides_.size(); ++axis) {
     const Index steps = stored_.dims[axis] - 1;
     if (steps == 0) continue;
     require(strides_[axis] >= 0, stored_.label, " has a negative stride");
-    require(strides_[axis] <= spare / steps, stored_.label, kOutside);
+    require(strides_[axis] <= spare / steps, stored_.label, kOutside, kGetItAgain);
     spare -= steps * strides_[axis];
   }
 }

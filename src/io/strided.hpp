@@ -18,8 +18,7 @@ class StridedTensor {
   /// Throws Error unless every element is within `stored.bytes`.
   StridedTensor(Tensor stored, Dims strides, bool is_big_endian = false);
 
-  /// The memory that dense() takes.
-  Index copied_bytes() const { return is_dense() ? 0 : dense_bytes_; }
+  Index dense_bytes() const { return dense_bytes_; }
   /// In place if it is row-major and little-endian already, and otherwise a copy.
   Tensor dense() const;
 

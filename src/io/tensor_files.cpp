@@ -10,10 +10,13 @@ namespace retain::detail {
 TensorFile load_tensors(const std::filesystem::path& path) {
   std::error_code reported_on_opening;
   if (std::filesystem::is_directory(path, reported_on_opening)) return read_npy_folder(path);
-  const SharedBytes file = SharedBytes::map(path);
+  return parse_tensors(SharedBytes::map(path), path);
+}
+
+TensorFile parse_tensors(const SharedBytes& file, const std::filesystem::path& path) {
   if (is_npy(file.bytes)) return read_npy(file, path);
   if (is_old_torch_file(file.bytes)) return read_old_torch_file(file, path);
-  if (!ZipArchive::recognises(file.bytes)) return TensorFile::load(path);
+  if (!ZipArchive::recognises(file.bytes)) return TensorFile::parse(file, path.native());
   ZipArchive archive(file, path.native());
   return is_torch_archive(archive) ? read_torch_archive(archive, path) : read_npz(archive, path);
 }

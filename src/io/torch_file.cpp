@@ -211,13 +211,14 @@ class Contents {
 
   TensorFile read(const StorageSource& storage_for, std::size_t file_bytes) const {
     std::map<std::string, StridedTensor> views;
-    std::size_t copied = 0;
+    // Views that are read in place count too, since each may be copied or converted later.
+    std::size_t unpacked = 0;
     for (const auto& [name, call] : tensors_) {
       StridedTensor view =
           read_tensor(*call, concat(path_.native(), ": tensor ", name), storage_for);
-      copied += view.copied_bytes();
-      require(copied <= most_unpacked_bytes(file_bytes), path_.native(), " unpacks to more than ",
-              most_unpacked_bytes(file_bytes), " bytes; make its tensors contiguous");
+      unpacked += view.dense_bytes();
+      require(unpacked <= most_unpacked_bytes(file_bytes), path_.native(), " unpacks to more than ",
+              most_unpacked_bytes(file_bytes), " bytes; clone its tensors before saving");
       views.emplace(name, std::move(view));
     }
     TensorFile file;

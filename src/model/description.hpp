@@ -80,7 +80,7 @@ struct NamedTensor {
 
 /// Ties saved streams to their model. It is computed when first needed, and covers no mask.
 struct Fingerprint {
-  std::once_flag once;
+  std::mutex mutex;  ///< Not a once_flag: in libstdc++ that can hang after an exception.
   std::optional<std::uint64_t> value;
 };
 

@@ -125,6 +125,7 @@ Description read(const fs::path& folder, const Json& config, Checkpoint theirs) 
 }  // namespace
 
 Description read_directory(const fs::path& folder) {
+  if (!is_present(folder / kModelConfig)) refuse_gguf_in(folder);
   const Json config = load_config(folder);
   return read(folder, config, Checkpoint::load(folder));
 }

@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "model/dialects.hpp"
+#include "model/footprint.hpp"
 #include "model/settings.hpp"
 #include "model/translation.hpp"
 
@@ -38,6 +39,7 @@ Architecture read_config(const Json& config, const Checkpoint& theirs) {
   model.ffn_activation = Activation::gelu;
   model.has_ffn_gate = false;
   model.has_ffn_bias = config["use_bias_in_mlp"].boolean(true);
+  require_modest_footprint(model, config.file());
   return model;
 }
 

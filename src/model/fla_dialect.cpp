@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "model/dialects.hpp"
+#include "model/footprint.hpp"
 #include "model/settings.hpp"
 #include "model/translation.hpp"
 #include "ops/attention_plan.hpp"
@@ -103,6 +104,7 @@ Architecture read_config(const Json& config) {
   for (const Json& group : attention_groups(config)) {
     assign_layers(group["layers"], read_attention(group, model.info.width), model);
   }
+  require_modest_footprint(model, config.file());
   return model;
 }
 
@@ -206,10 +208,11 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
   }
   for (const Json& group : attention_groups(config)) {
     const Spec turns = rope(read_attention(group, model.info.width).heads, group["rope_theta"]);
+    const Tables own_tables(turns);
     for (const Json& index : group["layers"].elements()) {
       const Translation layer = top.of_layer("model.layers.", index.integer(0, kMostLayers));
       take_frequencies(layer, turns);
-      layer.put_tables(Tables(turns));
+      layer.put_tables(own_tables);
     }
   }
   return model;

@@ -45,8 +45,8 @@ Model Model::load(const std::filesystem::path& path) {
 }
 
 Model Model::load(std::span<const std::byte> bytes) {
-  detail::TensorFile file = detail::TensorFile::parse(
-      {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the buffer");
+  detail::TensorFile file =
+      detail::TensorFile::parse(detail::SharedBytes::borrow(bytes), "the buffer");
   detail::require(is_converted(file),
                   "the buffer holds tensors, but no whole model; make one with 'retain convert'");
   return make_model(read_converted(std::move(file)));

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
 #include "core/spec.hpp"
+#include "model/footprint.hpp"
 #include "model/settings.hpp"
 #include "ops/attention_plan.hpp"
 
@@ -153,41 +153,43 @@ void refuse_later_keys(const Json& config) {
 }
 
 /// The heads, and the options that differ from `defaults`.
-nlohmann::json mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) {
+JsonMembers mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) {
   const Shape shape = resolve(mixer.heads);
-  nlohmann::json keys;
-  keys["num_heads"] = shape.heads;
-  keys["key_dim"] = shape.key_dim;
-  keys["value_dim"] = shape.value_dim;
-  keys["num_kv_heads"] = *shape.kv_heads;
-  keys["rotary_dim"] = *shape.rotary_dim;
+  JsonMembers keys;
+  keys["num_heads"] = json_text(shape.heads);
+  keys["key_dim"] = json_text(shape.key_dim);
+  keys["value_dim"] = json_text(shape.value_dim);
+  keys["num_kv_heads"] = json_text(*shape.kv_heads);
+  keys["rotary_dim"] = json_text(*shape.rotary_dim);
   for_each_mixer_option([&](const char* key, auto member) {
-    if (mixer.*member != defaults.*member) keys[key] = written(mixer.*member);
+    if (mixer.*member != defaults.*member) keys[key] = json_text(written(mixer.*member));
   });
   if (mixer.softmax.has_value() != defaults.softmax.has_value()) {
-    keys["mixer"] = kMixerNames[mixer.softmax ? 1 : 0];
+    keys["mixer"] = json_text(kMixerNames[mixer.softmax ? 1 : 0]);
   }
   if (!mixer.softmax) return keys;
   const auto [mask, block, has_alibi] = *mixer.softmax;
   const Softmax inherited = defaults.softmax.value_or(Softmax{});
-  if (mask != inherited.mask) keys["mask"] = name_of(mask);
-  if (mask != Mask::causal) keys["block"] = block;
-  if (has_alibi != inherited.has_alibi) keys["alibi"] = has_alibi;
+  if (mask != inherited.mask) keys["mask"] = json_text(name_of(mask));
+  if (mask != Mask::causal) keys["block"] = json_text(block);
+  if (has_alibi != inherited.has_alibi) keys["alibi"] = json_text(has_alibi);
   return keys;
 }
 
 /// One for each kind of mixer but the usual one, in the order of their first layers.
-nlohmann::json layer_groups(const Architecture& model) {
+std::vector<JsonMembers> layer_groups(const Architecture& model) {
   std::vector<MixerOptions> kinds;
-  nlohmann::json groups = nlohmann::json::array();
+  std::vector<std::vector<Index>> layers;
   for (const auto& [layer, mixer] : model.other_mixers) {
     if (mixer == model.usual_mixer()) continue;
     const std::size_t kind = std::ranges::find(kinds, mixer) - kinds.begin();
-    if (kind == kinds.size()) {
-      kinds.push_back(mixer);
-      groups.push_back(mixer_keys(mixer, model));
-    }
-    groups[kind]["layers"].push_back(layer);
+    if (kind == kinds.size()) kinds.push_back(mixer);
+    layers.resize(kinds.size());
+    layers[kind].push_back(layer);
+  }
+  std::vector<JsonMembers> groups;
+  for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
+    groups.emplace_back(mixer_keys(kinds[kind], model))["layers"] = json_text(layers[kind]);
   }
   return groups;
 }
@@ -218,30 +220,32 @@ Architecture read_own_config(const Json& config) {
     read_softmax(config, model.softmax);
     read_groups(config, model);
   }
+  require_modest_footprint(model, config.file());
   return model;
 }
 
-std::string own_config(const Architecture& architecture) {
+JsonMembers own_keys(const Architecture& architecture) {
   const ModelInfo& info = architecture.info;
   const Architecture defaults = {};
-  nlohmann::json config = mixer_keys(architecture, defaults);
+  JsonMembers config = mixer_keys(architecture, defaults);
   if (config["num_kv_heads"] == config["num_heads"]) config.erase("num_kv_heads");
   if (config["rotary_dim"] == config["key_dim"]) config.erase("rotary_dim");
-  const nlohmann::json groups = layer_groups(architecture);
-  if (!groups.empty()) config["layer_groups"] = groups;
-  config["model_type"] = "retain";
+  const std::vector<JsonMembers> groups = layer_groups(architecture);
+  if (!groups.empty()) config["layer_groups"] = json_text(groups);
+  config["model_type"] = json_text("retain");
   // The earliest that can say it, so that earlier releases read what they can compute.
-  config["format_version"] = architecture.softmax || !groups.empty() ? 2 : 1;
-  config["vocab_size"] = info.vocabulary;
-  config["hidden_size"] = info.width;
-  config["num_hidden_layers"] = info.layers;
-  config["intermediate_size"] = architecture.ffn_width;
-  if (info.begin_token) config["bos_token_id"] = *info.begin_token;
-  if (!info.end_tokens.empty()) config["eos_token_id"] = info.end_tokens;
+  config["format_version"] = json_text(architecture.softmax || !groups.empty() ? 2 : 1);
+  config["vocab_size"] = json_text(info.vocabulary);
+  config["hidden_size"] = json_text(info.width);
+  config["num_hidden_layers"] = json_text(info.layers);
+  config["intermediate_size"] = json_text(architecture.ffn_width);
+  if (info.begin_token) config["bos_token_id"] = json_text(*info.begin_token);
+  if (!info.end_tokens.empty()) config["eos_token_id"] = json_text(info.end_tokens);
   for_each_option([&](const char* key, auto member) {
-    if (architecture.*member != defaults.*member) config[key] = written(architecture.*member);
+    if (architecture.*member != defaults.*member)
+      config[key] = json_text(written(architecture.*member));
   });
-  return config.dump();
+  return config;
 }
 
 }  // namespace retain::detail

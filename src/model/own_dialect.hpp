@@ -4,6 +4,7 @@
 #include <string>
 
 #include "io/json.hpp"
+#include "io/json_text.hpp"
 #include "model/description.hpp"
 
 namespace retain::detail {
@@ -13,7 +14,9 @@ Architecture read_own_config(const Json& config);
 
 /// JSON that reads back as the same architecture. A model's fingerprint covers it, and saved
 /// streams must open for ever: so a key at its default is left out, and so must any added later be.
-std::string own_config(const Architecture& architecture);
-inline std::string own_config(const Description& model) { return own_config(model.architecture); }
+JsonMembers own_keys(const Architecture& architecture);
+inline std::string own_config(const Description& model) {
+  return json_text(own_keys(model.architecture));
+}
 
 }  // namespace retain::detail

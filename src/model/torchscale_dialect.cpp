@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "model/dialects.hpp"
+#include "model/footprint.hpp"
 #include "model/settings.hpp"
 #include "model/translation.hpp"
 
@@ -36,6 +37,7 @@ Architecture read_shared_config(const Json& config, const char* dialect, Index v
   model.divides_by_decay_sum = true;
   model.has_head_norm_weight = false;
   model.ffn_activation = read_activation(config["activation_fn"], Activation::gelu);
+  require_modest_footprint(model, config.file());
   return model;
 }
 

@@ -12,28 +12,36 @@ constexpr Index kPowers = cpu::kChunk + 1;
 /// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
 constexpr double kSteepestLogDecay = -1000;
 
-cpu::HeadShape head_shape_of(const Spec& spec) {
-  return {.pairs = spec.shape.key_dim / 2,
-          .split_pairs = split_pairs(spec),
-          .value_dim = spec.shape.value_dim,
-          .padded_pairs = round_up(spec.shape.key_dim / 2, cpu::kPanel),
-          .padded_value_dim = round_up(spec.shape.value_dim, cpu::kPanel),
-          .scale = static_cast<float>(*spec.scale)};
-}
-
 }  // namespace
+
+cpu::HeadShape head_shape_of(const Shape& shape) {
+  return {.pairs = shape.key_dim / 2,
+          .split_pairs = 0,
+          .value_dim = shape.value_dim,
+          .padded_pairs = round_up(shape.key_dim / 2, cpu::kPanel),
+          .padded_value_dim = round_up(shape.value_dim, cpu::kPanel),
+          .scale = 1};
+}
 
 Plan::Plan(const Spec& spec)
     : spec_(resolve(spec)),
-      head_shape_(head_shape_of(spec_)),
+      head_shape_(head_shape_of(spec_.shape)),
       theta_(spec_.shape.heads * head_shape_.padded_pairs),
       rotation_(theta_.size() * cpu::kAnchor * 2),
       log_decay_(theta_.size()),
       power_(theta_.size() * kPowers),
       power_m1_(theta_.size() * kPowers) {
+  head_shape_.split_pairs = split_pairs(spec_);
+  head_shape_.scale = static_cast<float>(*spec_.scale);
   for (Index head = 0; head < spec_.shape.heads; ++head) {
     for (Index pair = 0; pair < head_shape_.pairs; ++pair) fill_tables(head, pair);
   }
+}
+
+double Plan::bytes_for(const Shape& shape) {
+  constexpr Index kPairBytes =
+      3 * sizeof(Angle) + (2 * cpu::kAnchor + 1 + 2 * kPowers) * sizeof(float);
+  return static_cast<double>(shape.heads * round_up(shape.key_dim / 2, cpu::kPanel) * kPairBytes);
 }
 
 void Plan::fill_tables(Index head, Index pair) {

@@ -14,6 +14,9 @@ class Plan {
  public:
   explicit Plan(const Spec& spec);
 
+  /// About what one takes, with the spec that it keeps.
+  static double bytes_for(const Shape& shape);
+
   const Spec& spec() const { return spec_; }
   const cpu::HeadShape& head_shape() const { return head_shape_; }
   cpu::HeadTables tables(Index head) const;
@@ -32,6 +35,9 @@ class Plan {
   AlignedFloats power_;
   AlignedFloats power_m1_;
 };
+
+/// With interleaved pairs, and a scale of 1.
+cpu::HeadShape head_shape_of(const Shape& shape);
 
 /// ln λ^steps, where λ⁰ is 1 even if λ is 0.
 inline double log_power(double log_decay, Index steps) {

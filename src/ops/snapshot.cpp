@@ -57,6 +57,10 @@ void for_each_entry(const Plan& plan, Content& content, const Match& match) {
 Snapshot::Snapshot(const Plan& plan, std::uint64_t start)
     : position(start), floats(plan.spec().shape.heads * head_floats(plan.head_shape())) {}
 
+double Snapshot::bytes_for(const Shape& shape) {
+  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape))) * sizeof(float);
+}
+
 cpu::HeadState Snapshot::head(const Plan& plan, Index head) {
   const cpu::HeadShape& shape = plan.head_shape();
   float* matrix = &floats[head * head_floats(shape)];

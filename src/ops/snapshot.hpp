@@ -25,6 +25,8 @@ struct Snapshot {
   /// Empty, before the token at `start`.
   Snapshot(const Plan& plan, std::uint64_t start);
 
+  static double bytes_for(const Shape& shape);
+
   cpu::HeadState head(const Plan& plan, Index head);
 
   StateContent read(const Plan& plan) const;

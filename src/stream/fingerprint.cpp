@@ -47,13 +47,15 @@ void add_config(Hash& hash, const Description& model) {
   // A mask can be chosen at inference, so a state file names its own.
   Architecture unmasked = model.architecture;
   unmasked.set_mask(Mask::causal, 0);
-  nlohmann::json config = nlohmann::json::parse(own_config(unmasked));
+  JsonMembers config = own_keys(unmasked);
   for (const char* changes_no_result : {"format_version", "bos_token_id", "eos_token_id"}) {
     config.erase(changes_no_result);
   }
-  for (const auto& [key, value] : config.items()) {
+  for (const auto& [key, value] : config) {
     add_text(hash, key);
-    value.is_number() ? add_rounded(hash, value.get<double>()) : add_text(hash, value.dump());
+    const bool is_number = value.find_first_of("-0123456789") == 0;
+    is_number ? add_rounded(hash, nlohmann::json::parse(value).get<double>())
+              : add_text(hash, value);
   }
 }
 
@@ -95,7 +97,8 @@ std::string fingerprint_of(const Spec& spec, const AttentionOptions& options) {
 std::string fingerprint_of(const Model& model) {
   const Description& description = description_of(model);
   Fingerprint& fingerprint = *description.fingerprint;
-  std::call_once(fingerprint.once, [&] { fingerprint.value = hash_of(description); });
+  const std::scoped_lock lock(fingerprint.mutex);
+  if (!fingerprint.value) fingerprint.value = hash_of(description);
   return hexadecimal(*fingerprint.value);
 }
 

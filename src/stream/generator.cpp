@@ -1,6 +1,7 @@
 #include "stream/generator.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -74,29 +75,51 @@ std::vector<Token> Generator::encode(std::string_view bytes, bool ends_prompt) {
   return tokens;
 }
 
+/// `change` must feed the stream last, since that cannot be taken back.
+template <class Change>
+auto Generator::all_or_nothing(const Change& change) {
+  std::tuple before(Sampler(sampler_.options(), sampler_.state()), decoder_, filter_, has_begun_,
+                    is_in_word_);
+  try {
+    return change();
+  } catch (...) {
+    std::tie(sampler_, decoder_, filter_, has_begun_, is_in_word_) = std::move(before);
+    throw;
+  }
+}
+
 void Generator::take(Context& context, std::span<const Token> tokens) {
   if (tokens.empty()) return;
-  const StreamItem item = {.stream = &stream_, .tokens = tokens};
-  Stream::feed_batch(context, {&item, 1});
+  all_or_nothing([&] {
+    sampler_.remember(tokens);
+    // What the model writes may finish a character of the prompt, and is not the start of the text.
+    for (const Token token : tokens) decoder_.push(token);
+    note_last(tokens.back());
+    const StreamItem item = {.stream = &stream_, .tokens = tokens};
+    Stream::feed_batch(context, {&item, 1});
+  });
   logits_ = {};
-  sampler_.remember(tokens);
-  // What the model writes may finish a character of the prompt, and is not the start of the text.
-  for (const Token token : tokens) decoder_.push(token);
-  note_last(tokens.back());
+}
+
+void Generator::take_half_character(Context& context) {
+  if (half_character_.empty()) return;
+  take(context, tokenizer_.encode(half_character_, {.continues = has_begun_}));
+  half_character_.clear();
 }
 
 Generator::Step Generator::next(Context& context) {
-  Step step = draw(context);
-  feed_drawn(context);
-  return step;
+  take_half_character(context);
+  return all_or_nothing([&] {
+    Step step = draw(context);
+    feed_drawn(context);
+    return step;
+  });
 }
 
 void Generator::feed_drawn(Context& context) { logits_ = stream_.feed(context, {&drawn_, 1}); }
 
 Generator::Step Generator::draw(Context& context) {
-  if (!half_character_.empty()) {
-    take(context, tokenizer_.encode(std::exchange(half_character_, {}), {.continues = has_begun_}));
-  }
+  take_half_character(context);
   if (logits_.empty()) logits_ = stream_.feed(context, {});
   require(!logits_.empty(), "the model has no begin token, so it needs a prompt");
 

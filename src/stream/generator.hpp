@@ -38,7 +38,8 @@ class Generator {
   std::vector<Token> encode(std::string_view bytes, bool ends_prompt);
   void take(Context& context, std::span<const Token> tokens);
 
-  /// Writes one token. Throws Error if nothing has come that could predict one.
+  /// Writes one token. Throws Error if nothing has come that could predict one. After any error,
+  /// that token is still to be written.
   Step next(Context& context);
   /// The same in two halves, so that the text can be shown before the stream spends a step on it.
   /// Until `feed_drawn`, the generator must not go on, and the stream must not be saved.
@@ -58,6 +59,9 @@ class Generator {
   std::string remove_note(const std::string& name);
 
  private:
+  template <class Change>
+  auto all_or_nothing(const Change& change);
+  void take_half_character(Context& context);
   void note_last(Token token);
   bool is_end(Token token) const;
 

@@ -1,12 +1,10 @@
 #include "stream/growth.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 
 #include "core/fail.hpp"
+#include "io/machine_memory.hpp"
 #include "ops/cache.hpp"
 
 namespace retain::detail {
@@ -16,22 +14,6 @@ constexpr double kMebibyte = 1 << 20;
 constexpr double kDefaultBytes = 1024 * kMebibyte;
 /// Loading builds a stream beside the one that it replaces, and C copies it once more.
 constexpr double kMostOfMemory = 0.3;
-
-/// The machine's, or its container's if that is less.
-double read_memory_bytes() {
-  double bytes =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes > 0 ? bytes : INFINITY;
-}
-
-double memory_bytes() {
-  static const double bytes = read_memory_bytes();
-  return bytes;
-}
 
 }  // namespace
 
@@ -45,7 +27,7 @@ Index growth_per_token(const Description& model) {
 }
 
 Index default_token_limit(Index growth) {
-  return static_cast<Index>(std::min(kDefaultBytes, memory_bytes() / 4)) / growth;
+  return static_cast<Index>(std::min(kDefaultBytes, machine_memory_bytes() / 4)) / growth;
 }
 
 void require_memory_for_caches(const Description& model, Index tokens) {
@@ -59,9 +41,11 @@ void require_memory_for_caches(const Description& model, Index tokens) {
     bytes += static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
   }
   if (bytes == 0) return;
-  require(bytes <= kMostOfMemory * memory_bytes(), "the stream's keys and values would take up to ",
+  require(bytes <= kMostOfMemory * machine_memory_bytes(),
+          "the stream's keys and values would take up to ",
           format_number(bytes / kMebibyte, 'f', 0), " MiB, over 30% of this machine's ",
-          std::llround(memory_bytes() / kMebibyte), "; use a lower token limit, window or block");
+          std::llround(machine_memory_bytes() / kMebibyte),
+          "; use a lower token limit, window or block");
 }
 
 }  // namespace retain::detail

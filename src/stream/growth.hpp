@@ -11,8 +11,8 @@ Index growth_per_token(const Description& model);
 /// StreamOptions::token_limit, if that is 0, for a stream that grows by so many bytes.
 Index default_token_limit(Index growth);
 
-/// The system would grant more than it has, and end the process when that is written. So this
-/// throws Error if a stream's caches and their copies could fill it, with room for `tokens`.
+/// Throws Error if a stream's caches and their copies could fill the memory, with room for
+/// `tokens`.
 void require_memory_for_caches(const Description& model, Index tokens);
 
 }  // namespace retain::detail

@@ -55,6 +55,7 @@ Token Sampler::sample(std::span<const float> logits) {
           "the logits hold NaN or infinity");
   require(std::ranges::any_of(logits, [](float logit) { return logit > -kInfinity; }),
           "the logits leave no token to choose");
+  state_.recent.reserve(options_.repetition_window);  // So that nothing fails after the draw.
   list_candidates(logits);
   const Candidate best = *std::ranges::min_element(candidates_, is_likelier);
   Token token = best.token;

@@ -81,25 +81,21 @@ bool starts_as_state_file(std::string_view bytes) {
          start.find(concat(R"("format":")", kFormat, '"')) != std::string_view::npos;
 }
 
-StateReader::StateReader(const std::filesystem::path& path) {
-  const auto mapping = std::make_shared<const MappedFile>(path);
-  open(mapping->bytes(), path.native(), mapping);
-}
+StateReader::StateReader(const std::filesystem::path& path)
+    : StateReader(SharedBytes::map(path), path.native()) {}
 
-StateReader::StateReader(std::span<const std::byte> bytes) {
-  open({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "the buffer", nullptr);
-}
+StateReader::StateReader(std::span<const std::byte> bytes)
+    : StateReader(SharedBytes::borrow(bytes), "the buffer") {}
 
-void StateReader::open(std::string_view bytes, const std::string& name,
-                       const std::shared_ptr<const void>& memory) {
+StateReader::StateReader(const SharedBytes& whole, const std::string& name) {
   try {
-    file_ = TensorFile::parse(bytes, name, memory);
+    file_ = TensorFile::parse(whole, name);
   } catch (const Error& error) {
     fail("not a whole state file: ", error.what());
   }
   require(is_state_file(file_), name, " holds tensors, but is not a state file");
   // Every version ends with this checksum, so that damage is never taken for a newer version.
-  require(ends_with_its_checksum(bytes), name,
+  require(ends_with_its_checksum(whole.bytes), name,
           " has been altered or damaged: its checksum does not match");
   require(version() == kVersion, name, " is a state file of version ", version(),
           ", which needs a newer release: this one reads version ", kVersion);

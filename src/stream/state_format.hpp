@@ -96,8 +96,7 @@ class StateReader {
   }
 
  private:
-  void open(std::string_view bytes, const std::string& name,
-            const std::shared_ptr<const void>& memory);
+  StateReader(const SharedBytes& whole, const std::string& name);
   const Tensor& checked(const std::string& name, const char* type, Dims dims) const;
 
   TensorFile file_;

@@ -7,14 +7,24 @@
 #include "text/utf8.hpp"
 
 namespace retain::detail {
+namespace {
+
+// Each token is compared with every stop string, and what is held with each at every place.
+constexpr std::size_t kMostStops = 1024;
+constexpr std::size_t kLongestStop = 4096;
+
+}  // namespace
 
 StopFilter::StopFilter(std::vector<std::string> stops, std::string held)
     : stops_(std::move(stops)), held_(std::move(held)) {
   std::erase(stops_, "");
+  require(stops_.size() <= kMostStops, "there are more than ", kMostStops, " stop strings");
   for (const std::string& stop : stops_) {
+    require(stop.size() <= kLongestStop, "a stop string has more than ", kLongestStop, " bytes");
     require(valid_prefix(stop) == stop.size(), "the stop string '", printable(stop),
             "' is not valid UTF-8");
   }
+  require(held_.size() <= kLongestStop, "more text was held back than a stop string can have");
   require(valid_prefix(held_) == held_.size(), "the text that was held back is not valid UTF-8");
 }
 

@@ -74,7 +74,7 @@ Stream::~Stream() = default;
 Stream& Stream::operator=(const Stream& other) {
   const StreamData& source = StreamData::of(other);
   if (data_ != nullptr && data_->options.undo == source.options.undo &&
-      data_->capacity == source.capacity &&
+      data_->capacity == source.capacity && state_bytes() == other.state_bytes() &&
       &detail::description_of(data_->model) == &detail::description_of(source.model)) {
     *data_ = source;
   } else {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "io/bytes.hpp"
+#include "io/lookalike.hpp"
 #include "text/tokenizer_data.hpp"
 
 namespace retain::detail {
@@ -87,7 +88,7 @@ void check_character_map(std::string_view map, const std::string& name) {
 }  // namespace
 
 SentencePieceProto::SentencePieceProto(std::string_view bytes, const std::string& name) {
-  require(describe_lookalike(bytes).empty(), name, " ", describe_lookalike(bytes));
+  refuse_lookalike(bytes, name);
   expect(bytes.starts_with(static_cast<char>(kPiece)), name);
   Index pieces = 0;
   bool has_normalizer = false;
@@ -107,7 +108,7 @@ SentencePieceProto::SentencePieceProto(std::string_view bytes, const std::string
     kept_ += field.whole;
   }
   // It comes last, and a file that ends after any whole piece is a valid message too.
-  require(has_normalizer, name, " is cut short");
+  require(has_normalizer, name, " is cut short", kGetItAgain);
 }
 
 void SentencePieceProto::read_trainer(std::string_view message, const std::string& name) {

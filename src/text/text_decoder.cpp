@@ -14,6 +14,7 @@ TextDecoder::TextDecoder(Tokenizer tokenizer, Place place)
 
 std::string_view TextDecoder::push(Token token) {
   std::string_view bytes = tokenizer_.is_special(token) ? "" : tokenizer_.bytes(token);
+  make_room(bytes.size());
   if (!bytes.empty() && std::exchange(place_.is_at_start, false)) {
     if (tokenizer_.data_->strips_first_space && bytes[0] == ' ') bytes.remove_prefix(1);
   }
@@ -22,8 +23,15 @@ std::string_view TextDecoder::push(Token token) {
 }
 
 std::string_view TextDecoder::finish() {
+  make_room(0);
   place_.is_at_start = true;
   return drain(true);
+}
+
+/// Ahead of any change, so that running out of memory makes none. A byte may become U+FFFD.
+void TextDecoder::make_room(std::size_t bytes) {
+  place_.held.reserve(place_.held.size() + bytes);
+  text_.reserve(3 * (place_.held.size() + bytes));
 }
 
 std::string_view TextDecoder::drain(bool is_last) {

@@ -11,6 +11,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// A token takes one, and a merge three.
+constexpr Index kMostJsonValues = Index{1} << 22;
+
 std::string label_of(const fs::path& origin, const char* name) {
   std::error_code ignored;
   if (fs::is_directory(origin, ignored)) return origin / name;
@@ -21,7 +24,7 @@ std::string label_of(const fs::path& origin, const char* name) {
 Json json_in(const TokenizerFiles& files, const fs::path& origin, const char* name) {
   const auto found = files.find(name);
   return Json::parse(found != files.end() ? std::string_view(found->second) : "{}",
-                     label_of(origin, name));
+                     label_of(origin, name), kMostJsonValues);
 }
 
 std::map<Token, Json> listed_tokens(const Json& config) {

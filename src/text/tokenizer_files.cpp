@@ -3,6 +3,7 @@
 #include <system_error>
 
 #include "core/fail.hpp"
+#include "io/lookalike.hpp"
 #include "io/model_path.hpp"
 #include "io/safetensors.hpp"
 #include "io/torch_file.hpp"
@@ -66,7 +67,7 @@ bool is_only_weights(const fs::path& path) {
   if (!is_safetensors(file.bytes())) {
     return ZipArchive::recognises(file.bytes()) || is_old_torch_file(file.bytes());
   }
-  return !is_converted(TensorFile::parse(file.bytes(), path.native()));
+  return !is_converted(TensorFile::parse({file.bytes()}, path.native()));
 }
 
 TokenizerFiles read_file(const fs::path& path) {
@@ -82,11 +83,11 @@ TokenizerFiles read_file(const fs::path& path) {
 
 TokenizerFiles tokenizer_files_in(std::string_view bytes, const fs::path& origin) {
   if (is_safetensors(bytes)) {
-    const TensorFile file = TensorFile::parse(bytes, origin.native());
+    const TensorFile file = TensorFile::parse({bytes}, origin.native());
     require(is_converted(file), origin.native(), " holds tensors, but is not a converted model");
     return read_embedded(file);
   }
-  require(describe_lookalike(bytes).empty(), origin.native(), " ", describe_lookalike(bytes));
+  refuse_lookalike(bytes, origin.native());
   // The tag of the first piece, its length, and the tag of its text.
   const bool is_proto = bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
   const char* name = is_proto && origin.extension() != ".json" ? kTokenizerModel : kTokenizerJson;

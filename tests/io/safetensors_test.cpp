@@ -39,7 +39,7 @@ TEST(Safetensors, WritesAnyTypeAndMetadataIntoMemory) {
   writer.write_bytes(std::as_bytes(std::span("\7\0\0\0\0\0\0\0hi", 10)));
   writer.commit();
   const std::string_view bytes(reinterpret_cast<const char*>(memory.data()), memory.size());
-  const TensorFile file = TensorFile::parse(bytes, "memory");
+  const TensorFile file = TensorFile::parse({bytes}, "memory");
   EXPECT_THAT(file.at("ids").integers(), ElementsAre(7));
   EXPECT_EQ((file.at("ids").bytes.data() - bytes.data()) % 64, 0);
   EXPECT_EQ(file.at("text").bytes, "hi");

@@ -1,7 +1,5 @@
 #include <unistd.h>
 
-#include <csignal>
-
 #include "interrupt.hpp"
 #include "options.hpp"
 #include "sampling_flags.hpp"
@@ -227,10 +225,7 @@ ExitStatus GenerateFlags::operator()() const {
   require(load_path != "-" && save_path != "-", "--load-state and --save-state need a file, not -");
   require(load_path != "" && save_path != "",
           "--load-state and --save-state need a file, but its name is empty");
-  if (save_path) {
-    require_room_for_state(*save_path);
-    std::signal(SIGPIPE, SIG_IGN);
-  }
+  if (save_path) require_room_for_state(*save_path);
   Generation(*this).run();
   return ExitStatus::success;
 }

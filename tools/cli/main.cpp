@@ -1,4 +1,5 @@
 #include <csignal>
+#include <cstdio>
 #include <exception>
 #include <new>
 
@@ -7,8 +8,8 @@
 
 int main(int argc, char** argv) {
   using namespace retain::cli;
-  // So that a limit on the size of files is an error that names its cause.
-  std::signal(SIGXFSZ, SIG_IGN);
+  // So that a closed pipe, or a limit on the size of files, is an error that names its cause.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   try {
     return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
       for (const auto add : {add_generate, add_score, add_tokenize, add_convert, add_apply,
@@ -17,7 +18,7 @@ int main(int argc, char** argv) {
       }
     }));
   } catch (const std::bad_alloc&) {
-    print_error("out of memory");
+    std::fputs("retain: out of memory\n", stderr);  // print_error would allocate.
   } catch (const std::exception& error) {
     print_error(error.what());
   }

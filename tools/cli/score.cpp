@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <numbers>
 
-#include "io/safetensors.hpp"
+#include "io/tensor_files.hpp"
 #include "options.hpp"
 #include "stream/scorer.hpp"
 #include "text/utf8.hpp"
@@ -12,8 +12,9 @@ namespace retain::cli {
 namespace {
 
 std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
-  const auto file = detail::TensorFile::load(path);
-  const detail::Tensor& ids = file.at("input_ids");
+  const auto file = detail::load_tensors(path);
+  const bool is_lone_array = path.ends_with(".npy") && file.tensors.size() == 1;
+  const detail::Tensor& ids = is_lone_array ? file.tensors.begin()->second : file.at("input_ids");
   require(!ids.dims.empty() && ids.size() == ids.dims.back(), ids.label, " is ",
           detail::to_string(ids.dims), ", but must be one sequence, [T] or [1, T]");
   std::vector<Token> tokens;

@@ -20,6 +20,8 @@ using detail::concat;
 namespace {
 
 constexpr std::chrono::milliseconds kRepaintInterval{500};
+/// A longer cell sticks out, or every other row would be padded to its length.
+constexpr std::size_t kWidestColumn = 120;
 constexpr std::string_view kEraseLine = "\r\x1B[K";
 
 void write_to_errors(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
@@ -62,14 +64,15 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], characters(row[i]));
+      if (row[i].size() <= kWidestColumn) widths[i] = std::max(widths[i], characters(row[i]));
     }
   }
   std::string table;
   for (const auto& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       table += row[i];
-      table += i + 1 < row.size() ? std::string(widths[i] - characters(row[i]) + 2, ' ') : "\n";
+      const std::size_t padding = widths[i] - std::min(widths[i], characters(row[i]));
+      table += i + 1 < row.size() ? std::string(padding + 2, ' ') : "\n";
     }
   }
   return table;

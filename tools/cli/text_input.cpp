@@ -2,26 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "command.hpp"
 #include "interrupt.hpp"
+#include "io/lookalike.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain::cli {
-namespace {
-
-/// A byte-order mark and then an ASCII character. Any other bytes go to the tokenizer as they are.
-bool starts_as_utf16(std::string_view bytes) {
-  return bytes.size() >= 4 && ((bytes.starts_with("\xFF\xFE") && bytes[2] != 0 && bytes[3] == 0) ||
-                               (bytes.starts_with("\xFE\xFF") && bytes[2] == 0 && bytes[3] != 0));
-}
-
-void refuse_utf16(const detail::InputFile& file, std::string_view first_bytes) {
-  require(!starts_as_utf16(first_bytes), file.name(),
-          " is UTF-16 text; convert it to UTF-8, for instance with iconv");
-}
-
-}  // namespace
 
 Index piece_for(std::optional<Index> feed) {
   return std::min(feed.value_or(detail::kPieceRows), detail::kPieceRows);
@@ -40,7 +28,7 @@ std::size_t read_text(detail::InputFile& file, Progress& progress,
   std::array<char, kReadBytes> buffer = {};
   for (std::size_t total = 0;;) {
     const std::string_view bytes = wait_for_input(file) ? file.read(buffer) : "";
-    if (total == 0) refuse_utf16(file, bytes);
+    if (total == 0) detail::refuse_wide_text(bytes, file.name());
     sink(bytes);
     if (bytes.empty()) return total;
     total += bytes.size();
@@ -69,7 +57,7 @@ std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& t
   std::array<char, kReadBytes> buffer = {};
   std::vector<Token> tokens;
   std::string_view bytes = file.read(buffer);
-  refuse_utf16(file, bytes);
+  detail::refuse_wide_text(bytes, file.name());
   while (!bytes.empty()) {
     encoder.push(bytes, tokens);
     bytes = tokens.size() < count ? file.read(buffer) : "";
@@ -99,6 +87,7 @@ std::optional<std::string> LineReader::next_single() {
   std::size_t end = unread_.find('\n');
   while (end == std::string::npos && !has_ended_) {
     const std::string_view bytes = wait_for_input(input_) ? input_.read(buffer) : "";
+    if (!std::exchange(has_begun_, true)) detail::refuse_wide_text(bytes, input_.name());
     has_ended_ = bytes.empty();
     if (has_ended_ && is_terminal()) print_cue("\n");
     unread_ += bytes;

@@ -53,6 +53,7 @@ class LineReader {
 
   detail::InputFile input_ = detail::InputFile("-");
   std::string unread_;
+  bool has_begun_ = false;
   bool has_ended_ = false;
 };
 

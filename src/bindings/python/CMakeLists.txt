@@ -2,7 +2,7 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-retain_sources(sources . ../common)
+retain_sources(sources .)
 nanobind_add_module(retain_python NB_DOMAIN retain NB_SUPPRESS_WARNINGS ${sources})
 retain_configure(retain_python)
 set_target_properties(retain_python PROPERTIES OUTPUT_NAME _native)

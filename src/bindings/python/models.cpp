@@ -6,8 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/common/session.hpp"
 #include "native.hpp"
+#include "stream/session.hpp"
 
 namespace retain::python {
 namespace {
@@ -67,15 +67,10 @@ void feed(const std::vector<Self*>& streams, const std::vector<Tokens>& tokens,
     if (!vectors.empty()) item.vectors = span_of(vectors.at(i));
   }
   const nb::gil_scoped_release released;
-  Stream::feed_batch(thread_context(), batch,
-                     {.rows = every ? OutputRows::every : OutputRows::last,
-                      .logits = span_of(logits),
-                      .hidden = span_of(hidden)});
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    if (batch[i].tokens.size() + batch[i].vectors.size() > 0) {
-      sessions[i]->note_input(batch[i].tokens);
-    }
-  }
+  Session::feed_batch(thread_context(), sessions, batch,
+                      {.rows = every ? OutputRows::every : OutputRows::last,
+                       .logits = span_of(logits),
+                       .hidden = span_of(hidden)});
 }
 
 void bind_generation(nb::module_& module, nb::class_<Self>& stream) {

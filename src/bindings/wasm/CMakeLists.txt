@@ -3,7 +3,7 @@ if(NOT RETAIN_BUILD_MODEL OR NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 
-retain_sources(sources . ../common)
+retain_sources(sources .)
 add_executable(retain_wasm ${sources})
 retain_configure(retain_wasm)
 set_target_properties(retain_wasm PROPERTIES OUTPUT_NAME native)

@@ -1,7 +1,8 @@
 // Models, tokenizers and streams.
-#include "bindings/common/session.hpp"
+#include <array>
 #include "core/fail.hpp"
 #include "exports.hpp"
+#include "stream/session.hpp"
 
 namespace retain::wasm {
 
@@ -74,10 +75,9 @@ RETAIN_EXPORT stream_feed(Held<Session>* session, const Token* tokens, std::size
     Stream& stream = session->value.stream();
     const StreamItem item = {.stream = &stream, .tokens = {tokens, count}};
     const Index rows = every ? count : 1;
-    Stream::feed_batch(context(), {&item, 1},
-                       {.rows = every ? OutputRows::every : OutputRows::last,
-                        .logits = reply_floats(rows * stream.model().info().vocabulary)});
-    if (count > 0) session->value.note_input(item.tokens);
+    Session::feed_batch(context(), std::array{&session->value}, {&item, 1},
+                        {.rows = every ? OutputRows::every : OutputRows::last,
+                         .logits = reply_floats(rows * stream.model().info().vocabulary)});
   });
 }
 
@@ -87,10 +87,9 @@ RETAIN_EXPORT stream_feed_vectors(Held<Session>* session, const float* vectors, 
   return guarded([&] {
     Stream& stream = session->value.stream();
     const StreamItem item = {.stream = &stream, .vectors = {vectors, size}};
-    Stream::feed_batch(context(), {&item, 1},
-                       {.rows = every ? OutputRows::every : OutputRows::last,
-                        .hidden = reply_floats(every ? size : stream.model().info().width)});
-    if (size > 0) session->value.note_input({});
+    Session::feed_batch(context(), std::array{&session->value}, {&item, 1},
+                        {.rows = every ? OutputRows::every : OutputRows::last,
+                         .hidden = reply_floats(every ? size : stream.model().info().width)});
   });
 }
 

@@ -1,4 +1,4 @@
-// What the Python and JavaScript bindings share.
+// A stream as Python and JavaScript have it.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,18 @@
 namespace retain::detail {
 
 /// A stream, and what generating from it leaves behind: the sampler, and text that is held back.
-/// Saved together they are the state file of `retain generate`.
+/// Saved together they are the state file of `retain generate`. A call that throws changes neither.
 class Session {
  public:
   Session(const Model& model, const StreamOptions& options) : stream_(model, options) {}
   Session(const Session& other) : stream_(other.stream_), extras_(other.extras()) {}
   Session& operator=(const Session&) = delete;
 
-  /// After feeding it, call `note_input`.
+  /// Feed it only through `feed_batch`.
   Stream& stream() { return stream_; }
-  void note_input(std::span<const Token> tokens);
+  /// Each item of `batch` names the stream of its session.
+  static void feed_batch(Context& context, std::span<Session* const> sessions,
+                         std::span<const StreamItem> batch, const StreamOutputs& outputs);
   void undo(Index tokens);
   void reset();
 
@@ -39,7 +41,6 @@ class Session {
 
  private:
   Generator& generator(const Tokenizer& tokenizer);
-  void leave_text(std::span<const Token> added, Index removed);
 
   Stream stream_;
   StreamExtras extras_;  ///< Out of date while there is a generator.

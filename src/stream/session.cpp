@@ -1,4 +1,4 @@
-#include "bindings/common/session.hpp"
+#include "stream/session.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -11,31 +11,44 @@ namespace {
 /// What a stream remembers for a repetition window that has yet to be chosen.
 constexpr SamplerOptions kBeforeSampling = {.repetition_window = 4096};
 
-}  // namespace
-
 /// What was held back belonged to the end of a text that now ends elsewhere.
-void Session::leave_text(std::span<const Token> added, Index removed) {
-  replace_extras(extras());
-  SamplerState state = sampler_state(extras_);
+StreamExtras after_leaving_text(StreamExtras extras, std::span<const Token> added, Index removed) {
+  SamplerState state = sampler_state(extras);
   state.recent.resize(std::max<Index>(std::ssize(state.recent) - removed, 0));
-  Sampler sampler(extras_.sampler ? extras_.sampler->options() : kBeforeSampling, state);
+  Sampler sampler(extras.sampler ? extras.sampler->options() : kBeforeSampling, state);
   sampler.remember(added);
 
-  std::erase_if(extras_.notes, [](const auto& note) {
+  std::erase_if(extras.notes, [](const auto& note) {
     return note.first.starts_with("text.") && !note.first.starts_with("text.stop.");
   });
-  if (extras_.sampler) {
-    extras_.sampler = std::move(sampler);
+  if (extras.sampler) {
+    extras.sampler = std::move(sampler);
   } else {  // To save this sampler would pass off its options and its seed as the user's.
-    extras_.recent = sampler.state().recent;
+    extras.recent = sampler.state().recent;
   }
+  return extras;
 }
 
-void Session::note_input(std::span<const Token> tokens) { leave_text(tokens, 0); }
+}  // namespace
+
+// Each of these does all that can fail before it changes the stream.
+
+void Session::feed_batch(Context& context, std::span<Session* const> sessions,
+                         std::span<const StreamItem> batch, const StreamOutputs& outputs) {
+  std::vector<std::pair<Session*, StreamExtras>> changes;
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    if (batch[i].tokens.empty() && batch[i].vectors.empty()) continue;
+    changes.emplace_back(sessions[i],
+                         after_leaving_text(sessions[i]->extras(), batch[i].tokens, 0));
+  }
+  Stream::feed_batch(context, batch, outputs);
+  for (auto& [session, extras] : changes) session->replace_extras(std::move(extras));
+}
 
 void Session::undo(Index tokens) {
+  StreamExtras changed = after_leaving_text(extras(), {}, std::max<Index>(tokens, 0));
   stream_.undo(tokens);
-  if (tokens > 0) leave_text({}, tokens);
+  if (tokens > 0) replace_extras(std::move(changed));
 }
 
 void Session::reset() {
@@ -58,23 +71,19 @@ void Session::start(Context& context, const Tokenizer& tokenizer, const SamplerO
   require(stream_.position() + before_text.size() + prompt.size() > 0,
           "the model has no begin token, so it needs a prompt");
 
-  // In one call, so that a refusal leaves the stream as it was.
+  if (!prompt.empty()) started = after_leaving_text(std::move(started), prompt, 0);
+  Generator generator(stream_, tokenizer, started, has_begun || !prompt.empty());
+  generator.stop_at(std::move(stops));
+
   std::vector<Token> tokens;
   if (stream_.position() == 0) tokens.assign(before_text.begin(), before_text.end());
   tokens.insert(tokens.end(), prompt.begin(), prompt.end());
   const StreamItem item = {.stream = &stream_, .tokens = tokens};
   Stream::feed_batch(context, {&item, 1});
-
-  replace_extras(std::move(started));
-  if (!prompt.empty()) leave_text(prompt, 0);
-  generator_.emplace(stream_, tokenizer, extras_, has_begun || !prompt.empty());
-  generator_->stop_at(std::move(stops));
+  generator_.emplace(std::move(generator));
 }
 
 Generator::Step Session::next(Context& context, const Tokenizer& tokenizer) {
-  // A full stream must refuse before the draw, or that token's text would be lost.
-  const auto position = static_cast<Index>(stream_.position());
-  if (stream_.token_limit() == position) stream_.reserve_tokens(position + 1);
   return generator(tokenizer).next(context);
 }
 

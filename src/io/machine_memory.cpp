@@ -1,0 +1,29 @@
+#include "io/machine_memory.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+namespace retain::detail {
+namespace {
+
+double read_memory_bytes() {
+  double bytes =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes > 0 ? bytes : INFINITY;
+}
+
+}  // namespace
+
+double machine_memory_bytes() {
+  static const double bytes = read_memory_bytes();
+  return bytes;
+}
+
+}  // namespace retain::detail

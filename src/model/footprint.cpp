@@ -1,0 +1,30 @@
+#include "model/footprint.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "io/machine_memory.hpp"
+#include "ops/plan.hpp"
+#include "ops/snapshot.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// A RetNet of 65 billion weights takes 1.2 GiB.
+constexpr double kMostBytes = 8 * 0x1p30;
+
+}  // namespace
+
+void require_modest_footprint(const Architecture& model, const std::string& file) {
+  double bytes = 0;
+  for (Index layer = 0; layer < model.info.layers; ++layer) {
+    const MixerOptions& mixer = model.mixer(layer);
+    bytes += Plan::bytes_for(mixer.heads) + (mixer.softmax ? 0 : Snapshot::bytes_for(mixer.heads));
+  }
+  const double most = std::min(kMostBytes, machine_memory_bytes() / 2);
+  require(bytes <= most, file, ": the tables and one stream's state would take ",
+          format_number(bytes / 0x1p30, 'f', 1), " GiB, but the limit is ",
+          format_number(most / 0x1p30, 'f', 1));
+}
+
+}  // namespace retain::detail
