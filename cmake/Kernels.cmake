@@ -23,6 +23,10 @@ function(retain_add_kernels isa hwy_target sources)
   # instruction sets. No contraction, or two tile sizes could round the same sum differently.
   target_compile_options(${target} PRIVATE
     ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
+  if(RETAIN_SANITIZERS MATCHES fuzzer)
+    # Tracing their loops would slow the fuzzer down and teach it nothing about a file.
+    target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
   if(hwy_target STREQUAL HWY_NEON AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Or g++ hoists a tile's loads before it allots registers, and then spills the sums.
     target_compile_options(${target} PRIVATE -fno-schedule-insns)

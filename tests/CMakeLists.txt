@@ -43,6 +43,15 @@ endif()
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
   RETAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" RETAIN_PROGRAM="${program}")
 
+if(RETAIN_SANITIZERS MATCHES fuzzer)
+  retain_sources(sources fuzz/libfuzzer)
+  add_executable(retain_fuzz ${sources} fuzz/targets.cpp)
+  retain_configure(retain_fuzz)
+  target_link_libraries(retain_fuzz PRIVATE retain_test_support)
+  target_link_options(retain_fuzz PRIVATE -fsanitize=fuzzer)
+  return()
+endif()
+
 retain_sources(sources bindings/c)
 # Apart, because it replaces malloc, as the sanitizers do. qemu has no seccomp.
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_CROSSCOMPILING)
@@ -64,7 +73,7 @@ if(NOT RETAIN_BUILD_CLI)
   return()
 endif()
 
-retain_sources(sources check cli io model stream text)
+retain_sources(sources check cli fuzz io model stream text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
 target_link_libraries(retain_tests PRIVATE rapidcheck)
 retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)

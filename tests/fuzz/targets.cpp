@@ -1,0 +1,298 @@
+#include "fuzz/targets.hpp"
+
+#include <array>
+#include <cstring>
+#include <stdexcept>
+
+#include "io/hash.hpp"
+#include "io/tensor_files.hpp"
+#include "io/zip_archive.hpp"
+#include "model/convert.hpp"
+#include "retain/retain.hpp"
+#include "stream/generator.hpp"
+#include "support/files.hpp"
+#include "text/tokenizer_config.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::test {
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+/// So that a valid input cannot ask for a gigabyte of keys and values.
+constexpr StreamOptions kSmallStream = {.token_limit = 256};
+
+void expect(bool condition, const char* promise) {
+  if (!condition) throw std::logic_error(promise);
+}
+
+std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+std::string text_of(const std::vector<std::byte>& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+Seeds files_in(const char* folder, std::initializer_list<const char*> names) {
+  Seeds seeds;
+  for (const char* name : names) seeds.push_back(read_file(test_data() / folder / name));
+  return seeds;
+}
+
+fs::path checkpoint(const std::string& name) { return test_data() / "golden/models" / name; }
+
+Context& context() {
+  static Context shared;
+  return shared;
+}
+
+// Files of tensors
+
+void read_tensors(std::string_view input) {
+  for (const auto& [name, tensor] : detail::parse_tensors({input}, "input").tensors) {
+    expect(std::ssize(tensor.bytes) == tensor.size() * detail::element_bytes(tensor.type),
+           "a tensor has the bytes that its shape needs");
+    detail::Hash().add(tensor.bytes);
+    if (tensor.dtype()) tensor.readable();
+  }
+}
+
+Seeds safetensors_seeds() {
+  std::vector<std::byte> file;
+  detail::TensorWriter writer(
+      file, {{"a", {2, 1}, "F64"}, {"b", {}, "F32"}, {"c", {0, 3}, "I64"}, {"é", {2}, "BF16"}},
+      {{"op", "retention"}});
+  writer.write(Floats(6, 1.0F));
+  writer.commit();
+  return {text_of(file), read_file(test_data() / "version_1_operator.state")};
+}
+
+Seeds numpy_seeds() {
+  Seeds seeds = files_in("tensors", {"m_version1.npy", "m_version2.npy", "m_version3.npy"});
+  // An archive's checksums stop most changes to it, so its kinds of array also stand alone.
+  for (const char* header : {"{'descr': '>f8', 'fortran_order': True, 'shape': (2, 3), }",
+                             "{'descr': '<U4', 'fortran_order': False, 'shape': (), }",
+                             "{'descr': '|S4', 'fortran_order': False, 'shape': (1L,), }"}) {
+    const auto length = static_cast<char>(std::strlen(header));
+    seeds.push_back(detail::concat("\x93NUMPY\1", '\0', length, '\0', header, std::string(48, 0)));
+  }
+  if (!detail::ZipArchive::is_available()) return seeds;
+  std::ranges::move(files_in("tensors", {"stored.npz", "compressed.npz"}), back_inserter(seeds));
+  return seeds;
+}
+
+Seeds pickle_seeds() {
+  if (!detail::ZipArchive::is_available()) return files_in("tensors", {"old.pt"});
+  return files_in("tensors", {"old.pt", "plain.pt", "nested.pt", "training.pt", "m_alone.pt",
+                              "deflated.pt", "zip64.pt"});
+}
+
+// Models
+
+void run_model(const Model& model) {
+  Stream stream(model, kSmallStream);
+  stream.feed(context(), std::vector<Token>{0, static_cast<Token>(model.info().vocabulary - 1)});
+  const std::vector<std::byte> saved = save_state(stream);
+  try {
+    load_state(stream, saved);
+  } catch (const Error&) {
+    expect(false, "a stream loads what it has saved");
+  }
+}
+
+constexpr std::array kCheckpoints = {"fla_conv_layers",       "fla_hybrid_attention",
+                                     "fla_legacy_fused_mlp",  "early_xpos",
+                                     "syncdoth_deepnorm_ffn", "torchscale_default_init_deepnorm"};
+
+/// The input is a config.json. It is tried beside the weights whose name it holds anywhere.
+void read_config(std::string_view input) {
+  static const std::array<ScratchFolder, kCheckpoints.size()> folders;
+  std::size_t i = folders.size() - 1;
+  while (i > 0 && input.find(kCheckpoints[i]) == std::string_view::npos) --i;
+  if (fs::is_empty(folders[i].path())) folders[i].copy_model(checkpoint(kCheckpoints[i]));
+  write_file(folders[i] / "config.json", input);
+  run_model(Model::load(folders[i].path()));
+}
+
+Seeds config_seeds() {
+  Seeds seeds;
+  for (const char* name : kCheckpoints) {
+    nlohmann::json config = nlohmann::json::parse(read_file(checkpoint(name) / "config.json"));
+    config["weights"] = name;
+    seeds.push_back(config.dump());
+  }
+  return seeds;
+}
+
+void read_converted(std::string_view input) { run_model(Model::load(bytes_of(input))); }
+
+Seeds converted_seeds() {
+  Seeds seeds = files_in("converted/version_1", {"q4.safetensors", "q8.safetensors"});
+  const ScratchFolder folder;
+  for (const char* name : {"fla_hybrid_attention", "fla_conv_layers", "early_xpos"}) {
+    const Model model = Model::load(checkpoint(name));
+    write_converted(detail::Engine::of(context()), detail::description_of(model),
+                    {detail::WeightType::bf16}, folder / "model");
+    seeds.push_back(read_file(folder / "model"));
+  }
+  return seeds;
+}
+
+// Text
+
+constexpr std::string_view kAwkwardText = "\xEF\xBB\xBF It's e\xCC\x81 <s>\r\n\xE6\xAD  42\xFF";
+
+void run_tokenizer(const Tokenizer& tokenizer, std::string_view text) {
+  const std::vector<Token> whole = tokenizer.encode(text);
+  TextEncoder encoder(tokenizer);
+  std::vector<Token> tokens;
+  const std::size_t piece = 1 + text.size() % 7;
+  for (std::size_t done = 0; done < text.size(); done += piece) {
+    encoder.push(text.substr(done, piece), tokens);
+  }
+  encoder.finish(tokens);
+  expect(tokens == whole, "a text has the same ids however it arrives");
+  TextDecoder decoder(tokenizer);
+  for (const Token token : tokens) {
+    expect(token >= 0 && token < tokenizer.size(), "an id is in the vocabulary");
+    const std::string_view part = decoder.push(token);
+    expect(detail::valid_prefix(part) == part.size(), "decoded text is UTF-8");
+  }
+}
+
+/// The start of the file is also the text, since that holds its added tokens.
+void read_tokenizer(std::string_view input) {
+  run_tokenizer(Tokenizer::load(bytes_of(input)),
+                detail::concat(kAwkwardText, input.substr(0, 400)));
+}
+
+/// The same bytes are its settings too, since those have other keys.
+void read_tokenizer_json(std::string_view input) {
+  detail::TokenizerFiles files;
+  for (const char* name : {detail::kTokenizerJson, detail::kTokenizerConfig}) files[name] = input;
+  read_tokenizer(input);
+  detail::parse_tokenizer(files, "input");
+}
+
+Seeds tokenizer_json_seeds() {
+  Seeds seeds = files_in("tokenizers", {"byte_level.json", "llama.json"});
+  for (std::string& seed : seeds) {
+    nlohmann::json file = nlohmann::json::parse(seed);
+    file["bos_token"] = file["added_tokens"][0];
+    file["add_bos_token"] = true;
+    file["added_tokens_decoder"]["900"] = {{"content", "<new>"}, {"lstrip", true}};
+    seed = file.dump();
+  }
+  return seeds;
+}
+
+Seeds sentence_piece_seeds() {
+  if (!detail::has_sentence_piece()) return {};
+  return files_in("tokenizers", {"llama.model", "trimming.model", "unigram.model"});
+}
+
+void encode_text(std::string_view input) {
+  static const std::vector<Tokenizer> tokenizers = [] {
+    std::vector<Tokenizer> all;
+    for (const Seeds& files : {tokenizer_json_seeds(), sentence_piece_seeds()}) {
+      for (const std::string& file : files) all.push_back(Tokenizer::load(bytes_of(file)));
+    }
+    return all;
+  }();
+  for (const Tokenizer& tokenizer : tokenizers) run_tokenizer(tokenizer, input);
+}
+
+Seeds text_seeds() {
+  return {std::string(kAwkwardText), "It is a truth, <|endoftext|> 한글 ▁x </s>"};
+}
+
+// States
+
+struct Owners {
+  Retention retention{Spec::xpos_retention({.heads = 2, .key_dim = 4, .value_dim = 4})};
+  Attention attention{retention.spec(), {Mask::blockwise, 4}};
+  std::array<Model, 2> models = {Model::load(checkpoint("fla_conv_layers")),
+                                 Model::load(checkpoint("fla_hybrid_attention"))};
+  Tokenizer tokenizer = Tokenizer::load(test_data() / "tokenizers/byte_level.json");
+};
+
+const Owners& owners() {
+  static const Owners shared;
+  return shared;
+}
+
+template <class Operator, class Memory>
+void advance(const Operator& op, Memory& memory) {
+  constexpr Extents kExtents = {2, 21, 4};
+  static const Floats input = normal(kExtents.heads * kExtents.tokens * kExtents.channels, 1);
+  Floats output(input.size());
+  const View view(input.data(), kExtents);
+  op.run(context(), memory, view, view, view, {output.data(), kExtents});
+}
+
+template <class Operator, class Memory>
+void go_on(const Operator& op, Memory memory, std::string_view file) {
+  load_state(memory, bytes_of(file));
+  advance(op, memory);
+  save_state(memory);
+}
+
+void go_on(const Model& model, std::string_view file) {
+  Stream stream(model, kSmallStream);
+  StreamExtras extras = load_state(stream, bytes_of(file));
+  if (!extras.sampler) extras.sampler = Sampler({}, detail::sampler_state(extras));
+  detail::Generator generator(stream, owners().tokenizer, extras, true);
+  generator.next(context());
+  save_state(stream, generator.extras());
+}
+
+/// The checksum is put right first, or nothing behind it would be reached.
+void read_state(std::string_view input) {
+  std::string file(input.substr(0, input.size() - std::min<std::size_t>(input.size(), 8)));
+  detail::Hash hash;
+  hash.add(file);
+  const std::uint64_t checksum = hash.value();
+  file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const auto has = [&](const char* part) { return file.find(part) != std::string::npos; };
+  if (has("layers.")) return go_on(owners().models[has("cache.") ? 1 : 0], file);
+  if (has("cache.")) return go_on(owners().attention, Cache(owners().attention), file);
+  go_on(owners().retention, State(owners().retention), file);
+}
+
+Seeds state_seeds() {
+  State state(owners().retention);
+  Cache cache(owners().attention);
+  advance(owners().retention, state);
+  advance(owners().attention, cache);
+  Seeds seeds = {text_of(save_state(state)), text_of(save_state(cache))};
+  for (const Model& model : owners().models) {
+    Stream stream(model);
+    stream.feed(context(), std::vector<Token>{1, 2, 3});
+    StreamExtras extras = {.recent = {2, 3}};
+    seeds.push_back(text_of(save_state(stream, extras)));
+    extras.sampler = Sampler({.repetition_penalty = 1.1, .top_k = 9, .top_p = 0.9}, {1, {2, 3}});
+    extras.notes = {
+        {"text.stop.0", "the end"}, {"text.unprinted", "the"}, {"text.undecoded", "\xE6"}};
+    seeds.push_back(text_of(save_state(stream, extras)));
+  }
+  return seeds;
+}
+
+constexpr auto kTargets = std::to_array<FuzzTarget>({
+    {"safetensors", read_tensors, safetensors_seeds},
+    {"numpy", read_tensors, numpy_seeds},
+    {"pickle", read_tensors, pickle_seeds},
+    {"config", read_config, config_seeds},
+    {"converted", read_converted, converted_seeds},
+    {"tokenizer_json", read_tokenizer_json, tokenizer_json_seeds},
+    {"sentence_piece", read_tokenizer, sentence_piece_seeds},
+    {"text", encode_text, text_seeds},
+    {"state", read_state, state_seeds},
+});
+
+}  // namespace
+
+std::span<const FuzzTarget> fuzz_targets() { return kTargets; }
+
+}  // namespace retain::test
