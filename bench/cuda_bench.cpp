@@ -84,7 +84,7 @@ void retention(benchmark::State& bench, Form form, DType dtype) {
   cuda::Context context;
   const Arrays arrays(bench, dtype);
   const cuda::Retention op(context, Retention(Spec::xpos_retention(arrays.shape)));
-  cuda::State state(context, op, arrays.batch.streams);
+  cuda::State state(context, op, {.slots = arrays.batch.streams});
   measure(bench, context, arrays.bytes + 2 * state.bytes(), bench.range(0) * bench.range(2),
           [&] { op.run(context, state, arrays.batch, form); });
 }

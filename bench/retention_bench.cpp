@@ -72,7 +72,7 @@ void retention(benchmark::State& bench, Form form) {
   Arrays arrays(bench);
   const Retention op(Spec::xpos_retention(arrays.shape()));
   std::vector<State> states(arrays.streams, State(op));
-  const auto batch = arrays.batch<BatchItem>(states);
+  const auto batch = arrays.batch<RetentionItem>(states);
   measure(bench, arrays, [&](Context& context) { op.run(context, batch, form); });
 }
 

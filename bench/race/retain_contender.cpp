@@ -38,7 +38,7 @@ struct Streams : Contender {
   std::vector<Item> batch;
 };
 
-struct Retention : Streams<retain::Retention, retain::State, retain::BatchItem> {
+struct Retention : Streams<retain::Retention, retain::State, retain::RetentionItem> {
   Retention(const Problem& problem, const retain::Retention& of_op)
       : Streams(problem, of_op, retain::State(of_op)) {}
 

@@ -53,12 +53,12 @@ int main(void) {
   check(retain_op_create_retention(&spec, &op));
 
   retain_context_options for_context = {.struct_size = sizeof for_context};
-  check(retain_op_context_size(op, &for_context, &for_context.memory_size));
+  check(retain_op_context_memory_size(op, &for_context, &for_context.memory_size));
   for_context.memory = malloc(for_context.memory_size);
   check(retain_context_create(&for_context, &context));
 
   retain_state_options for_state = {.struct_size = sizeof for_state};
-  check(retain_state_size(op, &for_state, &for_state.memory_size));
+  check(retain_state_memory_size(op, &for_state, &for_state.memory_size));
   for_state.memory = malloc(for_state.memory_size);
   check(retain_state_create(op, &for_state, &state));
 

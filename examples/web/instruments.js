@@ -97,7 +97,7 @@ export class Instruments {
   show(stream, moduleBytes, { atOnce = false } = {}) {
     if (!atOnce && performance.now() - this.#shownAt < REFRESH_MS) return;
     this.#shownAt = performance.now();
-    const layers = layersOf(stream.save());
+    const layers = layersOf(stream.toBytes());
     // A key and a value in float32, for each head of each layer.
     const perToken = layers.reduce((sum, l) => sum + 4 * l.heads * (l.rows + l.columns), 0);
     if (this.#computingMs > 1) {

@@ -68,7 +68,7 @@ struct RETAIN_API Report {
   /// Whether no check failed.
   bool passed() const;
   /// As "All 31 checks pass; 2 were skipped."
-  std::string verdict() const;
+  std::string summary() const;
   std::string json() const;
   /// One self-contained page.
   std::string html() const;
@@ -86,7 +86,7 @@ struct CheckOptions {
 };
 
 /// One stream's inputs, as the operators take them, and perhaps somebody else's results to judge.
-struct Sample {
+struct CheckInput {
   View q = {};
   View k = {};
   View v = {};
@@ -97,7 +97,7 @@ struct Sample {
 };
 
 /// Standard normal q, k and v.
-struct RandomSample {
+struct RandomCheckInput {
   Index streams = 2;
   Index tokens = 500;
   DType dtype = DType::f32;
@@ -105,13 +105,13 @@ struct RandomSample {
   std::uint64_t seed = 0;
 };
 
-RETAIN_API Report check(const Retention& op, const Sample& sample,
+RETAIN_API Report check(const Retention& op, const CheckInput& input,
                         const CheckOptions& options = {});
-RETAIN_API Report check(const Attention& op, const Sample& sample,
+RETAIN_API Report check(const Attention& op, const CheckInput& input,
                         const CheckOptions& options = {});
-RETAIN_API Report check(const Retention& op, const RandomSample& sample,
+RETAIN_API Report check(const Retention& op, const RandomCheckInput& input,
                         const CheckOptions& options = {});
-RETAIN_API Report check(const Attention& op, const RandomSample& sample,
+RETAIN_API Report check(const Attention& op, const RandomCheckInput& input,
                         const CheckOptions& options = {});
 /// A case file, in any format that `retain check` reads.
 RETAIN_API Report check(const std::filesystem::path& case_file, const CheckOptions& options = {});

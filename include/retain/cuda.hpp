@@ -68,12 +68,16 @@ struct Batch {
 class Retention;
 class Attention;
 
+struct StateOptions {
+  Index slots = 1;
+  std::uint64_t position = 0;  ///< Of the first token.
+};
+
 /// The states of some streams on the device, one in each slot, each with its own position. Its
 /// functions wait for the context's stream.
 class RETAIN_API State {
  public:
-  /// All empty, before the token at `position`.
-  State(Context& context, const Retention& op, Index slots = 1, std::uint64_t position = 0);
+  State(Context& context, const Retention& op, const StateOptions& options = {});
   State(State&&) noexcept;
   State& operator=(State&&) noexcept;
   ~State();

@@ -13,12 +13,9 @@
 
 namespace retain {
 
-class Model;
-
 namespace detail {
 struct Description;
-Model make_model(Description description);
-const Description& description_of(const Model& model);
+struct ModelAccess;
 }  // namespace detail
 
 struct ModelInfo {
@@ -49,15 +46,14 @@ class RETAIN_API Model {
   /// The heads and tables of one layer. Throws Error if there is no such layer.
   const Spec& spec(Index layer) const;
   /// The mask and slopes of a layer of softmax attention, and nothing for one of retention.
-  std::optional<AttentionOptions> attention(Index layer) const;
+  std::optional<AttentionOptions> attention_options(Index layer) const;
 
   /// Another Model, on the same weights, whose layers of attention all have this mask. `block` is
   /// as in AttentionOptions. Throws Error for a window or blocks if there is no such layer.
   Model with_mask(Mask mask, Index block = 0) const;
 
  private:
-  friend Model detail::make_model(detail::Description description);
-  friend const detail::Description& detail::description_of(const Model& model);
+  friend struct detail::ModelAccess;
   RETAIN_INTERNAL explicit Model(std::shared_ptr<const detail::Description> description);
 
   std::shared_ptr<const detail::Description> description_;

@@ -137,8 +137,8 @@ void retain_op_destroy(retain_op* op);
 
 /// The `memory_size` with which a context of these options serves any call to `op`. For several
 /// operators and models, add their sizes.
-retain_status retain_op_context_size(const retain_op* op, const retain_context_options* options,
-                                     size_t* size);
+retain_status retain_op_context_memory_size(const retain_op* op,
+                                            const retain_context_options* options, size_t* size);
 
 // ---- States: what one sequence remembers in an operator, in a fixed size.
 
@@ -162,8 +162,8 @@ typedef struct retain_progress {
 } retain_progress;
 
 /// The `memory_size` that a state of these options needs.
-retain_status retain_state_size(const retain_op* op, const retain_state_options* options,
-                                size_t* size);
+retain_status retain_state_memory_size(const retain_op* op, const retain_state_options* options,
+                                       size_t* size);
 retain_status retain_state_create(const retain_op* op, const retain_state_options* options,
                                   retain_state** state);
 void retain_state_destroy(retain_state* state);
@@ -251,7 +251,7 @@ typedef struct retain_model_info {
   int64_t parameters;
   int64_t attention_layers;  ///< How many mix by softmax attention, in place of retention.
   /// What each token adds to a stream. 0, for a fixed size, unless one of those is causal.
-  int64_t bytes_per_token;
+  int64_t growth_per_token;
 } retain_model_info;
 
 /// From a checkpoint's directory or name, or from a file that `retain convert` wrote. The files are
@@ -265,10 +265,11 @@ retain_status retain_model_with_mask(const retain_model* model, int64_t mask, in
 void retain_model_destroy(retain_model* model);
 
 retain_status retain_model_get_info(const retain_model* model, retain_model_info* info);
-/// As retain_op_context_size, for calls of at most `tokens` tokens or vectors in all. 0 means any.
-retain_status retain_model_context_size(const retain_model* model,
-                                        const retain_context_options* options, size_t tokens,
-                                        size_t* size);
+/// As retain_op_context_memory_size, for calls of at most `tokens` tokens or vectors in all. 0
+/// means any.
+retain_status retain_model_context_memory_size(const retain_model* model,
+                                               const retain_context_options* options, size_t tokens,
+                                               size_t* size);
 
 // ---- Samplers, which draw tokens from logits.
 
@@ -313,14 +314,14 @@ typedef struct retain_stream_options {
   size_t memory_size;
   int64_t form;
   int64_t undo;  ///< How many tokens can be taken back.
-  /// Only for a model with `bytes_per_token`: room for this many is made at once. By default the
+  /// Only for a model with `growth_per_token`: room for this many is made at once. By default the
   /// stream grows, to 1 GiB or a quarter of the machine's memory, which it cannot do in `memory`.
   int64_t token_limit;
 } retain_stream_options;
 
 /// The `memory_size` that a stream of these options needs.
-retain_status retain_stream_size(const retain_model* model, const retain_stream_options* options,
-                                 size_t* size);
+retain_status retain_stream_memory_size(const retain_model* model,
+                                        const retain_stream_options* options, size_t* size);
 retain_status retain_stream_create(const retain_model* model, const retain_stream_options* options,
                                    retain_stream** stream);
 void retain_stream_destroy(retain_stream* stream);

@@ -1,5 +1,5 @@
-// The whole C++ API but for cuda.hpp. The operators link from retain::core, `check` from
-// retain::check, and the rest from retain::model.
+// The whole C++ API but for cuda.hpp and eigen.hpp. The operators link from retain::core, `check`
+// from retain::check, and the rest from retain::model.
 #pragma once
 
 #include "retain/attention.hpp"

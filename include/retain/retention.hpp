@@ -42,9 +42,7 @@ struct StateOptions {
 /// time may change it.
 class RETAIN_API State {
  public:
-  /// Empty, before the token at `position`.
-  explicit State(const Retention& op, std::uint64_t position = 0);
-  State(const Retention& op, const StateOptions& options);
+  explicit State(const Retention& op, const StateOptions& options = {});
   State(const State&);
   State(State&&) noexcept;
   State& operator=(const State&);  ///< Allocates nothing between states of one size.
@@ -75,7 +73,7 @@ class RETAIN_API State {
 };
 
 /// One stream's share of a batch, as in the one-stream Retention::run.
-struct BatchItem {
+struct RetentionItem {
   State* state = nullptr;
   View q = {};
   View k = {};
@@ -115,7 +113,8 @@ class RETAIN_API Retention {
   /// Advances distinct streams, each by its own T and from its own position. Each gets the bits
   /// that it would get alone. No `out` may overlap a view of another item. If any item is refused,
   /// no state changes.
-  void run(Context& context, std::span<const BatchItem> batch, Form form = Form::chunkwise) const;
+  void run(Context& context, std::span<const RetentionItem> batch,
+           Form form = Form::chunkwise) const;
 
  private:
   friend class State;

@@ -102,7 +102,7 @@ class RETAIN_API Stream {
   /// How many tokens and vectors it has taken.
   std::uint64_t position() const;
   /// The memory that holds all it remembers, which changes only in a stream that grows.
-  std::size_t state_bytes() const;
+  std::size_t bytes() const;
   /// The most tokens that a stream which grows will take. Nothing if its size is fixed.
   std::optional<Index> token_limit() const;
 

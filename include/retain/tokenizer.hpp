@@ -35,7 +35,7 @@ class RETAIN_API Tokenizer {
   static Tokenizer load(std::span<const std::byte> bytes);
 
   /// One more than the highest id.
-  Index size() const;
+  Index vocabulary() const;
 
   /// Adds no begin or end token; an added token written out in the text gets its id.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
@@ -81,21 +81,20 @@ class RETAIN_API TextEncoder {
   std::unique_ptr<Pipeline> pipeline_;
 };
 
+/// All that a decoder remembers. Any value is valid.
+struct DecoderState {
+  std::string held = {};    ///< The start of a character.
+  bool is_at_start = true;  ///< If not, as after a prompt, a leading space is kept.
+};
+
 /// Turns tokens into text as they arrive. What it returns is always valid UTF-8: half a character
 /// waits for its other half, and bytes that make no character become U+FFFD. Special tokens are
 /// left out, and so is the space that the tokenizer puts before a text.
 class RETAIN_API TextDecoder {
  public:
-  /// All that a decoder remembers. Any value is valid.
-  struct Place {
-    std::string held = {};    ///< The start of a character.
-    bool is_at_start = true;  ///< If not, as after a prompt, a leading space is kept.
-  };
+  explicit TextDecoder(Tokenizer tokenizer, DecoderState state = {});
 
-  explicit TextDecoder(Tokenizer tokenizer);
-  TextDecoder(Tokenizer tokenizer, Place place);
-
-  const Place& place() const { return place_; }
+  const DecoderState& state() const { return state_; }
 
   /// The text that `token` completes, valid until the next call.
   std::string_view push(Token token);
@@ -107,7 +106,7 @@ class RETAIN_API TextDecoder {
   RETAIN_INTERNAL std::string_view drain(bool is_last);
 
   Tokenizer tokenizer_;
-  Place place_;
+  DecoderState state_;
   std::string text_;
 };
 

@@ -49,18 +49,18 @@ Tensor slice_tokens(const Tensor& tensor, Index first, Index count, Index stream
 }  // namespace
 
 Case Case::of(const Spec& spec, const std::optional<AttentionOptions>& attention,
-              const Sample& sample) {
-  Case result = {.spec = resolve(spec), .attention = attention, .position = sample.position};
+              const CheckInput& input) {
+  Case result = {.spec = resolve(spec), .attention = attention, .position = input.position};
   const Shape& shape = result.spec.shape;
-  const Index tokens = sample.q.extents.tokens;
-  validate_inputs("check", shape, sample.q, sample.k, sample.v);
+  const Index tokens = input.q.extents.tokens;
+  validate_inputs("check", shape, input.q, input.k, input.v);
   require_memory(shape, 1, tokens);
-  result.q = copy_of("q", sample.q);
-  result.k = copy_of("k", sample.k);
-  result.v = copy_of("v", sample.v);
-  if (sample.expected) {
-    validate_view("check", "expected", *sample.expected, {shape.heads, tokens, shape.value_dim});
-    result.expected = copy_of("expected", *sample.expected);
+  result.q = copy_of("q", input.q);
+  result.k = copy_of("k", input.k);
+  result.v = copy_of("v", input.v);
+  if (input.expected) {
+    validate_view("check", "expected", *input.expected, {shape.heads, tokens, shape.value_dim});
+    result.expected = copy_of("expected", *input.expected);
   }
   const auto state = [&](const char* name, std::span<const float> matrix) {
     require(matrix.empty() || !attention, "check: attention has no ", name);
@@ -69,28 +69,27 @@ Case Case::of(const Spec& spec, const std::optional<AttentionOptions>& attention
             to_string(result.state_dims()));
     return std::vector(matrix.begin(), matrix.end());
   };
-  result.initial_state = state("initial_state", sample.initial_state);
-  if (!sample.expected_state.empty()) {
+  result.initial_state = state("initial_state", input.initial_state);
+  if (!input.expected_state.empty()) {
     result.expected_state = make_tensor("expected_state", result.state_dims(),
-                                        state("expected_state", sample.expected_state));
+                                        state("expected_state", input.expected_state));
   }
   return result;
 }
 
 Case Case::of(const Spec& spec, const std::optional<AttentionOptions>& attention,
-              const RandomSample& sample) {
-  require(sample.streams >= 1 && sample.tokens >= 1, "check: there are ", sample.streams,
-          " streams of ", sample.tokens, " tokens, but both must be at least 1");
-  Case result = {.spec = resolve(spec), .attention = attention, .position = sample.position};
+              const RandomCheckInput& input) {
+  require(input.streams >= 1 && input.tokens >= 1, "check: there are ", input.streams,
+          " streams of ", input.tokens, " tokens, but both must be at least 1");
+  Case result = {.spec = resolve(spec), .attention = attention, .position = input.position};
   const Shape& shape = result.spec.shape;
-  require_memory(shape, sample.streams, sample.tokens);
-  std::mt19937_64 engine(sample.seed);
+  require_memory(shape, input.streams, input.tokens);
+  std::mt19937_64 engine(input.seed);
   const auto draw = [&](const char* name, Index heads, Index channels) {
     std::normal_distribution<float> normal;
-    std::vector<float> values(sample.streams * heads * sample.tokens * channels);
+    std::vector<float> values(input.streams * heads * input.tokens * channels);
     std::ranges::generate(values, [&] { return normal(engine); });
-    return make_tensor(name, {sample.streams, heads, sample.tokens, channels}, values,
-                       sample.dtype);
+    return make_tensor(name, {input.streams, heads, input.tokens, channels}, values, input.dtype);
   };
   result.q = draw("q", shape.heads, shape.key_dim);
   result.k = draw("k", *shape.kv_heads, shape.key_dim);

@@ -32,9 +32,9 @@ struct Case {
 
   // Both throw Error if the arguments do not fit one another.
   static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
-                 const Sample& sample);
+                 const CheckInput& input);
   static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
-                 const RandomSample& sample);
+                 const RandomCheckInput& input);
 
   Index streams() const { return q.dims[0]; }
   Index tokens() const { return q.dims[2]; }

@@ -217,8 +217,8 @@ Case random_case(const RandomCase& request, const CaseOptions& options) {
   const Spec spec = make_spec(shape, options);
   Case inputs =
       Case::of(spec, make_attention(shape.heads, options),
-               RandomSample{request.streams, request.tokens, options.dtype.value_or(DType::f32),
-                            options.position, request.seed});
+               RandomCheckInput{request.streams, request.tokens, options.dtype.value_or(DType::f32),
+                                options.position, request.seed});
   add_states_and_results(inputs, options);
   return inputs;
 }

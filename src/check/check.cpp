@@ -10,20 +10,20 @@ using detail::Case;
 using detail::check_case;
 using detail::Runners;
 
-Report check(const Retention& op, const Sample& sample, const CheckOptions& options) {
-  return check_case(Case::of(op.spec(), std::nullopt, sample), Runners(options), options);
+Report check(const Retention& op, const CheckInput& input, const CheckOptions& options) {
+  return check_case(Case::of(op.spec(), std::nullopt, input), Runners(options), options);
 }
 
-Report check(const Attention& op, const Sample& sample, const CheckOptions& options) {
-  return check_case(Case::of(op.spec(), op.options(), sample), Runners(options), options);
+Report check(const Attention& op, const CheckInput& input, const CheckOptions& options) {
+  return check_case(Case::of(op.spec(), op.options(), input), Runners(options), options);
 }
 
-Report check(const Retention& op, const RandomSample& sample, const CheckOptions& options) {
-  return check_case(Case::of(op.spec(), std::nullopt, sample), Runners(options), options);
+Report check(const Retention& op, const RandomCheckInput& input, const CheckOptions& options) {
+  return check_case(Case::of(op.spec(), std::nullopt, input), Runners(options), options);
 }
 
-Report check(const Attention& op, const RandomSample& sample, const CheckOptions& options) {
-  return check_case(Case::of(op.spec(), op.options(), sample), Runners(options), options);
+Report check(const Attention& op, const RandomCheckInput& input, const CheckOptions& options) {
+  return check_case(Case::of(op.spec(), op.options(), input), Runners(options), options);
 }
 
 Report check(const std::filesystem::path& case_file, const CheckOptions& options) {

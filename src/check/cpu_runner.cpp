@@ -42,11 +42,11 @@ class CpuRun : public CaseRun {
   std::vector<float> output_;
 };
 
-class RetentionRun : public CpuRun<BatchItem> {
+class RetentionRun : public CpuRun<RetentionItem> {
  public:
   RetentionRun(Context& context, const Case& inputs) : CpuRun(context, inputs), op_(inputs.spec) {
     for (Index stream = 0; stream < inputs.streams(); ++stream) {
-      State& state = states_.emplace_back(op_, inputs.position);
+      State& state = states_.emplace_back(op_, StateOptions{.position = inputs.position});
       if (inputs.initial_state.empty()) continue;
       state.assign(inputs.initial_matrix(stream), inputs.position);
     }

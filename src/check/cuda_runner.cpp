@@ -70,7 +70,7 @@ class CudaRetentionRun : public CudaRun {
       : CudaRun(context, inputs),
         on_cpu_(inputs.spec),
         op_(context, on_cpu_),
-        state_(context, op_, std::max<Index>(1, inputs.streams()), inputs.position) {
+        state_(context, op_, {std::max<Index>(1, inputs.streams()), inputs.position}) {
     if (inputs.initial_state.empty()) return;
     State initial(on_cpu_);
     for (Index stream = 0; stream < inputs.streams(); ++stream) {

@@ -111,7 +111,8 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
   const Segment segment = {.layers = states, .tokens = tokens};
   ForwardPass(description_of(model), context, std::ssize(tokens), Form::chunkwise)
       .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
-        Case inputs = Case::of(model.spec(layer), model.attention(layer), Sample{q, k, v});
+        Case inputs =
+            Case::of(model.spec(layer), model.attention_options(layer), CheckInput{q, k, v});
         for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
           input->label = concat("layer ", layer, ": ", input->label);
         }

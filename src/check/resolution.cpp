@@ -233,10 +233,10 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
   std::vector<LayerScores> layers;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     require_sizes(model.spec(layer).shape, length, 1);
-    layers.push_back({model.attention(layer), std::vector<double>(length)});
+    layers.push_back({model.attention_options(layer), std::vector<double>(length)});
   }
   const Observer add_layer = [&](Index layer, const View& q, const View& k, const View& v) {
-    Case inputs = Case::of(model.spec(layer), layers[layer].attention, Sample{q, k, v});
+    Case inputs = Case::of(model.spec(layer), layers[layer].attention, CheckInput{q, k, v});
     for (Tensor* input : {&inputs.q, &inputs.k}) {
       input->label = concat("layer ", layer, ": ", input->label);
     }

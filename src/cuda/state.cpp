@@ -35,10 +35,10 @@ void require_same_spec(const Slots& slots, const retain::State& state) {
 
 }  // namespace
 
-State::State(Context& context, const Retention& op, Index slots, std::uint64_t position) {
+State::State(Context& context, const Retention& op, const StateOptions& options) {
   const gpu::Call& call = live(op.plan_, "operator").call;
   const Index bytes = call.heads * call.matrix_floats * Index{sizeof(float)};
-  data_ = std::make_unique<Slots>(context, op.plan_, slots, bytes, position);
+  data_ = std::make_unique<Slots>(context, op.plan_, options.slots, bytes, options.position);
 }
 
 State::State(State&&) noexcept = default;

@@ -84,7 +84,7 @@ struct Fingerprint {
   std::optional<std::uint64_t> value;
 };
 
-/// make_model and description_of, in retain/model.hpp, lead from this to a Model and back.
+/// The inside of a Model.
 struct Description {
   Architecture architecture;
   Weights embedding = {};  ///< [vocabulary, width]
@@ -100,6 +100,10 @@ struct Description {
 
   const ModelInfo& info() const { return architecture.info; }
 };
+
+Model make_model(Description description);
+/// Throws Error if `model` has been moved from.
+const Description& description_of(const Model& model);
 
 /// As Model::with_mask.
 Description with_mask(Description model, Mask mask, Index block);

@@ -148,7 +148,7 @@ Activations ForwardPass::mix(Index layer, const Activations& q, const Activation
     mix_in_groups<AttentionItem, Cache>(layer, q, k, v, y,
                                         [&](auto group) { attention->run(context_, group); });
   } else {
-    mix_in_groups<BatchItem, State>(layer, q, k, v, y, [&](auto group) {
+    mix_in_groups<RetentionItem, State>(layer, q, k, v, y, [&](auto group) {
       std::get<Retention>(mixer.op).run(context_, group, form_);
     });
   }

@@ -21,13 +21,18 @@ const detail::Mixer& mixer_of(const Model& model, Index layer) {
 
 }  // namespace
 
+struct detail::ModelAccess {
+  static Model make(std::shared_ptr<const Description> inside) { return Model(std::move(inside)); }
+  static const Description* inside(const Model& model) { return model.description_.get(); }
+};
+
 Model detail::make_model(Description description) {
-  return Model(std::make_shared<const Description>(std::move(description)));
+  return ModelAccess::make(std::make_shared<const Description>(std::move(description)));
 }
 
 const detail::Description& detail::description_of(const Model& model) {
-  require(model.description_ != nullptr, "the model has been moved from");
-  return *model.description_;
+  require(ModelAccess::inside(model) != nullptr, "the model has been moved from");
+  return *ModelAccess::inside(model);
 }
 
 Model::Model(std::shared_ptr<const detail::Description> description)
@@ -56,7 +61,7 @@ const ModelInfo& Model::info() const { return detail::description_of(*this).info
 
 const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }
 
-std::optional<AttentionOptions> Model::attention(Index layer) const {
+std::optional<AttentionOptions> Model::attention_options(Index layer) const {
   const Attention* op = mixer_of(*this, layer).attention();
   return op != nullptr ? std::optional(op->options()) : std::nullopt;
 }

@@ -49,7 +49,7 @@ std::size_t History::bytes() const {
          pieces_.size() * sizeof(Piece);
 }
 
-void History::begin_call(const Schedule& schedule, const Method& method, const BatchItem& item,
+void History::begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
                          Snapshot& now) {
   const Index tokens = item.q.extents.tokens;
   if (tokens == 0) return;
@@ -142,7 +142,7 @@ void History::clear() {
 void History::replay(const Schedule& schedule, const Piece& piece, Index first, Snapshot& state) {
   const View k = kept(keys_, piece.key_type, shape_.key_dim, first);
   // Queries leave no trace in a state, so one key stands in for them all.
-  const BatchItem item = {
+  const RetentionItem item = {
       .q = View(k.data, k.dtype, {shape_.heads, piece.tokens, shape_.key_dim}, {0, 0, 1}),
       .k = k,
       .v = kept(values_, piece.value_type, shape_.value_dim, first),

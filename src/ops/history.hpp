@@ -23,7 +23,7 @@ class History {
   /// How many of a call's `tokens` make its last piece.
   Index last_piece(Index tokens) const { return tokens == 0 ? 0 : (tokens - 1) % piece_ + 1; }
   /// Takes note of a call, and runs all of it but the last piece.
-  void begin_call(const Schedule& schedule, const Method& method, const BatchItem& item,
+  void begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
                   Snapshot& now);
 
   /// Sets the position of `now` back. If the tokens have reached its matrix, the rest of it is

@@ -15,7 +15,7 @@ using detail::StateData;
 
 namespace {
 
-void validate(const Plan& plan, const BatchItem& item) {
+void validate(const Plan& plan, const RetentionItem& item) {
   const StateData* state = StateData::of(item.state);
   require(state != nullptr, "retention: the state is null or has been moved from");
   require(plan.shares_states_with(*state->plan),
@@ -24,7 +24,7 @@ void validate(const Plan& plan, const BatchItem& item) {
 }
 
 /// All of an item, or what its history has left to run.
-detail::Job rest_of(const BatchItem& item) {
+detail::Job rest_of(const RetentionItem& item) {
   StateData& state = *StateData::of(item.state);
   const Index tokens = item.q.extents.tokens;
   const Index rest = state.history ? state.history->last_piece(tokens) : tokens;
@@ -45,13 +45,13 @@ void Retention::reserve(Context& context) const {
 
 void Retention::run(Context& context, State& state, const View& q, const View& k, const View& v,
                     const MutableView& out, Form form) const {
-  const BatchItem item = {&state, q, k, v, out};
+  const RetentionItem item = {&state, q, k, v, out};
   run(context, {&item, 1}, form);
 }
 
-void Retention::run(Context& context, std::span<const BatchItem> batch, Form form) const {
+void Retention::run(Context& context, std::span<const RetentionItem> batch, Form form) const {
   detail::validate_form(form);
-  for (const BatchItem& item : batch) validate(*plan_, item);
+  for (const RetentionItem& item : batch) validate(*plan_, item);
   require(detail::are_distinct(batch, [](const auto& item) { return StateData::of(item.state); }),
           "retention: a batch names the same state twice");
   reserve(context);
@@ -59,7 +59,7 @@ void Retention::run(Context& context, std::span<const BatchItem> batch, Form for
   Engine& engine = Engine::of(context);
   const detail::Schedule schedule(engine, *plan_);
   const detail::Method method = {&engine.kernels(), form, options_.chunk_offset};
-  for (const BatchItem& item : batch) {
+  for (const RetentionItem& item : batch) {
     StateData& state = *StateData::of(item.state);
     if (state.history) state.history->begin_call(schedule, method, item, state.now);
   }

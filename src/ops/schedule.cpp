@@ -169,7 +169,7 @@ class Schedule::Pass {
   cpu::Head describe(const Unit& unit, float* scratch) const {
     const auto& [job, head, slice] = unit;
     const auto part = [&](const auto& view) { return view.slice(unit.job.first, unit.job.tokens); };
-    const BatchItem& item = job.item;
+    const RetentionItem& item = job.item;
     cpu::Head call =
         describe_rows(plan_, part(item.q), part(item.k), part(item.v), part(item.out), head);
     call.state = job.state.head(plan_, head);

@@ -22,7 +22,7 @@ struct Method {
 /// Tokens [first, first + tokens) of the views of `item`, to go into `state`.
 struct Job {
   Snapshot& state;
-  const BatchItem& item;
+  const RetentionItem& item;
   Index first;
   Index tokens;
 };

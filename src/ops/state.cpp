@@ -78,9 +78,6 @@ void import_state(State& state, const StateContent& content) {
 
 }  // namespace detail
 
-State::State(const Retention& op, std::uint64_t position)
-    : State(op, StateOptions{.position = position}) {}
-
 State::State(const Retention& op, const StateOptions& options)
     : data_(std::make_unique<StateData>(op.plan_, options)) {}
 

@@ -140,8 +140,8 @@ void Generator::note_last(Token token) {
   // The text has begun even if its tokens are all special, so that a saved stream's position alone
   // tells whether a leading space is kept.
   has_begun_ = true;
-  if (decoder_.place().is_at_start) {
-    decoder_ = TextDecoder(tokenizer_, {.held = decoder_.place().held, .is_at_start = false});
+  if (decoder_.state().is_at_start) {
+    decoder_ = TextDecoder(tokenizer_, {.held = decoder_.state().held, .is_at_start = false});
   }
 }
 
@@ -165,7 +165,7 @@ StreamExtras Generator::extras() const {
   };
   note(kInWord, is_in_word_ ? "1" : "");
   note(kUnread, half_character_);
-  note(kUndecoded, decoder_.place().held);
+  note(kUndecoded, decoder_.state().held);
   note(kUnprinted, filter_.held());
   for (std::size_t i = 0; i < filter_.stops().size(); ++i) note(stop_note(i), filter_.stops()[i]);
   return extras;

@@ -100,7 +100,7 @@ void require_same_mask(const StateReader& file, const std::string& prefix,
 
 /// The name of a layer's θ.
 std::string angles_name(const Model& model, Index layer) {
-  return layer_prefix(layer) + (model.attention(layer) ? "cache.theta" : "retention.theta");
+  return layer_prefix(layer) + (model.attention_options(layer) ? "cache.theta" : "retention.theta");
 }
 
 /// One row stands for all the heads if they agree.
@@ -257,7 +257,7 @@ StreamExtras read_into(const StateReader& file, Stream& stream) {
   StreamData& data = StreamData::of(stream);
   const Model& model = data.model;
   for (Index i = 0; i < model.info().layers; ++i) {
-    if (const auto own = model.attention(i)) require_same_mask(file, layer_prefix(i), *own);
+    if (const auto own = model.attention_options(i)) require_same_mask(file, layer_prefix(i), *own);
   }
   const auto position = file.number<std::uint64_t>("position");
   StreamData loaded(model, data.options);

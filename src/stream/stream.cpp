@@ -74,7 +74,7 @@ Stream::~Stream() = default;
 Stream& Stream::operator=(const Stream& other) {
   const StreamData& source = StreamData::of(other);
   if (data_ != nullptr && data_->options.undo == source.options.undo &&
-      data_->capacity == source.capacity && state_bytes() == other.state_bytes() &&
+      data_->capacity == source.capacity && bytes() == other.bytes() &&
       &detail::description_of(data_->model) == &detail::description_of(source.model)) {
     *data_ = source;
   } else {
@@ -135,7 +135,7 @@ void Stream::reset() {
 
 std::uint64_t Stream::position() const { return StreamData::of(*this).position(); }
 
-std::size_t Stream::state_bytes() const {
+std::size_t Stream::bytes() const {
   const StreamData& data = StreamData::of(*this);
   std::size_t bytes = data.hidden.size() * sizeof(float);
   for (const LayerState& layer : data.layers) bytes += layer.bytes();

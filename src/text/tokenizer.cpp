@@ -21,7 +21,7 @@ Tokenizer Tokenizer::load(std::span<const std::byte> bytes) {
       detail::parse_tokenizer(detail::tokenizer_files_in(content, name), name)));
 }
 
-Index Tokenizer::size() const { return std::ssize(data_->vocabulary); }
+Index Tokenizer::vocabulary() const { return std::ssize(data_->vocabulary); }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
   std::vector<Token> tokens;
@@ -43,11 +43,11 @@ std::vector<Token> Tokenizer::tokens_after_text() const { return data_->after_te
 std::optional<Token> Tokenizer::end_token() const { return data_->end_token; }
 
 std::string_view Tokenizer::bytes(Token token) const {
-  return token >= 0 && token < size() ? data_->vocabulary[token].bytes : std::string_view();
+  return token >= 0 && token < vocabulary() ? data_->vocabulary[token].bytes : std::string_view();
 }
 
 bool Tokenizer::is_special(Token token) const {
-  return token >= 0 && token < size() && data_->vocabulary[token].is_special;
+  return token >= 0 && token < vocabulary() && data_->vocabulary[token].is_special;
 }
 
 }  // namespace retain

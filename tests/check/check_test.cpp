@@ -127,7 +127,7 @@ TEST(Check, TheFirstOrderLimitHoldsWhereTheSecondOrderCancels) {
 }
 
 TEST(Check, SkipsWhatCannotRun) {
-  const Report report = check(Retention(Spec::xpos({1, 4, 4})), RandomSample{.tokens = 1});
+  const Report report = check(Retention(Spec::xpos({1, 4, 4})), RandomCheckInput{.tokens = 1});
   EXPECT_THAT(names_with(report, Verdict::skip),
               testing::IsSupersetOf({"forms.handover", "chunkwise.causality", "softmax.scores"}));
   for (const CodePath& path : code_paths()) {
@@ -169,16 +169,16 @@ TEST(Check, JudgesACallersStridedViews) {
   Context context;
   Outcome outcome = problem.run(context, Form::recurrent);
   State unused(problem.op);
-  const BatchItem views = problem.item(unused, outcome.output, 0, 50);
+  const RetentionItem views = problem.item(unused, outcome.output, 0, 50);
   const Floats tokens_first =
       swap_middle_axes(make_tensor("", {1, 2, 50, 4}, outcome.output)).floats();
-  Sample sample = {views.q,
-                   views.k,
-                   views.v,
-                   1000,
-                   problem.initial_matrix,
-                   View(tokens_first.data(), {2, 50, 4}, Strides::tokens_first({2, 50, 4})),
-                   outcome.matrix};
+  CheckInput sample = {views.q,
+                       views.k,
+                       views.v,
+                       1000,
+                       problem.initial_matrix,
+                       View(tokens_first.data(), {2, 50, 4}, Strides::tokens_first({2, 50, 4})),
+                       outcome.matrix};
   EXPECT_THAT(names_with(check(problem.op, sample), Verdict::pass),
               testing::IsSupersetOf({"expected.output", "expected.state"}));
   sample.position = 0;

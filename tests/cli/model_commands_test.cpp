@@ -110,8 +110,8 @@ TEST(BenchModelCommand, CountsTheWeightsAndStatesThatAStepReads) {
   constexpr Index kHeadWeights = Index{1024} * 128;
   constexpr Index kStateBytes = Index{4} * 4 * 32 * 64 * 4;
   const nlohmann::json result =
-      run_retain({"bench", "model", "--json", "--weights", "q4", "--depth", "5", "--prompt", "8",
-                  "--steps", "1", "--streams", "3", "--threads", "1"})
+      run_retain({"bench", "model", "--json", "--weights", "q4", "--depth", "5", "--prompt-tokens",
+                  "8", "--steps", "1", "--streams", "3", "--threads", "1"})
           .json();
   EXPECT_EQ(result["bytes_per_token"],
             (kLayerWeights * 9 + kHeadWeights * 17) / 16 + 3 * kStateBytes);

@@ -69,7 +69,7 @@ TEST_F(CudaHost, ReplayingOneRecordedCallDecodesEveryToken) {
     Problem problem(small, step > 5 ? 2 * step : 20);
     problem.position = 77;
     const cuda::Retention op(context(), problem.op);
-    cuda::State state(context(), op, 1, problem.position);
+    cuda::State state(context(), op, {.position = problem.position});
     const Floats outputs = replay_tokens(problem, step, [&, form = form](const cuda::Batch& batch) {
       op.run(context(), state, batch, form);
     });
@@ -91,7 +91,7 @@ TEST_F(CudaHost, ReplayingAttentionGoesRoundItsCache) {
 TEST_F(CudaHost, AResetSlotIsFreshAndItsNeighbourUntouched) {
   Problem problem(small, 1);
   const cuda::Retention op(context(), problem.op);
-  cuda::State state(context(), op, 2);
+  cuda::State state(context(), op, {.slots = 2});
   State poisoned(problem.op);
   poisoned.assign(Floats(64, NAN), 99);
   for (const Index slot : {0, 1}) state.upload(context(), poisoned, slot);
@@ -109,7 +109,7 @@ TEST_F(CudaHost, DecodesMoreThan65535HeadsInOneLaunch) {
   constexpr Index kStreams = 257;
   const Problem problem(Spec::xpos_retention({.heads = 256, .key_dim = 2, .value_dim = 1}), 1);
   const cuda::Retention op(context(), problem.op);
-  cuda::State state(context(), op, kStreams);
+  cuda::State state(context(), op, {.slots = kStreams});
   const DeviceBatch arrays(std::vector<Problem>(kStreams, problem), {});
   op.run(context(), state, arrays.slice(0, 1));
   const Floats outputs = output_of(arrays);
@@ -157,7 +157,7 @@ TEST_F(CudaHost, ReachesElementsPastTwoToThe31) {
 TEST_F(CudaHost, ArgumentsAreRefusedByNameAndNoStateChanges) {
   const Problem problem(small, 3);
   const cuda::Retention op(context(), problem.op);
-  cuda::State state(context(), op, 2);
+  cuda::State state(context(), op, {.slots = 2});
   const DeviceBatch arrays(std::vector<Problem>(2, problem), {});
   const auto refuses_change = [&](void (*change)(cuda::Batch&), const std::string& part) {
     cuda::Batch batch = arrays.slice(0, 3);
@@ -179,7 +179,7 @@ TEST_F(CudaHost, ArgumentsAreRefusedByNameAndNoStateChanges) {
   EXPECT_TRUE(refuses([&] { state.upload(context(), foreign); }, "another spec"));
   EXPECT_TRUE(refuses([&] { state.download(context(), foreign); }, "another spec"));
   EXPECT_TRUE(refuses([&] { state.reset(context(), 2); }, "no slot 2 among 2"));
-  EXPECT_TRUE(refuses([&] { cuda::State none(context(), op, 0); }, "0 slots"));
+  EXPECT_TRUE(refuses([&] { cuda::State none(context(), op, {.slots = 0}); }, "0 slots"));
   EXPECT_EQ(state.position(context()), 0U);
   EXPECT_THAT(output_of(arrays), testing::Each(testing::IsNan()));
 }
@@ -187,7 +187,8 @@ TEST_F(CudaHost, ArgumentsAreRefusedByNameAndNoStateChanges) {
 TEST_F(CudaHost, RunningOutOfMemoryIsAnErrorThatPasses) {
   const Problem problem(small, 3);
   const cuda::Retention op(context(), problem.op);
-  EXPECT_TRUE(refuses([&] { cuda::State huge(context(), op, 2'000'000'000); }, "out of memory"));
+  EXPECT_TRUE(
+      refuses([&] { cuda::State huge(context(), op, {.slots = 2'000'000'000}); }, "out of memory"));
   const cuda::Attention attention(context(), Attention(small, {Mask::window, Index{1} << 40}));
   EXPECT_TRUE(refuses([&] { cuda::Cache huge(context(), attention); }, "holds at most"));
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);

@@ -230,7 +230,7 @@ TEST_P(CudaRetention, MovesToAndFromTheCpuInMidStream) {
   problem.feed(cpu, state, output, Form::chunkwise, 0, 21);  // Which leaves tokens pending.
 
   const cuda::Retention op(context(), problem.op);
-  cuda::State slots(context(), op, 3);
+  cuda::State slots(context(), op, {.slots = 3});
   slots.upload(context(), state, 2);
   const DeviceBatch arrays(problem, {dtype()});
   const auto slot = on_device({2});
@@ -256,7 +256,7 @@ TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
     const std::vector<std::int32_t> slots = {3, 0, 4, 1, -1};
     std::vector<Problem> problems;
     const cuda::Retention op(context(), Retention(spec));
-    cuda::State state(context(), op, 5);
+    cuda::State state(context(), op, {.slots = 5});
     for (std::size_t i = 0; i < lengths.size(); ++i) {
       Problem& problem = problems.emplace_back(spec, tokens, i);
       problem.position = 1000 * i + 3;

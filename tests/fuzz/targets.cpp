@@ -155,7 +155,7 @@ void run_tokenizer(const Tokenizer& tokenizer, std::string_view text) {
   expect(tokens == whole, "a text has the same ids however it arrives");
   TextDecoder decoder(tokenizer);
   for (const Token token : tokens) {
-    expect(token >= 0 && token < tokenizer.size(), "an id is in the vocabulary");
+    expect(token >= 0 && token < tokenizer.vocabulary(), "an id is in the vocabulary");
     const std::string_view part = decoder.push(token);
     expect(detail::valid_prefix(part) == part.size(), "decoded text is UTF-8");
   }

@@ -14,8 +14,8 @@ testing::AssertionResult refuses_keys(const std::string& keys, const std::string
 
 TEST(AttentionLayers, OfFlaAreThoseThatAttnNames) {
   const Model model = Model::load(hybrid());
-  EXPECT_EQ(model.attention(0), std::nullopt);
-  EXPECT_EQ(model.attention(1), AttentionOptions{});
+  EXPECT_EQ(model.attention_options(0), std::nullopt);
+  EXPECT_EQ(model.attention_options(1), AttentionOptions{});
   EXPECT_EQ(model.spec(1).shape.heads, 4);
   EXPECT_EQ(model.spec(1).shape.kv_heads, 2);
   EXPECT_TRUE(computes_as(
@@ -25,7 +25,7 @@ TEST(AttentionLayers, OfFlaAreThoseThatAttnNames) {
 
 TEST(AttentionLayers, OfFlaTakeAWindowABaseAndBiases) {
   const Model windowed = changed(hybrid(), R"({"attn": {"window_size": 5}})");
-  EXPECT_EQ(windowed.attention(1), (AttentionOptions{Mask::window, 5}));
+  EXPECT_EQ(windowed.attention_options(1), (AttentionOptions{Mask::window, 5}));
 
   const Model slow = changed(hybrid(), R"({"attn": {"rope_theta": 1e8}})");
   EXPECT_NEAR(slow.spec(1).theta[1].radians(), 0.01, 1e-15);
@@ -73,9 +73,9 @@ TEST(AttentionLayers, OfOurOwnDialectTakeWhatTheirGroupLeavesOutFromTheWhole) {
     "format_version": 2, "num_hidden_layers": 3, "mixer": "attention", "mask": "window", "block": 9,
     "layer_groups": [{"layers": [1], "mask": "blockwise", "num_heads": 2},
                      {"layers": [2], "mixer": "retention"}]})");
-  EXPECT_EQ(plain.model().attention(0), (AttentionOptions{Mask::window, 9}));
-  EXPECT_EQ(plain.model().attention(1), (AttentionOptions{Mask::blockwise, 9}));
-  EXPECT_EQ(plain.model().attention(2), std::nullopt);
+  EXPECT_EQ(plain.model().attention_options(0), (AttentionOptions{Mask::window, 9}));
+  EXPECT_EQ(plain.model().attention_options(1), (AttentionOptions{Mask::blockwise, 9}));
+  EXPECT_EQ(plain.model().attention_options(2), std::nullopt);
   EXPECT_EQ(plain.model().spec(1).shape.kv_heads, 2);
   EXPECT_EQ(plain.model().spec(1).shape.key_dim, 6);
 }
@@ -100,14 +100,14 @@ TEST(WithMask, ComputesAsAModelThatWasDescribedSo) {
   EXPECT_FALSE(same_bits(some_logits(causal), some_logits(blockwise)));
   EXPECT_TRUE(same_bits(some_logits(causal.with_mask(Mask::blockwise, 4)), some_logits(blockwise)));
   EXPECT_TRUE(same_bits(some_logits(blockwise.with_mask(Mask::causal)), some_logits(causal)));
-  EXPECT_EQ(causal.attention(0).value().mask, Mask::causal);
+  EXPECT_EQ(causal.attention_options(0).value().mask, Mask::causal);
 }
 
 TEST(WithMask, RefusesWhatCannotBe) {
   const Model model = Model::load(hybrid());
   EXPECT_TRUE(refuses([&] { model.with_mask(Mask::blockwise); }, "block"));
   EXPECT_TRUE(refuses([&] { model.with_mask(Mask::causal, 4); }, "block"));
-  EXPECT_TRUE(refuses([&] { model.attention(2); }, "no layer 2"));
+  EXPECT_TRUE(refuses([&] { model.attention_options(2); }, "no layer 2"));
   EXPECT_TRUE(
       refuses([] { Model::load(bundled_model()).with_mask(Mask::window, 4); }, "are retention"));
 }

@@ -170,7 +170,7 @@ TEST(Converted, StandsForTheDirectoryWhoseWeightsItIs) {
   fs::copy(kept("q4"), folder / "model.safetensors");
   EXPECT_TRUE(
       same_bits(few_logits(Model::load(folder.path())), few_logits(Model::load(kept("q4")))));
-  EXPECT_EQ(Tokenizer::load(folder.path()).size(), Tokenizer::load(kept("q4")).size());
+  EXPECT_EQ(Tokenizer::load(folder.path()).vocabulary(), Tokenizer::load(kept("q4")).vocabulary());
 }
 
 TEST(Converted, AWeightThatIsNotFiniteIsNamedAndTheEarlierFileStays) {

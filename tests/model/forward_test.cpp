@@ -180,7 +180,7 @@ void expect_round_trip(const Model& model) {
   EXPECT_TRUE(same_bits(logits_of(context, copy, some_tokens(20)),
                         logits_of(context, model, some_tokens(20))));
   EXPECT_EQ(copy.spec(1), model.spec(1));
-  EXPECT_EQ(copy.attention(1), model.attention(1));
+  EXPECT_EQ(copy.attention_options(1), model.attention_options(1));
   EXPECT_EQ(copy.info().parameters, model.info().parameters);
   EXPECT_EQ(copy.info().begin_token, model.info().begin_token);
   EXPECT_EQ(copy.info().end_tokens, model.info().end_tokens);

@@ -63,8 +63,8 @@ TEST_P(Allocation, NoneInALongThreadedBatchOrACopyOrAReset) {
   Context threaded = make_context(3);
   std::vector<State> states(2, State(problem.op));
   std::vector<Floats> outputs(2, problem.blank_output());
-  const std::vector<BatchItem> batch = {problem.item(states[0], outputs[0], 0, 500),
-                                        problem.item(states[1], outputs[1], 0, 77)};
+  const std::vector<RetentionItem> batch = {problem.item(states[0], outputs[0], 0, 500),
+                                            problem.item(states[1], outputs[1], 0, 77)};
   problem.op.reserve(threaded);
   const long before = allocations;
   problem.op.run(threaded, batch, form());

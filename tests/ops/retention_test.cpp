@@ -181,25 +181,26 @@ TEST(OperatorArguments, AreRefusedByNameAndNoStateChanges) {
   State second(problem.op);
   State foreign(Retention(Spec::rope(problem.shape())));
   Floats output = problem.blank_output();
-  const auto refuses_change = [&](const std::function<void(BatchItem&)>& change,
+  const auto refuses_change = [&](const std::function<void(RetentionItem&)>& change,
                                   const std::string& part) {
-    std::vector<BatchItem> batch = {problem.item(first, output, 0, 3),
-                                    problem.item(second, output, 0, 3)};
+    std::vector<RetentionItem> batch = {problem.item(first, output, 0, 3),
+                                        problem.item(second, output, 0, 3)};
     change(batch[1]);
     return refuses([&] { problem.op.run(context, batch); }, part);
   };
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.k.extents.tokens = 2; }, "k is [2, 2, 4]"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.k.extents.tokens = 2; }, "k is [2, 2, 4]"));
   EXPECT_TRUE(
-      refuses_change([](BatchItem& i) { i.out.extents.channels = 4; }, "must be [2, 3, 6]"));
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.q.extents.tokens = -1; }, "-1 tokens"));
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.v.data = nullptr; }, "v is null"));
-  EXPECT_TRUE(refuses_change(
-      [](BatchItem& i) { i.q.data = static_cast<const char*>(i.q.data) + 1; }, "q is not aligned"));
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.out.strides.token = 5; }, "overlap itself"));
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.v = i.out; }, "overlaps an input"));
-  EXPECT_TRUE(refuses_change([](BatchItem& i) { i.state = nullptr; }, "state is null"));
-  EXPECT_TRUE(refuses_change([&](BatchItem& i) { i.state = &first; }, "same state twice"));
-  EXPECT_TRUE(refuses_change([&](BatchItem& i) { i.state = &foreign; }, "another spec"));
+      refuses_change([](RetentionItem& i) { i.out.extents.channels = 4; }, "must be [2, 3, 6]"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.q.extents.tokens = -1; }, "-1 tokens"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.v.data = nullptr; }, "v is null"));
+  EXPECT_TRUE(
+      refuses_change([](RetentionItem& i) { i.q.data = static_cast<const char*>(i.q.data) + 1; },
+                     "q is not aligned"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.out.strides.token = 5; }, "overlap itself"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.v = i.out; }, "overlaps an input"));
+  EXPECT_TRUE(refuses_change([](RetentionItem& i) { i.state = nullptr; }, "state is null"));
+  EXPECT_TRUE(refuses_change([&](RetentionItem& i) { i.state = &first; }, "same state twice"));
+  EXPECT_TRUE(refuses_change([&](RetentionItem& i) { i.state = &foreign; }, "another spec"));
   EXPECT_EQ(first.position(), 0U);
   EXPECT_THAT(output, testing::Each(testing::IsNan()));
   problem.feed(context, first, output, Form::chunkwise, 0, 3);

@@ -65,7 +65,7 @@ TEST_P(Streaming, EachStreamOfABatchGetsTheBitsOfItsSoloRun) {
     states.push_back(problem.start());
     outputs.push_back(problem.blank_output());
   }
-  std::vector<BatchItem> batch(4);
+  std::vector<RetentionItem> batch(4);
   for (int i = 0; i < 4; ++i) {
     batch[i] = problems[i].item(states[i], outputs[i], 0, problems[i].tokens);
   }
@@ -114,7 +114,7 @@ TEST_P(Streaming, TakesMoreThan65535HeadsInOneCall) {
   const Problem problem(Spec::xpos_retention({.heads = 256, .key_dim = 2, .value_dim = 1}), 2);
   std::vector<State> states(kStreams, problem.start());
   std::vector<Floats> outputs(kStreams, problem.blank_output());
-  std::vector<BatchItem> batch(kStreams);
+  std::vector<RetentionItem> batch(kStreams);
   for (Index i = 0; i < kStreams; ++i) batch[i] = problem.item(states[i], outputs[i], 0, 2);
   Context threaded = make_context(2);
   problem.op.run(threaded, batch, form());
@@ -143,7 +143,7 @@ TEST_P(ChunkwiseBits, AreTheSameInABatchThatOutgrowsTheCache) {
   const Outcome solo = problem.run(context, form());
   std::vector<State> states(kStreams, problem.start());
   std::vector<Floats> outputs(kStreams, problem.blank_output());
-  std::vector<BatchItem> batch(kStreams);
+  std::vector<RetentionItem> batch(kStreams);
   for (Index round = 0; round < 2 * problem.tokens; ++round) {
     for (Index i = 0; i < kStreams; ++i) {
       const auto done = static_cast<Index>(states[i].position());

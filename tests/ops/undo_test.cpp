@@ -105,7 +105,7 @@ TEST_P(Undo, KeepsInputOfAnyTypeAndStrides) {
   const std::vector<Float16> v(problem.v.begin(), problem.v.end());
   Floats output = problem.blank_output();
   const auto feed = [&](State& state, Index tokens) {
-    const BatchItem item = problem.item(state, output, 0, tokens);
+    const RetentionItem item = problem.item(state, output, 0, tokens);
     problem.op.run(context, state, item.q, View(k.data(), {2, tokens, 6}, {1, 2, 60}),
                    View(&v.back(), {2, tokens, 5}, {-150, -5, -1}), item.out, form());
   };
@@ -123,7 +123,7 @@ TEST_P(Undo, WorksForEachStreamOfABatch) {
                                State(problem.op, {.undo = 30})};
   std::vector<State> solos = states;
   std::vector<Floats> outputs(3, problem.blank_output());
-  std::vector<BatchItem> batch(3);
+  std::vector<RetentionItem> batch(3);
   for (Index i = 0; i < 3; ++i) batch[i] = problem.item(states[i], outputs[i], 0, 90 - 20 * i);
   problem.op.run(context, batch, form());
   for (Index i = 0; i < 3; ++i) {

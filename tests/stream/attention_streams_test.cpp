@@ -142,9 +142,9 @@ TEST(AttentionStream, WithAWindowOrBlocksKeepsItsSize) {
   Context context;
   for (const Model& model : fixed_models()) {
     Stream stream(model, {.token_limit = 10});
-    const std::size_t bytes = stream.state_bytes();
+    const std::size_t bytes = stream.bytes();
     stream.feed(context, some_tokens(model, 1000));
-    EXPECT_EQ(stream.state_bytes(), bytes);
+    EXPECT_EQ(stream.bytes(), bytes);
     EXPECT_EQ(stream.token_limit(), std::nullopt);
   }
 }
@@ -154,9 +154,9 @@ TEST(AttentionStream, ThatGrowsRefusesToPassItsLimitAndStaysAsItWas) {
   const Model model = Model::load(fla_hybrid());
   Stream stream(model, {.token_limit = 300});
   Stream unlimited(model);
-  const std::size_t bytes = stream.state_bytes();
+  const std::size_t bytes = stream.bytes();
   for (Stream* each : {&stream, &unlimited}) each->feed(context, some_tokens(model, 280));
-  EXPECT_GT(stream.state_bytes(), bytes);
+  EXPECT_GT(stream.bytes(), bytes);
   EXPECT_EQ(stream.token_limit(), 300);
 
   const std::vector<Token> more = some_tokens(model, 21);

@@ -40,7 +40,7 @@ TEST_P(StreamBits, DoNotDependOnCutsOrThreads) {
                     std::span(whole).subspan((first + piece - 1) * vocabulary, vocabulary)));
     }
     EXPECT_EQ(stream.position(), tokens.size());
-    EXPECT_EQ(stream.state_bytes(), Stream(model).state_bytes());
+    EXPECT_EQ(stream.bytes(), Stream(model).bytes());
   }
 }
 

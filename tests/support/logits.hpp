@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/description.hpp"
 #include "retain/stream.hpp"
 #include "support/files.hpp"
 

@@ -53,7 +53,7 @@ void Problem::randomize_initial_matrix() {
 }
 
 State Problem::start() const {
-  State state(op, position);
+  State state(op, {.position = position});
   if (!initial_matrix.empty()) state.assign(initial_matrix, position);
   return state;
 }
@@ -64,7 +64,7 @@ Floats Problem::blank_output() const {
   return output;
 }
 
-BatchItem Problem::item(State& state, Floats& output, Index first, Index count) const {
+RetentionItem Problem::item(State& state, Floats& output, Index first, Index count) const {
   return {
       &state, View(q.data(), {shape().heads, tokens, shape().key_dim}).slice(first, count),
       View(k.data(), {*shape().kv_heads, tokens, shape().key_dim}).slice(first, count),
@@ -74,7 +74,7 @@ BatchItem Problem::item(State& state, Floats& output, Index first, Index count) 
 
 void Problem::feed(Context& context, State& state, Floats& output, Form form, Index first,
                    Index count) const {
-  const BatchItem call = item(state, output, first, count);
+  const RetentionItem call = item(state, output, first, count);
   op.run(context, state, call.q, call.k, call.v, call.out, form);
 }
 
@@ -93,7 +93,7 @@ Outcome Problem::run(Context& context, Form form, const std::vector<Index>& piec
 reference::Result Problem::truth() const {
   State unused_state(op);
   Floats unused_output;
-  const BatchItem all = item(unused_state, unused_output, 0, tokens);
+  const RetentionItem all = item(unused_state, unused_output, 0, tokens);
   return reference::retention(op.spec(), {all.q, all.k, all.v, position, initial_matrix});
 }
 

@@ -44,7 +44,7 @@ struct Problem {
   State start() const;
   Floats blank_output() const;
   /// Tokens [first, first + count) as a batch item.
-  BatchItem item(State& state, Floats& output, Index first, Index count) const;
+  RetentionItem item(State& state, Floats& output, Index first, Index count) const;
   void feed(Context& context, State& state, Floats& output, Form form, Index first,
             Index count) const;
 

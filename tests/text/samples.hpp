@@ -33,8 +33,8 @@ inline Tokens encode_in_pieces(TextEncoder& encoder, std::string_view text, std:
 }
 
 inline std::string decode(const Tokenizer& tokenizer, const Tokens& tokens,
-                          const TextDecoder::Place& place = {}) {
-  TextDecoder decoder(tokenizer, place);
+                          const DecoderState& state = {}) {
+  TextDecoder decoder(tokenizer, state);
   std::string text;
   for (const Token token : tokens) text += decoder.push(token);
   return text.append(decoder.finish());

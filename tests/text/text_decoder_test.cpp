@@ -33,7 +33,7 @@ TEST(TextDecoder, DropsOnlyTheSpaceBeforeAText) {
 
   TextDecoder decoder(tokenizer, {.is_at_start = false});
   decoder.finish();
-  EXPECT_TRUE(decoder.place().is_at_start);
+  EXPECT_TRUE(decoder.state().is_at_start);
 }
 
 TEST(TextDecoder, GoesOnFromAnyPlaceAndIsValidAtEveryFlush) {
@@ -41,17 +41,18 @@ TEST(TextDecoder, GoesOnFromAnyPlaceAndIsValidAtEveryFlush) {
   std::mt19937 random(1);
   for (int round = 0; round < 500; ++round) {
     Tokens tokens(20);
-    for (Token& token : tokens) token = static_cast<Token>(random() % (tokenizer.size() + 4)) - 2;
-    TextDecoder::Place place;
+    for (Token& token : tokens)
+      token = static_cast<Token>(random() % (tokenizer.vocabulary() + 4)) - 2;
+    DecoderState state;
     std::string text;
     for (const Token token : tokens) {
-      TextDecoder decoder(tokenizer, place);
+      TextDecoder decoder(tokenizer, state);
       const std::string_view part = decoder.push(token);
       ASSERT_EQ(detail::valid_prefix(part), part.size());
       text += part;
-      place = decoder.place();
+      state = decoder.state();
     }
-    ASSERT_EQ(text + decode(tokenizer, {}, place), decode(tokenizer, tokens));
+    ASSERT_EQ(text + decode(tokenizer, {}, state), decode(tokenizer, tokens));
   }
   EXPECT_EQ(decode(tokenizer, {}, {.held = "a\xFF\xE6"}), "a\uFFFD\uFFFD");
 }

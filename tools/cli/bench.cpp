@@ -59,7 +59,7 @@ struct BenchOp {
     if (as_json) {
       const nlohmann::ordered_json result = {{"tokens_per_second", speed},
                                              {"subject", inputs.describe()},
-                                             {"runs_on", runner->describe()}};
+                                             {"code_path", runner->name()}};
       print(result.dump() + "\n");
     } else {
       print(concat(inputs.describe(), "; ", runner->describe(), "\n", format_count(speed),

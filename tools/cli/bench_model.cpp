@@ -56,7 +56,7 @@ class Workload {
     streams_.emplace_back(model, options).reserve(context);
     logits_.resize(vocabulary_);
     for (Index layer = 0; layer < model.info().layers; ++layer) {
-      has_attention_ = has_attention_ || model.attention(layer).has_value();
+      has_attention_ = has_attention_ || model.attention_options(layer).has_value();
     }
   }
 
@@ -234,7 +234,7 @@ void add_bench_model(Command bench) {
                                      {detail::kWeightTypes.begin(), detail::kWeightTypes.end()},
                                      "Converts the matrices first (default: q4 for --shape)");
   command.number("--depth", args.depth, "Tokens taken before anything is timed", 0);
-  command.number("--prompt", args.prompt, "Tokens of the prompt", 1);
+  command.number("--prompt-tokens", args.prompt, "Tokens of the prompt", 1);
   command.number("--steps", args.steps, "Steps of decoding, rounded up to whole chunks", 1);
   command.number("--streams", args.streams, "Streams that decode together", 1);
   args.run.add_to(command);

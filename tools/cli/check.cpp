@@ -67,7 +67,7 @@ std::string format_text(const Report& report) {
     text += '\n';
     text += wrap(concat("Cause: ", diagnosis->cause, ". ", diagnosis->explanation));
   }
-  return concat(text, "\n", colour_verdict(report.verdict(), report.passed()), "\n");
+  return concat(text, "\n", colour_verdict(report.summary(), report.passed()), "\n");
 }
 
 struct CheckForms {

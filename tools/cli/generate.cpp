@@ -33,7 +33,7 @@ Model load_model(const GenerateFlags& flags) {
   if (!flags.load_path || flags.model.mask || flags.model.block) return model;
   std::optional<detail::StateReader> state;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
-    const std::optional<AttentionOptions> own = model.attention(layer);
+    const std::optional<AttentionOptions> own = model.attention_options(layer);
     if (!own) continue;
     if (!state) {
       state.emplace(*flags.load_path).require_owner({"model", detail::fingerprint_of(model)});
@@ -192,7 +192,7 @@ class Generation {
                       format_count(written_ > 0 ? written / seconds_ : 0), " tokens/s; ",
                       describe(context_),
                       text_.stream.token_limit() ? "; state grown to " : "; state fixed at ",
-                      format_bytes(static_cast<double>(text_.stream.state_bytes())), "; seed ",
+                      format_bytes(static_cast<double>(text_.stream.bytes())), "; seed ",
                       generator_.sampler().options().seed, "]"));
   }
 

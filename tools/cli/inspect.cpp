@@ -56,7 +56,7 @@ std::string describe_tokenizer(const fs::path& path) {
     const detail::TokenizerFiles files = detail::read_tokenizer_files(path);
     if (files.empty()) return "none";
     return concat(files.contains(detail::kTokenizerJson) ? "Hugging Face, " : "SentencePiece, ",
-                  format_count(static_cast<double>(Tokenizer::load(path).size())), " tokens");
+                  format_count(static_cast<double>(Tokenizer::load(path).vocabulary())), " tokens");
   } catch (const Error& error) {
     return "none: " + printable(error.what());  // The model still runs on ids.
   }
@@ -96,7 +96,7 @@ std::string describe_weights(const Model& model) {
 }
 
 std::string describe_mixer(const Model& model, Index layer) {
-  const std::optional<AttentionOptions> attention = model.attention(layer);
+  const std::optional<AttentionOptions> attention = model.attention_options(layer);
   if (!attention) return "retention";
   const Spec& spec = model.spec(layer);
   std::string encodings;
@@ -143,7 +143,7 @@ Table describe_layers(const Model& model) {
 
 std::string describe_stream(const Model& model) {
   const Stream stream(model);
-  const std::string size = format_bytes(static_cast<double>(stream.state_bytes()));
+  const std::string size = format_bytes(static_cast<double>(stream.bytes()));
   const std::optional<Index> limit = stream.token_limit();
   if (!limit) return size + " for each stream, at any length";
   const auto growth = static_cast<double>(detail::growth_per_token(detail::description_of(model)));

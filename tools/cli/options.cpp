@@ -90,7 +90,7 @@ Model ModelFlag::load() const {
   // The flag that is left out is as in the first layer with a window or blocks.
   std::optional<AttentionOptions> own;
   for (Index layer = 0; layer < model.info().layers && (!own || own->block == 0); ++layer) {
-    if (model.attention(layer)) own = model.attention(layer);
+    if (model.attention_options(layer)) own = model.attention_options(layer);
   }
   require(
       own.has_value(),

@@ -120,7 +120,7 @@ struct Score {
           {"bits_per_byte", bits_per_byte},
           {"scored_tokens", scorer.scored_tokens()},
           {"tokens_per_second", speed},
-          {"state_bytes", stream.state_bytes()}};
+          {"state_bytes", stream.bytes()}};
       return print(result.dump() + "\n");
     }
     const auto figure = [](double value) {
@@ -131,7 +131,7 @@ struct Score {
                         {"perplexity", figure(perplexity)},
                         {"bits per byte", figure(bits_per_byte)},
                         {"speed", format_count(speed) + " tokens/s"},
-                        {"state", format_bytes(static_cast<double>(stream.state_bytes()))}}));
+                        {"state", format_bytes(static_cast<double>(stream.bytes()))}}));
   }
 
   void score_text(Context& context) const {

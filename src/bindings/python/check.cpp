@@ -53,7 +53,7 @@ void bind_case(nb::module_& module) {
 
 void bind_check(nb::module_& module) {
   nb::class_<Report>(module, "Report")
-      .def("verdict", &Report::verdict)
+      .def("summary", &Report::summary)
       .def("json", &Report::json)
       .def("html", &Report::html, Released());
   bind_case(module);

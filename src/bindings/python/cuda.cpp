@@ -44,7 +44,13 @@ void bind_retention(nb::module_& module) {
       });
 
   bind_slots<cuda::State>(module, "CudaState")
-      .def(nb::init<cuda::Context&, const cuda::Retention&, Index, std::uint64_t>(), Released())
+      .def(
+          "__init__",
+          [](cuda::State* self, cuda::Context& context, const cuda::Retention& op, Index slots,
+             std::uint64_t position) {
+            new (self) cuda::State(context, op, {slots, position});
+          },
+          Released())
       .def("upload",
            [](cuda::State& self, cuda::Context& context, Index slot, Exclusive<State>& from) {
              without_gil(from, [&](const State& state) { self.upload(context, state, slot); });

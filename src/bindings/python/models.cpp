@@ -20,7 +20,7 @@ void bind_tokenizer(nb::module_& module) {
   nb::class_<Tokenizer>(module, "Tokenizer")
       .def_static(
           "load", [](const Path& path) { return Tokenizer::load(path); }, Released())
-      .def("size", &Tokenizer::size)
+      .def("size", &Tokenizer::vocabulary)
       .def("tokens_before_text", &Tokenizer::tokens_before_text)
       .def(
           "encode",
@@ -49,7 +49,7 @@ void bind_model(nb::module_& module) {
           "load", [](const Path& path) { return Model::load(path); }, Released())
       .def("info", &Model::info)
       .def("spec", &Model::spec)
-      .def("attention", &Model::attention)
+      .def("attention", &Model::attention_options)
       .def("with_mask", &Model::with_mask, Released());
 }
 
@@ -145,7 +145,7 @@ void bind_models(nb::module_& module) {
              return new Self{self.get(), self.name};
            })
       .def("position", [](Self& self) { return self.get().stream().position(); })
-      .def("bytes", [](Self& self) { return self.get().stream().state_bytes(); })
+      .def("bytes", [](Self& self) { return self.get().stream().bytes(); })
       .def("token_limit", [](Self& self) { return self.get().stream().token_limit(); })
       .def("undoable", [](Self& self) { return self.get().stream().undoable(); })
       .def("undo", [](Self& self, Index tokens) { self.get().undo(tokens); })

@@ -135,7 +135,7 @@ void bind_retention(nb::module_& module) {
                      const std::vector<Index>& lengths, const Input& q, const Input& k,
                      const Input& v, const Output& out, Form form) {
         Claim claim;
-        const auto batch = make_batch<BatchItem>(claim, states, lengths, q, k, v, out);
+        const auto batch = make_batch<RetentionItem>(claim, states, lengths, q, k, v, out);
         const nb::gil_scoped_release released;
         op.run(thread_context(), batch, form);
       });

@@ -65,7 +65,7 @@ RETAIN_EXPORT stream_position(Held<Session>* session) {
 }
 
 RETAIN_EXPORT stream_bytes(Held<Session>* session) {
-  return guarded([&] { reply_number(session->value.stream().state_bytes()); });
+  return guarded([&] { reply_number(session->value.stream().bytes()); });
 }
 
 /// Replies with the logits after the last token, or after every one.

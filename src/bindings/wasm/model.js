@@ -229,7 +229,7 @@ export class Stream {
     return new Stream(new Fork(this.#loaded, this.#call("copy")));
   }
 
-  save() {
+  toBytes() {
     return new Uint8Array(this.#call("save"));
   }
 

@@ -125,7 +125,7 @@ export class Stream {
   /** An independent fork. */
   copy(): Stream;
   /** The bytes of its state file, which retain opens on any platform. */
-  save(): Uint8Array;
+  toBytes(): Uint8Array;
   /** Goes on from a state file of the same model. */
   load(bytes: Uint8Array | ArrayBuffer): void;
   dispose(): void;
@@ -194,7 +194,7 @@ export class State {
   /** Forgets everything. */
   reset(): void;
   /** The bytes of its state file. */
-  save(): Uint8Array;
+  toBytes(): Uint8Array;
   /** Goes on from a state file of the same operator. */
   load(bytes: Uint8Array | ArrayBuffer): void;
   dispose(): void;

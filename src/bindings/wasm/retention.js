@@ -96,7 +96,7 @@ export class State {
     this.#call("reset");
   }
 
-  save() {
+  toBytes() {
     return new Uint8Array(this.#call("save"));
   }
 

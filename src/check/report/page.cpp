@@ -45,7 +45,7 @@ std::string paragraph(const std::string& text, const char* style = nullptr) {
 
 std::string summary(const Report& report) {
   std::string html = paragraph(report.subject) +
-                     paragraph(report.verdict(), report.passed() ? "verdict pass" : "verdict fail");
+                     paragraph(report.summary(), report.passed() ? "verdict pass" : "verdict fail");
   if (const auto& diagnosis = report.diagnosis) {
     html +=
         concat("<p class=\"diagnosis\">Cause: <b>", escape_markup(diagnosis->cause), "</b>. ",

@@ -12,7 +12,7 @@ bool Report::passed() const {
   return std::ranges::count(checks, Verdict::fail, &Check::status) == 0;
 }
 
-std::string Report::verdict() const {
+std::string Report::summary() const {
   const Index failures = std::ranges::count(checks, Verdict::fail, &Check::status);
   const Index skips = std::ranges::count(checks, Verdict::skip, &Check::status);
   const Index run = std::ssize(checks) - skips;

@@ -69,7 +69,7 @@ std::vector<float> run_textbook(const Case& inputs, DType type) {
 
 OverflowTrial run_overflow_trial(Index key_dim, double scale_base) {
   Case inputs = Case::of(Spec::xpos({1, key_dim, kValueDim}, scale_base), std::nullopt,
-                         RandomSample{.streams = 1, .tokens = kTokens});
+                         RandomCheckInput{.streams = 1, .tokens = kTokens});
   const Truth truth(inputs);
   const auto runner = make_cpu_runner({});
   OverflowTrial trial;

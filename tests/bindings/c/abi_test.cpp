@@ -19,7 +19,7 @@ RETAIN_ENDED_WITH(retain_spec, scale_base, 112);
 RETAIN_ENDED_WITH(retain_attention_options, block, 40);
 RETAIN_ENDED_WITH(retain_state_options, token_limit, 48);
 RETAIN_ENDED_WITH(retain_progress, token_limit, 32);
-RETAIN_ENDED_WITH(retain_model_info, bytes_per_token, 80);
+RETAIN_ENDED_WITH(retain_model_info, growth_per_token, 80);
 RETAIN_ENDED_WITH(retain_sampler_options, seed, 64);
 RETAIN_ENDED_WITH(retain_stream_options, token_limit, 48);
 RETAIN_ENDED_WITH(retain_stream_outputs, rows, 48);
@@ -38,17 +38,17 @@ struct Later {
 TEST(CAbi, ReadsOptionsOfALaterRelease) {
   const auto op = c_retention({.heads = 1, .key_dim = 2, .value_dim = 1});
   std::size_t plain = 0, size = 0;
-  ASSERT_TRUE(ok(retain_state_size(op, nullptr, &plain)));
+  ASSERT_TRUE(ok(retain_state_memory_size(op, nullptr, &plain)));
 
   Later<retain_state_options> options = {};
   options.today = {.struct_size = sizeof options, .undo = 50};
-  ASSERT_TRUE(ok(retain_state_size(op, &options.today, &size)));
+  ASSERT_TRUE(ok(retain_state_memory_size(op, &options.today, &size)));
   EXPECT_GT(size, plain);
   options.added = 1;
-  EXPECT_TRUE(fails(retain_state_size(op, &options.today, &size), "options sets a field"));
+  EXPECT_TRUE(fails(retain_state_memory_size(op, &options.today, &size), "options sets a field"));
   for (const std::size_t wrong : {0, 8, 40, 53, -8}) {  // 8 is the sizeof of a pointer.
     options.today.struct_size = wrong;
-    EXPECT_TRUE(fails(retain_state_size(op, &options.today, &size), "options.struct_size"));
+    EXPECT_TRUE(fails(retain_state_memory_size(op, &options.today, &size), "options.struct_size"));
   }
 }
 
@@ -151,8 +151,8 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
   check_nulls(retain_context_get_code_path, {"context", "name"}, context, &text);
   check_nulls(retain_op_create_retention, {"spec", "op"}, &spec, &made.op);
   check_nulls(retain_op_create_attention, {"spec", none, "op"}, &spec, nullptr, &made.op);
-  check_nulls(retain_op_context_size, {"op", none, "size"}, op, nullptr, &size);
-  check_nulls(retain_state_size, {"op", none, "size"}, op, nullptr, &size);
+  check_nulls(retain_op_context_memory_size, {"op", none, "size"}, op, nullptr, &size);
+  check_nulls(retain_state_memory_size, {"op", none, "size"}, op, nullptr, &size);
   check_nulls(retain_state_create, {"op", none, "state"}, op, nullptr, &made.state);
   check_nulls(retain_state_get_progress, {"state", "progress"}, state, &progress);
   check_nulls(retain_state_copy, {"to", "from"}, state, state);
@@ -171,13 +171,14 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
   check_nulls(retain_model_load_buffer, {"bytes", none, "model"}, x, 1, &made.model);
   check_nulls(retain_model_with_mask, {"model", none, none, "masked"}, model, 0, 0, &made.model);
   check_nulls(retain_model_get_info, {"model", "info"}, model, &info);
-  check_nulls(retain_model_context_size, {"model", none, none, "size"}, model, nullptr, 1, &size);
+  check_nulls(retain_model_context_memory_size, {"model", none, none, "size"}, model, nullptr, 1,
+              &size);
   check_nulls(retain_sampler_create, {"model", none, "sampler"}, model, nullptr, &made.sampler);
   check_nulls(retain_sampler_sample, {"sampler", "logits", none, "token"}, sampler, x, 1024,
               &token);
   check_nulls(retain_sampler_copy, {"to", "from"}, sampler, sampler);
   check_nulls(retain_sampler_remember, {"sampler", "tokens"}, sampler, &token, 1);
-  check_nulls(retain_stream_size, {"model", none, "size"}, model, nullptr, &size);
+  check_nulls(retain_stream_memory_size, {"model", none, "size"}, model, nullptr, &size);
   check_nulls(retain_stream_create, {"model", none, "stream"}, model, nullptr, &made.stream);
   check_nulls(retain_stream_feed, {"stream", "context", "tokens"}, stream, context, &token, 1,
               nullptr);

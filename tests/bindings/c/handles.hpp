@@ -80,19 +80,19 @@ class Supply {
   }
 
   Owned<retain_context> context(const retain_op* op, retain_context_options options = {}) {
-    return c_context(to(options, std::bind_front(retain_op_context_size, op)));
+    return c_context(to(options, std::bind_front(retain_op_context_memory_size, op)));
   }
   Owned<retain_context> context(const retain_model* model, std::size_t tokens,
                                 retain_context_options options = {}) {
     return c_context(to(options, [&](const auto* chosen, std::size_t* size) {
-      return retain_model_context_size(model, chosen, tokens, size);
+      return retain_model_context_memory_size(model, chosen, tokens, size);
     }));
   }
   Owned<retain_state> state(const retain_op* op, retain_state_options options = {}) {
-    return c_state(op, to(options, std::bind_front(retain_state_size, op)));
+    return c_state(op, to(options, std::bind_front(retain_state_memory_size, op)));
   }
   Owned<retain_stream> stream(const retain_model* model, retain_stream_options options = {}) {
-    return c_stream(model, to(options, std::bind_front(retain_stream_size, model)));
+    return c_stream(model, to(options, std::bind_front(retain_stream_memory_size, model)));
   }
 
  private:
@@ -114,7 +114,7 @@ inline retain_view c_view(const View& view) {
 inline retain_op_item c_item(const Problem& problem, retain_state* state, Floats& output,
                              Index first, Index count) {
   State unused(problem.op);
-  const BatchItem item = problem.item(unused, output, first, count);
+  const RetentionItem item = problem.item(unused, output, first, count);
   return {state, c_view(item.q), c_view(item.k), c_view(item.v), c_view(item.out)};
 }
 

@@ -101,7 +101,7 @@ TEST(CModel, SaysWhatEachTokenAddsToAStream) {
   const auto info_of = [](const retain_model* model) {
     retain_model_info info = {.struct_size = sizeof info};
     EXPECT_TRUE(ok(retain_model_get_info(model, &info)));
-    return std::pair(info.attention_layers, info.bytes_per_token);
+    return std::pair(info.attention_layers, info.growth_per_token);
   };
   const auto with_mask = [](int mask, int block) {
     return Owned<retain_model>(retain_model_destroy, retain_model_with_mask,
@@ -111,7 +111,7 @@ TEST(CModel, SaysWhatEachTokenAddsToAStream) {
   const auto size_for = [&](Index tokens) {
     const retain_stream_options options = {.struct_size = sizeof options, .token_limit = tokens};
     std::size_t size = 0;
-    EXPECT_TRUE(ok(retain_stream_size(causal, &options, &size)));
+    EXPECT_TRUE(ok(retain_stream_memory_size(causal, &options, &size)));
     return size;
   };
   EXPECT_THAT(info_of(c_model(small_model())), testing::Pair(0, 0));

@@ -61,7 +61,7 @@ TEST(CAttention, GivesTheBitsOfCppWithEveryMask) {
     Cache cache(op, {.capacity = 40});
     State unused(problem.op);
     Floats expected = problem.blank_output();
-    const BatchItem item = problem.item(unused, expected, 0, 40);
+    const RetentionItem item = problem.item(unused, expected, 0, 40);
     op.run(context, cache, item.q, item.k, item.v, item.out);
     EXPECT_TRUE(same_bits(
         run_all(problem, c_attention(kSpec, {0, slopes.data(), 4, mask, block}), c_context()),
@@ -151,7 +151,7 @@ TEST(CContext, TakesTheCodePathThatIsNamed) {
 TEST(CMemory, ThatIsTooSmallIsRefusedAtEverySize) {
   const auto op = c_retention(kSpec);
   Supply supply;
-  auto options = supply.to(retain_state_options{}, std::bind_front(retain_state_size, op));
+  auto options = supply.to(retain_state_options{}, std::bind_front(retain_state_memory_size, op));
   while (options.memory_size-- > 0) {
     auto* state = static_cast<retain_state*>(options.memory);
     ASSERT_TRUE(fails(retain_state_create(op, &options, &state), "options.memory_size",
@@ -164,7 +164,8 @@ TEST(CMemory, ThatIsTooSmallIsRefusedAtEverySize) {
   Floats output = problem.blank_output();
   const auto state = c_state(op);
   const retain_op_item items[] = {c_item(problem, state, output, 0, 3), {}};
-  auto small = supply.to(retain_context_options{}, std::bind_front(retain_op_context_size, op));
+  auto small =
+      supply.to(retain_context_options{}, std::bind_front(retain_op_context_memory_size, op));
   --small.memory_size;
   const auto context = c_context(small);
   EXPECT_TRUE(fails(run(op, context, items[0]), "memory of context", RETAIN_ERROR_TOO_SMALL));

@@ -155,7 +155,7 @@ def test_retention_is_the_definition_however_it_is_cut(run, form):
         return given.cuts.map((cut) => {
             const [q, k, v] = cut.map((x) => Float32Array.from(x));
             const out = op.run(state, q, k, v, { form: given.form });
-            const file = state.save();
+            const file = state.toBytes();
             (state = new State(op)).load(file);
             return [...out];
         });""",
@@ -185,7 +185,7 @@ SET_UP = """
     const op = new Retention(spec), state = new State(op), x = new Float32Array(24).fill(1);
     write(stream, "It is", 3);
     op.run(state, x, x, x);
-    const saved = () => [stream, state].map((one) => one.save().join()).join();
+    const saved = () => [stream, state].map((one) => one.toBytes().join()).join();
     const gone = (object) => (object.dispose(), object);
 """
 
@@ -211,8 +211,8 @@ SET_UP = """
         ("stream.generate('a', { seed: -1n })", "seed must be from 0"),
         ("stream.generate('a', { stop: [1] })", "stop must be a string"),
         ("stream.undo(1)", "cannot undo 1 token"),
-        ("stream.load(new Stream(tiny).save())", "bytes .* another model"),
-        ("stream.load(stream.save().subarray(0, 5000))", "cut short|damaged"),
+        ("stream.load(new Stream(tiny).toBytes())", "bytes .* another model"),
+        ("stream.load(stream.toBytes().subarray(0, 5000))", "cut short|damaged"),
         ("stream.load('state')", "TypeError: bytes must be a Uint8Array"),
         ("new Stream(Model.load())", "TypeError: model must be a Model, not Promise"),
         ("new Stream()", "TypeError: model must be a Model, not undefined"),
@@ -236,7 +236,7 @@ SET_UP = """
         ("op.run(state, x, x, Float64Array.from(x))", "v must be a Float32Array"),
         ("op.run(state, x, x, x, { form: 'fast' })", "form must be one of"),
         ("new Retention({ ...spec, scale: 3 }).run(state, x, x, x)", "state .* another spec"),
-        ("state.load(stream.save())", "model|stream"),
+        ("state.load(stream.toBytes())", "model|stream"),
         ("new Retention({ ...spec, keyDim: 3 })", "keyDim must be even"),
         ("new Retention({ ...spec, logDecay: [1, 1, 1, 1] })", r"logDecay\[0, 0\] is 1"),
         ("new Retention({ ...spec, theta: [1] })", "theta has 1 entries"),

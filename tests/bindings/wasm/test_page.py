@@ -46,7 +46,7 @@ def figure(page, name):
 def test_its_text_logits_and_state_are_the_native_ones(page, tmp_path):
     start(page, OPENING)
     position = pause_after(page, 50)
-    state = bytes(page.evaluate("[...stream.save()]"))
+    state = bytes(page.evaluate("[...stream.toBytes()]"))
     ids = [0, *load(state)["sampler.recent"]]
     assert len(ids) == position == figure(page, "tokens")
     assert distance(page.evaluate("[...stream.feed([])]"), native_logits(ids)[-1]) < 1e-4

@@ -56,7 +56,7 @@ retain_status retain_context_create(const retain_context_options* options,
   return guard(__func__, [&] {
     retain_context*& made = result(context, "context");
     const retain_context_options chosen = read(options, "options");
-    made = place(chosen, "retain_op_context_size or retain_model_context_size",
+    made = place(chosen, "retain_op_context_memory_size or retain_model_context_memory_size",
                  [&](retain::detail::Arena* arena) {
                    std::unique_ptr<retain_context> fresh = make_context(chosen);
                    fresh->is_placed = arena != nullptr;

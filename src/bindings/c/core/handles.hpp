@@ -81,8 +81,8 @@ std::size_t context_size(const retain_context_options* options,
 
 struct retain_context : retain::c::Handle<retain::c::Kind::context> {
   /// No kind of item in a batch is larger.
-  struct alignas(retain::BatchItem) Slot {
-    std::byte bytes[sizeof(retain::BatchItem)];
+  struct alignas(retain::RetentionItem) Slot {
+    std::byte bytes[sizeof(retain::RetentionItem)];
   };
 
   explicit retain_context(const retain::ContextOptions& options) : context(options) {}

@@ -92,7 +92,8 @@ std::span<const Item> translate(retain_context& context, const char* operation, 
 void run(const retain_op& op, retain_context& context, std::span<const retain_op_item> items,
          Form form) {
   if (const Retention* retention = std::get_if<Retention>(&op.op)) {
-    const auto batch = translate<BatchItem, State>(context, "retention", retention->spec(), items);
+    const auto batch =
+        translate<RetentionItem, State>(context, "retention", retention->spec(), items);
     return retention->run(context.context, batch, form);
   }
   require(form == Form::chunkwise, "form must be RETAIN_FORM_CHUNKWISE for attention");
@@ -126,8 +127,8 @@ retain_status retain_op_create_attention(const retain_spec* spec,
 
 void retain_op_destroy(retain_op* op) { delete op; }
 
-retain_status retain_op_context_size(const retain_op* op, const retain_context_options* options,
-                                     size_t* size) {
+retain_status retain_op_context_memory_size(const retain_op* op,
+                                            const retain_context_options* options, size_t* size) {
   return guard(__func__, [&] {
     at(size, "size") = context_size(options, [&](retain::Context& context, std::size_t) {
       std::visit([&](const auto& either) { either.reserve(context); }, handle(op, "op").op);

@@ -46,8 +46,8 @@ auto& with_matrix(AnyState* state, const float* matrix, std::size_t count) {
 
 using namespace retain::c;
 
-retain_status retain_state_size(const retain_op* op, const retain_state_options* options,
-                                size_t* size) {
+retain_status retain_state_memory_size(const retain_op* op, const retain_state_options* options,
+                                       size_t* size) {
   return guard(__func__, [&] {
     at(size, "size") = measure([&] { make_state(handle(op, "op"), read(options, "options")); });
   });
@@ -58,7 +58,7 @@ retain_status retain_state_create(const retain_op* op, const retain_state_option
   return guard(__func__, [&] {
     retain_state*& made = result(state, "state");
     const retain_state_options chosen = read(options, "options");
-    made = place(chosen, "retain_state_size",
+    made = place(chosen, "retain_state_memory_size",
                  [&](retain::detail::Arena*) { return make_state(handle(op, "op"), chosen); });
   });
 }

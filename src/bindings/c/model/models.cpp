@@ -40,7 +40,7 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
     const Model& whole = handle(model, "model").model;
     const retain::ModelInfo& ours = whole.info();
     Index attention_layers = 0;
-    for (Index i = 0; i < ours.layers; ++i) attention_layers += whole.attention(i) ? 1 : 0;
+    for (Index i = 0; i < ours.layers; ++i) attention_layers += whole.attention_options(i) ? 1 : 0;
     const Index growth = retain::detail::growth_per_token(retain::detail::description_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
            ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth},
@@ -48,9 +48,9 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
   });
 }
 
-retain_status retain_model_context_size(const retain_model* model,
-                                        const retain_context_options* options, size_t tokens,
-                                        size_t* size) {
+retain_status retain_model_context_memory_size(const retain_model* model,
+                                               const retain_context_options* options, size_t tokens,
+                                               size_t* size) {
   return guard(__func__, [&] {
     const auto& description = retain::detail::description_of(handle(model, "model").model);
     at(size, "size") = context_size(options, [&](retain::Context& context, std::size_t batch) {

@@ -46,8 +46,8 @@ using namespace retain::c;
 using retain::Stream;
 using retain::StreamItem;
 
-retain_status retain_stream_size(const retain_model* model, const retain_stream_options* options,
-                                 size_t* size) {
+retain_status retain_stream_memory_size(const retain_model* model,
+                                        const retain_stream_options* options, size_t* size) {
   return guard(__func__, [&] {
     at(size, "size") =
         measure([&] { make_stream(handle(model, "model"), read(options, "options"), true); });
@@ -59,7 +59,7 @@ retain_status retain_stream_create(const retain_model* model, const retain_strea
   return guard(__func__, [&] {
     retain_stream*& made = result(stream, "stream");
     const retain_stream_options chosen = read(options, "options");
-    made = place(chosen, "retain_stream_size", [&](const retain::detail::Arena* arena) {
+    made = place(chosen, "retain_stream_memory_size", [&](const retain::detail::Arena* arena) {
       return make_stream(handle(model, "model"), chosen, arena != nullptr);
     });
   });

@@ -83,7 +83,7 @@ retain_status retain_tokenizer_get_info(const retain_tokenizer* tokenizer,
                                         retain_tokenizer_info* info) {
   return guard(__func__, [&] {
     const Tokenizer& ours = handle(tokenizer, "tokenizer").tokenizer;
-    write({0, ours.size(), ours.end_token().value_or(-1)}, info, "info");
+    write({0, ours.vocabulary(), ours.end_token().value_or(-1)}, info, "info");
   });
 }
 

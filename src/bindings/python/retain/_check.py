@@ -87,7 +87,7 @@ class Report:
             lines += textwrap.wrap(
                 f"Cause: {self.diagnosis.cause}. {self.diagnosis.explanation}", 100
             )
-        return "\n".join([*lines, self._native.verdict()])
+        return "\n".join([*lines, self._native.summary()])
 
 
 def _convert(values: _arrays.Floats, library: Library, dtype: DType, device: object) -> Any:

@@ -133,11 +133,11 @@ TEST(CallersMemory, IsAllThatAContextAStateOrAStreamHolds) {
                     of_state = saved(c_state(op, {.token_limit = 1}));
   Supply supply;
   const auto for_context =
-      supply.to(retain_context_options{}, std::bind_front(retain_op_context_size, op));
-  const auto for_state =
-      supply.to(retain_state_options{.token_limit = 99}, std::bind_front(retain_state_size, op));
+      supply.to(retain_context_options{}, std::bind_front(retain_op_context_memory_size, op));
+  const auto for_state = supply.to(retain_state_options{.token_limit = 99},
+                                   std::bind_front(retain_state_memory_size, op));
   const auto for_stream = supply.to(retain_stream_options{.undo = 3, .token_limit = 99},
-                                    std::bind_front(retain_stream_size, model));
+                                    std::bind_front(retain_stream_memory_size, model));
   retain_context* context = nullptr;
   retain_state* state = nullptr;
   retain_stream* stream = nullptr;
