@@ -189,8 +189,6 @@ HWY_NOINLINE void fold_strip(const Head& head, Index count, const Scratch& scrat
   });
 }
 
-Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
-
 /// At least how many steps of a prefetcher the outputs take, and below, the fold.
 Index output_steps(const HeadShape& shape, Index count, Index vectors, Index tallest) {
   return divide_up(shape.padded_value_dim, vectors * kLanes) * divide_up(count, tallest) * 2 *

@@ -82,8 +82,7 @@ struct ChunkSpan {
   bool closes;    ///< Whether the chunk ends here, and is folded into the matrix.
 };
 
-// Each has a header of its own.
-struct AttentionKernels;
+struct AttentionKernels;  // In attention.hpp.
 
 struct Kernels {
   /// Floats for each thread: room for kChunk planar keys, and after that Head::scratch.

@@ -6,7 +6,6 @@
 
 namespace retain::cpu::RETAIN_ISA {
 
-constexpr Index kLineBytes = 64;
 constexpr Index kFloatBytes = sizeof(float);
 
 /// How near to bring a line. More requests to the second cache can be under way at once.

@@ -14,7 +14,6 @@ constexpr int kVectors = 2;
 constexpr int kCursors = 2;
 /// How far ahead of each the weights are asked for. Twice as far is slower on Zen 4.
 constexpr Index kPrefetchBytes = 1152;
-constexpr Index kLineBytes = 64;
 /// Bytes of codes that hold four inputs of each of a tile's outputs.
 constexpr Index kQuadBytes = 4 * kTileOutputs;
 
@@ -182,8 +181,6 @@ HWY_INLINE void multiply_rows(const Product& product, const InputBlock* blocks, 
     multiply_rows<Format, Rows / 2>(product, blocks, row, output, ahead);
   }
 }
-
-HWY_INLINE Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
 
 template <Packing Format>
 void multiply_many_rows(const Product& product, const InputBlock* blocks, Index first, Index last) {

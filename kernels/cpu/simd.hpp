@@ -26,7 +26,10 @@ constexpr Index kLanes = hn::MaxLanes(Floats());
 constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;
 static_assert(kPanel % kLanes == 0);
 
+constexpr Index kLineBytes = 64;
+
 HWY_INLINE Index min(Index a, Index b) { return a < b ? a : b; }
+HWY_INLINE Index divide_up(Index value, Index step) { return (value + step - 1) / step; }
 
 HWY_INLINE Vec zero() { return hn::Zero(Floats()); }
 HWY_INLINE Vec splat(float value) { return hn::Set(Floats(), value); }

@@ -4,6 +4,7 @@
 #include "check/checks.hpp"
 #include "check/error_measures.hpp"
 #include "core/fail.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

@@ -11,6 +11,7 @@
 #include "io/machine_memory.hpp"
 #include "ops/plan.hpp"
 #include "ops/views.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -185,16 +186,6 @@ std::vector<float> tokens_of(const std::vector<float>& values, const Dims& dims,
     part.insert(part.end(), rows + first * dims[3], rows + last * dims[3]);
   }
   return part;
-}
-
-std::string with_commas(Index count) {
-  std::string digits = std::to_string(count);
-  for (Index end = std::ssize(digits) - 3; end > 0; end -= 3) digits.insert(end, 1, ',');
-  return digits;
-}
-
-std::string count_of(Index count, const char* noun) {
-  return concat(with_commas(count), " ", noun, count == 1 ? "" : "s");
 }
 
 }  // namespace retain::detail

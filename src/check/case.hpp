@@ -1,22 +1,16 @@
 // A case is one operator with inputs for a batch of streams, and perhaps somebody else's results.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 #include "io/tensor.hpp"
 #include "retain/check.hpp"
 
 namespace retain::detail {
-
-constexpr std::array<std::pair<std::string_view, Form>, 3> kForms = {
-    {{"parallel", Form::parallel}, {"chunkwise", Form::chunkwise}, {"recurrent", Form::recurrent}}};
 
 inline double real(Index count) { return static_cast<double>(count); }
 
@@ -68,9 +62,5 @@ Tensor change_tokens(const Tensor& tensor, Index first, Index last, float factor
 /// Those tokens alone.
 std::vector<float> tokens_of(const std::vector<float>& values, const Dims& dims, Index first,
                              Index last);
-
-// As "4,096", and as "1 stream" or "4,096 tokens".
-std::string with_commas(Index count);
-std::string count_of(Index count, const char* noun);
 
 }  // namespace retain::detail

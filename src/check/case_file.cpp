@@ -43,9 +43,9 @@ std::optional<Number> setting(const TensorFile& file, const std::string& key) {
   return static_cast<Number>(value);
 }
 
-template <class Value>
+template <class Value, std::size_t Count>
 std::optional<Value> setting(const TensorFile& file, const std::string& key,
-                             const Choices<Value>& choices) {
+                             const std::array<Named<Value>, Count>& choices) {
   if (!file.metadata.contains(key)) return std::nullopt;
   std::string names;
   for (const auto& [name, value] : choices) {

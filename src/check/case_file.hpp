@@ -5,6 +5,7 @@
 #include <map>
 
 #include "check/case.hpp"
+#include "core/names.hpp"
 
 namespace retain::detail {
 
@@ -13,15 +14,8 @@ enum class Preset { xpos_retention, retnet, xpos, rope, alibi };
 /// The order in which q, k, v and outputs are stored.
 enum class Axes { bhtd, bthd };
 
-/// Values with the names that files and flags give them.
-template <class Value>
-using Choices = std::vector<std::pair<std::string_view, Value>>;
-inline const Choices<Operator> kOperators = {{"retention", Operator::retention},
-                                             {"attention", Operator::attention}};
-inline const Choices<PairLayout> kLayouts = {{"interleaved", PairLayout::interleaved},
-                                             {"half", PairLayout::half}};
-inline const Choices<Mask> kMasks = {
-    {"causal", Mask::causal}, {"window", Mask::window}, {"blockwise", Mask::blockwise}};
+constexpr auto kOperators = std::to_array<Named<Operator>>(
+    {{"retention", Operator::retention}, {"attention", Operator::attention}});
 
 /// Whatever is set here overrides the file.
 struct CaseOptions {

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -87,12 +89,6 @@ std::vector<Way> ways_to_run(const Case& inputs, const CheckOptions& options) {
   }
   require(!ways.empty(), "form must be parallel, chunkwise or recurrent");
   return ways;
-}
-
-Outcome run_case(Runner& runner, const Case& inputs, Form form, Index feed) {
-  const auto run = runner.start(inputs);
-  run->run(form, feed);
-  return {run->output(), run->final_state()};
 }
 
 Runners::Runners(const CheckOptions& options)

@@ -26,12 +26,6 @@ struct Way {
 };
 std::vector<Way> ways_to_run(const Case& inputs, const CheckOptions& options);
 
-struct Outcome {
-  std::vector<float> output;
-  std::vector<float> state;
-};
-Outcome run_case(Runner& runner, const Case& inputs, Form form, Index feed = 0);
-
 /// What a group of checks works on.
 struct Trial {
   Runner& runner;

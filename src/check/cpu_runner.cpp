@@ -3,6 +3,7 @@
 #include "check/runner.hpp"
 #include "core/fail.hpp"
 #include "ops/cache.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

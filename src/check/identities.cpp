@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/spec.hpp"
 #include "reference/attention.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

@@ -5,8 +5,10 @@
 #include "check/checks.hpp"
 #include "check/error_measures.hpp"
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "model/forward.hpp"
 #include "retain/stream.hpp"
+#include "text/counts.hpp"
 
 namespace retain {
 namespace detail {

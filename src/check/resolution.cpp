@@ -11,8 +11,8 @@
 #include "core/fail.hpp"
 #include "core/spec.hpp"
 #include "model/forward.hpp"
-#include "ops/plan.hpp"
 #include "stream/growth.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -45,8 +45,7 @@ std::vector<Complex> pairs_of(const Spec& spec, const Tensor& tensor, Index head
     for (const double* row = values.data(); row != values.data() + values.size();
          row += 2 * pairs) {
       for (Index i = 0; i < pairs; ++i) {
-        result.push_back(i < split ? Complex(row[i], row[i + split])
-                                   : Complex(row[2 * i], row[2 * i + 1]));
+        result.emplace_back(row[channel_of(split, i, 0)], row[channel_of(split, i, 1)]);
       }
     }
   }

@@ -59,6 +59,17 @@ class Runner {
   virtual std::unique_ptr<CaseRun> start(const Case& inputs) = 0;
 };
 
+struct Outcome {
+  std::vector<float> output;
+  std::vector<float> state;
+};
+
+inline Outcome run_case(Runner& runner, const Case& inputs, Form form, Index feed = 0) {
+  const auto run = runner.start(inputs);
+  run->run(form, feed);
+  return {run->output(), run->final_state()};
+}
+
 std::unique_ptr<Runner> make_cpu_runner(const ContextOptions& options);
 /// Throws Error, saying what is missing, if CUDA cannot run here.
 std::unique_ptr<Runner> make_cuda_runner();

@@ -10,8 +10,6 @@ namespace retain {
 namespace detail {
 namespace {
 
-constexpr int kMostThreads = 1024;
-
 int thread_count(int requested) {
   require(requested >= 0 && requested <= kMostThreads, "threads must be from 0 to ", kMostThreads,
           ", not ", requested);

@@ -11,6 +11,8 @@
 
 namespace retain::detail {
 
+constexpr int kMostThreads = 1024;
+
 /// The inside of a Context.
 class Engine : public Placeable {
  public:

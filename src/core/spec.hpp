@@ -19,4 +19,21 @@ inline Index split_pairs(const Spec& spec) {
   return spec.layout == PairLayout::half ? *spec.shape.rotary_dim / 2 : 0;
 }
 
+/// The channel of the first (0) or second (1) half of a pair.
+constexpr Index channel_of(Index split_pairs, Index pair, Index half) {
+  return pair < split_pairs ? pair + half * split_pairs : 2 * pair + half;
+}
+
+constexpr Index pair_of(Index split_pairs, Index channel) {
+  return channel < 2 * split_pairs ? channel % split_pairs : channel / 2;
+}
+
+/// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
+constexpr double kSteepestLogDecay = -1000;
+
+/// ln λ^steps, where λ⁰ is 1 even if λ is 0.
+inline double log_power(double log_decay, Index steps) {
+  return steps == 0 ? 0 : log_decay * static_cast<double>(steps);
+}
+
 }  // namespace retain::detail

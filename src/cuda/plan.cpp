@@ -12,9 +12,6 @@
 namespace retain::cuda::detail {
 namespace {
 
-/// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
-constexpr double kSteepestLogDecay = -1000;
-
 template <class T>
 const T* put(const ContextData& context, const std::vector<T>& table, DeviceMemory& memory) {
   memory = allocate(table.size() * sizeof(T));
@@ -46,7 +43,7 @@ Plan::Plan(const ContextData& context, Spec resolved, AttentionOptions attention
   std::ranges::transform(spec.theta, angles.begin(), &Angle::units);
   std::vector<float> decays(spec.log_decay.size());
   std::ranges::transform(spec.log_decay, decays.begin(), [](double log) {
-    return static_cast<float>(std::max(log, kSteepestLogDecay));
+    return static_cast<float>(std::max(log, retain::detail::kSteepestLogDecay));
   });
   std::vector<int> chunks(shape.heads);
   for (Index head = 0; head < shape.heads; ++head) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/spec.hpp"
 #include "cuda/slots.hpp"
 
 namespace retain::cuda {
@@ -18,7 +19,7 @@ void for_each_entry(const gpu::Call& call, const Visit& visit) {
   const Index key_dim = Index{2} * call.pairs;
   for (Index head = 0; head < call.heads; ++head) {
     for (Index row = 0; row < key_dim; ++row) {
-      const Index channel = row / 2 < call.split_pairs ? row / 2 + row % 2 * call.split_pairs : row;
+      const Index channel = retain::detail::channel_of(call.split_pairs, row / 2, row % 2);
       for (Index column = 0; column < call.value_dim; ++column) {
         visit((head * key_dim + channel) * call.value_dim + column,
               head * call.matrix_floats + (column / gpu::kPanel * key_dim + row) * gpu::kPanel +

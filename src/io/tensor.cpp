@@ -13,7 +13,6 @@
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
-#include "ops/quantize.hpp"
 
 namespace retain::detail {
 namespace {
@@ -73,18 +72,12 @@ std::optional<DType> Tensor::dtype() const {
 }
 
 Tensor Tensor::readable() const {
-  if (find_packing(type)) return *this;
   const DType element = dtype().value_or(DType::f32);
   const bool is_aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(element) == 0;
   if (dtype() && is_aligned) return *this;
   Tensor copy = make_tensor(label, dims, floats(), element);
   release_pages();
   return copy;
-}
-
-cpu::Weights Tensor::weights() const {
-  return {bytes.data(), dtype().value_or(DType::f32), dims[0], dims[1],
-          find_packing(type).value_or(Packing::dense)};
 }
 
 void Tensor::release_pages() const {

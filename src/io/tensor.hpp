@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "core/memory.hpp"
-#include "cpu/product.hpp"
 #include "retain/spec.hpp"
 #include "retain/types.hpp"
 
@@ -36,8 +35,6 @@ struct Tensor {
   std::optional<DType> dtype() const;
   /// Itself if kernels can read it in place, and otherwise a float32 copy.
   Tensor readable() const;
-  /// A readable tensor of two dimensions, in place.
-  cpu::Weights weights() const;
   /// Takes mapped bytes out of resident memory, until they are next read.
   void release_pages() const;
 

@@ -69,15 +69,15 @@ const PickleValue& item(const PickleValue& tuple, std::size_t place, const std::
   return *tuple.items[place];
 }
 
-Index count_of(const PickleValue& value, const std::string& label) {
+Index size_in(const PickleValue& value, const std::string& label) {
   expect(value.kind == Kind::integer && value.integer >= 0, label);
   return value.integer;
 }
 
-Dims counts_of(const PickleValue& tuple, const std::string& label) {
+Dims sizes_in(const PickleValue& tuple, const std::string& label) {
   expect(tuple.kind == Kind::sequence && tuple.items.size() <= kMostAxes, label);
   Dims counts;
-  for (const PickleValue* value : tuple.items) counts.push_back(count_of(*value, label));
+  for (const PickleValue* value : tuple.items) counts.push_back(size_in(*value, label));
   return counts;
 }
 
@@ -143,14 +143,14 @@ StridedTensor read_tensor(const PickleValue& call, const std::string& label,
   Tensor tensor;
   tensor.label = label;
   tensor.type = has_dtype ? type_of(item(*arguments, 6, label), label) : id.type;
-  tensor.dims = counts_of(item(*arguments, 2, label), label);
+  tensor.dims = sizes_in(item(*arguments, 2, label), label);
   const SharedBytes storage = storage_for(id.key);
   const Index width = element_bytes(tensor.type);
-  const Index offset = count_of(item(*arguments, 1, label), label);
+  const Index offset = size_in(item(*arguments, 1, label), label);
   tensor.bytes = storage.bytes.substr(std::min(offset, std::ssize(storage.bytes) / width) * width);
   tensor.owner = storage.owner;
   tensor.is_mapped = storage.is_mapped;
-  return {std::move(tensor), counts_of(item(*arguments, 3, label), label)};
+  return {std::move(tensor), sizes_in(item(*arguments, 3, label), label)};
 }
 
 /// A number or a short string, as text.

@@ -160,7 +160,7 @@ class Builder {
     const Tensor taken = source_.take_matrix(name, role, outputs, inputs);
     model_.matrices.push_back({name, role, taken});
     model_.architecture.info.parameters += outputs * inputs;
-    return taken.weights();
+    return weights_of(taken);
   }
 
   std::vector<float> floats(const std::string& name, const Dims& dims) {

@@ -98,7 +98,7 @@ std::string matrix_type(WeightType weights, MatrixRole role, const Dims& dims) {
 
 Tensor convert_rows(Engine& engine, const Tensor& matrix, Index first, Index count,
                     const std::string& type) {
-  const Weights weights = matrix.weights();
+  const Weights weights = weights_of(matrix);
   const Dims dims = {count, weights.inputs};
   std::vector<float> values(element_count(dims));
   for (Index row = 0; row < count; ++row) {

@@ -6,8 +6,8 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <utility>
 
+#include "core/names.hpp"
 #include "model/description.hpp"
 #include "text/tokenizer_files.hpp"
 
@@ -15,15 +15,12 @@ namespace retain::detail {
 
 enum class WeightType { f32, bf16, q8, q4 };
 
-constexpr std::array<std::pair<std::string_view, WeightType>, 4> kWeightTypes = {
-    {{"f32", WeightType::f32},
-     {"bf16", WeightType::bf16},
-     {"q8", WeightType::q8},
-     {"q4", WeightType::q4}}};
+constexpr auto kWeightTypes = std::to_array<Named<WeightType>>({{"f32", WeightType::f32},
+                                                                {"bf16", WeightType::bf16},
+                                                                {"q8", WeightType::q8},
+                                                                {"q4", WeightType::q4}});
 
-constexpr std::string_view name_of(WeightType weights) {
-  return kWeightTypes[static_cast<int>(weights)].first;
-}
+constexpr std::string_view name_of(WeightType weights) { return name_in(kWeightTypes, weights); }
 
 /// The Tensor::type that a matrix of these dimensions gets.
 std::string matrix_type(WeightType weights, MatrixRole role, const Dims& dims);

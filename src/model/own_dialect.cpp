@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "core/spec.hpp"
 #include "model/footprint.hpp"
 #include "model/settings.hpp"
@@ -15,9 +16,10 @@ namespace {
 
 constexpr Index kFormatVersion = 2;  ///< It added `mixer`, with its mask, and `layer_groups`.
 constexpr double kMostScale = 1e30;
-constexpr auto kNormNames = std::to_array<std::string_view>({"none", "rms", "layer"});
-constexpr auto kLayoutNames = std::to_array<std::string_view>({"interleaved", "half"});
-constexpr auto kMixerNames = std::to_array<std::string_view>({"retention", "attention"});
+constexpr auto kNorms = std::to_array<Named<NormKind>>(
+    {{"none", NormKind::none}, {"rms", NormKind::rms}, {"layer", NormKind::layer}});
+/// By whether it has a softmax.
+constexpr auto kMixers = std::to_array<Named<bool>>({{"retention", false}, {"attention", true}});
 
 /// Calls `visit(key, member)` for each option that has a default, which is that of Architecture.
 template <class Visit>
@@ -53,18 +55,11 @@ void for_each_mixer_option(const Visit& visit) {
   visit("output_bias", &MixerOptions::has_output_bias);
 }
 
-template <class Enum>
-Enum read_name(const Json& value, std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, value.string());
-  value.require_supported(found != names.end());
-  return static_cast<Enum>(found - names.begin());
-}
-
 void read(const Json& value, bool& to) { to = value.boolean(); }
 void read(const Json& value, Index& to) { to = value.integer(0, kMostTaps); }
 void read(const Json& value, Activation& to) { to = read_activation(value, to); }
-void read(const Json& value, NormKind& to) { to = read_name<NormKind>(value, kNormNames); }
-void read(const Json& value, PairLayout& to) { to = read_name<PairLayout>(value, kLayoutNames); }
+void read(const Json& value, NormKind& to) { to = read_name(value, kNorms); }
+void read(const Json& value, PairLayout& to) { to = read_name(value, kLayouts); }
 void read(const Json& value, double& to) {
   to = value.number();
   if (std::abs(to) > kMostScale) value.reject("which is too large for float32");
@@ -77,8 +72,8 @@ Plain written(Plain value) {
 }
 double written(std::optional<double> value) { return *value; }
 std::string_view written(Activation value) { return name_of(value); }
-std::string_view written(NormKind value) { return kNormNames[static_cast<int>(value)]; }
-std::string_view written(PairLayout value) { return kLayoutNames[static_cast<int>(value)]; }
+std::string_view written(NormKind value) { return name_in(kNorms, value); }
+std::string_view written(PairLayout value) { return name_of(value); }
 
 /// Other dialects have defaults that may lie outside the vocabulary. Ours has none.
 void require_known_markers(const Json& config, Index vocabulary) {
@@ -110,7 +105,7 @@ void read_mixer(const Json& keys, const Json& config, MixerOptions& mixer) {
 
 void read_softmax(const Json& keys, std::optional<Softmax>& softmax) {
   if (!keys["mixer"].is_null()) {
-    const bool is_attention = read_name<bool>(keys["mixer"], kMixerNames);
+    const bool is_attention = read_name(keys["mixer"], kMixers);
     softmax = is_attention ? std::optional(softmax.value_or(Softmax{})) : std::nullopt;
   }
   if (!softmax) {
@@ -120,7 +115,7 @@ void read_softmax(const Json& keys, std::optional<Softmax>& softmax) {
     return;
   }
   softmax->has_alibi = keys["alibi"].boolean(softmax->has_alibi);
-  if (!keys["mask"].is_null()) softmax->mask = read_name<Mask>(keys["mask"], kMaskNames);
+  if (!keys["mask"].is_null()) softmax->mask = read_name(keys["mask"], kMasks);
   if (softmax->mask == Mask::causal) {
     if (!keys["block"].is_null())
       keys["block"].reject("but the causal mask has no block or window");
@@ -149,7 +144,7 @@ void refuse_later_keys(const Json& config) {
   const char* complaint = "which needs format_version 2";
   if (config["layer_groups"].is_array()) config["layer_groups"].reject(complaint);
   const Json mixer = config["mixer"];
-  if (mixer.is_string() && mixer.string() == kMixerNames[1]) mixer.reject(complaint);
+  if (mixer.is_string() && mixer.string() == name_in(kMixers, true)) mixer.reject(complaint);
 }
 
 /// The heads, and the options that differ from `defaults`.
@@ -165,7 +160,7 @@ JsonMembers mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) 
     if (mixer.*member != defaults.*member) keys[key] = json_text(written(mixer.*member));
   });
   if (mixer.softmax.has_value() != defaults.softmax.has_value()) {
-    keys["mixer"] = json_text(kMixerNames[mixer.softmax ? 1 : 0]);
+    keys["mixer"] = json_text(name_in(kMixers, mixer.softmax.has_value()));
   }
   if (!mixer.softmax) return keys;
   const auto [mask, block, has_alibi] = *mixer.softmax;

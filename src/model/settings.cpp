@@ -2,18 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "core/spec.hpp"
 
 namespace retain::detail {
 namespace {
 
-using NamedActivation = std::pair<std::string_view, Activation>;
-
 /// The first name of each is the one that we write.
-constexpr auto kActivations = std::to_array<NamedActivation>({
+constexpr auto kActivations = std::to_array<Named<Activation>>({
     {"linear", Activation::identity},
     {"silu", Activation::silu},
     {"swish", Activation::silu},
@@ -72,20 +70,10 @@ Shape resolve_heads(const Shape& shape, const Json& config) {
 }
 
 Activation read_activation(const Json& value, Activation fallback) {
-  const auto* found =
-      std::ranges::find(kActivations, value.string(name_of(fallback)), &NamedActivation::first);
-  value.require_supported(found != kActivations.end());
-  return found->second;
+  return value.is_null() ? fallback : read_name(value, kActivations);
 }
 
-std::string_view name_of(Activation activation) {
-  return std::ranges::find(kActivations, activation, &NamedActivation::second)->first;
-}
-
-std::string describe_mask(Mask mask, Index block) {
-  if (mask == Mask::causal) return "the causal mask";
-  return concat(mask == Mask::window ? "a window of " : "blocks of ", block);
-}
+std::string_view name_of(Activation activation) { return name_in(kActivations, activation); }
 
 void assign_layers(const Json& layers, const MixerOptions& mixer, Architecture& model) {
   if (!layers.is_array()) layers.reject("but must be a list of layers");

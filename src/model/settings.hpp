@@ -1,8 +1,8 @@
 // The kinds of value that recur in a configuration. Each reader throws Error, naming the key.
 #pragma once
 
-#include <array>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "io/json.hpp"
@@ -19,15 +19,19 @@ Index per_head(Index total, std::string_view what, Index heads, const Json& key)
 /// `shape` with its defaults filled in. If it is not valid, the message names the file.
 Shape resolve_heads(const Shape& shape, const Json& config);
 
+/// The value that a string names.
+template <class Names>
+auto read_name(const Json& value, const Names& names) {
+  const std::string given = value.string();
+  for (const auto& [name, named] : names) {
+    if (name == given) return named;
+  }
+  value.reject("which is not supported");
+}
+
 /// By the names of Hugging Face's transformers.
 Activation read_activation(const Json& value, Activation fallback);
 std::string_view name_of(Activation activation);
-
-/// In the order of Mask.
-constexpr auto kMaskNames = std::to_array<std::string_view>({"causal", "window", "blockwise"});
-inline std::string_view name_of(Mask mask) { return kMaskNames[static_cast<int>(mask)]; }
-/// As "the causal mask", "a window of 64" or "blocks of 64".
-std::string describe_mask(Mask mask, Index block);
 
 /// Gives `mixer` to each of a list of layers, none of which may have been given one before.
 void assign_layers(const Json& layers, const MixerOptions& mixer, Architecture& model);

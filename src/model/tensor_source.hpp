@@ -3,10 +3,17 @@
 #include <string>
 
 #include "io/tensor.hpp"
+#include "ops/quantize.hpp"
 
 namespace retain::detail {
 
 enum class MatrixRole { embedding, layer, head };
+
+/// A matrix from take_matrix, as the kernels read it.
+inline cpu::Weights weights_of(const Tensor& matrix) {
+  return {matrix.bytes.data(), matrix.dtype().value_or(DType::f32), matrix.dims[0], matrix.dims[1],
+          find_packing(matrix.type).value_or(Packing::dense)};
+}
 
 /// Supplies a model's tensors, under the names of our own dialect. Each is asked for once.
 class TensorSource {
@@ -19,7 +26,8 @@ class TensorSource {
   /// The same for a weight matrix, which the kernels must be able to read in place.
   virtual Tensor take_matrix(const std::string& name, MatrixRole /*role*/, Index outputs,
                              Index inputs) {
-    return take(name, {outputs, inputs}).readable();
+    const Tensor matrix = take(name, {outputs, inputs});
+    return find_packing(matrix.type) ? matrix : matrix.readable();
   }
 };
 

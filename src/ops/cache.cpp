@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/spec.hpp"
 #include "ops/layout.hpp"
 
 namespace retain {
@@ -53,7 +54,8 @@ void for_each_entry(const CacheData& data, Content& content, const Match& match)
         (number / cpu::kTile % tiles * plan.cached_heads + entry / count) * slot_floats(plan);
     const Index values = keys + key_dim * cpu::kTile;
     for (Index row = 0; row < key_dim; ++row) {
-      const Index channel = detail::channel_of(shape, row % shape.pairs, row / shape.pairs);
+      const Index channel =
+          detail::channel_of(shape.split_pairs, row % shape.pairs, row / shape.pairs);
       match(content.keys[entry * key_dim + channel],
             keys + detail::in_panels(key_dim, row, column));
     }

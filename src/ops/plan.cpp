@@ -9,8 +9,6 @@ namespace retain::detail {
 namespace {
 
 constexpr Index kPowers = cpu::kChunk + 1;
-/// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
-constexpr double kSteepestLogDecay = -1000;
 
 }  // namespace
 

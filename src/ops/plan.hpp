@@ -39,9 +39,4 @@ class Plan {
 /// With interleaved pairs, and a scale of 1.
 cpu::HeadShape head_shape_of(const Shape& shape);
 
-/// ln λ^steps, where λ⁰ is 1 even if λ is 0.
-inline double log_power(double log_decay, Index steps) {
-  return steps == 0 ? 0 : log_decay * static_cast<double>(steps);
-}
-
 }  // namespace retain::detail

@@ -78,11 +78,6 @@ void copy_row(const Weights& weights, Index row, float* to) {
   }
 }
 
-Weights slice_rows(const Weights& weights, Index first, Index count) {
-  const Index skipped = first * weights.inputs * size_of(weights.dtype);
-  return {static_cast<const char*>(weights.data) + skipped, weights.dtype, count, weights.inputs};
-}
-
 Index bytes_of(const Weights& weights) {
   return weights.packing == Packing::dense
              ? weights.outputs * weights.inputs * size_of(weights.dtype)

@@ -18,8 +18,6 @@ void add_projection(Engine& engine, const Activations& x, const Weights& weights
                     const Activations& y);
 /// One row of W, as float32.
 void copy_row(const Weights& weights, Index row, float* to);
-/// Rows [first, first + count) of a matrix of floats, in place.
-Weights slice_rows(const Weights& weights, Index first, Index count);
 /// The memory that W takes.
 Index bytes_of(const Weights& weights);
 

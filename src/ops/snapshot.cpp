@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/spec.hpp"
 #include "ops/layout.hpp"
 
 namespace retain::detail {
@@ -33,7 +34,7 @@ void for_each_entry(const Plan& plan, Content& content, const Match& match) {
     for (Index row = 0; row < key_dim; ++row) {
       const Index pair = row % shape.pairs;
       const Index half = row / shape.pairs;
-      const Index channel = channel_of(shape, pair, half);
+      const Index channel = channel_of(shape.split_pairs, pair, half);
       for (Index column = 0; column < shape.value_dim; ++column) {
         match(content.matrix[(head * key_dim + channel) * shape.value_dim + column],
               matrix + in_panels(key_dim, row, column));
@@ -91,7 +92,7 @@ StateContent fold_pending(const Plan& plan, StateContent content) {
   for (Index row = 0; row < plan.spec().shape.heads * key_dim; ++row) {
     const Index head = row / key_dim;
     const Index pair = row % shape.pairs;
-    const Index channel = channel_of(shape, pair, row % key_dim / shape.pairs);
+    const Index channel = channel_of(shape.split_pairs, pair, row % key_dim / shape.pairs);
     const double decay = std::exp(plan.spec().log_decay[head * shape.pairs + pair]);
     float* entries = &content.matrix[(head * key_dim + channel) * shape.value_dim];
     for (Index column = 0; column < shape.value_dim; ++column) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "model/settings.hpp"
+#include "core/names.hpp"
 #include "ops/cache.hpp"
 #include "ops/state.hpp"
 #include "stream/fingerprint.hpp"
@@ -288,7 +288,7 @@ std::string layer_prefix(Index layer) { return concat("layers.", layer, "."); }
 AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {
   const std::string name = prefix + "cache.mask";
   const auto mask = file.number<Index>(name);
-  require(mask >= 0 && mask < std::ssize(kMaskNames), file.file().at(name).label, " is ", mask,
+  require(mask >= 0 && mask < std::ssize(kMasks), file.file().at(name).label, " is ", mask,
           ", which is no mask that this release knows");
   return {static_cast<Mask>(mask), file.number<Index>(prefix + "cache.block")};
 }

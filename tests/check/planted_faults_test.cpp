@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/names.hpp"
 #include "support/cases.hpp"
 
 namespace retain::test {

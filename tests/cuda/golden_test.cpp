@@ -1,6 +1,7 @@
 // Other implementations' results, as `apply` would compute them.
 #include "check/case_file.hpp"
 #include "check/runner.hpp"
+#include "core/names.hpp"
 #include "cuda/device.hpp"
 #include "support/files.hpp"
 

@@ -96,7 +96,7 @@ TEST_P(States, TakeUpAnyCountOfPendingTokensInTheCallersOrder) {
 }
 
 TEST(StateArguments, AMatrixOfAnotherSizeIsRefused) {
-  State state(Retention(Spec::rope(kShape)), 9);
+  State state(Retention(Spec::rope(kShape)), {.position = 9});
   EXPECT_TRUE(refuses([&] { state.assign(Floats(59), 0); }, "[2, 6, 5]"));
   EXPECT_EQ(state.position(), 9U);
 }

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "check/case.hpp"
+#include "core/names.hpp"
 
 namespace retain::test {
 
@@ -125,9 +126,7 @@ std::vector<PathTest::ParamType> paths_and(const std::vector<Form>& forms) {
 
 std::string name_of(const testing::TestParamInfo<PathTest::ParamType>& info) {
   const auto& [path, form] = info.param;
-  const auto* named =
-      std::ranges::find(detail::kForms, form, &std::pair<std::string_view, Form>::second);
-  return path + "_" + std::string(named->first);
+  return path + "_" + std::string(detail::name_of(form));
 }
 
 }  // namespace retain::test

@@ -40,7 +40,7 @@ Index bytes_per_step(const Model& model, Index streams, Index tokens) {
   Index bytes = detail::bytes_of(description.head);
   for (const detail::NamedMatrix& matrix : description.matrices) {
     if (matrix.role == detail::MatrixRole::layer)
-      bytes += detail::bytes_of(matrix.tensor.weights());
+      bytes += detail::bytes_of(weights_of(matrix.tensor));
   }
   for (const detail::Layer& layer : description.layers) {
     bytes += streams * remembered_bytes(layer.mixer, tokens);
@@ -207,8 +207,7 @@ struct BenchModel {
     std::string decode = rate(speeds.decode);
     if (depth > 0)
       decode += concat(", against ", rate(speeds.decode_without_depth), " without the depth");
-    print(concat(format_count(static_cast<double>(model.info().parameters)), " weights; ",
-                 describe(context), "\n",
+    print(concat(format_count(model.info().parameters), " weights; ", describe(context), "\n",
                  format_table({{"prefill", rate(speeds.prefill)},
                                {"decode", decode},
                                {"median step", milliseconds(speeds.median_step)},
@@ -230,8 +229,7 @@ void add_bench_model(Command bench) {
   args.source.add_dtype_to(command);
   command.choice<detail::Architecture>("--shape", args.shape, {{"retnet-1.3b", retnet_1_3b()}},
                                        "Random weights in this shape, in place of --model");
-  command.choice<detail::WeightType>("--weights", args.weights,
-                                     {detail::kWeightTypes.begin(), detail::kWeightTypes.end()},
+  command.choice<detail::WeightType>("--weights", args.weights, detail::kWeightTypes,
                                      "Converts the matrices first (default: q4 for --shape)");
   command.number("--depth", args.depth, "Tokens taken before anything is timed", 0);
   command.number("--prompt-tokens", args.prompt, "Tokens of the prompt", 1);

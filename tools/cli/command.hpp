@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -77,9 +77,8 @@ class Command {
     add_number<Number>(name, help, target, least);
   }
 
-  template <class Value, class Target>
-  void choice(const std::string& name, Target& target,
-              const std::vector<std::pair<std::string_view, Value>>& choices,
+  template <class Value, class Target, class Choices = std::vector<detail::Named<Value>>>
+  void choice(const std::string& name, Target& target, const Choices& choices,
               const std::string& help) {
     std::string names;
     for (const auto& choice : choices) names += concat(names.empty() ? "" : "|", choice.first);

@@ -79,8 +79,7 @@ void add_convert(Command program) {
   args.model.add_to(command);
   args.model.add_mask_to(command);
   command.required_text("-o,--output", "FILE", args.output, "The safetensors file to write");
-  command.choice<detail::WeightType>("--weights", args.weights,
-                                     {detail::kWeightTypes.begin(), detail::kWeightTypes.end()},
+  command.choice<detail::WeightType>("--weights", args.weights, detail::kWeightTypes,
                                      "The type of the matrices (required)");
   command.flag("--no-tokenizer", args.omits_tokenizer, "Leave the tokenizer out");
   command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);

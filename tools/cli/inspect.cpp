@@ -3,12 +3,12 @@
 #include <numbers>
 #include <system_error>
 
+#include "core/names.hpp"
 #include "core/thread_pool.hpp"
 #include "io/model_path.hpp"
 #include "io/tensor_files.hpp"
 #include "model/converted.hpp"
 #include "model/description.hpp"
-#include "model/settings.hpp"
 #include "options.hpp"
 #include "retain/cuda.hpp"
 #include "retain/stream.hpp"
@@ -56,7 +56,7 @@ std::string describe_tokenizer(const fs::path& path) {
     const detail::TokenizerFiles files = detail::read_tokenizer_files(path);
     if (files.empty()) return "none";
     return concat(files.contains(detail::kTokenizerJson) ? "Hugging Face, " : "SentencePiece, ",
-                  format_count(static_cast<double>(Tokenizer::load(path).vocabulary())), " tokens");
+                  format_count(Tokenizer::load(path).vocabulary()), " tokens");
   } catch (const Error& error) {
     return "none: " + printable(error.what());  // The model still runs on ids.
   }
@@ -125,7 +125,7 @@ Table describe_layers(const Model& model) {
     }
     const Spec& spec = model.spec(layers[0]);
     const Shape& shape = spec.shape;
-    const char* layout = spec.layout == PairLayout::half ? "half" : "interleaved";
+    const std::string_view layout = detail::name_of(spec.layout);
     const bool decays = std::ranges::min(spec.log_decay) < 0;
     table.push_back({"mixer", mixer});
     table.push_back({"heads", concat(shape.heads, " of ", shape.key_dim, "×", shape.value_dim, ", ",
@@ -157,12 +157,12 @@ Table describe_model(const fs::path& path, const ModelFlag& flags) {
   const Progress progress("reading the weights");
   const Model model = flags.load();
   const ModelInfo& info = model.info();
-  const auto count = [](Index value) { return format_count(static_cast<double>(value)); };
-  Table table = {{"model", printable(path.native())},    {"dialect", info.dialect},
-                 {"parameters", count(info.parameters)}, {"weights", describe_weights(model)},
-                 {"layers", count(info.layers)},         {"width", count(info.width)}};
+  Table table = {
+      {"model", printable(path.native())},           {"dialect", info.dialect},
+      {"parameters", format_count(info.parameters)}, {"weights", describe_weights(model)},
+      {"layers", format_count(info.layers)},         {"width", format_count(info.width)}};
   std::ranges::move(describe_layers(model), std::back_inserter(table));
-  table.push_back({"vocabulary", count(info.vocabulary)});
+  table.push_back({"vocabulary", format_count(info.vocabulary)});
   table.push_back({"tokenizer", describe_tokenizer(path)});
   table.push_back({"state", describe_stream(model)});
   table.push_back({"fingerprint", detail::fingerprint_of(model)});

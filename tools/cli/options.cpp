@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <system_error>
 
+#include "core/names.hpp"
 #include "io/tensor_files.hpp"
-#include "model/settings.hpp"
+#include "text/counts.hpp"
 
 namespace retain::cli {
 namespace {
@@ -40,8 +41,7 @@ Tensor read_tensor_flag(const std::string& name, const std::string& source) {
 }  // namespace
 
 void RunFlags::add_to(Command& command) {
-  command.choice<Form>("--form", form, {detail::kForms.begin(), detail::kForms.end()},
-                       "How retention is computed");
+  command.choice<Form>("--form", form, detail::kForms, "How retention is computed");
   command.choice<Backend>("--backend", backend, {{"cpu", Backend::cpu}, {"cuda", Backend::cuda}},
                           "Where it is computed (default: cpu)");
   command.number("--threads", threads, "Threads; 0 is one for each core", 0);

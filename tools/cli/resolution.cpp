@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "check/report/pictures.hpp"
-#include "model/settings.hpp"
+#include "core/names.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 #include "text_input.hpp"

@@ -126,8 +126,8 @@ struct Score {
     const auto figure = [](double value) {
       return std::isnan(value) ? "none" : format_fixed(value, 4);
     };
-    print(format_table({{"tokens", format_count(static_cast<double>(tokens))},
-                        {"bytes", bytes ? format_count(static_cast<double>(*bytes)) : "none"},
+    print(format_table({{"tokens", format_count(tokens)},
+                        {"bytes", bytes ? format_count(*bytes) : "none"},
                         {"perplexity", figure(perplexity)},
                         {"bits per byte", figure(bits_per_byte)},
                         {"speed", format_count(speed) + " tokens/s"},

@@ -82,12 +82,6 @@ std::string format_fixed(double value, int decimals) {
   return detail::format_number(value, 'f', decimals);
 }
 
-std::string format_count(double count) {
-  std::string digits = format_fixed(count, 0);
-  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, 1, ',');
-  return digits;
-}
-
 std::string format_bytes(double bytes) {
   if (bytes < 0x1p10) return format_count(bytes) + " bytes";
   return bytes < 0x1p20 ? format_count(bytes / 0x1p10) + " KiB"

@@ -12,7 +12,11 @@
 #include <thread>
 #include <vector>
 
+#include "text/counts.hpp"
+
 namespace retain::cli {
+
+using detail::format_count;
 
 /// Writes to standard output at once. Throws Error if that fails.
 void print(std::string_view text);
@@ -30,8 +34,6 @@ std::string colour_verdict(std::string_view text, bool is_good);
 
 /// Aligned columns.
 std::string format_table(const std::vector<std::vector<std::string>>& rows);
-/// With commas between the thousands.
-std::string format_count(double count);
 std::string format_bytes(double bytes);
 std::string format_fixed(double value, int decimals);
 

@@ -7,6 +7,7 @@
 #include "check/diagnosis/imitation.hpp"
 #include "check/error_measures.hpp"
 #include "check/truth.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -212,8 +213,8 @@ std::string describe_pattern(const Mismatch& output) {
   }
 
   std::string text =
-      concat("No usual mistake reproduces its output. It is wrong in ", with_commas(wrong_rows),
-             " of ", count_of(rows, "row"), ", and in ", with_commas(wrong_lanes),
+      concat("No usual mistake reproduces its output. It is wrong in ", format_count(wrong_rows),
+             " of ", count_of(rows, "row"), ", and in ", format_count(wrong_lanes),
              " of the streams' ", count_of(output.lanes(), "head"), ".");
   if (are_multiples && 2 * wrong_rows > rows) {
     text +=

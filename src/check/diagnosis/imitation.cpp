@@ -25,17 +25,6 @@ void round_all(std::optional<DType> type, Values& values) {
 
 }  // namespace
 
-double round_to(std::optional<DType> type, double value) {
-  const auto single = static_cast<float>(value);
-  if (type == DType::bf16) return static_cast<float>(BFloat16(single));
-  if (type == DType::f16) return static_cast<float>(Float16(single));
-  return type ? single : value;
-}
-
-const char* name_of(DType type) {
-  return type == DType::f32 ? "float32" : type == DType::bf16 ? "bfloat16" : "float16";
-}
-
 class Imitation::Work {
  public:
   Work(const Case& inputs, const Variant& variant, Index stream, Index head)

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <limits>
 
-#include "check/checks.hpp"
 #include "check/decay_parts.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/diagnosis/imitation.hpp"
 #include "check/error_measures.hpp"
+#include "check/runner.hpp"
 #include "core/fail.hpp"
 
 namespace retain::detail {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/checks.hpp"
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/diagnosis.hpp"
+#include "check/runner.hpp"
 #include "core/spec.hpp"
 
 namespace retain::detail {
@@ -40,10 +40,7 @@ std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& 
     return *spec.scale / std::sqrt(decay_sum(log_gamma[head], first.token));
   };
   const auto decayed = [&](Index head, Index channel) {
-    const Index split = split_pairs(spec);
-    const Index pair = channel < split       ? channel
-                       : channel < 2 * split ? channel - split
-                                             : channel / 2;
+    const Index pair = pair_of(split_pairs(spec), channel);
     return std::exp(spec.log_decay[head * spec.shape.key_dim / 2 + pair]);
   };
   if (is_stored_as(state, false, scaled)) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "check/case.hpp"
+#include "check/rounding.hpp"
 
 namespace retain::detail {
 
@@ -83,8 +84,5 @@ struct Mistake {
     return variant.inputs || variant.rotated || variant.state || variant.angles;
   }
 };
-
-double round_to(std::optional<DType> type, double value);
-const char* name_of(DType type);
 
 }  // namespace retain::detail

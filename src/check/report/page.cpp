@@ -43,7 +43,7 @@ std::string paragraph(const std::string& text, const char* style = nullptr) {
                 "</p>\n");
 }
 
-std::string summary(const Report& report) {
+std::string opening(const Report& report) {
   std::string html = paragraph(report.subject) +
                      paragraph(report.summary(), report.passed() ? "verdict pass" : "verdict fail");
   if (const auto& diagnosis = report.diagnosis) {
@@ -92,7 +92,7 @@ std::string Report::html() const {
   using namespace detail;
   const Spec resolved = resolve(spec);
   return concat(
-      kHead, summary(*this), "<h2>Error by position</h2>\n", to_svg({error_chart(*this)}),
+      kHead, opening(*this), "<h2>Error by position</h2>\n", to_svg({error_chart(*this)}),
       "<h2>Checks</h2>\n", table(*this), "<h2>Where the textbook formula overflows</h2>\n",
       paragraph("Most implementations multiply q by ζ^n and k by ζ^(−n). Here that formula and "
                 "retain's kernels both ran a few tokens at each position. A line ends where its "

@@ -7,6 +7,7 @@
 #include "check/decay_parts.hpp"
 #include "check/report/textbook.hpp"
 #include "core/fail.hpp"
+#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -56,7 +57,7 @@ Chart overflow_chart(const Spec& spec) {
                        std::optional<Index> limit) {
     chart.lines.push_back({concat("textbook, ", type), trial.positions, errors});
     if (!limit) return;
-    chart.marks.push_back({concat(type, " is infinite from token ", with_commas(*limit)),
+    chart.marks.push_back({concat(type, " is infinite from token ", format_count(*limit)),
                            static_cast<double>(*limit), chart.lines.size() - 1});
   };
   add("float16", trial.float16, trial.float16_limit);

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <complex>
 
-#include "check/checks.hpp"
-#include "check/diagnosis/variant.hpp"
+#include "check/rounding.hpp"
+#include "check/runner.hpp"
+#include "check/truth.hpp"
 
 namespace retain::detail {
 namespace {

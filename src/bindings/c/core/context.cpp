@@ -4,7 +4,8 @@
 namespace retain::c {
 namespace {
 
-constexpr std::int64_t kMostThreads = 1024;
+using detail::kMostThreads;
+
 constexpr std::size_t kLargestBatch = std::size_t{1} << 20;
 
 std::size_t batch_limit_of(const retain_context_options& options) {
