@@ -19,7 +19,7 @@ endfunction()
 
 # These need only retain::core.
 retain_sources(sources core ops reference)
-list(FILTER sources EXCLUDE REGEX "/(allocation|property)_test.cpp$")
+list(FILTER sources EXCLUDE REGEX "/property_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
 target_link_libraries(retain_core_tests PRIVATE Eigen3::Eigen)
 retain_precompile(retain_core_tests <gmock/gmock.h>)
@@ -52,6 +52,12 @@ if(RETAIN_SANITIZERS MATCHES fuzzer)
   return()
 endif()
 
+retain_sources(sources threads)
+retain_add_tests(retain_thread_tests ${sources})
+if(RETAIN_SANITIZERS STREQUAL thread)
+  return()
+endif()
+
 retain_sources(sources bindings/c)
 # Apart, because it replaces malloc, as the sanitizers do. qemu has no seccomp.
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_CROSSCOMPILING)
@@ -80,7 +86,8 @@ retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(retain_tests retain)
 
 # Apart, because it replaces operator new.
-retain_add_tests(retain_allocation_tests ops/allocation_test.cpp)
+retain_sources(sources allocation)
+retain_add_tests(retain_allocation_tests ${sources})
 
 add_test(NAME Install.FindsTheBundledModelAfterAMove
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/cli/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})

@@ -163,10 +163,10 @@ void OutputFile::commit() {
         linkat(AT_FDCWD, link.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0,
         "write", name_);
   }
+  const Descriptor folder(open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   require_system(rename(temporary_.c_str(), target_.c_str()) == 0, "write", name_);
   temporary_.clear();
   // So that the new name outlasts a power cut. The file is in place whether or not this works.
-  const Descriptor folder(open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   if (folder.get() >= 0) fsync(folder.get());
 }
 

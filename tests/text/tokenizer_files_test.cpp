@@ -80,7 +80,7 @@ TEST(TokenizerJson, UndoesMetaspace) {
 }
 
 TEST(TokenizerJson, GainsTheAddedTokensThatOnlyItsConfigLists) {
-  const Token next = static_cast<Token>(llama_with("{}").size());
+  const Token next = static_cast<Token>(llama_with("{}").vocabulary());
   const Tokenizer tokenizer = llama_with("{}", R"({"eos_token": "<b>", "added_tokens_decoder": {
       "1": {"content": "<s>", "special": true},
       "9999": {"content": "<a>", "special": true}, "10000": {"content": "<b>", "special": true}}})");

@@ -1,44 +1,7 @@
-// Counts allocations by replacing operator new, which all of the library's go through.
-#include <malloc.h>
-
-#include <atomic>
-#include <cstdlib>
-#include <new>
-
+#include "allocation/allocator.hpp"
 #include "retain/retain.hpp"
 #include "support/attention_problem.hpp"
 #include "support/files.hpp"
-
-namespace {
-
-std::atomic<long> allocations = 0;
-std::atomic<long> live_bytes = 0;
-
-void* allocate(std::size_t bytes, std::size_t alignment) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
-  ++allocations;
-  live_bytes += static_cast<long>(malloc_usable_size(memory));
-  return memory;
-}
-
-void release(void* memory) {
-  live_bytes -= static_cast<long>(malloc_usable_size(memory));
-  std::free(memory);
-}
-
-}  // namespace
-
-void* operator new(std::size_t bytes) { return allocate(bytes, alignof(std::max_align_t)); }
-void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
-  return operator new(bytes);
-}
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  return allocate(bytes, static_cast<std::size_t>(alignment));
-}
-void operator delete(void* memory) noexcept { release(memory); }
-void operator delete(void* memory, std::size_t) noexcept { release(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { release(memory); }
 
 namespace retain::test {
 namespace {

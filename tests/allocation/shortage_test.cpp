@@ -1,0 +1,199 @@
+// Memory runs out at one allocation of a call after another.
+#include "allocation/allocator.hpp"
+#include "model/convert.hpp"
+#include "retain/retain.h"
+#include "retain/retain.hpp"
+#include "stream/session.hpp"
+#include "stream/streams.hpp"
+
+namespace retain::test {
+namespace {
+
+using detail::Session;
+using testing::ContainsRegex;
+
+/// Makes `call` on a subject from `make`, with a failure at each of its allocations in turn, or at
+/// 200 spread over them. After an error, `look` must see what it saw before; and after a second
+/// try, what it sees when nothing fails.
+template <class Make, class Call, class Look>
+void run_short_of_memory(const Make& make, const Call& call, const Look& look) {
+  const auto before = look(*make());
+  const auto whole = make();
+  const long start = allocations;
+  call(*whole);
+  const long needed = allocations - start;
+  const auto after = look(*whole);
+  long errors = 0;
+  for (long granted = 0; granted < needed; granted += 1 + needed / 200) {
+    for (const bool lasts : {false, true}) {
+      SCOPED_TRACE(detail::concat("allocation ", granted, lasts ? " and all later ones" : ""));
+      const auto subject = make();
+      bool has_failed = true;
+      try {
+        const Shortage shortage(granted, lasts);
+        call(*subject);
+        has_failed = false;
+      } catch (const std::exception& error) {
+        ASSERT_THAT(error.what(), ContainsRegex("bad_alloc|memory"));
+      }
+      if (has_failed) {
+        ++errors;
+        ASSERT_TRUE(look(*subject) == before);
+        call(*subject);
+      }
+      ASSERT_TRUE(look(*subject) == after);
+    }
+  }
+  EXPECT_GT(errors, 0);
+}
+
+/// For a call that makes something.
+template <class Load>
+void load_short_of_memory(const Load& load) {
+  run_short_of_memory([] { return std::make_unique<Index>(); }, [&](Index& size) { size = load(); },
+                      [](Index size) { return size; });
+}
+
+fs::path hybrid_model() { return test_data() / "golden/models/fla_hybrid_attention"; }
+fs::path converted_model() { return test_data() / "converted/version_1/q8.safetensors"; }
+
+/// Its context is new, so that a call has to grow that too.
+struct Running {
+  explicit Running(const Model& model) : session(model, {.undo = 4}) {
+    Context other;
+    stream().feed(other, some_tokens(model, 7));
+  }
+  Stream& stream() { return session.stream(); }
+
+  Context context;
+  Session session;
+};
+
+template <class Call>
+void change_stream_short_of_memory(const Model& model, const Call& call) {
+  run_short_of_memory([&] { return std::make_unique<Running>(model); }, call,
+                      [](Running& running) {
+                        return std::pair(save_state(running.stream(), running.session.extras()),
+                                         running.stream().undoable());
+                      });
+}
+
+TEST(ShortOfMemory, AStreamIsAsItWasAfterAFeedAnAssignmentOrALoad) {
+  for (const Model& model : {Model::load(small_model()), Model::load(hybrid_model())}) {
+    const std::vector<Token> tokens = some_tokens(model, 100);
+    Running further(model);
+    further.stream().feed(further.context, tokens);
+    const std::vector<std::byte> saved = save_state(further.stream(), {.sampler = Sampler()});
+    const Stream fresh(model);
+
+    change_stream_short_of_memory(model, [&](Running& r) { r.stream().feed(r.context, tokens); });
+    change_stream_short_of_memory(model, [&](Running& r) { r.stream() = fresh; });
+    change_stream_short_of_memory(model, [&](Running& r) { load_state(r.stream(), saved); });
+  }
+}
+
+TEST(ShortOfMemory, ASessionIsAsItWasAfterAFeedAnUndoOrAPrompt) {
+  const Model model = Model::load(converted_model());
+  const Tokenizer tokenizer = Tokenizer::load(converted_model());
+  const std::vector<Token> tokens = some_tokens(model, 30);
+  change_stream_short_of_memory(model, [&](Running& r) {
+    const StreamItem item = {&r.stream(), tokens};
+    Session::feed_batch(r.context, std::array{&r.session}, {&item, 1}, {});
+  });
+  change_stream_short_of_memory(model, [&](Running& r) { r.session.undo(3); });
+  change_stream_short_of_memory(model, [&](Running& r) {
+    r.session.start(r.context, tokenizer, {.seed = 1}, {"a stop string of some length"}, {},
+                    tokens);
+  });
+}
+
+TEST(ShortOfMemory, GeneratingLosesNoToken) {
+  const Model model = Model::load(converted_model());
+  const Tokenizer tokenizer = Tokenizer::load(converted_model());
+  const auto make = [&] {
+    auto running = std::make_unique<Running>(model);
+    Context other;
+    running->session.start(other, tokenizer, {.seed = 1}, {"a stop string of some length"}, {}, {});
+    running->session.next(other, tokenizer);
+    return running;
+  };
+  run_short_of_memory(
+      make, [&](Running& r) { r.session.next(r.context, tokenizer); },
+      [](Running& r) { return save_state(r.stream(), r.session.extras()); });
+}
+
+TEST(ShortOfMemory, ASamplerAnEncoderAndADecoderAreAsTheyWere) {
+  const Sampler sampler({.seed = 1}, {.recent = {1, 2}});
+  const Floats logits = normal(50, 1);
+  run_short_of_memory([&] { return std::make_unique<Sampler>(sampler); },
+                      [&](Sampler& copy) { copy.sample(logits); },
+                      [](const Sampler& copy) { return copy.state(); });
+
+  const Tokenizer tokenizer = Tokenizer::load(bundled_model());
+  struct Encoding {
+    TextEncoder encoder;
+    std::vector<Token> tokens = {};
+  };
+  const auto make = [&] {
+    auto encoding = std::make_unique<Encoding>(Encoding{TextEncoder(tokenizer)});
+    encoding->encoder.push("It is a tr", encoding->tokens);
+    return encoding;
+  };
+  run_short_of_memory(
+      make, [](Encoding& e) { e.encoder.push("uth universally acknowledged, that", e.tokens); },
+      [](const Encoding& e) { return e.tokens; });
+
+  const DecoderState invalid = {.held = std::string(20, '\xFF')};
+  run_short_of_memory([&] { return std::make_unique<TextDecoder>(tokenizer, invalid); },
+                      [](TextDecoder& decoder) { decoder.push(300); },
+                      [](const TextDecoder& decoder) {
+                        return std::pair(decoder.state().held, decoder.state().is_at_start);
+                      });
+}
+
+template <class Write>
+void replace_file_short_of_memory(const Write& write) {
+  const ScratchFolder folder;
+  const auto make = [&] {
+    write_file(folder / "file", "the earlier file");
+    return std::make_unique<fs::path>(folder / "file");
+  };
+  run_short_of_memory(make, write, [&](const fs::path& path) {
+    return std::pair(read_file(path), std::distance(fs::directory_iterator(folder.path()), {}));
+  });
+}
+
+TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
+  const Model model = Model::load(hybrid_model());
+  Running running(model);
+  replace_file_short_of_memory([&](const fs::path& path) { save_state(running.stream(), path); });
+  replace_file_short_of_memory([&](const fs::path& path) {
+    write_converted(detail::Engine::of(running.context), detail::description_of(model),
+                    {detail::WeightType::q8}, path);
+  });
+}
+
+TEST(ShortOfMemory, LoadingAModelOrATokenizerIsAnErrorLikeAnyOther) {
+  for (const fs::path& path :
+       {hybrid_model(), converted_model(), test_data() / "golden/models/fla_bf16_sharded"}) {
+    load_short_of_memory([&] { return std::ssize(save_state(Stream(Model::load(path)))); });
+  }
+  const fs::path path = test_data() / "tokenizers/llama.json";
+  load_short_of_memory([&] { return Tokenizer::load(path).vocabulary(); });
+}
+
+TEST(ShortOfMemory, CGetsAStatusAndAMessage) {
+  const fs::path path = converted_model();
+  retain_model* model = nullptr;
+  retain_status status = RETAIN_OK;
+  {
+    const Shortage shortage(50, true);
+    status = retain_model_load(path.c_str(), &model);
+  }
+  EXPECT_EQ(status, RETAIN_ERROR_NO_MEMORY);
+  EXPECT_STREQ(retain_last_error(), "retain_model_load: out of memory");
+  EXPECT_EQ(model, nullptr);
+}
+
+}  // namespace
+}  // namespace retain::test
