@@ -7,3 +7,9 @@ target_link_libraries(retain_bench PRIVATE retain_core retain_cuda benchmark::be
 add_library(retain_contender MODULE race/retain_contender.cpp)
 retain_configure(retain_contender)
 target_link_libraries(retain_contender PRIVATE retain_core)
+
+if(TARGET retain_reference)
+  add_executable(retain_soak long/soak.cpp)
+  retain_configure(retain_soak)
+  target_link_libraries(retain_soak PRIVATE retain_reference)
+endif()
