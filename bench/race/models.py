@@ -25,7 +25,9 @@ SAME = 0.03
 
 def ours(weights: str, *flags: object, prompt: int = 1, steps: int = STEPS) -> Any:
     command = [RETAIN, "bench", "model", "--json", "--model", retnet_file(weights)]
-    return run_json(*command, "--threads", THREADS, "--steps", steps, "--prompt-tokens", prompt, *flags)
+    return run_json(
+        *command, "--threads", THREADS, "--steps", steps, "--prompt-tokens", prompt, *flags
+    )
 
 
 def llama(work: str, weights: str, tokens: int, kv_heads: int = HEADS) -> float:

@@ -150,10 +150,8 @@ void require_memory(const Shape& shape, Index streams, Index tokens, Index resul
   const double results = real(tokens) * real(shape.value_dim) + real(shape.key_dim * columns);
   const double floats = real(streams) * (inputs + chunk + real(result_copies) * results);
   const double needed = sizeof(float) * real(shape.heads) * floats + Plan::bytes_for(shape);
-  const double present = machine_memory_bytes();
-  require(needed < present, streams, " streams of ", shape.heads, " heads and ", tokens,
-          " tokens need ", std::ceil(needed / 1e9), " GB, but this machine has ",
-          std::floor(present / 1e9));
+  require_machine_memory(
+      needed, concat(streams, " streams of ", shape.heads, " heads and ", tokens, " tokens"));
 }
 
 Tensor swap_middle_axes(const Tensor& tensor) {

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/spec.hpp"
+#include "io/machine_memory.hpp"
 #include "io/tensor_files.hpp"
 #include "ops/attention_plan.hpp"
 
@@ -176,6 +177,7 @@ std::optional<Tensor> CaseOptions::find(const std::string& name) const {
 Spec make_spec(Shape shape, const CaseOptions& options) {
   shape.rotary_dim = options.rotary_dim;
   shape = resolve(shape);
+  require_machine_memory(Plan::bytes_for(shape), concat("the tables of ", shape.heads, " heads"));
   const auto theta = options.find("theta");
   const auto decay = options.find("log_decay");
   require(!options.scale_base || !decay,

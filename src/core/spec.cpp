@@ -25,6 +25,8 @@ Spec preset(const Shape& shape, Gamma gamma, double scale_base) {
   require(scale_base > 0, "scale_base must be positive, not ", scale_base);
   const Index turning = *detail::resolve(shape).rotary_dim / 2;
   Spec spec = {.shape = shape};
+  spec.theta.reserve(shape.heads * shape.key_dim / 2);
+  spec.log_decay.reserve(spec.theta.capacity());
   for (Index head = 0; head < shape.heads; ++head) {
     const double leak = gamma == Gamma::per_head ? std::ldexp(1.0, -5 - static_cast<int>(head)) : 0;
     for (Index pair = 0; pair < shape.key_dim / 2; ++pair) {

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <fstream>
 
+#include "core/fail.hpp"
+
 namespace retain::detail {
 namespace {
 
@@ -24,6 +26,11 @@ double read_memory_bytes() {
 double machine_memory_bytes() {
   static const double bytes = read_memory_bytes();
   return bytes;
+}
+
+void require_machine_memory(double bytes, const std::string& what) {
+  require(bytes < machine_memory_bytes(), what, " need ", std::ceil(bytes / 1e9),
+          " GB, but this machine has ", std::floor(machine_memory_bytes() / 1e9));
 }
 
 }  // namespace retain::detail

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "cuda/runtime.hpp"
+#include "io/machine_memory.hpp"
 #include "ops/cache.hpp"
 #include "options.hpp"
 #include "random_model.hpp"
@@ -17,6 +18,8 @@ using Durations = std::vector<double>;
 
 constexpr int kLeastRepetitions = 3;
 constexpr double kLeastSeconds = 1;
+/// The tokens of a call are held, and so is the time of each call.
+constexpr Index kMostTokens = Index{1} << 24;
 
 double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
 
@@ -60,7 +63,15 @@ class Workload {
     }
   }
 
+  void require_room_for(Index streams) const {
+    const std::size_t bytes = streams_.front().bytes() + 2 * logits_.size() * sizeof(float);
+    // With a depth there are two workloads, and with attention each keeps a copy of its streams.
+    detail::require_machine_memory(4 * static_cast<double>(streams) * static_cast<double>(bytes),
+                                   concat("--streams ", streams, " would"));
+  }
+
   void fork(Index streams) {
+    require_room_for(streams);  // A stream that grows has grown since.
     streams_.reserve(streams);
     while (std::ssize(streams_) < streams) streams_.push_back(streams_.front());
     logits_.resize(streams * vocabulary_);
@@ -159,9 +170,12 @@ struct BenchModel {
   }
 
   Speeds measure(Context& context, const Model& model) const {
+    require(std::max<Index>({prompt, depth, steps}) <= kMostTokens,
+            "--prompt-tokens, --depth and --steps must each be at most ", kMostTokens);
     const Index feed = run.feed.value_or(prompt);
     std::vector<Workload> workloads;
-    workloads.emplace_back(context, model, source.stream_options(run)).advance(depth, feed);
+    workloads.emplace_back(context, model, source.stream_options(run)).require_room_for(streams);
+    workloads.front().advance(depth, feed);
     const double prefill_seconds = total(best_of_several(workloads, prompt, feed).front());
     if (depth > 0) {
       workloads.emplace_back(context, model, source.stream_options(run)).advance(prompt, feed);

@@ -1,0 +1,1 @@
+"""Inputs that are large, or too large. bench/limits runs this package."""
