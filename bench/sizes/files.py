@@ -42,7 +42,7 @@ def write_model(folder: Path, layers: int) -> Path:
     copy_model(folder, num_hidden_layers=layers)
     with (BUNDLED / "model.safetensors").open("rb") as file:
         header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for name, entry in header.items():
         if name.startswith("layers.0."):
             shapes |= {name.replace("0", str(i), 1): entry["shape"] for i in range(layers)}

@@ -70,8 +70,10 @@ JOBS: dict[str, Job] = {
     "`apply`, 10,000 tokens": lambda at, n: ["apply", case(at, 10_000 * n), "-o", at / "out"],
     "`check`, 2,000 tokens": lambda at, n: ["check", case(at, 2000 * n)],
     "`check --model`, 200 tokens": lambda _, n: [
-        *["check", "--model", BUNDLED],
-        *["--tokens", f"{200 * n}"],
+        "check",
+        "--model",
+        BUNDLED,
+        f"--tokens={200 * n}",
     ],
     "`resolution`, a case of 2,000 tokens": lambda at, n: ["resolution", case(at, 2000 * n)],
     "`bench op`, 4,096 tokens": lambda _, n: ["bench", "op", "--tokens", f"{4096 * n}"],

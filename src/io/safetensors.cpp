@@ -119,40 +119,21 @@ std::string safetensors_header(const std::vector<TensorWriter::Entry>& entries,
 
 TensorWriter::TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
                            const Metadata& metadata)
-    : file_(std::in_place, path) {
-  write_header(entries, metadata);
-}
-
-TensorWriter::TensorWriter(std::vector<std::byte>& memory, const std::vector<Entry>& entries,
-                           const Metadata& metadata)
-    : memory_(&memory) {
-  write_header(entries, metadata);
-}
-
-void TensorWriter::write_header(const std::vector<Entry>& entries, const Metadata& metadata) {
+    : file_(path) {
   const std::string header = safetensors_header(entries, metadata);
+  file_.write(std::as_bytes(std::span(header)));
   for (const Entry& entry : entries) missing_bytes_ += entry.bytes();
-  if (memory_ != nullptr) memory_->reserve(memory_->size() + header.size() + missing_bytes_);
-  append(std::as_bytes(std::span(header)));
-}
-
-void TensorWriter::append(std::span<const std::byte> bytes) {
-  if (file_) {
-    file_->write(bytes);
-  } else {
-    memory_->insert(memory_->end(), bytes.begin(), bytes.end());
-  }
 }
 
 void TensorWriter::write_bytes(std::span<const std::byte> bytes) {
-  append(bytes);
+  file_.write(bytes);
   missing_bytes_ -= std::ssize(bytes);
 }
 
 void TensorWriter::commit() {
   require(missing_bytes_ == 0, "the values written differ from the tensors' shapes by ",
           missing_bytes_, " bytes");
-  if (file_) file_->commit();
+  file_.commit();
 }
 
 }  // namespace retain::detail

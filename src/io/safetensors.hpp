@@ -3,14 +3,13 @@
 
 #include <filesystem>
 #include <map>
-#include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/bytes.hpp"
+#include "io/file.hpp"
 #include "io/tensor.hpp"
 
 namespace retain::detail {
@@ -47,9 +46,6 @@ class TensorWriter {
 
   TensorWriter(const std::filesystem::path& path, const std::vector<Entry>& entries,
                const Metadata& metadata = {});
-  /// Appends to `memory`, which must outlive the writer.
-  TensorWriter(std::vector<std::byte>& memory, const std::vector<Entry>& entries,
-               const Metadata& metadata = {});
 
   /// The next values, going through the entries in order.
   void write(std::span<const float> values) { write_bytes(std::as_bytes(values)); }
@@ -58,11 +54,7 @@ class TensorWriter {
   void commit();
 
  private:
-  void write_header(const std::vector<Entry>& entries, const Metadata& metadata);
-  void append(std::span<const std::byte> bytes);
-
-  std::optional<OutputFile> file_;
-  std::vector<std::byte>* memory_ = nullptr;
+  OutputFile file_;
   Index missing_bytes_ = 0;
 };
 

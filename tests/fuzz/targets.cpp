@@ -59,13 +59,14 @@ void read_tensors(std::string_view input) {
 }
 
 Seeds safetensors_seeds() {
-  std::vector<std::byte> file;
+  const ScratchFolder folder;
   detail::TensorWriter writer(
-      file, {{"a", {2, 1}, "F64"}, {"b", {}, "F32"}, {"c", {0, 3}, "I64"}, {"é", {2}, "BF16"}},
+      folder / "file",
+      {{"a", {2, 1}, "F64"}, {"b", {}, "F32"}, {"c", {0, 3}, "I64"}, {"é", {2}, "BF16"}},
       {{"op", "retention"}});
   writer.write(Floats(6, 1.0F));
   writer.commit();
-  return {text_of(file), read_file(test_data() / "version_1_operator.state")};
+  return {read_file(folder / "file"), read_file(test_data() / "version_1_operator.state")};
 }
 
 Seeds numpy_seeds() {

@@ -33,12 +33,13 @@ TEST(Safetensors, ReadsWhatItWrites) {
   EXPECT_TRUE(refuses([&] { file.at("a").integers(); }, "tensor a is F32"));
 }
 
-TEST(Safetensors, WritesAnyTypeAndMetadataIntoMemory) {
-  std::vector<std::byte> memory;
-  detail::TensorWriter writer(memory, {{"ids", {1}, "I64"}, {"text", {2}, "U8"}}, {{"a", "\"é"}});
+TEST(Safetensors, WritesAnyTypeAndMetadata) {
+  const ScratchFolder folder;
+  detail::TensorWriter writer(folder / "file", {{"ids", {1}, "I64"}, {"text", {2}, "U8"}},
+                              {{"a", "\"é"}});
   writer.write_bytes(std::as_bytes(std::span("\7\0\0\0\0\0\0\0hi", 10)));
   writer.commit();
-  const std::string_view bytes(reinterpret_cast<const char*>(memory.data()), memory.size());
+  const std::string bytes = read_file(folder / "file");
   const TensorFile file = TensorFile::parse({bytes}, "memory");
   EXPECT_THAT(file.at("ids").integers(), ElementsAre(7));
   EXPECT_EQ((file.at("ids").bytes.data() - bytes.data()) % 64, 0);
@@ -105,6 +106,18 @@ TEST(Safetensors, SaysWhatALookalikeIs) {
   EXPECT_TRUE(refuses_file("GGUF and so on", "GGUF"));
   EXPECT_TRUE(refuses_file("PK\3\4 and so on", "zip archive"));
   EXPECT_TRUE(refuses([] { TensorFile::load(test_data()); }, "is a directory"));
+}
+
+TEST(Safetensors, WritesNoHeaderThatItCouldNotRead) {
+  const detail::Dims many_values(detail::Json::kMostValues);
+  EXPECT_TRUE(refuses([&] { detail::safetensors_header({{"x", many_values}}, {}); }, "values"));
+}
+
+TEST(Json, NamesThePathOfAnyValueAndTakesTheLaterOfTwoKeys) {
+  const auto json = detail::Json::parse(R"({"a": [{"b": 1}], "a": [7, {"b": [[], "x"]}]})", "file");
+  const detail::Json inner = json["a"].elements().at(1);
+  EXPECT_TRUE(refuses([&] { inner["b"].elements().at(1).number(); }, "file: a[1].b[1] is \"x\""));
+  EXPECT_TRUE(refuses([&] { inner["c"]["d"].number(); }, "file: a[1].c.d is missing"));
 }
 
 TEST(Json, TakesFilesAsPeopleSaveThem) {

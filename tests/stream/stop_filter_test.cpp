@@ -24,6 +24,14 @@ TEST(StopFilter, TakesTheOneThatIsCompleteFirst) { expect_passed({"abcd", "bc"},
 TEST(StopFilter, TakesTheLongestOfThose) { expect_passed({"c", "abc"}, "xabcd", "x|"); }
 TEST(StopFilter, LosesNothingOfAFalseStart) { expect_passed({"", "abc"}, "ababxab", "ababxab"); }
 
+TEST(StopFilter, RefusesTooMuchToCompare) {
+  const std::string longest(4096, 'x');
+  EXPECT_TRUE(detail::StopFilter({longest}, longest.substr(1)).push("x").has_stopped);
+  EXPECT_TRUE(refuses([&] { detail::StopFilter({longest + "x"}); }, "4096 bytes"));
+  EXPECT_TRUE(refuses([&] { detail::StopFilter({}, longest + "x"); }, "held back"));
+  EXPECT_TRUE(refuses([] { detail::StopFilter(std::vector<std::string>(1025, "x")); }, "1024"));
+}
+
 TEST(StopFilter, HoldsBackNoMoreThanItMustAndOnlyWholeCharacters) {
   detail::StopFilter filter({"歪x"});
   EXPECT_EQ(filter.push("a歩").text, "a歩");  // It starts with two of the same bytes.

@@ -22,6 +22,8 @@ namespace {
 constexpr std::chrono::milliseconds kRepaintInterval{500};
 /// A longer cell sticks out, or every other row would be padded to its length.
 constexpr std::size_t kWidestColumn = 120;
+/// At each end of a message that a name from a file has made very long.
+constexpr std::size_t kKeptOfError = 600;
 constexpr std::string_view kEraseLine = "\r\x1B[K";
 
 void write_to_errors(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
@@ -44,7 +46,15 @@ void print(std::string_view text) {
   }
 }
 
-void print_error(std::string_view message) { print_note("retain: " + detail::printable(message)); }
+void print_error(std::string_view message) {
+  std::string line = concat("retain: ", message);
+  if (line.size() > 3 * kKeptOfError) {
+    const std::size_t first = detail::character_start(line, kKeptOfError);
+    line.replace(first, detail::character_start(line, line.size() - kKeptOfError) - first, "…");
+  }
+  print_note(detail::printable(line));
+}
+
 void print_note(std::string_view line) { write_to_errors(concat(line, "\n")); }
 void print_cue(std::string_view text) { write_to_errors(text); }
 
