@@ -29,7 +29,7 @@ install_packages() {
 } >&2 </dev/null
 
 install_build_packages() {
-  install_packages g++ cmake ninja-build ccache pkgconf libhwy-dev libeigen3-dev libcli11-dev \
+  install_packages g++ cmake make ninja-build ccache pkgconf libhwy-dev libeigen3-dev libcli11-dev \
     nlohmann-json3-dev libpcre2-dev libutf8proc-dev libgtest-dev libgmock-dev librapidcheck-dev \
     libbenchmark-dev libxxhash-dev libzip-dev libsentencepiece-dev
 }
