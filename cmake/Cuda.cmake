@@ -20,7 +20,11 @@ endfunction()
 
 set(RETAIN_HAS_CUDA OFF)
 if(RETAIN_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  # CMake 3.25.1 fails on a toolkit without nvToolsExt, such as 13, if the project requires 3.25.
+  set(required_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit 12 QUIET)
+  set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_cmake})
   if(CUDAToolkit_FOUND AND TARGET CUDA::cudart_static)
     set(RETAIN_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER})
     retain_probe_nvcc()
