@@ -4,6 +4,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "check/case_file.hpp"
+#include "check/runner.hpp"
 #include "io/hash.hpp"
 #include "io/tensor_files.hpp"
 #include "io/zip_archive.hpp"
@@ -87,6 +89,41 @@ Seeds pickle_seeds() {
   if (!detail::ZipArchive::is_available()) return files_in("tensors", {"old.pt"});
   return files_in("tensors", {"old.pt", "plain.pt", "nested.pt", "training.pt", "m_alone.pt",
                               "deflated.pt", "zip64.pt"});
+}
+
+/// An empty tensor can rightly ask for a huge state, so cases with large shapes are passed over.
+void run_case_file(std::string_view input) {
+  for (const auto& [name, tensor] : detail::parse_tensors({input}, "input").tensors) {
+    if (std::ranges::any_of(tensor.dims, [](Index dim) { return dim > 32; })) return;
+  }
+  static const ScratchFolder folder;
+  static const auto runner = detail::make_cpu_runner({});
+  write_file(folder / "case", input);
+  const detail::Case inputs = detail::load_case(folder / "case");
+  if (!inputs.attention || inputs.attention->block <= 4096) {
+    detail::run_case(*runner, inputs, Form::chunkwise);
+  }
+}
+
+Seeds case_seeds() {
+  const auto tensor = [](const detail::Dims& dims) {
+    return make_tensor("", dims, Floats(detail::element_count(dims), -0.5F));
+  };
+  TensorFile file;
+  for (const char* name : {"q", "k", "v", "expected", "initial_state"}) {
+    file.tensors[name] = tensor({1, 2, 4, 4});
+  }
+  file.tensors["theta"] = tensor({2});
+  file.tensors["log_decay"] = tensor({2, 1});
+  file.metadata = {{"layout", "half"}, {"rotary_dim", "2"}, {"scale", "0.5"}};
+  const ScratchFolder folder;
+  write_tensors(file, folder / "retention");
+
+  file.tensors.erase("initial_state");
+  file.tensors["alibi_slopes"] = tensor({2});
+  file.metadata = {{"op", "attention"}, {"mask", "window"}, {"block", "3"}};
+  write_tensors(file, folder / "attention");
+  return {read_file(folder / "retention"), read_file(folder / "attention")};
 }
 
 // Models
@@ -284,6 +321,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"safetensors", read_tensors, safetensors_seeds},
     {"numpy", read_tensors, numpy_seeds},
     {"pickle", read_tensors, pickle_seeds},
+    {"case", run_case_file, case_seeds},
     {"config", read_config, config_seeds},
     {"converted", read_converted, converted_seeds},
     {"tokenizer_json", read_tokenizer_json, tokenizer_json_seeds},

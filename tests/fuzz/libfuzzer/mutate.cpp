@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "io/json_tree.hpp"
 #include "support/files.hpp"
@@ -52,11 +53,27 @@ class Mutator {
     }
     json& node = choose(tree.root);
     node = changed(node, tree.root);
+    if (one_in(2)) fit_offsets(tree.root);
     return tree.root.dump(-1, ' ', false, json::error_handler_t::replace);
   }
 
  private:
   static constexpr std::size_t kGrowth = 16;
+
+  /// In a safetensors header, a new shape or type is refused at once unless its offsets follow.
+  static void fit_offsets(json& header) try {
+    Index end = 0;
+    for (json& entry : header) {
+      if (!entry.contains("data_offsets")) continue;
+      auto bytes = static_cast<double>(detail::element_bytes(entry["dtype"].get<std::string>()));
+      for (const json& dim : entry["shape"]) bytes *= dim.get<double>();
+      if (!(bytes >= 0 && bytes < 1e6)) return;
+      const Index begin = std::exchange(end, end + static_cast<Index>(bytes));
+      entry["data_offsets"] = {begin, end};
+    }
+  } catch (const json::exception&) {
+    return;  // It is no such header.
+  }
 
   template <class Container>
   auto any_of(Container& container) {
@@ -111,8 +128,10 @@ std::string mutate(std::string input, std::size_t most, unsigned seed) {
   }
   const std::string header = input.substr(sizeof length, length);
   std::string data = input.substr(sizeof length + length);
-  if (data.empty() || !mutator.one_in(3))
+  if (data.empty() || !mutator.one_in(3)) {
+    if (mutator.one_in(8)) data.insert(0, 256, '\0');  // Room for a shape that has grown.
     return safetensors_bytes(mutator.mutate_json(header), data);
+  }
   // Positions, options and tables have the widest types, and so come first.
   const std::size_t count = std::min<std::size_t>(data.size(), mutator.one_in(2) ? 256 : 2048);
   Mutator::mutate_bytes(data.substr(0, count), count).copy(data.data(), count);
