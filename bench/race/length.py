@@ -114,4 +114,7 @@ def lines(chart: Path) -> Iterator[str]:
     prompt = crossover(
         lambda n: (contenders.retain(problem(n)), contenders.retain_attention(problem(n)))
     )
-    yield f"\nRetention is the faster {decoding} when decoding, and {prompt} over a whole prompt."
+    if decoding == prompt:
+        yield f"\nRetention is the faster {decoding}, both when decoding and over a whole prompt."
+    else:
+        yield f"\nRetention is the faster {decoding} when decoding, and {prompt} over a prompt."
