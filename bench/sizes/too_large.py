@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .files import ROOT, Arguments, copy_model, framed
+from .files import ROOT, Arguments, copy_model, framed, write_tensors
 
 Prepare = Callable[[Path], Arguments]
 CAPPED: Arguments = ["prlimit", f"--as={10**9}"]
@@ -85,6 +85,10 @@ def views_of_one_storage(count: int) -> bytes:
     return b"](" + tensor * count + b"e"
 
 
+def empty_case(folder: Path) -> Arguments:
+    return ["check", write_tensors(folder / "case", {name: [0, 2**20, 1, 64] for name in "qkv"})]
+
+
 ARRAY = "{'descr': '<f4', 'fortran_order': False, 'shape': (%s), }"
 REFUSALS = {
     "a header of 2⁶⁰ bytes": Refusal(
@@ -128,6 +132,10 @@ REFUSALS = {
     ),
     "a stop string of 5,000 bytes": Refusal(command("generate --stop " + "x" * 5000), "4096"),
     "10⁶ threads": Refusal(command("generate --threads 1000000"), "1024"),
+    "an empty case of 2²⁰ heads": Refusal(empty_case, "this machine has"),
+    "a resolution of 10⁸ tokens": Refusal(
+        command(f"resolution --length {10**8} --heads 1 --key-dim 2"), "this machine has"
+    ),
     "a check of 2⁶² tokens": Refusal(command(f"check --tokens {2**62}"), "this machine has"),
     "a check of 2⁶² streams": Refusal(command(f"check --streams {2**62}"), "this machine has"),
     "a resolution of 2⁶² tokens": Refusal(command(f"resolution --length {2**62}"), "at most"),

@@ -10,6 +10,7 @@
 #include "check/decay_parts.hpp"
 #include "core/fail.hpp"
 #include "core/spec.hpp"
+#include "io/machine_memory.hpp"
 #include "model/forward.hpp"
 #include "stream/growth.hpp"
 #include "text/counts.hpp"
@@ -156,6 +157,9 @@ void require_sizes(const Shape& shape, Index length, Index block) {
   require(real(length) * real(shape.heads * shape.key_dim / 2) <= kMostTableEntries,
           "length × heads × pairs must be at most ", static_cast<Index>(kMostTableEntries),
           ", not ", length, " × ", shape.heads, " × ", shape.key_dim / 2);
+  // Four curves for each of three encodings, and three tables of pairs.
+  const double bytes = 12 * sizeof(double) + 3 * real(shape.key_dim / 2) * sizeof(Complex);
+  require_machine_memory(real(length) * bytes, concat(length, " distances"));
 }
 
 /// The mean scores of the case's own operator, at all distances. Those that its mask hides are −∞.

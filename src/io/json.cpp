@@ -18,6 +18,22 @@ const nlohmann::json& missing() {
   return kNull;
 }
 
+/// As JSON in ASCII, right for a little over `most` bytes. The whole could take far longer.
+std::string start_of(const nlohmann::json& value, std::size_t most) {
+  const auto text_of = [](const nlohmann::json& scalar) {
+    return scalar.dump(-1, ' ', true, nlohmann::json::error_handler_t::ignore);
+  };
+  if (value.is_string()) return text_of(value.get_ref<const std::string&>().substr(0, most + 4));
+  if (!value.is_structured()) return text_of(value);
+  std::string text = value.is_array() ? "[" : "{";
+  for (auto child = value.begin(); child != value.end() && text.size() <= most; ++child) {
+    if (child != value.begin()) text += ',';
+    if (value.is_object()) text += start_of(child.key(), most) + ':';
+    text += start_of(*child, most);
+  }
+  return text + (value.is_array() ? ']' : '}');
+}
+
 /// The way from `from` down to `target`, as ".model.merges[7]". It is sought only for a message, so
 /// that reading a value costs the same however long its path is.
 std::optional<std::string> path_to(const nlohmann::json& from, const nlohmann::json* target) {
@@ -127,7 +143,7 @@ std::string Json::string(std::optional<std::string_view> fallback) const {
 
 void Json::reject(std::string_view complaint) const {
   const std::string value =
-      value_ == &missing() ? "missing" : shorten(value_->dump(-1, ' ', true), kMostQuoted);
+      value_ == &missing() ? "missing" : shorten(start_of(*value_, kMostQuoted), kMostQuoted);
   std::string path = path_to(document_->tree.root, nearest_).value_or("") + missing_path_;
   path.erase(0, 1);  // The first dot.
   fail(document_->file, ": ", shorten(path, 2 * kMostQuoted), " is ", value, ", ", complaint);

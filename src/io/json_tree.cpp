@@ -55,7 +55,8 @@ void empty_from_leaves(json& value) noexcept {
 /// Takes the parser's events. json::parse would itself destroy a tree that it cannot finish.
 class Builder {
  public:
-  Builder(json& root, const std::string& file) : file_(file), next_member_(&root) {}
+  Builder(json& root, const std::string& file, std::size_t size)
+      : file_(file), size_(size), next_member_(&root) {}
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -76,10 +77,10 @@ class Builder {
     return true;
   }
 
-  bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
-                   const json::exception& error) {
+  bool parse_error(std::size_t place, const std::string& /*token*/, const json::exception& error) {
     const std::string_view what = error.what();
-    fail(file_, " is not valid JSON:", shorten(what.substr(what.find(']') + 1), kLongestComplaint));
+    fail(file_, " is not valid JSON:", shorten(what.substr(what.find(']') + 1), kLongestComplaint),
+         place > size_ ? kGetItAgain : "");
   }
 
  private:
@@ -101,6 +102,7 @@ class Builder {
   }
 
   const std::string& file_;
+  std::size_t size_;  ///< Of the text.
   json* next_member_;
   std::vector<json*> open_;
 };
@@ -111,8 +113,9 @@ JsonTree::~JsonTree() { empty_from_leaves(root); }
 
 void JsonTree::parse(std::string_view text, const std::string& file, Index most_values) {
   require_json_within_limits(text, file, most_values);
-  Builder builder(root, file);
-  json::sax_parse(quote_non_finite(text), &builder);
+  const std::string standard = quote_non_finite(text);
+  Builder builder(root, file, standard.size());
+  json::sax_parse(standard, &builder);
 }
 
 void require_json_within_limits(std::string_view text, const std::string& file, Index most_values) {

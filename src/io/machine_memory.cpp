@@ -1,5 +1,6 @@
 #include "io/machine_memory.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +19,10 @@ double read_memory_bytes() {
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
     if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
   }
+#if defined(__linux__)
+  if (rlimit cap = {}; getrlimit(RLIMIT_AS, &cap) == 0)
+    bytes = std::min(bytes, static_cast<double>(cap.rlim_cur));
+#endif
   return bytes > 0 ? bytes : INFINITY;
 }
 
@@ -29,8 +34,8 @@ double machine_memory_bytes() {
 }
 
 void require_machine_memory(double bytes, const std::string& what) {
-  require(bytes < machine_memory_bytes(), what, " need ", std::ceil(bytes / 1e9),
-          " GB, but this machine has ", std::floor(machine_memory_bytes() / 1e9));
+  require(bytes < machine_memory_bytes(), what, " need ", std::ceil(bytes / 1e8) / 10,
+          " GB, but this machine has ", std::floor(machine_memory_bytes() / 1e8) / 10);
 }
 
 }  // namespace retain::detail

@@ -4,8 +4,9 @@
 
 namespace retain::detail {
 
-/// The machine's memory, or its container's if that is less. The system would grant more than this,
-/// and end the process when it is written, so large requests are held to it beforehand.
+/// The machine's memory, or its container's or this process's limit if that is less. The system
+/// would grant more than this, and end the process when it is written, so large requests are held
+/// to it beforehand.
 double machine_memory_bytes();
 
 /// Throws Error, starting with `what`, unless it has so many bytes.

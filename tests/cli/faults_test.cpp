@@ -1,6 +1,8 @@
 // The command is killed, its disk fills up, or nobody reads what it prints.
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <array>
 #include <thread>
 
 #include "cli/process.hpp"
@@ -64,17 +66,19 @@ TEST(ALimitOnFiles, IsNamedAndLeavesTheEarlierFileAndNothingElse) {
   }
 }
 
-TEST(AClosedPipe, EndsEachCommandWithStatusTwo) {
+TEST(AClosedPipe, IsNamedByEachCommand) {
+  std::array<int, 2> ends = {};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  const detail::Descriptor unread(ends[1]);
   for (const Arguments& arguments :
-       std::vector<Arguments>{{"generate", "-", "-n", "-1"},
+       std::vector<Arguments>{{"generate", "-n", "-1"},
                               {"tokenize"},
                               {"score", "--lines"},
+                              {"inspect"},
                               {"convert", "--weights", "f32", "-o", "-"}}) {
-    Process process(arguments, Process::Link::pipes);
-    process.close_output();
-    if (arguments[0] != "convert") process.type("It is a truth\n");
-    process.close_input();
-    EXPECT_EQ(process.wait(), 2) << arguments[0];
+    EXPECT_TRUE(run_retain(arguments, "It is a truth\n", detail::concat("/dev/fd/", unread.get()))
+                    .refused("standard output: Broken pipe"));
   }
 }
 

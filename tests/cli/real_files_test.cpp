@@ -22,7 +22,7 @@ TEST(InPlaceOfAShard, EachWrongFileIsNamedWithWhatToDo) {
   for (const auto& [bytes, advice] : std::vector<std::pair<std::string, std::string>>{
            {"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "run 'git lfs pull'"},
            {"GGUF\3\0\0\0\1\0\0\0"s, "GGUF file, which is llama.cpp's format; get the model as"},
-           {"<!DOCTYPE html>\n<html>", "is a web page; download the file itself"},
+           {"\n<!DOCTYPE html>\n<html>", "is a web page; download the file itself"},
            {std::string(whole.size(), '\0'), "unfinished download does; get it again"},
            {whole.substr(0, whole.size() / 2), "cut short; if its download or copy did not finish"},
            {whole.substr(0, 100), "get it again"},
@@ -34,6 +34,19 @@ TEST(InPlaceOfAShard, EachWrongFileIsNamedWithWhatToDo) {
   }
   fs::remove(first_shard(folder));
   EXPECT_TRUE(inspect(folder).refused("that shard is missing; download it"));
+}
+
+TEST(AConfiguration, ThatIsCutShortOrWideSaysWhatToDo) {
+  const ScratchFolder folder;
+  const std::string whole = read_file(folder.copy_model(sharded()) / "config.json");
+  for (const std::size_t size : {std::size_t{1}, std::size_t{5}, whole.size() - 1}) {
+    write_file(folder / "config.json", whole.substr(0, size));
+    EXPECT_TRUE(inspect(folder).refused("get it again"));
+  }
+  write_file(folder / "config.json", whole + "x");
+  EXPECT_FALSE(inspect(folder).refused("get it again"));
+  write_file(folder / "config.json", "{\0\0\0}\0\0\0"s);
+  EXPECT_TRUE(inspect(folder).refused("UTF-32"));
 }
 
 TEST(AShard, CannotLieOutsideItsDirectory) {
@@ -75,6 +88,7 @@ TEST(WideText, IsRefusedInEitherOrderWithOrWithoutAMark) {
   }
   EXPECT_TRUE(
       run_retain({"generate", "-i"}, encode_wide(U"\uFEFFIt\n", 2, false)).refused("iconv"));
+  EXPECT_TRUE(run_retain({"score"}, "\x1F\x8B\x08 and so on").refused("gzip; unpack it"));
   for (const std::string& stray : {"\xFF\xFE stray bytes"s, "a\0b\0 and a few NULs"s}) {
     EXPECT_EQ(run_retain({"tokenize"}, stray).status, 0);
   }

@@ -8,7 +8,9 @@ ROOT = Path(__file__).parents[2]
 
 def test_each_folder_includes_only_those_below_it():
     rows = re.findall(r"^\| (`[^|]+/`) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
-    layers = [folder for row in rows for folder in re.findall(r"`((?:src|kernels|tools)/.+?)`", row)]
+    layers = [
+        folder for row in rows for folder in re.findall(r"`((?:src|kernels|tools)/.+?)`", row)
+    ]
     assert {f"src/{folder.name}/" for folder in (ROOT / "src").iterdir()} <= set(layers)
     for depth, layer in enumerate(layers):
         above = tuple(name.removeprefix("src/") for name in layers[:depth])

@@ -10,7 +10,8 @@ from sizes.too_large import CAPPED, REFUSALS
 @pytest.mark.parametrize("name", REFUSALS)
 def test_is_refused_by_name(name, tmp_path):
     prepare, message = REFUSALS[name]
-    result = subprocess.run([*CAPPED, RETAIN, *prepare(tmp_path)], capture_output=True, text=True)
+    command = [*CAPPED, RETAIN, *prepare(tmp_path)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert result.stderr.count("\n") == 1

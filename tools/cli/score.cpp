@@ -13,7 +13,9 @@ namespace {
 
 std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
   const auto file = detail::load_tensors(path);
-  const bool is_lone_array = path.ends_with(".npy") && file.tensors.size() == 1;
+  // A lone array is named after its file.
+  const bool is_lone_array =
+      file.tensors.size() == 1 && file.find(std::filesystem::path(path).stem()) != nullptr;
   const detail::Tensor& ids = is_lone_array ? file.tensors.begin()->second : file.at("input_ids");
   require(!ids.dims.empty() && ids.size() == ids.dims.back(), ids.label, " is ",
           detail::to_string(ids.dims), ", but must be one sequence, [T] or [1, T]");

@@ -28,7 +28,7 @@ std::size_t read_text(detail::InputFile& file, Progress& progress,
   std::array<char, kReadBytes> buffer = {};
   for (std::size_t total = 0;;) {
     const std::string_view bytes = wait_for_input(file) ? file.read(buffer) : "";
-    if (total == 0) detail::refuse_wide_text(bytes, file.name());
+    if (total == 0) detail::refuse_encoded_text(bytes, file.name());
     sink(bytes);
     if (bytes.empty()) return total;
     total += bytes.size();
@@ -57,7 +57,7 @@ std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& t
   std::array<char, kReadBytes> buffer = {};
   std::vector<Token> tokens;
   std::string_view bytes = file.read(buffer);
-  detail::refuse_wide_text(bytes, file.name());
+  detail::refuse_encoded_text(bytes, file.name());
   while (!bytes.empty()) {
     encoder.push(bytes, tokens);
     bytes = tokens.size() < count ? file.read(buffer) : "";
@@ -87,7 +87,7 @@ std::optional<std::string> LineReader::next_single() {
   std::size_t end = unread_.find('\n');
   while (end == std::string::npos && !has_ended_) {
     const std::string_view bytes = wait_for_input(input_) ? input_.read(buffer) : "";
-    if (!std::exchange(has_begun_, true)) detail::refuse_wide_text(bytes, input_.name());
+    if (!std::exchange(has_begun_, true)) detail::refuse_encoded_text(bytes, input_.name());
     has_ended_ = bytes.empty();
     if (has_ended_ && is_terminal()) print_cue("\n");
     unread_ += bytes;
