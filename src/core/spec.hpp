@@ -25,7 +25,8 @@ constexpr Index channel_of(Index split_pairs, Index pair, Index half) {
 }
 
 constexpr Index pair_of(Index split_pairs, Index channel) {
-  return channel < 2 * split_pairs ? channel % split_pairs : channel / 2;
+  if (channel >= 2 * split_pairs) return channel / 2;
+  return channel < split_pairs ? channel : channel - split_pairs;
 }
 
 /// Stands in for −∞, so that 0 · ln λ is 0. Its exponential is 0 in any precision.
