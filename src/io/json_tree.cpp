@@ -12,7 +12,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMostBytes = std::size_t{100} << 20;
-constexpr Index kMostDepth = 64;
+constexpr Index kMostJsonDepth = 64;
 constexpr std::size_t kLongestComplaint = 180;
 
 /// Calls `visit(index)` on each character outside the strings, until it returns false.
@@ -127,9 +127,9 @@ void require_json_within_limits(std::string_view text, const std::string& file, 
     if (opens) ++depth;
     if (text[i] == ']' || text[i] == '}') --depth;
     if (opens || text[i] == ',') ++values;
-    return depth <= kMostDepth && values <= most_values;
+    return depth <= kMostJsonDepth && values <= most_values;
   });
-  require(depth <= kMostDepth, file, " nests more than ", kMostDepth, " deep");
+  require(depth <= kMostJsonDepth, file, " nests more than ", kMostJsonDepth, " deep");
   require(values <= most_values, file, " has more than ", most_values, " JSON values");
 }
 
