@@ -41,6 +41,7 @@ if(RETAIN_BUILD_MODEL)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)
+  retain_compile_by_folder(retain_model)
   target_link_libraries(retain_model PUBLIC retain_core)
   retain_link_dependencies(retain_model Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2
     retain_utf8proc retain_xxhash retain_libzip retain_sentencepiece)

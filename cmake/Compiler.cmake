@@ -65,3 +65,23 @@ endfunction()
 function(retain_optimise_lightly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
+
+# Where a build is nearly always from cold, each folder is compiled as one file, which takes a
+# fraction of the time. So within a folder, two files must not give one name to different things.
+function(retain_compile_by_folder target)
+  if(NOT PROJECT_IS_TOP_LEVEL OR NOT (RETAIN_SANITIZERS OR CMAKE_CROSSCOMPILING))
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # g++ takes the included files for headers.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(home ${target} SOURCE_DIR)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} DIRECTORY ${home} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

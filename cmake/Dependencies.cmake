@@ -81,7 +81,9 @@ if(RETAIN_BUILD_MODEL)
     set(RETAIN_XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
   endif()
   retain_import_headers(retain_xxhash ${RETAIN_XXHASH_INCLUDE_DIR})
-  target_compile_definitions(retain_xxhash INTERFACE XXH_INLINE_ALL)
+  # With its hints, g++ cannot compile it at -Og.
+  target_compile_definitions(retain_xxhash INTERFACE
+    XXH_INLINE_ALL $<$<CONFIG:Debug>:XXH_NO_INLINE_HINTS>)
 
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)

@@ -23,6 +23,10 @@ function(retain_add_kernels isa hwy_target sources)
   # instruction sets. No contraction, or two tile sizes could round the same sum differently.
   target_compile_options(${target} PRIVATE
     ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
+  if(RETAIN_SANITIZERS MATCHES address)
+    # Marking the scope of each vector in an unrolled tile would triple the time to compile.
+    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope)
+  endif()
   if(RETAIN_SANITIZERS MATCHES fuzzer)
     # Tracing their loops would slow the fuzzer down and teach it nothing about a file.
     target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)

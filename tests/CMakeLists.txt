@@ -10,8 +10,8 @@ function(retain_add_tests target)
   add_executable(${target} ${ARGN})
   retain_configure(${target})
   retain_optimise_lightly(${target})
-  if(CMAKE_CROSSCOMPILING)
-    target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than emulating.
+  if(CMAKE_CROSSCOMPILING OR RETAIN_SANITIZERS)
+    target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
   endif()
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)

@@ -12,20 +12,8 @@ target_link_options(retain_wasm PRIVATE --no-entry -sEXPORT_ES6 -sENVIRONMENT=we
   -sWASM_BIGINT -sDYNAMIC_EXECUTION=0 -sSTACK_SIZE=1MB -sINITIAL_MEMORY=8MB -sALLOW_MEMORY_GROWTH
   -sEXPORTED_FUNCTIONS=_malloc,_free -sEXPORTED_RUNTIME_METHODS=FS,HEAPU8)
 
-# Each folder is compiled as one file, which takes a fraction of the time. So within a folder, two
-# files must not give one name to different things.
-foreach(target retain_core retain_model retain_wasm)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  get_target_property(home ${target} SOURCE_DIR)
-  get_target_property(sources ${target} SOURCES)
-  list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  foreach(source IN LISTS sources)
-    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
-    cmake_path(GET path PARENT_PATH folder)
-    string(MAKE_C_IDENTIFIER ${folder} group)
-    set_source_files_properties(${source} DIRECTORY ${home} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
-endforeach()
+retain_compile_by_folder(retain_core)
+retain_compile_by_folder(retain_wasm)
 
 file(GLOB scripts *.js *.d.ts package.json)
 install(FILES ${scripts}
