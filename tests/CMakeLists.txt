@@ -13,6 +13,7 @@ function(retain_add_tests target)
   if(CMAKE_CROSSCOMPILING OR RETAIN_SANITIZERS)
     target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
   endif()
+  retain_compile_by_folder(${target})
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()

@@ -9,7 +9,7 @@ namespace {
 using testing::HasSubstr;
 using Words = std::vector<std::string>;
 
-const std::string kText =
+const std::string kAttendedText =
     "Sir Walter Elliot, of Kellynch Hall, in Somersetshire, was a man who,\n"
     "for his own amusement, never took up any book but the Baronetage.";
 
@@ -21,7 +21,7 @@ class HybridCommands : public testing::Test {
       "format_version": 2, "layer_groups": [{"layers": [3], "mixer": "attention"}]})"));
   }
 
-  Exit run(Words arguments, const Words& more = {}, std::string_view input = kText) const {
+  Exit run(Words arguments, const Words& more = {}, std::string_view input = kAttendedText) const {
     arguments.insert(arguments.end(), more.begin(), more.end());
     arguments.insert(arguments.end(), {"--model", model.path()});
     return run_retain(arguments, input);
@@ -83,13 +83,13 @@ TEST_F(HybridCommands, StopAtTheTokenLimitAndLoseNothing) {
   EXPECT_EQ(full.out + run({"generate", "--load-state", state, "-n", "11"}).out,
             run(start, {"-n", "30"}).out);
 
-  const Exit turns =
-      run(start, {"-i", "-n", "3", "--token-limit", "20", "--save-state", state}, "\n" + kText);
+  const Exit turns = run(start, {"-i", "-n", "3", "--token-limit", "20", "--save-state", state},
+                         "\n" + kAttendedText);
   EXPECT_THAT(turns.errors, HasSubstr("the state is saved"));
   EXPECT_EQ(detail::StateReader(state).number<std::uint64_t>("position"), 4U);
 
   const std::string before = read_file(state);
-  for (const Words& prompt : {Words{kText}, Words{kText, "-i"}}) {
+  for (const Words& prompt : {Words{kAttendedText}, Words{kAttendedText, "-i"}}) {
     EXPECT_TRUE(run({"generate", "--token-limit", "20", "--save-state", state}, prompt)
                     .refused("token limit is 20"));
     EXPECT_EQ(read_file(state), before);
@@ -99,7 +99,7 @@ TEST_F(HybridCommands, StopAtTheTokenLimitAndLoseNothing) {
 TEST_F(HybridCommands, ConvertWithAMask) {
   for (const auto& [weights, share] : {std::pair{"f32", 0.0}, {"q8", 0.05}, {"q4", 0.3}}) {
     ASSERT_EQ(run({"convert", "-o", folder / weights, "--weights", weights}, blocks).status, 0);
-    const Exit score = run_retain({"score", "--json", "--model", folder / weights}, kText);
+    const Exit score = run_retain({"score", "--json", "--model", folder / weights}, kAttendedText);
     EXPECT_NEAR(score.json()["perplexity"], perplexity(blocks), share * perplexity(blocks));
     EXPECT_THAT(run_retain({"inspect", folder / weights}).out, HasSubstr("blocks of 4"));
   }

@@ -10,10 +10,10 @@
 namespace retain::test {
 namespace {
 
-const std::string kText =
+const std::string kTextWithCrlf =
     "Anne Elliot had been a very pretty girl,\r\nbut her bloom had vanished early. ";
 
-std::string generate(std::vector<std::string> arguments, std::string_view input = "") {
+std::string generate_30(std::vector<std::string> arguments, std::string_view input = "") {
   arguments.insert(arguments.begin(), {"generate", "-n", "30"});
   const Exit exit = run_retain(arguments, input);
   EXPECT_EQ(exit.status, 0);
@@ -25,28 +25,30 @@ TEST(GenerateCommand, GreedyTextIsTheLikeliestTokensWithoutThePrompt) {
   const Tokenizer tokenizer = Tokenizer::load(bundled_model());
   Context context;
   Stream stream(Model::load(bundled_model()));
-  std::span<const float> logits = stream.feed(context, tokenizer.encode("<|begin|>" + kText));
+  std::span<const float> logits =
+      stream.feed(context, tokenizer.encode("<|begin|>" + kTextWithCrlf));
   std::string expected;
   for (int step = 0; step < 30; ++step) {
     const auto token = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
     expected += tokenizer.bytes(token);
     logits = stream.feed(context, {&token, 1});
   }
-  EXPECT_EQ(generate({kText, "--temperature", "0"}), expected);
-  EXPECT_EQ(generate({"-", "--temperature", "0", "--feed", "3", "--threads", "3"}, kText),
-            expected);
-  EXPECT_EQ(generate({kText, "--top-k", "1", "--form", "recurrent"}), expected);
+  EXPECT_EQ(generate_30({kTextWithCrlf, "--temperature", "0"}), expected);
+  EXPECT_EQ(
+      generate_30({"-", "--temperature", "0", "--feed", "3", "--threads", "3"}, kTextWithCrlf),
+      expected);
+  EXPECT_EQ(generate_30({kTextWithCrlf, "--top-k", "1", "--form", "recurrent"}), expected);
 }
 
 TEST(GenerateCommand, TheSeedDecidesTheText) {
-  EXPECT_EQ(generate({"--seed", "7"}), generate({"--seed", "7"}));
-  EXPECT_NE(generate({"--seed", "7"}), generate({"--seed", "8"}));
-  EXPECT_EQ(generate({"-n", "0"}), "");
+  EXPECT_EQ(generate_30({"--seed", "7"}), generate_30({"--seed", "7"}));
+  EXPECT_NE(generate_30({"--seed", "7"}), generate_30({"--seed", "8"}));
+  EXPECT_EQ(generate_30({"-n", "0"}), "");
 }
 
 TEST(GenerateCommand, PrintsValidUtf8WhateverGoesInOrIsDrawn) {
   const std::string text =
-      generate({"\xE6\xAD", "--temperature", "1000", "--seed", "1", "-n", "300"});
+      generate_30({"\xE6\xAD", "--temperature", "1000", "--seed", "1", "-n", "300"});
   EXPECT_EQ(detail::valid_prefix(text), text.size());
   EXPECT_THAT(text, testing::HasSubstr("\uFFFD"));
 }
@@ -62,7 +64,7 @@ TEST(GenerateCommand, StopsAtTheEndToken) {
       "-1",
       "--model",
       folder.copy_model(bundled_model(), {{"eos_token_id", {5, 0}}})};
-  EXPECT_NE(generate(nearly_uniform), "");
+  EXPECT_NE(generate_30(nearly_uniform), "");
 }
 
 TEST(GenerateCommand, RefusesWhatItCannotDo) {
@@ -80,7 +82,7 @@ TEST(GenerateCommand, RefusesWhatItCannotDo) {
 
 TEST(TokenizeCommand, PrintsTheIdsOfTheWholeText) {
   std::string text = "<|begin|>\xFF";
-  while (text.size() < 30'000) text += kText + "歪";
+  while (text.size() < 30'000) text += kTextWithCrlf + "歪";
   std::istringstream printed(run_retain({"tokenize"}, text).out);
   EXPECT_EQ(std::vector<Token>(std::istream_iterator<Token>(printed), {}),
             Tokenizer::load(bundled_model()).encode(text));
@@ -88,15 +90,15 @@ TEST(TokenizeCommand, PrintsTheIdsOfTheWholeText) {
 
 TEST(ScoreCommand, GivesOneResultForAFileAPipeAndAnyFeed) {
   const ScratchFolder folder;
-  write_file(folder / "text", kText);
+  write_file(folder / "text", kTextWithCrlf);
   const nlohmann::json score = run_retain({"score", folder / "text", "--json"}).json();
-  EXPECT_EQ(score["bytes"], kText.size());
-  EXPECT_EQ(score["tokens"], Tokenizer::load(bundled_model()).encode(kText).size());
+  EXPECT_EQ(score["bytes"], kTextWithCrlf.size());
+  EXPECT_EQ(score["tokens"], Tokenizer::load(bundled_model()).encode(kTextWithCrlf).size());
   const double bits = std::log2(score["perplexity"].get<double>()) * score["tokens"].get<double>();
-  EXPECT_NEAR(score["bits_per_byte"].get<double>(), bits / static_cast<double>(kText.size()),
-              1e-12);
+  EXPECT_NEAR(score["bits_per_byte"].get<double>(),
+              bits / static_cast<double>(kTextWithCrlf.size()), 1e-12);
   EXPECT_LT(score["bits_per_byte"].get<double>(), 3);
-  EXPECT_EQ(run_retain({"score", "-", "--json", "--feed", "1"}, kText).json()["perplexity"],
+  EXPECT_EQ(run_retain({"score", "-", "--json", "--feed", "1"}, kTextWithCrlf).json()["perplexity"],
             score["perplexity"]);
 }
 

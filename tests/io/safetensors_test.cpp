@@ -8,7 +8,7 @@ namespace {
 
 using testing::ElementsAre;
 
-testing::AssertionResult refuses_file(const std::string& bytes, const std::string& part) {
+testing::AssertionResult refuses_safetensors(const std::string& bytes, const std::string& part) {
   const ScratchFolder folder;
   write_file(folder / "file", bytes);
   return refuses([&] { TensorFile::load(folder / "file"); }, part);
@@ -72,39 +72,39 @@ TEST(Safetensors, WritesThroughALink) {
 TEST(Safetensors, RefusesAFileCutAtAnyByte) {
   const std::string whole = with_entry(R"({"dtype":"F32","shape":[4],"data_offsets":[0,16]})");
   for (std::size_t size = 9; size < whole.size(); ++size) {
-    EXPECT_TRUE(refuses_file(whole.substr(0, size), "cut short")) << size;
+    EXPECT_TRUE(refuses_safetensors(whole.substr(0, size), "cut short")) << size;
   }
-  EXPECT_TRUE(refuses_file("", "is empty"));
-  EXPECT_TRUE(refuses_file("tiny", "not a safetensors file"));
+  EXPECT_TRUE(refuses_safetensors("", "is empty"));
+  EXPECT_TRUE(refuses_safetensors("tiny", "not a safetensors file"));
 }
 
 TEST(Safetensors, RefusesAHeaderThatLies) {
-  EXPECT_TRUE(
-      refuses_file(with_entry(R"({"dtype":"F32","shape":[5],"data_offsets":[0,16]})"), "need 20"));
-  EXPECT_TRUE(refuses_file(with_entry(R"({"dtype":"F32","shape":[4],"data_offsets":[16,0]})"),
-                           "x.data_offsets[1]"));
-  EXPECT_TRUE(
-      refuses_file(with_entry(R"({"dtype":"F32","shape":[4]})"), "x.data_offsets is missing"));
-  EXPECT_TRUE(refuses_file(with_entry(R"({"dtype":"F32","shape":[-4],"data_offsets":[0,16]})"),
-                           "x.shape[0]"));
-  EXPECT_TRUE(refuses_file(
+  EXPECT_TRUE(refuses_safetensors(
+      with_entry(R"({"dtype":"F32","shape":[5],"data_offsets":[0,16]})"), "need 20"));
+  EXPECT_TRUE(refuses_safetensors(
+      with_entry(R"({"dtype":"F32","shape":[4],"data_offsets":[16,0]})"), "x.data_offsets[1]"));
+  EXPECT_TRUE(refuses_safetensors(with_entry(R"({"dtype":"F32","shape":[4]})"),
+                                  "x.data_offsets is missing"));
+  EXPECT_TRUE(refuses_safetensors(
+      with_entry(R"({"dtype":"F32","shape":[-4],"data_offsets":[0,16]})"), "x.shape[0]"));
+  EXPECT_TRUE(refuses_safetensors(
       with_entry(R"({"dtype":"F32","shape":[0,4294967296,4294967296],"data_offsets":[0,0]})"),
       "too large"));
-  EXPECT_TRUE(
-      refuses_file(with_entry(R"({"dtype":"F128","shape":[1],"data_offsets":[0,16]})"), "x.dtype"));
-  EXPECT_TRUE(refuses_file(
+  EXPECT_TRUE(refuses_safetensors(
+      with_entry(R"({"dtype":"F128","shape":[1],"data_offsets":[0,16]})"), "x.dtype"));
+  EXPECT_TRUE(refuses_safetensors(
       with_entry(
           R"({"dtype":"U8","shape":[9],"data_offsets":[0,9]},"y":{"dtype":"U8","shape":[8],"data_offsets":[8,16]})"),
       "overlaps"));
-  EXPECT_TRUE(refuses_file(with_entry("7"), "must be an object"));
-  EXPECT_TRUE(refuses_file(with_entry("{,"), "not valid JSON"));
-  EXPECT_TRUE(refuses_file(with_entry(std::string(100'000, '[')), "nests"));
+  EXPECT_TRUE(refuses_safetensors(with_entry("7"), "must be an object"));
+  EXPECT_TRUE(refuses_safetensors(with_entry("{,"), "not valid JSON"));
+  EXPECT_TRUE(refuses_safetensors(with_entry(std::string(100'000, '[')), "nests"));
 }
 
 TEST(Safetensors, SaysWhatALookalikeIs) {
-  EXPECT_TRUE(refuses_file("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"));
-  EXPECT_TRUE(refuses_file("GGUF and so on", "GGUF"));
-  EXPECT_TRUE(refuses_file("PK\3\4 and so on", "zip archive"));
+  EXPECT_TRUE(refuses_safetensors("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"));
+  EXPECT_TRUE(refuses_safetensors("GGUF and so on", "GGUF"));
+  EXPECT_TRUE(refuses_safetensors("PK\3\4 and so on", "zip archive"));
   EXPECT_TRUE(refuses([] { TensorFile::load(test_data()); }, "is a directory"));
 }
 

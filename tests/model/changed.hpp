@@ -14,6 +14,8 @@ using Tensors = std::map<std::string, Tensor>;
 using Change = std::function<void(Tensors&)>;
 
 inline fs::path checkpoint(const char* name) { return test_data() / "golden/models" / name; }
+inline fs::path fla() { return checkpoint("fla_default"); }
+inline fs::path torchscale() { return checkpoint("torchscale_default_init_deepnorm"); }
 
 /// `patch` is merged into config.json, where null removes a key.
 inline Model changed(const fs::path& model, const std::string& patch, const Change& change = {}) {

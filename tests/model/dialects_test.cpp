@@ -10,10 +10,8 @@ namespace {
 
 using nlohmann::json;
 
-fs::path fla() { return checkpoint("fla_default"); }
 fs::path old_fla() { return checkpoint("fla_legacy_fused_mlp"); }
 fs::path convolving_fla() { return checkpoint("fla_conv_layers"); }
-fs::path torchscale() { return checkpoint("torchscale_default_init_deepnorm"); }
 fs::path deep_syncdoth() { return checkpoint("syncdoth_deepnorm_ffn"); }
 fs::path subln_syncdoth() { return checkpoint("syncdoth_ffn_subln"); }
 fs::path early_xpos() { return checkpoint("early_xpos"); }

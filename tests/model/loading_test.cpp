@@ -7,9 +7,6 @@ namespace {
 
 using testing::ElementsAre;
 
-fs::path fla() { return checkpoint("fla_default"); }
-fs::path torchscale() { return checkpoint("torchscale_default_init_deepnorm"); }
-
 TEST(Loading, TakesUnknownKeysWholeFloatsAndDefaults) {
   const char* patch = R"({"novel": [1], "hidden_size": 64.0, "num_heads": null, "expand_v": null})";
   EXPECT_TRUE(computes_as(changed(fla(), patch), fla()));
