@@ -30,6 +30,8 @@ struct AttentionOptions {
   Index block = 0;  ///< At least 1 for a window or blocks, and 0 for the causal mask.
   /// [H], or empty for none. −slope·(m − n) is added to each score, after the scale.
   std::vector<double> alibi_slopes = {};
+  /// K, with a window: the keys n < K stay in sight too, at distance min(m, K + B − 1) − n.
+  Index keep = 0;
 
   bool operator==(const AttentionOptions&) const = default;
 };

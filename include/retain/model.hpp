@@ -10,6 +10,8 @@
 
 #include "retain/attention.hpp"
 #include "retain/retention.hpp"
+#include "retain/sampler.hpp"
+#include "retain/tokenizer.hpp"
 
 namespace retain {
 
@@ -27,6 +29,9 @@ struct ModelInfo {
   Index parameters = 0;
   std::optional<Token> begin_token = {};
   std::vector<Token> end_tokens = {};
+  /// The most tokens that its causal attention was trained to see, if the checkpoint says.
+  std::optional<Index> trained_length = {};
+  Sampling sampling = {};  ///< What its generation_config.json asks for.
 };
 
 /// A language model's weights, mapped from its files. It is immutable and cheap to copy, and any
@@ -43,6 +48,8 @@ class RETAIN_API Model {
   static Model load(std::span<const std::byte> bytes);
 
   const ModelInfo& info() const;
+  /// The one that came with it, which the first call reads. Throws Error if there is none.
+  const Tokenizer& tokenizer() const;
   /// The heads and tables of one layer. Throws Error if there is no such layer.
   const Spec& spec(Index layer) const;
   /// The mask and slopes of a layer of softmax attention, and nothing for one of retention.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,19 @@ struct SamplerOptions {
   std::uint64_t seed = 0;
 
   bool operator==(const SamplerOptions&) const = default;
+};
+
+/// Some of SamplerOptions. What is left empty comes from elsewhere.
+struct Sampling {
+  std::optional<double> repetition_penalty = {};
+  std::optional<Index> repetition_window = {};
+  std::optional<double> temperature = {};
+  std::optional<Index> top_k = {};
+  std::optional<double> top_p = {};
+  std::optional<double> min_p = {};
+  std::optional<std::uint64_t> seed = {};
+
+  bool operator==(const Sampling&) const = default;
 };
 
 /// All that a sampler remembers.

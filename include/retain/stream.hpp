@@ -21,6 +21,9 @@ struct StreamOptions {
   /// The most tokens that a stream which grows will take. 0 means as many as fill 1 GiB with keys
   /// and values, or a quarter of the machine's memory if that is less.
   Index token_limit = 0;
+  /// How many of the first tokens stay in sight beside a window. By default 4, where the model was
+  /// trained without that window, and none where it is the model's own.
+  std::optional<Index> keep = {};
 };
 
 class Stream;

@@ -54,6 +54,7 @@ class RETAIN_API Tokenizer {
   bool is_special(Token token) const;
 
  private:
+  friend class ChatTemplate;
   friend class TextEncoder;
   friend class TextDecoder;
   RETAIN_INTERNAL explicit Tokenizer(std::shared_ptr<const detail::TokenizerData> data);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -84,6 +85,13 @@ struct Fingerprint {
   std::optional<std::uint64_t> value;
 };
 
+/// A model's tokenizer, which is read when first needed.
+struct LazyTokenizer {
+  std::function<Tokenizer()> load;  ///< Empty for a model that came from no file.
+  std::mutex mutex;
+  std::optional<Tokenizer> value;
+};
+
 /// The inside of a Model.
 struct Description {
   Architecture architecture;
@@ -97,6 +105,7 @@ struct Description {
   std::vector<NamedMatrix> matrices = {};
   std::vector<NamedTensor> tensors = {};
   std::shared_ptr<Fingerprint> fingerprint = std::make_shared<Fingerprint>();
+  std::shared_ptr<LazyTokenizer> tokenizer = std::make_shared<LazyTokenizer>();
 
   const ModelInfo& info() const { return architecture.info; }
 };

@@ -19,6 +19,14 @@ const detail::Mixer& mixer_of(const Model& model, Index layer) {
   return detail::description_of(model).layers[layer].mixer;
 }
 
+detail::Description read_model(const std::filesystem::path& found) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(found, ignored)) return detail::read_directory(found);
+  detail::TensorFile file = detail::load_tensors(found);
+  return is_converted(file) ? read_converted(std::move(file))
+                            : read_file_of_weights(std::move(file));
+}
+
 }  // namespace
 
 struct detail::ModelAccess {
@@ -40,13 +48,12 @@ Model::Model(std::shared_ptr<const detail::Description> description)
 
 Model Model::load(const std::filesystem::path& path) {
   const std::filesystem::path found = detail::locate_model(path);
-  std::error_code ignored;
-  if (std::filesystem::is_directory(found, ignored)) {
-    return make_model(detail::read_directory(found));
-  }
-  detail::TensorFile file = detail::load_tensors(found);
-  if (is_converted(file)) return make_model(read_converted(std::move(file)));
-  return make_model(read_file_of_weights(std::move(file)));
+  detail::Description model = read_model(found);
+  // The working directory may have changed by then.
+  model.tokenizer->load = [whole = std::filesystem::absolute(found)] {
+    return Tokenizer::load(whole);
+  };
+  return make_model(std::move(model));
 }
 
 Model Model::load(std::span<const std::byte> bytes) {
@@ -54,10 +61,20 @@ Model Model::load(std::span<const std::byte> bytes) {
       detail::TensorFile::parse(detail::SharedBytes::borrow(bytes), "the buffer");
   detail::require(is_converted(file),
                   "the buffer holds tensors, but no whole model; make one with 'retain convert'");
-  return make_model(read_converted(std::move(file)));
+  detail::Description model = read_converted(std::move(file));
+  model.tokenizer->load = [bytes] { return Tokenizer::load(bytes); };
+  return make_model(std::move(model));
 }
 
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }
+
+const Tokenizer& Model::tokenizer() const {
+  detail::LazyTokenizer& tokenizer = *detail::description_of(*this).tokenizer;
+  const std::scoped_lock lock(tokenizer.mutex);
+  detail::require(tokenizer.load != nullptr, "the model has no tokenizer");
+  if (!tokenizer.value) tokenizer.value = tokenizer.load();
+  return *tokenizer.value;
+}
 
 const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }
 
