@@ -19,8 +19,9 @@ constexpr const char* kTokenizerModel = "tokenizer.model";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
 constexpr const char* kAddedTokensJson = "added_tokens.json";
+constexpr const char* kChatTemplate = "chat_template.jinja";
 inline constexpr std::array kTokenizerSettings = {kTokenizerConfig, kSpecialTokensMap,
-                                                  kAddedTokensJson};
+                                                  kAddedTokensJson, kChatTemplate};
 /// Without a tokenizer.json or a tokenizer.model, these betray a tokenizer that we cannot read.
 inline constexpr std::array kSignsOfTokenizer = {
     "vocab.json",    "merges.txt", "vocab.txt", "spiece.model", "sentencepiece.bpe.model",

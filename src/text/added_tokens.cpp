@@ -31,14 +31,20 @@ void AddedTokens::add(const std::string& content, AddedToken token) {
   any_strips_left_ = any_strips_left_ || token.strips_left;
 }
 
-AddedTokens::Match AddedTokens::find(std::string_view text, std::size_t from, bool is_last) const {
+AddedTokens::Match AddedTokens::find(std::string_view text, std::size_t from, bool is_last,
+                                     std::span<const ByteRange> plain) const {
   for (std::size_t begin = from; begin < text.size(); ++begin) {
     if (!first_bytes_[static_cast<unsigned char>(text[begin])]) continue;
     Match longest = {begin, begin, nullptr};
     for (std::size_t end = begin + 1; end <= text.size(); ++end) {
       const std::string_view prefix = text.substr(begin, end - begin);
       auto next = tokens_.lower_bound(prefix);
-      if (next != tokens_.end() && next->first == prefix) longest = {begin, end, &(next++)->second};
+      if (next != tokens_.end() && next->first == prefix) {
+        const AddedToken& token = (next++)->second;
+        if (!token.is_special || overlapping(plain, {begin + token.lead, end}).empty()) {
+          longest = {begin, end, &token};
+        }
+      }
       const bool can_grow = next != tokens_.end() && next->first.starts_with(prefix);
       if (!can_grow) break;
       if (end == text.size() && !is_last) return {begin, begin, nullptr};
@@ -51,7 +57,7 @@ AddedTokens::Match AddedTokens::find(std::string_view text, std::size_t from, bo
 AddedTokens::Match AddedTokens::Stage::find_next(bool is_last) const {
   const std::string_view text = held_;
   for (std::size_t from = searched_;;) {
-    const Match match = added_->find(text, from, is_last);
+    const Match match = added_->find(text, from, is_last, plain_);
     if (match.token == nullptr || !match.token->is_single_word) return match;
     if (match.end == text.size() && !is_last) return {match.begin, match.begin, nullptr};
     if (!follows_word(match.begin) && !is_word_character(first_character(text.substr(match.end)))) {
@@ -77,7 +83,7 @@ void AddedTokens::Stage::feed(std::string_view text, bool is_last, const NextSta
     std::string_view stretch = std::string_view(held_).substr(done, begin - done);
     if (is_stripping_) stretch = strip_left(stretch);
     is_stripping_ = is_stripping_ && stretch.empty() && !is_last;
-    done = begin - stretch.size();
+    done = stretch_start_ = begin - stretch.size();
     if (token != nullptr ? token->strips_left : added_->any_strips_left_ && !is_last) {
       stretch = strip_right(stretch);
     }

@@ -1,10 +1,13 @@
 #include "text/tokenizer_config.hpp"
 
+#include <algorithm>
 #include <map>
 #include <system_error>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "io/lookalike.hpp"
+#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {
@@ -99,6 +102,52 @@ void read_begin_and_end(const Json& config, const Json& older, TokenizerDraft& d
   }
 }
 
+void read_named_tokens(const Json& config, const Json& older, TokenizerDraft& draft) {
+  for (const Json* names : {&older, &config}) {
+    for (const auto& [key, name] : names->members()) {
+      if (!key.ends_with("_token") || !(name.is_string() || name.has("content"))) continue;
+      draft.named_tokens[key] = (name.is_string() ? name : name["content"]).string();
+    }
+  }
+}
+
+/// As Python reads a text file, and without a byte-order mark.
+std::string as_text(std::string_view bytes, const std::string& label) {
+  refuse_encoded_text(bytes, label);
+  require(valid_prefix(bytes) == bytes.size(), label, " is not UTF-8");
+  if (bytes.starts_with("\uFEFF")) bytes.remove_prefix(3);
+  std::string text;
+  append_replacing(bytes, "\r\n", "\n", text);
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+std::string default_template(const Json& entry) {
+  if (!entry.is_array()) return entry.string();
+  std::optional<std::string> found;
+  for (const Json& named : entry.elements()) {
+    if (named["name"].string() == "default") found = named["template"].string();
+  }
+  if (!found) entry.reject("but none of these is named default");
+  return *found;
+}
+
+/// A fault here concerns only a conversation, so it is kept for one.
+void read_chat_template(const TokenizerFiles& files, const fs::path& origin, const Json& config,
+                        TokenizerData& data) {
+  try {
+    if (const auto file = files.find(kChatTemplate); file != files.end()) {
+      data.chat_template_label = label_of(origin, kChatTemplate);
+      data.chat_template = as_text(file->second, data.chat_template_label);
+    } else if (!config["chat_template"].is_null()) {
+      data.chat_template_label = concat(config.file(), ": chat_template");
+      data.chat_template = default_template(config["chat_template"]);
+    }
+  } catch (const Error& error) {
+    data.chat_template_fault = error.what();
+  }
+}
+
 }  // namespace
 
 TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origin) {
@@ -117,7 +166,10 @@ TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origi
   } else {
     read_added_tokens(config, json_in(files, origin, kAddedTokensJson), draft);
   }
-  read_begin_and_end(config, json_in(files, origin, kSpecialTokensMap), draft);
+  const Json older = json_in(files, origin, kSpecialTokensMap);
+  read_begin_and_end(config, older, draft);
+  read_named_tokens(config, older, draft);
+  read_chat_template(files, origin, config, draft);
   return std::move(static_cast<TokenizerData&>(draft));
 }
 

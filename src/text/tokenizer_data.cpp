@@ -20,7 +20,10 @@ std::string TokenizerDraft::with_spaces(std::string_view spelling) const {
 
 void TokenizerDraft::add(const Added& added) {
   const std::string sought = added.is_normalized ? normalizer.apply(added.content) : added.content;
-  (added.is_normalized ? added_to_normalized : added_to_raw).add(sought, added.token);
+  AddedToken token = added.token;
+  token.is_special = added.is_special;
+  token.lead = added.is_normalized ? normalizer.prefix.size() : 0;
+  (added.is_normalized ? added_to_normalized : added_to_raw).add(sought, token);
   // The model gives a token of the vocabulary too, and there "Ġof" stands for " of".
   const auto known = ids.find(sought);
   const bool keeps_bytes = known != ids.end() && known->second == added.token.token;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,6 +36,14 @@ struct TokenizerData {
   std::vector<Token> after_text;
   std::optional<Token> begin_token;
   std::optional<Token> end_token;
+
+  /// As Python reads it: a file has lost its byte-order mark, and its lines end in "\n".
+  std::optional<std::string> chat_template;
+  std::string chat_template_label;  ///< Where it stands, to start a message.
+  /// If there is none although the files mean to have one, a whole message that says why.
+  std::string chat_template_fault;
+  /// What a template may use: "bos_token", "eos_token" and so on, each with its text.
+  std::map<std::string, std::string> named_tokens;
 };
 
 /// A tokenizer while it is being read.
