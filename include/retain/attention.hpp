@@ -30,7 +30,9 @@ struct AttentionOptions {
   Index block = 0;  ///< At least 1 for a window or blocks, and 0 for the causal mask.
   /// [H], or empty for none. −slope·(m − n) is added to each score, after the scale.
   std::vector<double> alibi_slopes = {};
-  /// K, with a window: the keys n < K stay in sight too, at distance min(m, K + B − 1) − n.
+  /// K, with a window: the keys n < K stay in sight too, at distance min(m, K + B − 1) − n, which
+  /// also takes the place of m − n in the turn, the decay and the bias. Here m and n count from a
+  /// cache's first token, whatever its position.
   Index keep = 0;
 
   bool operator==(const AttentionOptions&) const = default;

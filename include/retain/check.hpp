@@ -80,9 +80,10 @@ struct CheckOptions {
   /// Runs every check there and nothing elsewhere. By default they run on the CPU, and CUDA, if it
   /// is present, is held to the reference too.
   std::optional<Backend> backend = {};
-  std::optional<Form> form = {};  ///< All three by default.
-  Index feed = 0;                 ///< Tokens in each call, or 0 for all at once.
-  int threads = 0;                ///< As in ContextOptions.
+  std::optional<Form> form = {};   ///< All three by default.
+  Index feed = 0;                  ///< Tokens in each call, or 0 for all at once.
+  int threads = 0;                 ///< As in ContextOptions.
+  std::optional<Index> keep = {};  ///< For a model, as in StreamOptions.
 };
 
 /// One stream's inputs, as the operators take them, and perhaps somebody else's results to judge.

@@ -126,6 +126,7 @@ typedef struct retain_attention_options {
   size_t alibi_slope_count;
   int64_t mask;
   int64_t block;  ///< At least 1 for a window or blocks.
+  int64_t keep;   ///< With a window: how many of a state's first tokens stay in sight too.
 } retain_attention_options;
 
 /// o_m = Σ_n score(m, n) · v_n

@@ -51,8 +51,9 @@ RETAIN_API void save_state(const Stream& stream, const std::filesystem::path& pa
                            const StreamExtras& extras = {});
 RETAIN_API std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});
 
-/// `stream` must belong to the same model, wherever that was loaded from, and have the same masks.
-/// It keeps its options.
+/// `stream` must belong to the same model, wherever that was loaded from. It takes up the saved
+/// mask unless it was made from a Model::with_mask, and the saved number of kept tokens unless it
+/// was made with StreamOptions::keep; what it was given must match. It keeps its other options.
 RETAIN_API StreamExtras load_state(Stream& stream, const std::filesystem::path& path);
 RETAIN_API StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes);
 

@@ -19,11 +19,21 @@ struct StreamOptions {
   Form form = Form::chunkwise;
   Index undo = 0;  ///< How many tokens can be taken back, at the price that StateOptions gives.
   /// The most tokens that a stream which grows will take. 0 means as many as fill 1 GiB with keys
-  /// and values, or a quarter of the machine's memory if that is less.
+  /// and values, or a quarter of the machine's memory if that is less. It does not bind a stream
+  /// that stops growing by then.
   Index token_limit = 0;
-  /// How many of the first tokens stay in sight beside a window. By default 4, where the model was
-  /// trained without that window, and none where it is the model's own.
+  /// How many of the first tokens stay in sight beside a window, as in AttentionOptions. By default
+  /// 4 in layers that were trained without a window, and none in the others. A number applies to
+  /// the windows that are not the model's own or, if all are, to those. Above 0 it needs a window.
   std::optional<Index> keep = {};
+};
+
+/// The first `keep` tokens and the last `window`.
+struct Sight {
+  Index keep = 0;
+  Index window = 0;
+
+  bool operator==(const Sight&) const = default;
 };
 
 class Stream;
@@ -56,7 +66,8 @@ struct StreamOutputs {
 ///
 /// Its size is fixed however long it gets, unless a layer has softmax attention with the causal
 /// mask. Then it grows, and a call that would pass `token_limit()` throws Error and changes
-/// nothing.
+/// nothing. If the model has a trained length and was given no mask, it grows only to that length,
+/// and goes on for ever with kept tokens and a window that together are as long.
 ///
 /// In the chunkwise and recurrent forms, no bit of a result depends on how the input was cut into
 /// calls. In no form does one depend on the threads, or on the other streams of a batch.
@@ -69,13 +80,18 @@ class RETAIN_API Stream {
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
+  /// These two are as they were given, but for a mask and kept tokens that `load_state` took up.
   const Model& model() const;
+  const StreamOptions& options() const;
+  /// What the layers see that were trained to see every token, but have a window here. Nothing if
+  /// there are none. They drop no token before the position keep + window.
+  std::optional<Sight> sight() const;
 
   /// Grows the context to what any call needs, a batch too; after that, none allocates. Otherwise
   /// the context grows as calls require.
   void reserve(Context& context) const;
   /// Makes a stream that grows large enough for `tokens` in all, so that it does not allocate
-  /// before then. Otherwise there is nothing to do.
+  /// before then. Otherwise there is nothing to do. Without a token limit, any number will do.
   void reserve_tokens(Index tokens);
 
   /// Takes any number of tokens, none too, and returns the logits for the one that follows:
@@ -89,8 +105,8 @@ class RETAIN_API Stream {
   std::span<const float> feed_vectors(Context& context, std::span<const float> vectors);
 
   /// Advances distinct streams of one Model and one form, each by its own input and from its own
-  /// position. The weights are read once for up to 192 tokens, whichever streams they belong to. If
-  /// any item is refused, no stream changes.
+  /// position and with its own kept tokens. The weights are read once for up to 192 tokens,
+  /// whichever streams they belong to. If any item is refused, no stream changes.
   static void feed_batch(Context& context, std::span<const StreamItem> batch,
                          const StreamOutputs& outputs = {});
 
@@ -106,7 +122,7 @@ class RETAIN_API Stream {
   std::uint64_t position() const;
   /// The memory that holds all it remembers, which changes only in a stream that grows.
   std::size_t bytes() const;
-  /// The most tokens that a stream which grows will take. Nothing if its size is fixed.
+  /// The most tokens that a stream which grows will take. Nothing if it can run for ever.
   std::optional<Index> token_limit() const;
 
  private:

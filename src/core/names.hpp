@@ -35,10 +35,13 @@ constexpr std::string_view name_of(Form form) { return name_in(kForms, form); }
 constexpr std::string_view name_of(PairLayout layout) { return name_in(kLayouts, layout); }
 constexpr std::string_view name_of(Mask mask) { return name_in(kMasks, mask); }
 
-/// As "the causal mask", "a window of 64" or "blocks of 64".
-inline std::string describe_mask(Mask mask, Index block) {
-  if (mask == Mask::causal) return "the causal mask";
-  return concat(mask == Mask::window ? "a window of " : "blocks of ", block);
+/// As "the causal mask", "a window of 64", "a window of 64 and 4 kept tokens" or "blocks of 64".
+inline std::string describe_mask(const AttentionOptions& options) {
+  if (options.mask == Mask::causal) return "the causal mask";
+  std::string text =
+      concat(options.mask == Mask::window ? "a window of " : "blocks of ", options.block);
+  if (options.keep == 0) return text;
+  return concat(text, " and ", options.keep, options.keep == 1 ? " kept token" : " kept tokens");
 }
 
 }  // namespace retain::detail

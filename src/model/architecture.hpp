@@ -13,12 +13,16 @@ namespace retain::detail {
 constexpr Index kMostWidth = Index{1} << 22;
 constexpr Index kMostLayers = 4096;
 constexpr Index kMostTaps = 64;
+/// A layer that was trained to see everything parks attention on about so many first tokens.
+constexpr Index kUsualKeep = 4;
 
 /// Which keys a layer of softmax attention sees, as in AttentionOptions.
 struct Softmax {
   Mask mask = Mask::causal;
   Index block = 0;
   bool has_alibi = false;
+  /// What a stream keeps by default, beside a window that the layer was trained without.
+  Index keep = 0;
 
   bool operator==(const Softmax&) const = default;
 };
@@ -79,7 +83,10 @@ struct Architecture : MixerOptions {
   /// Of every layer of softmax attention.
   void set_mask(Mask mask, Index block) {
     const auto set = [&](MixerOptions& options) {
-      if (options.softmax) options.softmax = {mask, block, options.softmax->has_alibi};
+      if (!options.softmax) return;
+      const Softmax own = *options.softmax;
+      const Index keep = own.mask == Mask::window ? own.keep : kUsualKeep;
+      options.softmax = {mask, block, own.has_alibi, mask == Mask::window ? keep : 0};
     };
     set(*this);
     for (auto& [layer, options] : other_mixers) set(options);

@@ -20,6 +20,10 @@ Description with_mask(Description model, Mask mask, Index block) {
   require(
       has_attention || mask == Mask::causal,
       "a window or blocks need softmax attention, but all of this model's layers are retention");
+  if (!model.before_masking) {
+    model.before_masking = std::make_shared<const Architecture>(model.architecture);
+  }
+  model.architecture = *model.before_masking;
   model.architecture.set_mask(mask, block);
   return model;
 }

@@ -106,6 +106,8 @@ struct Description {
   std::vector<NamedTensor> tensors = {};
   std::shared_ptr<Fingerprint> fingerprint = std::make_shared<Fingerprint>();
   std::shared_ptr<LazyTokenizer> tokenizer = std::make_shared<LazyTokenizer>();
+  /// As it was loaded, if a mask has been chosen since.
+  std::shared_ptr<const Architecture> before_masking = {};
 
   const ModelInfo& info() const { return architecture.info; }
 };

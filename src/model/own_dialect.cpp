@@ -163,7 +163,7 @@ JsonMembers mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) 
     keys["mixer"] = json_text(name_in(kMixers, mixer.softmax.has_value()));
   }
   if (!mixer.softmax) return keys;
-  const auto [mask, block, has_alibi] = *mixer.softmax;
+  const auto [mask, block, has_alibi, keep] = *mixer.softmax;
   const Softmax inherited = defaults.softmax.value_or(Softmax{});
   if (mask != inherited.mask) keys["mask"] = json_text(name_of(mask));
   if (mask != Mask::causal) keys["block"] = json_text(block);

@@ -94,8 +94,7 @@ void require_same_mask(const StateReader& file, const std::string& prefix,
                        const AttentionOptions& own) {
   const AttentionOptions saved = read_mask(file, prefix);
   require(saved.mask == own.mask && saved.block == own.block, file.file().path.native(),
-          " was saved with ", describe_mask(saved.mask, saved.block), ", and cannot go on with ",
-          describe_mask(own.mask, own.block));
+          " was saved with ", describe_mask(saved), ", and cannot go on with ", describe_mask(own));
 }
 
 /// The name of a layer's θ.

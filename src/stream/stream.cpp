@@ -85,6 +85,17 @@ Stream& Stream::operator=(const Stream& other) {
 
 const Model& Stream::model() const { return StreamData::of(*this).model; }
 
+const StreamOptions& Stream::options() const { return StreamData::of(*this).options; }
+
+std::optional<Sight> Stream::sight() const {
+  const detail::Architecture& architecture = detail::description_of(model()).architecture;
+  for (Index layer = 0; layer < architecture.info.layers; ++layer) {
+    const std::optional<detail::Softmax>& softmax = architecture.mixer(layer).softmax;
+    if (softmax && softmax->keep > 0) return Sight{0, softmax->block};
+  }
+  return std::nullopt;
+}
+
 void Stream::reserve(Context& context) const {
   const StreamData& data = StreamData::of(*this);
   const detail::ForwardPass largest(detail::description_of(data.model), context, detail::kPieceRows,

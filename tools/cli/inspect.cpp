@@ -103,7 +103,7 @@ std::string describe_mixer(const Model& model, Index layer) {
   if (turns(spec)) encodings = decays_per_pair(spec) ? "xPos, " : "RoPE, ";
   if (!attention->alibi_slopes.empty()) encodings += "ALiBi, ";
   return concat("softmax attention with ", encodings, encodings.empty() ? "" : "and ",
-                detail::describe_mask(attention->mask, attention->block));
+                detail::describe_mask(*attention));
 }
 
 /// Some rows for each kind of layer.
@@ -193,8 +193,7 @@ Table describe_state(const fs::path& path) {
   const auto add_mask = [&](const std::string& label, const std::string& prefix) {
     if (state.file().find(prefix + "cache.mask") == nullptr) return;
     const AttentionOptions saved = detail::read_mask(state, prefix);
-    table.push_back(
-        {label, concat("attention with ", detail::describe_mask(saved.mask, saved.block))});
+    table.push_back({label, concat("attention with ", detail::describe_mask(saved))});
   };
   add_mask("operator", "");
   for (Index layer = 0; layer < layers; ++layer) {

@@ -73,6 +73,9 @@ void ModelFlag::add_mask_to(Command& command) {
   command.choice<Mask>("--mask", mask, detail::kMasks,
                        "The mask of a model's layers of softmax attention (default: its own)");
   command.number("--block", block, "The size of the window or of a block", 1);
+  command.number("--keep", keep,
+                 "First tokens that stay in sight beside a window (default: what inspect shows)",
+                 0);
 }
 
 void ModelFlag::add_token_limit_to(Command& command) {

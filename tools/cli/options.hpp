@@ -35,20 +35,22 @@ struct ModelFlag {
   DType activations = DType::f32;
   std::optional<Mask> mask;
   std::optional<Index> block;
+  std::optional<Index> keep;
   std::optional<Index> token_limit;
 
   void add_to(Command& command);
   void add_dtype_to(Command& command);
-  /// --mask and --block
+  /// --mask, --block and --keep
   void add_mask_to(Command& command);
   void add_token_limit_to(Command& command);
 
+  bool chooses_mask() const { return mask || block || keep; }
   /// The bundled model's, if none was given.
   std::filesystem::path path() const;
   /// With the mask that the flags choose.
   Model load() const;
   StreamOptions stream_options(const RunFlags& run) const {
-    return {.form = run.chosen_form(), .token_limit = token_limit.value_or(0)};
+    return {.form = run.chosen_form(), .token_limit = token_limit.value_or(0), .keep = keep};
   }
 };
 

@@ -98,10 +98,9 @@ std::string format_text(const std::vector<detail::LayerScores>& layers, Index se
   bool has_retention = false;
   for (const auto& [attention, scores] : layers) {
     has_retention |= !attention;
-    rows.push_back({concat(rows.size() - 1), format_fixed(attention_resolution(scores), 4),
-                    attention ? concat("attention with ",
-                                       detail::describe_mask(attention->mask, attention->block))
-                              : "retention"});
+    rows.push_back(
+        {concat(rows.size() - 1), format_fixed(attention_resolution(scores), 4),
+         attention ? concat("attention with ", detail::describe_mask(*attention)) : "retention"});
   }
   rows.push_back({"mean", format_fixed(mean_resolution(layers), 4)});
   return concat("mean scores over ", detail::count_of(sequences, "sequence"), " of ",

@@ -73,6 +73,9 @@ void require_token_room(const char* name, Index held, Index count, Index limit);
 /// A struct's size in the release that brought it. Specialise this before adding a field.
 template <class Struct>
 constexpr std::size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr std::size_t kFirstSize<retain_attention_options> =
+    offsetof(retain_attention_options, keep);
 
 struct StructSizes {
   std::size_t first, now;

@@ -57,7 +57,8 @@ AttentionOptions to_attention_options(const retain_attention_options& options) {
           "options.alibi_slopes is set, but alibi_slope_count is 0");
   return {.mask = to_enum(options.mask, Mask::blockwise, "options.mask"),
           .block = options.block,
-          .alibi_slopes = {slopes.begin(), slopes.end()}};
+          .alibi_slopes = {slopes.begin(), slopes.end()},
+          .keep = options.keep};
 }
 
 MutableView to_view(const retain_view& view, const char* name) {
