@@ -78,6 +78,8 @@ class RETAIN_API Cache {
 
  private:
   friend struct detail::CacheData;
+  RETAIN_INTERNAL explicit Cache(std::unique_ptr<detail::CacheData> data);
+
   std::unique_ptr<detail::CacheData> data_;
 };
 
@@ -120,6 +122,7 @@ class RETAIN_API Attention {
 
  private:
   friend class Cache;
+  friend struct detail::CacheData;
   std::shared_ptr<const detail::AttentionPlan> plan_;
 };
 
