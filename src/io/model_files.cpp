@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "io/json.hpp"
 #include "io/lookalike.hpp"
+#include "io/model_path.hpp"
 #include "io/safetensors.hpp"
 
 namespace retain::detail {
@@ -14,9 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kUsualWeights = {kModelWeights, "pytorch_model.bin", "model.pt", "model.pth",
-                                      "model.bin"};
-constexpr const char* kIndexSuffix = ".index.json";
 /// Of weights under any other name, in the order in which they are tried.
 constexpr std::array kExtensions = {".pt", ".pth", ".ckpt", ".safetensors"};
 /// How the names start of hidden files, and of those that trainers save beside the weights.
@@ -29,17 +27,16 @@ bool is_plain_name(std::string_view name) {
 
 std::set<fs::path> shards_in(const fs::path& index) {
   std::set<fs::path> shards;
-  const Json map = Json::load(index)["weight_map"];
-  for (const auto& [tensor, shard] : map.members()) {
-    const std::string name = shard.string();
-    if (!is_plain_name(name)) shard.reject("but a shard must lie beside its index");
-    const auto [path, is_new] = shards.insert(index.parent_path() / name);
+  for (const auto& [name, mention] : shards_named_by(Json::load(index))) {
+    const fs::path path = index.parent_path() / name;
     std::error_code ignored;
-    if (is_new && !fs::is_regular_file(*path, ignored)) {
-      shard.reject("but that shard is missing; download it, and put it beside its index");
+    if (!fs::is_regular_file(path, ignored)) {
+      const std::string advice = advice_to_complete(index.parent_path());
+      mention.reject("but that shard is missing" +
+                     (advice.empty() ? "; download it, and put it beside its index" : advice));
     }
+    shards.insert(path);
   }
-  if (shards.empty()) map.reject("but must name the shards");
   return shards;
 }
 
@@ -78,6 +75,17 @@ void refuse_gguf_in(const fs::path& folder) {
   }
 }
 
+std::map<std::string, Json> shards_named_by(const Json& index) {
+  std::map<std::string, Json> shards;
+  const Json map = index["weight_map"];
+  for (const auto& [tensor, shard] : map.members()) {
+    if (!is_plain_name(shard.string())) shard.reject("but a shard must lie beside its index");
+    shards.try_emplace(shard.string(), shard);
+  }
+  if (shards.empty()) map.reject("but must name the shards");
+  return shards;
+}
+
 std::set<fs::path> files_of_weights(const fs::path& folder) {
   for (const std::string name : kUsualWeights) {
     const fs::path index = folder / (name + kIndexSuffix);
@@ -87,7 +95,8 @@ std::set<fs::path> files_of_weights(const fs::path& folder) {
   std::set<fs::path> files = only_file_of_weights(folder);
   if (files.empty()) refuse_gguf_in(folder);
   require(!files.empty(), folder.native(),
-          " has no model.safetensors, pytorch_model.bin or model.pt, whole or in shards");
+          " has no model.safetensors, pytorch_model.bin or model.pt, whole or in shards",
+          advice_to_complete(folder));
   return files;
 }
 

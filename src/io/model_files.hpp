@@ -3,16 +3,23 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <set>
+#include <string>
 #include <string_view>
 
 namespace retain::detail {
 
+class Json;
 struct TensorFile;
 
 constexpr const char* kModelConfig = "config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kModelWeights = "model.safetensors";
+/// In the order in which they are tried, each whole and then as an index of shards.
+inline constexpr std::array kUsualWeights = {kModelWeights, "pytorch_model.bin", "model.pt",
+                                             "model.pth", "model.bin"};
+constexpr const char* kIndexSuffix = ".index.json";
 
 constexpr const char* kTokenizerJson = "tokenizer.json";
 constexpr const char* kTokenizerModel = "tokenizer.model";
@@ -32,6 +39,9 @@ bool is_present(const std::filesystem::path& path);
 
 /// For a directory that holds no checkpoint. Throws Error if it holds a GGUF file in place of one.
 void refuse_gguf_in(const std::filesystem::path& folder);
+
+/// Each with its first mention. Throws Error if there are none, or if one is in another folder.
+std::map<std::string, Json> shards_named_by(const Json& index);
 
 /// One file, or the shards. Throws Error if there are none, or if several may be meant.
 std::set<std::filesystem::path> files_of_weights(const std::filesystem::path& folder);

@@ -102,10 +102,7 @@ bool is_own(const Json& config) { return config["model_type"].string("") == "ret
 /// Apart from the weights, so that another kind of model is refused before they are opened.
 Json load_config(const fs::path& folder) {
   Json config = Json::load(folder / kModelConfig);
-  if (!is_own(config) && !is_retnet(config)) {
-    config["model_type"].reject("but must be retain or retnet");
-  }
-  config["quantization_config"].require_supported(config["quantization_config"].is_null());
+  require_known_model(config);
   return config;
 }
 
@@ -123,6 +120,13 @@ Description read(const fs::path& folder, const Json& config, Checkpoint theirs) 
 }
 
 }  // namespace
+
+void require_known_model(const Json& config) {
+  if (!is_own(config) && !is_retnet(config)) {
+    config["model_type"].reject("but must be retain or retnet");
+  }
+  config["quantization_config"].require_supported(config["quantization_config"].is_null());
+}
 
 Description read_directory(const fs::path& folder) {
   if (!is_present(folder / kModelConfig)) refuse_gguf_in(folder);

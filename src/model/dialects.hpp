@@ -10,6 +10,9 @@
 
 namespace retain::detail {
 
+/// Throws Error if config.json alone shows that no dialect will read the model.
+void require_known_model(const Json& config);
+
 /// Tells the dialect of a checkpoint's directory, and reads it. Throws Error on an unknown dialect,
 /// on an option that is not supported, and on a tensor that is missing, unexplained or misshapen.
 Description read_directory(const std::filesystem::path& folder);

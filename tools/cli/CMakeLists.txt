@@ -7,6 +7,11 @@ retain_optimise_lightly(retain_cli)
 target_link_libraries(retain_cli PRIVATE
   retain_check CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(retain_cli PRIVATE RETAIN_VERSION="${PROJECT_VERSION}")
+if(RETAIN_HAS_LIBCURL)
+  target_link_libraries(retain_cli PRIVATE retain_hub)
+endif()
+set_property(SOURCE pull.cpp PROPERTY COMPILE_DEFINITIONS
+  RETAIN_HAS_LIBCURL=$<BOOL:${RETAIN_HAS_LIBCURL}>)
 
 add_executable(retain)
 set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

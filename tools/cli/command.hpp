@@ -125,6 +125,7 @@ class Command {
 void add_generate(Command program);
 void add_score(Command program);
 void add_tokenize(Command program);
+void add_pull(Command program);
 void add_convert(Command program);
 void add_apply(Command program);
 void add_check(Command program);

@@ -1,0 +1,35 @@
+#include "command.hpp"
+#include "pull_progress.hpp"
+
+namespace retain::cli {
+namespace {
+
+struct PullCommand {
+  std::string name;
+
+  std::filesystem::path download() const {
+#if RETAIN_HAS_LIBCURL
+    PullProgress progress;
+    return detail::pull_model(name, progress);
+#else
+    fail("pull needs libcurl, which this build was made without; install its headers and ",
+         "OpenSSL's, and build again with -DRETAIN_USE_LIBCURL=ON, or run: hf download ", name);
+#endif
+  }
+
+  ExitStatus operator()() const {
+    print(download().native() + "\n");
+    return ExitStatus::success;
+  }
+};
+
+}  // namespace
+
+void add_pull(Command program) {
+  Command command = program.subcommand("pull", "Download a model into the Hugging Face cache");
+  auto& args = command.action<PullCommand>();
+  command.required_text("model", "OWNER/NAME[@REVISION]", args.name,
+                        "A repository, at main or at a branch, tag or commit");
+}
+
+}  // namespace retain::cli
