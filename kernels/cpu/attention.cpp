@@ -6,6 +6,9 @@
 // to give o / z at the end. Between tiles, λ^(m−n) is split at the last token before the queries'
 // tile, so no power is negative. A query's arithmetic depends on its position alone, and not on
 // which other queries share the call.
+//
+// Once a window has left the kept tokens behind, a query takes those in first, turned and decayed
+// as if it stood at the last position that saw every key.
 #include "cpu/attention.hpp"
 
 #include "cpu/decay.hpp"
@@ -20,9 +23,19 @@ constexpr int kTileVectorCount = kTile / kLanes;
 constexpr int kRowVectors = kTileVectorCount < 8 ? kTileVectorCount : 8;
 constexpr float kLowestScore = -__FLT_MAX__;
 
+HWY_INLINE Index slot_of(const HeadCache& cache, Index tile) {
+  if (tile < cache.tiles) return tile;
+  return cache.kept_tiles + (tile - cache.tiles) % (cache.tiles - cache.kept_tiles);
+}
+
+/// The number of the first token whose query has keys between the kept ones and its window.
+HWY_INLINE Index first_past_kept(const AttentionHead& head) {
+  return head.cache.oldest + head.keep + head.reach + 1;
+}
+
 struct Slot {
   Slot(const AttentionHead& head, Index tile)
-      : keys{head.cache.slots + tile % head.cache.tiles * head.cache.slot_stride,
+      : keys{head.cache.slots + slot_of(head.cache, tile) * head.cache.slot_stride,
              2 * head.rows.shape.pairs},
         values{keys.data + keys.rows * kTile, kTile} {}
 
@@ -36,6 +49,16 @@ struct Range {
   Index last;
 
   bool is_whole() const { return first == 0 && last == kTile; }
+};
+
+/// Where queries look back from, in the cache's numbers, and which keys they see from there.
+struct Stand {
+  Index first;
+  Index pace;   ///< From one query to the next: 1, or 0 towards the kept tokens.
+  Index reach;  ///< As in AttentionHead.
+  Index end;    ///< No key from here on is seen.
+
+  Index of(Index row) const { return first + row * pace; }
 };
 
 /// eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ½ ln 2. Unlike Highway's, it keeps a NaN, and it leaves out
@@ -110,11 +133,25 @@ class QueryTile {
     mover_.load_values(head_.rows, first_, count_, slot.values, column);
   }
 
+  /// With kept tokens, the queries must all lie on one side of first_past_kept.
   void attend() {
     start();
-    const Index own = number_ / kTile;
+    const Index past = first_past_kept(head_);
+    const Index keep = head_.keep;
+    if (keep > 0 && number_ >= past) {
+      look_back({.first = past - 1, .pace = 0, .reach = past, .end = head_.cache.oldest + keep});
+    }
+    const Index reach = head_.reach + (number_ < past ? keep : 0);
+    look_back({.first = number_, .pace = 1, .reach = reach, .end = number_ + count_});
+    finish();
+  }
+
+ private:
+  HWY_NOINLINE void look_back(const Stand& stand) {
+    turn_queries(stand);
+    const Index own = stand.first / kTile;
     Index rows = 0;
-    for (Index tile = oldest_[0] / kTile; tile <= own; ++tile) {
+    for (Index tile = oldest_[0] / kTile; tile * kTile < stand.end; ++tile) {
       // Later queries may not see as far back as the first does.
       while (rows < count_ && oldest_[rows] < (tile + 1) * kTile) ++rows;
       const Slot slot(head_, tile);
@@ -126,10 +163,8 @@ class QueryTile {
       turn_scores_into_weights(tile, rows);
       add_values(slot.values, tile, rows);
     }
-    finish();
   }
 
- private:
   /// factor_ = λ^exponent
   void raise(Index exponent) {
     const Vec times = splat(static_cast<float>(exponent));
@@ -139,22 +174,38 @@ class QueryTile {
   }
 
   void start() {
-    const Index row_floats = 2 * shape_.padded_pairs;
-    mover_.load_rotated(head_.rows, head_.rows.q, first_, count_, planar_);
     for (Index t = 0; t < count_; ++t) {
-      raise((number_ + t) % kTile + 1);
-      decay_row(shape_, planar_ + t * row_floats, factor_, decayed_queries_ + t * row_floats);
-      const auto into_block = static_cast<Index>((head_.rows.position + first_ + t) % head_.period);
-      oldest_[t] = number_ + t - min(head_.reach + into_block, number_ + t - head_.cache.oldest);
       maxima_[t] = kLowestScore;
       store(zero(), totals_ + t * kLanes);
       for (Index c = 0; c < shape_.padded_value_dim; c += kLanes) store(zero(), outputs_.at(t, c));
     }
   }
 
+  void turn_queries(const Stand& stand) {
+    stand_ = stand;
+    const Index row_floats = 2 * shape_.padded_pairs;
+    if (stand.pace == 1) {
+      mover_.load_rotated(head_.rows, head_.rows.q, first_, count_, planar_);
+    } else {
+      Head moved = head_.rows;
+      for (Index t = 0; t < count_; ++t) {
+        moved.position = head_.rows.position - (number_ + t - stand.first);
+        mover_.load_rotated(moved, moved.q, first_ + t, 1, planar_ + t * row_floats);
+      }
+    }
+    for (Index t = 0; t < count_; ++t) {
+      const Index number = stand.of(t);
+      raise(number % kTile + 1);
+      decay_row(shape_, planar_ + t * row_floats, factor_, decayed_queries_ + t * row_floats);
+      const auto into_block = static_cast<Index>((head_.rows.position + first_ + t) % head_.period);
+      oldest_[t] = number - min(stand_.reach + into_block, number - head_.cache.oldest);
+    }
+  }
+
   Range visible(Index row, Index tile) const {
     const Index oldest = oldest_[row] - tile * kTile;
-    return {oldest > 0 ? oldest : 0, min(kTile, number_ + row + 1 - tile * kTile)};
+    const Index end = min(stand_.of(row) + 1, stand_.end) - tile * kTile;
+    return {oldest > 0 ? oldest : 0, min(kTile, end)};
   }
 
   /// For keys that lie `gap` whole tiles before the queries' tile.
@@ -190,7 +241,7 @@ class QueryTile {
     constexpr int kVectors = kPanel / kLanes;
     const Index pairs = shape_.pairs;
     for (Index t = 0; t < count_; ++t) {
-      const Index own_column = (number_ + t) % kTile;
+      const Index own_column = stand_.of(t) % kTile;
       const float* query = planar_ + t * 2 * shape_.padded_pairs;
       for (Index panel = 0; panel <= own_column; panel += kPanel) {
         const float* powers = head_.falloff + kTile - 1 - own_column + panel;
@@ -215,7 +266,7 @@ class QueryTile {
   /// the largest score.
   HWY_INLINE float finish_scores(Index row, Index tile) const {
     const Range range = visible(row, tile);
-    const Vec distance = splat(static_cast<float>(number_ + row - tile * kTile));
+    const Vec distance = splat(static_cast<float>(stand_.of(row) - tile * kTile));
     const Vec scale = splat(head_.scale);
     const Vec slope = splat(head_.slope);
     float* scores = scores_ + row * kTile;
@@ -307,6 +358,7 @@ class QueryTile {
   float* totals_;    ///< z, as one vector of partial sums for each query
   Panels outputs_;
   Index scratch_size_;
+  Stand stand_ = {};
   Index oldest_[kTile] = {};  ///< The number of the first key that each query sees.
 };
 
@@ -321,7 +373,11 @@ void append(const AttentionHead& head, Index first, Index count) {
 }
 
 void attend(const AttentionHead& head, Index first, Index count) {
-  QueryTile(head, first, count, Carver(head.rows.scratch)).attend();
+  const Index past = first_past_kept(head) - head.cache.next;
+  for (const Index end = first + count; first < end; first += count) {
+    count = (head.keep > 0 && first < past ? min(past, end) : end) - first;
+    QueryTile(head, first, count, Carver(head.rows.scratch)).attend();
+  }
 }
 
 }  // namespace

@@ -11,14 +11,16 @@ constexpr Index kTile = 64;
 constexpr Index kFalloffRow = kTile + kPanel;
 
 /// One head of a cache. Its tokens are numbered from the start of the tile that holds the first,
-/// and token n lies in slot ⌊n / kTile⌋ mod `tiles`. A slot has the keys, rotated but not decayed,
-/// as [Dk, kTile] in panels, and then the values as [kTile, Dv] in panels.
+/// and tile ⌊n / kTile⌋ lies in the slot of that number. Past the last slot, tiles go round all but
+/// the first `kept_tiles`. A slot has the keys, rotated but not decayed, as [Dk, kTile] in panels,
+/// and then the values as [kTile, Dv] in panels.
 struct HeadCache {
   float* slots;
   Index slot_stride;
   Index tiles;
-  Index oldest;  ///< The number of the stream's first token.
-  Index next;    ///< The number of the call's first token.
+  Index kept_tiles;  ///< Fewer than `tiles`.
+  Index oldest;      ///< The number of the stream's first token.
+  Index next;        ///< The number of the call's first token.
 };
 
 struct AttentionHead {
@@ -30,6 +32,9 @@ struct AttentionHead {
   /// The query at position p sees itself and the `reach` + p mod `period` keys before it.
   Index reach;
   Index period;
+  /// With a period of 1, it also sees so many first tokens, from no further than the last position
+  /// at which that leaves no key out.
+  Index keep;
 };
 
 /// The two steps take tokens [first, first + count) of the call, which lie in one tile.

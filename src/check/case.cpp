@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
+#include "core/names.hpp"
 #include "core/spec.hpp"
 #include "cpu/kernels.hpp"
 #include "io/machine_memory.hpp"
@@ -140,7 +141,8 @@ Case Case::with_values(const std::vector<float>& values, Index channels) const {
 std::string Case::describe() const {
   return concat(attention ? "attention, " : "retention, ", count_of(streams(), "stream"), " × ",
                 count_of(spec.shape.heads, "head"), " of ", spec.shape.key_dim, "×",
-                spec.shape.value_dim, " × ", count_of(tokens(), "token"), ", ", q.type);
+                spec.shape.value_dim, " × ", count_of(tokens(), "token"), ", ", q.type,
+                attention && attention->keep > 0 ? ", with " + describe_mask(*attention) : "");
 }
 
 void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies) {

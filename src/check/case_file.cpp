@@ -61,6 +61,7 @@ CaseOptions merge(CaseOptions options, const TensorFile& file) {
   const std::optional<Operator> own_operator = setting(file, "op", kOperators);
   // What only the file's own operator can use goes when a flag chooses the other.
   const bool is_swapped = options.op && own_operator && options.op != own_operator;
+  const bool replaces_mask = options.mask || is_swapped;
   if (!options.op) options.op = own_operator;
   if (!options.scale) options.scale = setting<double>(file, "scale");
   if (!options.rotary_dim) options.rotary_dim = setting<Index>(file, "rotary_dim");
@@ -68,6 +69,9 @@ CaseOptions merge(CaseOptions options, const TensorFile& file) {
   if (!options.mask && !is_swapped) options.mask = setting(file, "mask", kMasks);
   if (!options.block && options.mask.value_or(Mask::causal) != Mask::causal) {
     options.block = setting<Index>(file, "block");
+  }
+  if (!options.keep && (options.mask == Mask::window || !replaces_mask)) {
+    options.keep = setting<Index>(file, "keep");
   }
   for (const auto& [name, tensor] : file.tensors) {
     const bool is_table = name == "theta" || name == "log_decay" || name == "alibi_slopes";
@@ -116,6 +120,7 @@ std::optional<AttentionOptions> make_attention(Index heads, const CaseOptions& o
   if (options.op != Operator::attention) {
     require(mask == Mask::causal && !options.block,
             "a mask or a block needs op to be attention; retention is always causal");
+    require(options.keep.value_or(0) == 0, "keep needs op to be attention, with a window");
     require(!slopes && options.preset != Preset::alibi,
             "alibi_slopes need op to be attention; retention has no softmax to bias");
     return std::nullopt;
@@ -126,6 +131,7 @@ std::optional<AttentionOptions> make_attention(Index heads, const CaseOptions& o
   require(mask == Mask::causal || options.block,
           "a window or blocks need a size: give block, as a flag or in the file");
   AttentionOptions attention = {mask, options.block.value_or(0)};
+  attention.keep = options.keep.value_or(0);
   if (options.preset == Preset::alibi) attention.alibi_slopes = alibi_slopes(heads);
   if (slopes) attention.alibi_slopes = numbers_of(*slopes);
   if (slopes && slopes->size() == 1) attention.alibi_slopes.assign(heads, numbers_of(*slopes)[0]);

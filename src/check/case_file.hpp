@@ -27,6 +27,7 @@ struct CaseOptions {
   std::optional<Index> rotary_dim = {};
   std::optional<Mask> mask = {};
   std::optional<Index> block = {};
+  std::optional<Index> keep = {};
   std::optional<DType> dtype = {};  ///< q, k and v are rounded to it.
   Axes axes = Axes::bhtd;
   bool needs_values = true;  ///< If not, k stands in for a missing v.

@@ -75,6 +75,7 @@ class RetentionRun : public CpuRun<RetentionItem> {
 AttentionOptions least_mask(const Case& inputs) {
   AttentionOptions options = *inputs.attention;
   options.block = std::min(options.block, std::max<Index>(1, inputs.tokens()));
+  options.keep = std::min(options.keep, inputs.tokens());
   return options;
 }
 

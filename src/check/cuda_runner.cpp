@@ -137,6 +137,7 @@ class CudaRunner : public Runner {
   std::string name() const override { return "cuda"; }
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool is_exact() const override { return false; }
+  bool takes_kept_tokens() const override { return false; }
   bool rounds_operands(const Case& inputs) const override { return inputs.has_16_bit_input(); }
 
   std::unique_ptr<CaseRun> start(const Case& inputs) override {

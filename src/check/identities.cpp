@@ -67,6 +67,7 @@ class Identities {
     check_offsets();
     check_rope();
     check_blockwise();
+    if (options_.keep > 0) check_kept();
   }
 
   /// ‖retention − attention‖ / ‖attention‖
@@ -185,13 +186,16 @@ class Identities {
   }
 
   void check_softmax_restored() {
-    const Case attention = as_attention(retention_, options_);
+    // Retention has no score at the distance of a kept token.
+    AttentionOptions options = options_;
+    options.keep = 0;
+    const Case attention = as_attention(retention_, options);
     const Truth truth(attention);
     const double factor =
         *retention_.spec.scale / unit_factor(retention_.q) / unit_factor(retention_.k);
     Doubles scores(scores_.begin(), scores_.end());
     for (double& score : scores) score *= factor;
-    const Doubles restored = mix_values(softmax(scores, options_), retention_);
+    const Doubles restored = mix_values(softmax(scores, options), retention_);
     add(judged("softmax.restored", "their softmax gives attention",
                relative_error(run(attention), restored, truth.output_floor()),
                truth.tolerance(form_)));
@@ -279,6 +283,38 @@ class Identities {
     blockwise.k = change_tokens(blockwise.k, 0, block, -0.5F);
     blockwise.v = change_tokens(blockwise.v, 0, block, -0.5F);
     compare(run(blockwise), 2 * block, tokens_);
+  }
+
+  /// A query gets what causal attention gives it in a text of only the tokens that it sees.
+  void check_kept() {
+    const Index seen = std::min(tokens_, options_.keep + options_.block);
+    const Case kept = as_attention(retention_, options_);
+    const Floats output = run(kept);
+    const Dims dims = kept.output_dims();
+    Case causal =
+        as_attention(retention_, {.alibi_slopes = options_.alibi_slopes}).excerpt(0, seen, 1);
+    add(judged("mask.kept_causal", "causal attention until a token drops, to the bit",
+               peak_error(tokens_of(output, dims, 0, seen), run(causal)), 0));
+    const char* name = "mask.kept_closes_up";
+    if (seen == tokens_) return add(skipped(name, "there are too few tokens"));
+    for (const auto input : {&Case::q, &Case::k, &Case::v}) {
+      const Tensor& whole = kept.*input;
+      Floats values = whole.floats();
+      const Index width = whole.dims[3];
+      for (Index head = 0; head < whole.dims[1]; ++head) {
+        float* rows = &values[head * tokens_ * width];
+        std::copy(rows + (tokens_ - options_.block) * width, rows + tokens_ * width,
+                  rows + options_.keep * width);
+      }
+      causal.*input =
+          make_tensor(whole.label, (causal.*input).dims, tokens_of(values, whole.dims, 0, seen));
+    }
+    const Truth truth(kept);
+    add(judged(name, "causal attention without the dropped tokens",
+               relative_error(tokens_of(output, dims, tokens_ - 1, tokens_),
+                              tokens_of(run(causal), causal.output_dims(), seen - 1, seen),
+                              peak(kept.v.floats())),
+               truth.tolerance(form_)));
   }
 
   Runner& runner_;

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "model/forward.hpp"
+#include "model/stream_masks.hpp"
 #include "retain/stream.hpp"
 #include "text/counts.hpp"
 
@@ -36,9 +37,9 @@ void merge_layer(Index layer, const Report& one, std::vector<Check>& by_layer, R
 }
 
 std::vector<float> logits_of(const Model& model, Context& context, std::span<const Token> tokens,
-                             Form form, Index feed) {
+                             const StreamOptions& options, Index feed) {
   const Index vocabulary = model.info().vocabulary;
-  Stream stream(model, {.form = form});
+  Stream stream(model, options);
   std::vector<float> logits(tokens.size() * vocabulary);
   for (Index first = 0; first < std::ssize(tokens); first += feed) {
     const Index count = std::min(feed, std::ssize(tokens) - first);
@@ -61,22 +62,23 @@ bool has_retention(const Description& model) {
 void check_logits(const Model& model, Context& context, std::span<const Token> tokens,
                   const CheckOptions& options, Report& report) {
   const Index whole = std::ssize(tokens);
-  const std::vector<float> chunkwise = logits_of(model, context, tokens, Form::chunkwise, whole);
+  const auto logits = [&](Form form, Index feed) {
+    return logits_of(model, context, tokens, {.form = form, .keep = options.keep}, feed);
+  };
+  const std::vector<float> chunkwise = logits(Form::chunkwise, whole);
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
     const std::optional<Form> only =
         has_retention(description_of(model)) ? options.form : Form::chunkwise;
     if (only.value_or(form) != form) continue;
     if (form == Form::chunkwise) {
-      report.checks.push_back(
-          judged("logits.any_split", "themselves in one call, to the bit",
-                 peak_error(logits_of(model, context, tokens, form, 1), chunkwise), 0));
+      report.checks.push_back(judged("logits.any_split", "themselves in one call, to the bit",
+                                     peak_error(logits(form, 1), chunkwise), 0));
       continue;
     }
     const std::string name = concat("logits.", label);
     const double error =
-        peak_error(logits_of(model, context, tokens, form, options.feed > 0 ? options.feed : whole),
-                   chunkwise);
+        peak_error(logits(form, options.feed > 0 ? options.feed : whole), chunkwise);
     if (is_quantised(description_of(model))) {
       report.measurements.push_back(
           {name, error,
@@ -109,12 +111,13 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
                                      count_of(std::ssize(tokens), "token"), "; ",
                                      runners.main->describe())};
   std::vector<Check> by_layer;
-  std::vector<LayerState> states = make_states(description_of(model), std::ssize(tokens));
+  const StreamMasks masks(description_of(model), options.keep);
+  std::vector<LayerState> states = make_states(masks.model(), std::ssize(tokens), options.keep);
   const Segment segment = {.layers = states, .tokens = tokens};
   ForwardPass(description_of(model), context, std::ssize(tokens), Form::chunkwise)
       .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
-        Case inputs =
-            Case::of(model.spec(layer), model.attention_options(layer), CheckInput{q, k, v});
+        Case inputs = Case::of(model.spec(layer), masks.options(layer, std::ssize(tokens)),
+                               CheckInput{q, k, v});
         for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
           input->label = concat("layer ", layer, ": ", input->label);
         }

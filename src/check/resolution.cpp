@@ -167,7 +167,8 @@ std::vector<double> own_scores(const Case& inputs) {
   const Index length = inputs.tokens();
   const AttentionOptions options = inputs.attention.value_or(AttentionOptions{});
   const bool has_blocks = options.mask == Mask::blockwise;
-  const Index seen = options.mask == Mask::causal ? length : (has_blocks ? 2 : 1) * options.block;
+  const bool sees_all = options.mask == Mask::causal || length <= options.keep + options.block;
+  const Index seen = sees_all ? length : (has_blocks ? 2 : 1) * options.block;
   const Resolution request = {std::min(length, seen), has_blocks ? options.block : length, 1};
   Encoding encoding;
   encoding.scores = encoding.fast = encoding.slow = encoding.blockwise_scores =
@@ -231,12 +232,15 @@ Resolution measured_resolution(const Case& inputs, Index length, Index block) {
 }
 
 std::vector<LayerScores> model_scores(Context& context, const Model& model,
-                                      const std::vector<std::vector<Token>>& sequences) {
+                                      const std::vector<std::vector<Token>>& sequences,
+                                      std::optional<Index> keep) {
+  const StreamMasks masks(description_of(model), keep);
+  masks.validate();
   const Index length = std::ssize(sequences.at(0));
   std::vector<LayerScores> layers;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     require_sizes(model.spec(layer).shape, length, 1);
-    layers.push_back({model.attention_options(layer), std::vector<double>(length)});
+    layers.push_back({masks.options(layer, length), std::vector<double>(length)});
   }
   const Observer add_layer = [&](Index layer, const View& q, const View& k, const View& v) {
     Case inputs = Case::of(model.spec(layer), layers[layer].attention, CheckInput{q, k, v});
@@ -248,7 +252,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
       layers[layer].scores[n] += scores[n] / real(std::ssize(sequences));
     }
   };
-  require_memory_for_caches(description_of(model), length);
+  require_memory_for_caches(masks, length);
   ForwardPass pass(description_of(model), context, length, Form::chunkwise);
   for (const std::vector<Token>& tokens : sequences) {
     // The forward pass would trust them.
@@ -256,7 +260,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
       require(token >= 0 && token < model.info().vocabulary, "token ", token,
               " is outside the model's vocabulary of ", model.info().vocabulary);
     }
-    std::vector<LayerState> states = make_states(description_of(model), length);
+    std::vector<LayerState> states = make_states(masks.model(), length, keep);
     const Segment segment = {.layers = states, .tokens = tokens};
     pass.run({&segment, 1}, add_layer);
   }

@@ -52,7 +52,9 @@ struct LayerScores {
 };
 
 /// Runs each sequence through the model, from its start. They have one length, which is that of s.
+/// `keep` is as in StreamOptions. Kept tokens that a window has left behind are no part of s.
 std::vector<LayerScores> model_scores(Context& context, const Model& model,
-                                      const std::vector<std::vector<Token>>& sequences);
+                                      const std::vector<std::vector<Token>>& sequences,
+                                      std::optional<Index> keep = {});
 
 }  // namespace retain::detail

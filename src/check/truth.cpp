@@ -27,8 +27,9 @@ constexpr Index kProfilePoints = 256;
 double memory_length(const Case& inputs) {
   const auto tokens = static_cast<double>(inputs.tokens());
   if (inputs.attention) {
-    const auto block = static_cast<double>(inputs.attention->block);
-    return inputs.attention->mask == Mask::causal ? tokens : std::min(tokens, 2 * block);
+    const auto block = real(inputs.attention->block);
+    const double seen = 2 * block + real(inputs.attention->keep);
+    return inputs.attention->mask == Mask::causal ? tokens : std::min(tokens, seen);
   }
   const double leak = std::abs(std::expm1(std::ranges::max(inputs.spec.log_decay)));
   return leak * tokens > 1 ? 1 / leak : tokens;

@@ -76,7 +76,10 @@ void Cache::reset(Context& context, Index slot, std::uint64_t position) {
 
 Attention::Attention(Context& context, const retain::Attention& op)
     : plan_(std::make_shared<const detail::Plan>(detail::ContextData::of(context), op.spec(),
-                                                 op.options())) {}
+                                                 op.options())) {
+  require(op.options().keep == 0, "attention: keep is ", op.options().keep,
+          ", but CUDA does not compute kept tokens; use the CPU");
+}
 
 const Spec& Attention::spec() const { return live(plan_, "operator").spec; }
 

@@ -123,7 +123,9 @@ Description convert_in_memory(Engine& engine, const Description& model, WeightTy
         name, type == tensor.type ? tensor : convert_rows(engine, tensor, 0, tensor.dims[0], type));
     tensor.release_pages();
   }
-  return describe(model.architecture, tensors);
+  Description converted = describe(model.architecture, tensors);
+  converted.before_masking = model.before_masking;
+  return converted;
 }
 
 void write_converted(Engine& engine, const Description& model, const Conversion& conversion,

@@ -1,10 +1,16 @@
 #include "model/layer_state.hpp"
 
+#include "model/stream_masks.hpp"
+#include "ops/cache.hpp"
+
 namespace retain::detail {
 namespace {
 
-std::variant<State, Cache> make_memory(const Mixer& mixer, Index undo) {
-  if (const Attention* attention = mixer.attention()) return Cache(*attention, {.undo = undo});
+std::variant<State, Cache> make_memory(const Mixer& mixer, Index undo,
+                                       const std::optional<Reach>& reach) {
+  if (const Attention* attention = mixer.attention()) {
+    return CacheData::make(*attention, reach.value_or(Reach::of(attention->options())), undo);
+  }
   return State(std::get<Retention>(mixer.op), {.undo = undo});
 }
 
@@ -21,8 +27,8 @@ RowHistory make_history(const Mixer& mixer, Index undo) {
 
 }  // namespace
 
-LayerState::LayerState(const Layer& layer, Index undo)
-    : memory(make_memory(layer.mixer, undo)), history(make_history(layer.mixer, undo)) {}
+LayerState::LayerState(const Layer& layer, Index undo, const std::optional<Reach>& reach)
+    : memory(make_memory(layer.mixer, undo, reach)), history(make_history(layer.mixer, undo)) {}
 
 std::uint64_t LayerState::position() const {
   return std::visit([](const auto& either) { return either.position(); }, memory);
@@ -45,10 +51,14 @@ void LayerState::reset() {
   std::visit([](auto& either) { either.reset(); }, memory);
 }
 
-std::vector<LayerState> make_states(const Description& model, Index tokens) {
+std::vector<LayerState> make_states(const Description& model, Index tokens,
+                                    std::optional<Index> keep) {
+  const StreamMasks masks(model, keep);
   std::vector<LayerState> states;
   states.reserve(model.layers.size());
-  for (const Layer& layer : model.layers) states.emplace_back(layer, 0).reserve(tokens);
+  for (Index i = 0; i < model.info().layers; ++i) {
+    states.emplace_back(model.layers[i], 0, masks.of(i)).reserve(tokens);
+  }
   return states;
 }
 

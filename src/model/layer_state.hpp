@@ -1,20 +1,23 @@
 #pragma once
 
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "model/description.hpp"
+#include "ops/attention_plan.hpp"
 
 namespace retain::detail {
 
 /// All that one stream remembers in one layer.
 struct LayerState {
   /// Empty. It can go back to any position within `undo` of the furthest that it has reached.
-  LayerState(const Layer& layer, Index undo);
+  /// For attention, `reach` takes the place of the layer's mask.
+  LayerState(const Layer& layer, Index undo, const std::optional<Reach>& reach = {});
 
   std::uint64_t position() const;
   std::size_t bytes() const;
-  /// With the causal mask, makes room for `tokens` in all. Otherwise there is nothing to do.
+  /// In a causal layer, makes room for `tokens` in all. Otherwise there is nothing to do.
   void reserve(Index tokens);
   void undo(Index tokens);
   void reset();
@@ -23,7 +26,9 @@ struct LayerState {
   RowHistory history;  ///< q, k and v side by side. Empty if the layer has no convolution.
 };
 
-/// Those of a new stream, with room for `tokens`, that will not go back.
-std::vector<LayerState> make_states(const Description& model, Index tokens = 0);
+/// Those of a new stream, with room for `tokens`, that will not go back. `keep` is as in
+/// StreamOptions, and must suit the model.
+std::vector<LayerState> make_states(const Description& model, Index tokens = 0,
+                                    std::optional<Index> keep = {});
 
 }  // namespace retain::detail

@@ -27,10 +27,9 @@ void validate(const AttentionPlan& plan, const AttentionItem& item) {
   require(plan.shares_caches_with(*cache->plan),
           "attention: the cache belongs to an operator with another spec or other options");
   detail::validate_views("attention", plan.spec().shape, item.q, item.k, item.v, item.out);
-  require(!plan.is_causal() || item.q.extents.tokens <= cache->capacity - cache->tokens,
-          "attention: the cache holds ", cache->tokens, " tokens of its capacity of ",
-          cache->capacity, ", and has no room for ", item.q.extents.tokens,
-          " more; reserve more, or use a window or blocks");
+  require(cache->has_room(item.q.extents.tokens), "attention: the cache holds ", cache->tokens,
+          " tokens of its capacity of ", cache->capacity, ", and has no room for ",
+          item.q.extents.tokens, " more; reserve more, or use a window or blocks");
 }
 
 /// How many tiles of the grid an item's tokens touch.
@@ -48,13 +47,15 @@ cpu::AttentionHead describe_head(const AttentionPlan& plan, const AttentionItem&
   rows.position = item.cache->position();
   rows.scratch = scratch;
   rows.shape.scale = 1;
+  CacheData& cache = *CacheData::of(item.cache);
   return {.rows = rows,
-          .cache = CacheData::of(item.cache)->head(head / (shape.heads / plan.cached_heads)),
+          .cache = cache.head(head / (shape.heads / plan.cached_heads)),
           .falloff = &plan.falloff[head * rows.shape.pairs * cpu::kFalloffRow],
           .scale = plan.scores.head_shape().scale,
           .slope = slopes.empty() ? 0 : static_cast<float>(slopes[head]),
-          .reach = plan.reach,
-          .period = plan.period};
+          .reach = cache.reach.tokens(),
+          .period = cache.reach.period(),
+          .keep = cache.reach.keep};
 }
 
 /// A batch's tiles [first_tile, last_tile), counted from the first that each item touches.
@@ -95,12 +96,15 @@ void reserve_scratch(Engine& engine, const AttentionPlan& plan) {
 void advance(Context& context, const AttentionPlan& plan, std::span<const AttentionItem> batch,
              bool attends) {
   Index tiles = 0;
+  Index tiles_per_step = detail::kMostCachedTokens;
   double tokens = 0;
   double scores = 0;
   for (const AttentionItem& item : batch) {
     validate(plan, item);
     const Index count = item.q.extents.tokens;
-    const Index keys = std::min(CacheData::of(item.cache)->tokens + count, plan.reach);
+    const CacheData& cache = *CacheData::of(item.cache);
+    const Index keys = std::min(cache.tokens + count, cache.reach.visible(0));
+    if (count > 0) tiles_per_step = std::min(tiles_per_step, cache.tiles_at_once(count));
     tiles = std::max(tiles, tiles_of(item));
     tokens += static_cast<double>(count);
     scores += static_cast<double>(count + 1) * static_cast<double>(keys + cpu::kTile);
@@ -112,8 +116,7 @@ void advance(Context& context, const AttentionPlan& plan, std::span<const Attent
   reserve_scratch(engine, plan);
   const cpu::AttentionKernels& kernels = engine.kernels().attention;
   const Shape& shape = plan.spec().shape;
-  // A ring has room for one new tile at a time.
-  const Index tiles_per_step = plan.is_causal() ? tiles : 1;
+  tiles_per_step = std::min(tiles_per_step, tiles);
   for (Index first = 0; first < tiles; first += tiles_per_step) {
     const double channels = static_cast<double>(shape.key_dim + shape.value_dim) *
                             static_cast<double>(tiles_per_step) / static_cast<double>(tiles);

@@ -36,6 +36,11 @@ Index count_cached_heads(const Spec& spec) {
   return *spec.shape.kv_heads;
 }
 
+void require_count(const char* name, Index count) {
+  require(count >= 0 && count <= kMostCachedTokens, name, " must be from 0 to ", kMostCachedTokens,
+          ", not ", count);
+}
+
 void validate(const AttentionOptions& options, Index heads) {
   if (options.mask == Mask::causal) {
     require(options.block == 0, "block is ", options.block,
@@ -47,6 +52,9 @@ void validate(const AttentionOptions& options, Index heads) {
             options.mask == Mask::window ? "window" : "blocks", ", must be from 1 to ",
             kMostCachedTokens, ", not ", options.block);
   }
+  require_count("keep", options.keep);
+  require(options.keep == 0 || options.mask == Mask::window, "keep is ", options.keep,
+          ", but only a window has kept tokens");
   const std::vector<double>& slopes = options.alibi_slopes;
   require(slopes.empty() || std::ssize(slopes) == heads, "alibi_slopes has ", slopes.size(),
           " entries, but there are ", heads, " heads");
@@ -62,8 +70,6 @@ AttentionPlan::AttentionPlan(const Spec& spec, AttentionOptions chosen)
       cached_heads(count_cached_heads(scores.spec())),
       falloff(make_falloff(scores.spec())) {
   validate(options, spec.shape.heads);
-  if (options.mask == Mask::window) reach = options.block - 1;
-  if (options.mask == Mask::blockwise) reach = period = options.block;
 }
 
 }  // namespace detail

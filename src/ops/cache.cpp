@@ -11,26 +11,60 @@ namespace retain {
 using detail::AttentionPlan;
 using detail::CacheData;
 using detail::require;
+using detail::require_count;
 
 namespace {
+
+/// More tokens than any window, with its kept tokens and its undo.
+constexpr Index kForEver = 8 * detail::kMostCachedTokens;
 
 Index slot_floats(const AttentionPlan& plan) {
   const cpu::HeadShape& shape = plan.scores.head_shape();
   return cpu::kTile * (2 * shape.pairs + shape.padded_value_dim);
 }
 
-void require_count(const char* name, Index count) {
-  require(count >= 0 && count <= detail::kMostCachedTokens, "a cache's ", name,
-          " must be from 0 to ", detail::kMostCachedTokens, ", not ", count);
+Index tile_floats(const AttentionPlan& plan) { return plan.cached_heads * slot_floats(plan); }
+
+Index tiles_in(const CacheData& data) { return std::ssize(data.floats) / tile_floats(*data.plan); }
+
+/// How many tiles so many first tokens touch, if the very first is in that column.
+Index tiles_of_first(Index tokens, Index column) {
+  return tokens > 0 ? detail::divide_up(column + tokens, cpu::kTile) : 0;
 }
 
+Index kept_tiles(const CacheData& data) {
+  return tiles_of_first(data.reach.keep, data.next() - data.tokens);
+}
+
+/// The most tokens before a query that the ring must hold for it.
+Index longest_lookback(const CacheData& data) {
+  return data.reach.tokens() + data.reach.period() - 1;
+}
+
+void resize(CacheData& data, Index tiles) {
+  const Index floats = tile_floats(*data.plan);
+  require(tiles <= static_cast<Index>(data.floats.max_size()) / floats, "a cache of ",
+          tiles * cpu::kTile, " tokens is more than any memory holds");
+  data.floats.reserve(tiles * floats);  // Exactly, where resize would double.
+  data.floats.resize(tiles * floats);
+}
+
+/// For `tokens` in all, or for any number if that takes no more.
 void make_room(CacheData& data, Index tokens) {
-  const Index tiles = detail::divide_up(tokens, cpu::kTile);
-  const Index tile_floats = data.plan->cached_heads * slot_floats(*data.plan);
-  require(tiles <= static_cast<Index>(data.floats.max_size()) / tile_floats, "a cache of ", tokens,
-          " tokens is more than any memory holds");
-  data.floats.reserve(tiles * tile_floats);  // Exactly, where resize would double.
-  data.floats.resize(tiles * tile_floats);
+  if (data.is_full || tokens <= data.capacity) return;
+  // The first token may be the last of its tile.
+  const Index straight = tiles_of_first(tokens, cpu::kTile - 1);
+  // A tile's keys go in before its first query looks back.
+  const Index ring = longest_lookback(data) + std::max(cpu::kTile, data.most_undoable);
+  const Index full = tiles_of_first(data.reach.keep, cpu::kTile - 1) + tiles_of_first(ring, 0);
+  resize(data, std::min(straight, full));
+  data.is_full = straight >= full;
+  data.capacity = data.is_full ? 0 : tokens;
+}
+
+void prepare(CacheData& data, Index capacity, Index undo) {
+  data.most_undoable = data.reach.mask == Mask::causal ? detail::kMostCachedTokens : undo;
+  make_room(data, data.plan->options.mask == Mask::causal ? capacity : kForEver);
 }
 
 CacheData& live(const std::unique_ptr<CacheData>& data) {
@@ -38,20 +72,22 @@ CacheData& live(const std::unique_ptr<CacheData>& data) {
   return *data;
 }
 
-/// Calls `match(entry, index)` for each entry of `content`, which has the last tokens, with
-/// its index in CacheData::floats.
+/// Calls `match(entry, index)` for each entry of `content`, with its index in CacheData::floats.
 template <class Content, class Match>
 void for_each_entry(const CacheData& data, Content& content, const Match& match) {
   const Index count = content.tokens;
   const AttentionPlan& plan = *data.plan;
   const cpu::HeadShape& shape = plan.scores.head_shape();
   const Index key_dim = 2 * shape.pairs;
-  const Index tiles = std::ssize(data.floats) / (plan.cached_heads * slot_floats(plan));
+  const Index tiles = tiles_in(data);
+  const Index kept = kept_tiles(data);
   for (Index entry = 0; entry < plan.cached_heads * count; ++entry) {
-    const Index number = data.next() - count + entry % count;
+    const Index token = entry % count;
+    const Index number = data.next() - (token < data.reach.keep ? data.tokens : count) + token;
+    const Index tile = number / cpu::kTile;
+    const Index slot = tile < tiles ? tile : kept + (tile - tiles) % (tiles - kept);
     const Index column = number % cpu::kTile;
-    const Index keys =
-        (number / cpu::kTile % tiles * plan.cached_heads + entry / count) * slot_floats(plan);
+    const Index keys = (slot * plan.cached_heads + entry / count) * slot_floats(plan);
     const Index values = keys + key_dim * cpu::kTile;
     for (Index row = 0; row < key_dim; ++row) {
       const Index channel =
@@ -70,19 +106,28 @@ void for_each_entry(const CacheData& data, Content& content, const Match& match)
 
 const CacheData& CacheData::of(const Cache& cache) { return live(cache.data_); }
 
-Index detail::visible_tokens(const AttentionPlan& plan, std::uint64_t position) {
-  return plan.reach + static_cast<Index>(position % plan.period);
+Cache CacheData::make(const Attention& op, const Reach& reach, Index undo) {
+  auto data = std::make_unique<CacheData>(op.plan_, 0);
+  data->reach = reach;
+  prepare(*data, 0, undo);
+  return Cache(std::move(data));
 }
 
-Index detail::kept_tokens(const Cache& cache) {
+void detail::match_size(Cache& cache, const Cache& other) {
+  CacheData& data = *CacheData::of(&cache);
+  if (data.is_full) resize(data, std::max(tiles_in(data), tiles_in(CacheData::of(other))));
+}
+
+Index detail::held_tokens(const Cache& cache) {
   const CacheData& data = CacheData::of(cache);
-  return std::min(data.tokens, visible_tokens(*data.plan, cache.position()));
+  return std::min(data.tokens, data.reach.visible(cache.position()));
 }
 
 detail::CacheContent detail::export_cache(const Cache& cache) {
   const CacheData& data = CacheData::of(cache);
   const Shape& shape = data.plan->spec().shape;
-  CacheContent content = {cache.position(), kept_tokens(cache)};
+  CacheContent content = {cache.position(), held_tokens(cache)};
+  if (data.reach.keep > 0) content.dropped = data.tokens - content.tokens;
   content.keys.resize(data.plan->cached_heads * content.tokens * shape.key_dim);
   content.values.resize(data.plan->cached_heads * content.tokens * shape.value_dim);
   for_each_entry(data, content, [&](float& entry, Index index) { entry = data.floats[index]; });
@@ -91,9 +136,9 @@ detail::CacheContent detail::export_cache(const Cache& cache) {
 
 void detail::import_cache(Cache& cache, const CacheContent& content) {
   cache.reserve(content.tokens);
-  cache.reset(content.position - content.tokens);
+  cache.reset(content.position - content.tokens - content.dropped);
   CacheData& data = *CacheData::of(&cache);
-  data.tokens = content.tokens;
+  data.tokens = content.tokens + content.dropped;
   for_each_entry(data, content, [&](float entry, Index index) { data.floats[index] = entry; });
 }
 
@@ -103,11 +148,18 @@ Index detail::bytes_per_token(const Attention& op) {
          Index{sizeof(float)};
 }
 
+Index CacheData::tiles_at_once(Index count) const {
+  const Index tiles = tiles_in(*this);
+  if (next() + count <= tiles * cpu::kTile) return kMostCachedTokens;
+  return tiles - kept_tiles(*this) - divide_up(longest_lookback(*this), cpu::kTile);
+}
+
 cpu::HeadCache CacheData::head(Index cached_head) {
-  const Index slot_stride = plan->cached_heads * slot_floats(*plan);
+  const Index tiles = tiles_in(*this);
   return {.slots = &floats[cached_head * slot_floats(*plan)],
-          .slot_stride = slot_stride,
-          .tiles = std::ssize(floats) / slot_stride,
+          .slot_stride = tile_floats(*plan),
+          .tiles = tiles,
+          .kept_tiles = std::min(kept_tiles(*this), tiles - 1),
           .oldest = next() - tokens,
           .next = next()};
 }
@@ -119,19 +171,12 @@ void CacheData::advance(Index count) {
 
 Cache::Cache(const Attention& op, const CacheOptions& options)
     : data_(std::make_unique<CacheData>(op.plan_, options.position)) {
-  require_count("capacity", options.capacity);
-  require_count("undo", options.undo);
-  const AttentionPlan& plan = *op.plan_;
-  if (plan.is_causal()) {
-    data_->most_undoable = detail::kMostCachedTokens;
-    reserve(options.capacity);
-  } else {
-    data_->most_undoable = options.undo;
-    // A tile's keys go in before its first query looks back.
-    make_room(*data_, plan.reach + plan.period - 1 + std::max(cpu::kTile, options.undo));
-  }
+  require_count("a cache's capacity", options.capacity);
+  require_count("a cache's undo", options.undo);
+  prepare(*data_, options.capacity, options.undo);
 }
 
+Cache::Cache(std::unique_ptr<CacheData> data) : data_(std::move(data)) {}
 Cache::Cache(const Cache& other) : data_(std::make_unique<CacheData>(live(other.data_))) {}
 Cache::Cache(Cache&&) noexcept = default;
 Cache& Cache::operator=(Cache&&) noexcept = default;
@@ -151,11 +196,8 @@ std::uint64_t Cache::position() const { return live(data_).start + data_->tokens
 std::size_t Cache::bytes() const { return live(data_).floats.size() * sizeof(float); }
 
 void Cache::reserve(Index tokens) {
-  require_count("capacity", tokens);
-  if (!live(data_).plan->is_causal() || tokens <= data_->capacity) return;
-  // The first token may be the last of its tile.
-  make_room(*data_, tokens + cpu::kTile - 1);
-  data_->capacity = tokens;
+  require_count("a cache's capacity", tokens);
+  make_room(live(data_), tokens);
 }
 
 Index Cache::undoable() const { return live(data_).undoable; }

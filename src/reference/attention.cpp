@@ -69,23 +69,32 @@ AttentionResult attention(const Spec& spec, const AttentionOptions& options, con
     Eigen::Map<Matrix> output(result.output.data() + h * count * value_dim, count, value_dim);
     for (Index row = 0; row < count; ++row) {
       const Index m = rows.empty() ? row : rows[row];
-      const auto seen = 1 + static_cast<Index>(
-                                std::min<std::uint64_t>(m, lookback(options, inputs.position + m)));
-      const Index first = m + 1 - seen;
-      const Vector q = *resolved.scale * head.rotate(token_of(inputs.q, h, m), m);
-      Vector score(seen);
-      Vector score_energy(seen);
-      for (Index n = first; n <= m; ++n) {
-        const auto terms =
-            q.transpose().array() * decay.row(tokens - 1 - m + n).array() * keys.row(n).array();
-        const double bias = slope * static_cast<double>(n - m);
-        score[n - first] = terms.sum() + bias;
-        score_energy[n - first] = terms.square().sum() + score[n - first] * score[n - first];
-      }
+      const auto recent = 1 + static_cast<Index>(std::min<std::uint64_t>(
+                                  m, lookback(options, inputs.position + m)));
+      const Index first = m + 1 - recent;
+      const Index kept = std::min(options.keep, first);
+      Vector score(kept + recent);
+      Vector score_energy(kept + recent);
+      Index i = 0;
+      // Scores keys [begin, end) as if the query stood at `stand`.
+      const auto add_scores = [&](Index begin, Index end, Index stand) {
+        const Vector q = *resolved.scale * head.rotate(token_of(inputs.q, h, m), stand);
+        for (Index n = begin; n < end; ++n, ++i) {
+          const auto terms = q.transpose().array() * decay.row(tokens - 1 - stand + n).array() *
+                             keys.row(n).array();
+          score[i] = terms.sum() + slope * static_cast<double>(n - stand);
+          score_energy[i] = terms.square().sum() + score[i] * score[i];
+        }
+      };
+      if (kept > 0) add_scores(0, kept, std::min(m, options.keep + options.block - 1));
+      add_scores(first, m + 1, m);
       Vector weight = (score.array() - score.maxCoeff()).exp();
       weight /= weight.sum();
-      output.row(row) = weight.transpose() * values.middleRows(first, seen);
-      result.output_energy.push_back(weight.cwiseAbs2().dot(value_energy.segment(first, seen)));
+      output.row(row) = weight.head(kept).transpose() * values.topRows(kept) +
+                        weight.tail(recent).transpose() * values.middleRows(first, recent);
+      const Vector squares = weight.cwiseAbs2();
+      result.output_energy.push_back(squares.head(kept).dot(value_energy.head(kept)) +
+                                     squares.tail(recent).dot(value_energy.segment(first, recent)));
       result.score_size += weight.dot(score_energy);
     }
   }

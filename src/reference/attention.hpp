@@ -27,7 +27,8 @@ AttentionResult attention(const Spec& spec, const AttentionOptions& options, con
 /// θ_i = 10000^(−2i/Dk), positions from 0 and a scale of 1/√Dk. It knows nothing of Spec.
 std::vector<double> plain_rope_scores(const View& q, const View& k);
 
-/// How many keys before its own the mask shows to the query at `position`, at most.
+/// How many keys before its own the mask shows to the query at `position`, at most, without the
+/// kept ones.
 std::uint64_t lookback(const AttentionOptions& options, std::uint64_t position);
 
 }  // namespace retain::reference

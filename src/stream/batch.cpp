@@ -21,10 +21,20 @@ Index rows_in(const StreamItem& item, const ModelInfo& info) {
   return std::ssize(item.tokens) + std::ssize(item.vectors) / info.width;
 }
 
+/// Each stream that takes up a saved mask gets a Model of its own.
+bool are_one_model(const Description& a, const Description& b) {
+  const auto mask_of = [](const Layer& layer) {
+    const Attention* op = layer.mixer.attention();
+    return op != nullptr ? Reach::of(op->options()) : Reach{};
+  };
+  return &a == &b || (a.fingerprint == b.fingerprint &&
+                      std::ranges::equal(a.layers, b.layers, {}, mask_of, mask_of));
+}
+
 void validate_item(const StreamItem& item, const StreamData& first) {
   const StreamData& stream = data_of(item);
   const ModelInfo& info = first.model.info();
-  require(&description_of(stream.model) == &description_of(first.model),
+  require(are_one_model(description_of(stream.model), description_of(first.model)),
           "the streams of a batch must share one Model");
   require(stream.options.form == first.options.form, "the streams of a batch must share one form");
   require(item.tokens.empty() || item.vectors.empty(),

@@ -30,22 +30,23 @@ Index default_token_limit(Index growth) {
   return static_cast<Index>(std::min(kDefaultBytes, machine_memory_bytes() / 4)) / growth;
 }
 
-void require_memory_for_caches(const Description& model, Index tokens) {
+void require_memory_for_caches(const StreamMasks& masks, Index tokens) {
   double bytes = 0;
-  for (const Layer& layer : model.layers) {
-    const Attention* op = layer.mixer.attention();
+  for (Index layer = 0; layer < masks.model().info().layers; ++layer) {
+    const Attention* op = masks.model().layers[layer].mixer.attention();
     if (op == nullptr) continue;
-    const Mask mask = op->options().mask;
-    const Index block = op->options().block;
-    const Index kept = mask == Mask::causal ? tokens : mask == Mask::window ? block : 2 * block;
-    bytes += static_cast<double>(kept) * static_cast<double>(bytes_per_token(*op));
+    const Reach reach = *masks.of(layer);
+    const Index held = op->options().mask == Mask::causal
+                           ? std::min(tokens, masks.causal_length().value_or(tokens))
+                           : reach.keep + reach.tokens() + reach.period();
+    bytes += static_cast<double>(held) * static_cast<double>(bytes_per_token(*op));
   }
   if (bytes == 0) return;
   require(bytes <= kMostOfMemory * machine_memory_bytes(),
           "the stream's keys and values would take up to ",
           format_number(bytes / kMebibyte, 'f', 0), " MiB, over 30% of this machine's ",
           std::llround(machine_memory_bytes() / kMebibyte),
-          "; use a lower token limit, window or block");
+          "; use a lower token limit, window, block or keep");
 }
 
 }  // namespace retain::detail

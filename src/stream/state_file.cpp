@@ -5,12 +5,10 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "core/names.hpp"
 #include "ops/cache.hpp"
 #include "ops/state.hpp"
 #include "stream/fingerprint.hpp"
-#include "stream/state_format.hpp"
-#include "stream/stream_data.hpp"
+#include "stream/saved_masks.hpp"
 
 namespace retain {
 namespace detail {
@@ -19,6 +17,7 @@ namespace {
 constexpr std::string_view kNotes = "notes.";
 /// How far saved keys may stand from where this machine would have turned them.
 constexpr double kMostTurnsApart = 1e-6;
+constexpr std::uint64_t kMostTakenTokens = std::uint64_t{1} << 62;
 
 const AttentionPlan& plan_of(const Cache& cache) { return *CacheData::of(cache).plan; }
 
@@ -59,9 +58,8 @@ void read_retention(const StateReader& file, const std::string& prefix, State& s
 void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache) {
   const AttentionPlan& plan = plan_of(cache);
   const Shape& shape = plan.spec().shape;
-  const Index tokens = kept_tokens(cache);
-  file.add_number(prefix + "cache.mask", static_cast<Index>(plan.options.mask));
-  file.add_number(prefix + "cache.block", plan.options.block);
+  const Index tokens = held_tokens(cache);
+  write_mask(file, prefix, CacheData::of(cache).reach);
   std::vector<TensorWriter::Entry> entries;
   entries.push_back({prefix + "cache.keys", {plan.cached_heads, tokens, shape.key_dim}});
   entries.push_back({prefix + "cache.values", {plan.cached_heads, tokens, shape.value_dim}});
@@ -72,14 +70,15 @@ void write_cache(StateWriter& file, const std::string& prefix, const Cache& cach
   });
 }
 
-/// `taken` is how many tokens the cache has had, if that is known.
+/// `taken` is how many tokens the cache has had, if that is known, as it must be with kept tokens.
 void read_cache(const StateReader& file, const std::string& prefix, Cache& cache,
                 std::optional<std::uint64_t> taken) {
   const AttentionPlan& plan = plan_of(cache);
   const Shape& shape = plan.spec().shape;
   const std::string name = prefix + "cache.";
   CacheContent content = {.position = file.number<std::uint64_t>("position")};
-  const Index visible = visible_tokens(plan, content.position);
+  const Reach& reach = CacheData::of(cache).reach;
+  const Index visible = reach.visible(content.position);
   const Index tokens = taken ? static_cast<Index>(std::min<std::uint64_t>(*taken, visible)) : -1;
   content.keys = file.get<float>(name + "keys", {plan.cached_heads, tokens, shape.key_dim});
   content.tokens = std::ssize(content.keys) / (plan.cached_heads * shape.key_dim);
@@ -87,14 +86,12 @@ void read_cache(const StateReader& file, const std::string& prefix, Cache& cache
           " tokens, but the mask shows only ", visible);
   content.values =
       file.get<float>(name + "values", {plan.cached_heads, content.tokens, shape.value_dim});
+  if (reach.keep > 0) {
+    require(*taken <= kMostTakenTokens, file.file().path.native(), " has had ", *taken,
+            " tokens, but kept ones can be followed by at most 2^62");
+    content.dropped = static_cast<Index>(*taken) - content.tokens;
+  }
   import_cache(cache, content);
-}
-
-void require_same_mask(const StateReader& file, const std::string& prefix,
-                       const AttentionOptions& own) {
-  const AttentionOptions saved = read_mask(file, prefix);
-  require(saved.mask == own.mask && saved.block == own.block, file.file().path.native(),
-          " was saved with ", describe_mask(saved), ", and cannot go on with ", describe_mask(own));
 }
 
 /// The name of a layer's θ.
@@ -209,6 +206,7 @@ StateWriter writer_for(const State& state) {
 StateWriter writer_for(const Cache& cache) {
   StateWriter file(owner_of(cache));
   file.add_number("position", cache.position());
+  if (plan_of(cache).options.keep > 0) file.add_number("cache.start", CacheData::of(cache).start);
   write_angles(file, "cache.theta", plan_of(cache).spec());
   write_cache(file, "", cache);
   return file;
@@ -246,21 +244,23 @@ void read_into(const StateReader& file, State& state) {
 
 void read_into(const StateReader& file, Cache& cache) {
   file.require_owner(owner_of(cache));
-  require_same_mask(file, "", plan_of(cache).options);
+  require_same_mask(file, "", CacheData::of(cache).reach);
   require_same_angles(file, "cache.theta", plan_of(cache).spec());
-  read_cache(file, "", cache, std::nullopt);
+  std::optional<std::uint64_t> taken;
+  if (plan_of(cache).options.keep > 0) {
+    // Positions wrap, and so may this.
+    taken = file.number<std::uint64_t>("position") - file.number<std::uint64_t>("cache.start");
+  }
+  read_cache(file, "", cache, taken);
 }
 
 StreamExtras read_into(const StateReader& file, Stream& stream) {
   file.require_owner(owner_of(stream));
   StreamData& data = StreamData::of(stream);
-  const Model& model = data.model;
-  for (Index i = 0; i < model.info().layers; ++i) {
-    if (const auto own = model.attention_options(i)) require_same_mask(file, layer_prefix(i), *own);
-  }
   const auto position = file.number<std::uint64_t>("position");
-  StreamData loaded(model, data.options);
-  loaded.make_room(std::max<std::uint64_t>(position, data.capacity));
+  StreamData loaded = with_saved_masks(file, data);
+  const Model& model = loaded.model;
+  loaded.make_room(position);
   Index with_angles = 0;
   for (Index i = 0; i < model.info().layers; ++i) {
     LayerState& layer = loaded.layers[i];
@@ -283,14 +283,6 @@ StreamExtras read_into(const StateReader& file, Stream& stream) {
 }  // namespace
 
 std::string layer_prefix(Index layer) { return concat("layers.", layer, "."); }
-
-AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {
-  const std::string name = prefix + "cache.mask";
-  const auto mask = file.number<Index>(name);
-  require(mask >= 0 && mask < std::ssize(kMasks), file.file().at(name).label, " is ", mask,
-          ", which is no mask that this release knows");
-  return {static_cast<Mask>(mask), file.number<Index>(prefix + "cache.block")};
-}
 
 StreamExtras read_extras(const StateReader& file) {
   StreamExtras extras;

@@ -9,7 +9,6 @@ namespace retain::detail {
 namespace {
 
 constexpr const char* kFormat = "retain.state";
-constexpr const char* kVersion = "1";
 constexpr Index kChecksumBytes = sizeof(std::uint64_t);
 
 std::string metadata_of(const TensorFile& file, const std::string& key) {
@@ -41,7 +40,7 @@ void StateWriter::write(const Sink& sink) const {
     entries.insert(entries.end(), part.entries.begin(), part.entries.end());
   }
   entries.push_back({"checksum", {kChecksumBytes}, "U8"});
-  Metadata metadata = {{"format", kFormat}, {"format_version", kVersion}};
+  Metadata metadata = {{"format", kFormat}, {"format_version", concat(version_)}};
   metadata["owner"] = owner_.kind;
   metadata["fingerprint"] = owner_.fingerprint;
   const std::string header = safetensors_header(entries, metadata);
@@ -97,8 +96,8 @@ StateReader::StateReader(const SharedBytes& whole, const std::string& name) {
   // Every version ends with this checksum, so that damage is never taken for a newer version.
   require(ends_with_its_checksum(whole.bytes), name,
           " has been altered or damaged: its checksum does not match");
-  require(version() == kVersion, name, " is a state file of version ", version(),
-          ", which needs a newer release: this one reads version ", kVersion);
+  require(version() == "1" || version() == "2", name, " is a state file of version ", version(),
+          ", which needs a newer release: this one reads versions 1 and 2");
 }
 
 std::string StateReader::version() const { return metadata_of(file_, "format_version"); }

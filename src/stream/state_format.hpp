@@ -1,6 +1,7 @@
 // The envelope of a state file: a safetensors file with a version, an owner and a checksum.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -34,6 +35,9 @@ class StateWriter {
 
   explicit StateWriter(StateOwner owner) : owner_(std::move(owner)) {}
 
+  /// Says that a reader of an earlier version would go on wrongly.
+  void require_version(int version) { version_ = std::max(version_, version); }
+
   /// Tensors of one type whose bytes `produce` hands over when they are written, so that a large
   /// state is never held twice.
   void add_later(std::vector<TensorWriter::Entry> entries,
@@ -62,6 +66,7 @@ class StateWriter {
   void write(const Sink& sink) const;
 
   StateOwner owner_;
+  int version_ = 1;
   std::vector<Part> parts_;
 };
 
@@ -106,7 +111,7 @@ class StateReader {
 StreamExtras read_extras(const StateReader& file);
 /// Of the names of a layer's tensors.
 std::string layer_prefix(Index layer);
-/// The mask and block that the cache under `prefix` was saved with.
+/// The mask, block and kept tokens that the cache under `prefix` was saved with.
 AttentionOptions read_mask(const StateReader& file, const std::string& prefix);
 
 }  // namespace retain::detail

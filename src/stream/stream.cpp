@@ -21,32 +21,47 @@ namespace detail {
 StreamData::StreamData(Model of_model, const StreamOptions& chosen)
     : model(std::move(of_model)),
       options(chosen),
-      growth(growth_per_token(description_of(model))),
+      given_model(model),
+      given_keep(options.keep),
       logits(model.info().vocabulary) {
   validate_form(options.form);
   require(options.undo >= 0 && options.undo <= kMostUndo, "undo must be from 0 to ", kMostUndo,
           ", not ", options.undo);
   require(options.token_limit >= 0, "token_limit must not be negative, but is ",
           options.token_limit);
-  if (growth > 0 && options.token_limit == 0) options.token_limit = default_token_limit(growth);
+  const StreamMasks masks(description_of(model), options.keep);
+  masks.validate();
+  if (const Index growth = growth_per_token(masks.model()); growth > 0) {
+    const Index limit = options.token_limit > 0 ? options.token_limit : default_token_limit(growth);
+    const std::optional<Index> length = masks.causal_length();
+    if (!length || limit < *length) token_limit = limit;
+    most_capacity = token_limit ? limit : *length;
+  }
   // Now, so that a long run is not stopped short of the limit that it was promised.
-  require_memory_for_caches(description_of(model), options.token_limit);
+  require_memory_for_caches(masks, most_capacity);
   layers.reserve(model.info().layers);
-  for (const Layer& layer : description_of(model).layers) layers.emplace_back(layer, options.undo);
+  for (Index i = 0; i < model.info().layers; ++i) {
+    layers.emplace_back(masks.model().layers[i], options.undo, masks.of(i));
+  }
   hidden.resize((options.undo + 1) * model.info().width);
 }
 
 void StreamData::make_room(std::uint64_t tokens, bool spare) {
-  if (growth == 0 || std::cmp_less_equal(tokens, capacity)) return;
-  require(std::cmp_less_equal(tokens, options.token_limit), "the stream would have ", tokens,
-          " tokens, but its token limit is ", options.token_limit,
-          ", since causal attention keeps them all; raise the limit, or use a window or blocks");
-  const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, options.token_limit);
-  const Index room = std::max(static_cast<Index>(tokens), spare ? ample : 0);
+  constexpr const char* kInLess =
+      "use a window or blocks, as with --mask window --block N and perhaps --keep K";
+  require(!token_limit || std::cmp_less_equal(tokens, *token_limit), "the stream would have ",
+          tokens, " tokens, but its token limit is ", most_capacity,
+          ", since causal attention keeps them all; raise the limit with --token-limit, or ",
+          kInLess);
+  const auto needed = static_cast<Index>(std::min<std::uint64_t>(tokens, most_capacity));
+  if (needed <= capacity) return;
+  const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, most_capacity);
+  const Index room = std::max(needed, spare ? ample : 0);
+  const bool is_for_ever = !token_limit && room == most_capacity;
   try {
-    for (LayerState& layer : layers) layer.reserve(room);
+    for (LayerState& layer : layers) layer.reserve(is_for_ever ? kMostCachedTokens : room);
   } catch (const std::bad_alloc&) {
-    fail("there is no memory for the keys and values of ", room, " tokens; use a window or blocks");
+    fail("there is no memory for the keys and values of ", room, " tokens; ", kInLess);
   }
   capacity = room;
 }
@@ -88,12 +103,7 @@ const Model& Stream::model() const { return StreamData::of(*this).model; }
 const StreamOptions& Stream::options() const { return StreamData::of(*this).options; }
 
 std::optional<Sight> Stream::sight() const {
-  const detail::Architecture& architecture = detail::description_of(model()).architecture;
-  for (Index layer = 0; layer < architecture.info.layers; ++layer) {
-    const std::optional<detail::Softmax>& softmax = architecture.mixer(layer).softmax;
-    if (softmax && softmax->keep > 0) return Sight{0, softmax->block};
-  }
-  return std::nullopt;
+  return detail::StreamMasks(detail::description_of(model()), options().keep).sight();
 }
 
 void Stream::reserve(Context& context) const {
@@ -153,9 +163,6 @@ std::size_t Stream::bytes() const {
   return bytes;
 }
 
-std::optional<Index> Stream::token_limit() const {
-  const StreamData& data = StreamData::of(*this);
-  return data.growth > 0 ? std::optional(data.options.token_limit) : std::nullopt;
-}
+std::optional<Index> Stream::token_limit() const { return StreamData::of(*this).token_limit; }
 
 }  // namespace retain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "model/layer_state.hpp"
@@ -27,9 +28,15 @@ struct StreamData : Placeable {
   std::span<float> last_hidden() { return hidden_before(position()); }
 
   Model model;
-  StreamOptions options;  ///< With the limit filled in.
-  Index growth;           ///< In bytes for each token, or 0 if the size is fixed.
-  Index capacity = 0;     ///< How many tokens fit so far, if it grows.
+  StreamOptions options;
+  /// What it was made with, before a saved state chose a mask or kept tokens.
+  Model given_model;
+  std::optional<Index> given_keep;
+  std::optional<Index> token_limit;
+  /// The tokens that it grows to: the limit, or those that it runs for ever in. 0 if it never
+  /// grows.
+  Index most_capacity = 0;
+  Index capacity = 0;  ///< So far.
   Index undoable = 0;
   AlignedVector<LayerState> layers;
   AlignedFloats hidden;   ///< [undo + 1, width], a ring that is indexed by position

@@ -16,7 +16,12 @@ const std::vector<AttentionOptions> kMasks = {{},
                                               {Mask::window, 150},
                                               {Mask::blockwise, 1},
                                               {Mask::blockwise, 24},
-                                              {Mask::blockwise, 128}};
+                                              {Mask::blockwise, 128},
+                                              {Mask::window, 1, {}, 1},
+                                              {Mask::window, 20, {}, 4},
+                                              {Mask::window, 65, {}, 64},
+                                              {Mask::window, 150, {}, 4},
+                                              {Mask::window, 9, {}, 140}};
 
 double error_of(Context& context, const AttentionProblem& problem) {
   return relative_error(problem.attend(context), problem.true_attention());
@@ -64,6 +69,7 @@ TEST_P(Attending, NoDecayIsTooSteepAndNoScoreTooLarge) {
   mixed.log_decay = {0, -INFINITY, -1e-300, -1e300, -50, -0.9, -3, -1e-3};
   for (const Spec& spec : {Spec::xpos(kSmall, 1), mixed}) {
     EXPECT_LE(error_of(context, AttentionProblem(spec, {}, 1000)), kTolerance);
+    EXPECT_LE(error_of(context, AttentionProblem(spec, kMasks[10], 400)), kTolerance);
   }
   // e^score overflows many times over, and each query takes the value of its best key.
   Spec sharp = Spec::xpos(kSmall);
@@ -72,7 +78,7 @@ TEST_P(Attending, NoDecayIsTooSteepAndNoScoreTooLarge) {
 }
 
 TEST_P(Attending, OnlyOffsetsMatter) {
-  for (const AttentionOptions& options : {kMasks[0], kMasks[3], kMasks[5]}) {
+  for (const AttentionOptions& options : {kMasks[0], kMasks[3], kMasks[5], kMasks[8]}) {
     AttentionProblem problem(Spec::xpos(kSmall), options, 200);
     const std::vector<double> truth = problem.true_attention();
     for (const std::uint64_t start : {4533ULL, 36261ULL, 1ULL << 24, 1ULL << 31, 1ULL << 62}) {
@@ -98,7 +104,7 @@ TEST_P(Attending, GivesTheSameBitsHoweverItIsCutOrScheduled) {
 
 TEST_P(Attending, EachStreamOfABatchGetsItsOwnBits) {
   Context threaded = make_context(3);
-  for (const AttentionOptions& options : {kMasks[0], kMasks[5]}) {
+  for (const AttentionOptions& options : {kMasks[0], kMasks[5], kMasks[8]}) {
     std::vector<AttentionProblem> problems;
     std::vector<Cache> caches;
     std::vector<Floats> outputs;
@@ -125,6 +131,8 @@ TEST_P(Attending, ANanReachesJustTheQueriesThatSeeIt) {
   constexpr Index kToken = 70;
   for (const auto& [options, end] : {std::pair<AttentionOptions, Index>{{}, 200},
                                      {{Mask::window, 30}, 100},
+                                     {{Mask::window, 30, {}, kToken}, 100},
+                                     {{Mask::window, 30, {}, kToken + 1}, 200},
                                      {{Mask::blockwise, 24}, 96}}) {
     for (const bool in_key : {false, true}) {
       AttentionProblem problem(Spec::xpos({1, 8, 4}), options, 200);
@@ -139,7 +147,7 @@ TEST_P(Attending, ANanReachesJustTheQueriesThatSeeIt) {
 }
 
 TEST_P(Attending, NothingIsReadFromScratch) {
-  const AttentionProblem problem(Spec::xpos({2, 6, 10}), {Mask::window, 70}, 150);
+  const AttentionProblem problem(Spec::xpos({2, 6, 10}), {Mask::window, 70, {}, 3}, 150);
   const Floats clean = problem.attend(context, {3});
   std::ranges::fill(detail::Engine::of(context).scratch(0), NAN);
   EXPECT_TRUE(same_bits(problem.attend(context, {3}), clean));
@@ -154,6 +162,38 @@ TEST_P(Attending, AWindowRunsOnInAFixedSize) {
   EXPECT_LE(relative_error(output, problem.true_attention()), kTolerance);
   EXPECT_EQ(cache.bytes(), bytes);
   EXPECT_LT(bytes, 30'000);
+}
+
+TEST_P(Attending, KeptTokensChangeNoBitUntilATokenDrops) {
+  for (const auto& [keep, window] : {std::pair{4, 60}, {4, 61}, {70, 3}, {1, 130}}) {
+    const Spec spec = Spec::xpos({1, 8, 4}, 32);
+    const Floats causal = AttentionProblem(spec, {.alibi_slopes = {0.01}}, 200).attend(context);
+    const Floats kept =
+        AttentionProblem(spec, {Mask::window, window, {0.01}, keep}, 200).attend(context);
+    const Index end = keep + window;
+    EXPECT_TRUE(same_bits(rows(kept, 0, end), rows(causal, 0, end))) << window;
+    EXPECT_FALSE(same_bits(rows(kept, end, end + 1), rows(causal, end, end + 1))) << window;
+  }
+}
+
+/// This owes nothing to how the reference places kept tokens.
+TEST_P(Attending, KeptTokensStandRightBeforeTheWindowHoweverLongTheStream) {
+  constexpr Index kTokens = 3000;
+  const Spec spec = Spec::xpos_retention({1, 8, 4}, 32);
+  for (const auto& [keep, window] : {std::pair{4, 20}, {70, 66}}) {
+    const AttentionProblem whole(spec, {Mask::window, window, {0.02}, keep}, kTokens);
+    const Index seen = keep + window;
+    AttentionProblem closed_up(spec, {.alibi_slopes = {0.02}}, seen);
+    for (const auto input : {&Problem::q, &Problem::k, &Problem::v}) {
+      Floats& values = closed_up.*input = whole.*input;
+      const Index width = std::ssize(values) / kTokens;
+      values.erase(values.begin() + keep * width, values.end() - window * width);
+    }
+    const std::vector<double> truth = closed_up.true_attention();
+    const Floats output = whole.attend(context);
+    EXPECT_LE(relative_error(rows(output, kTokens - 1, kTokens), std::span(truth).last(4)),
+              kTolerance);
+  }
 }
 
 TEST_P(Attending, UndoIsExactUpToItsBound) {
@@ -230,6 +270,9 @@ TEST(Attention, RefusesBadArgumentsByName) {
   EXPECT_TRUE(refuses(make({Mask::window, 0}), "size of the window"));
   EXPECT_TRUE(refuses(make({Mask::blockwise, -1}), "size of the blocks"));
   EXPECT_TRUE(refuses(make({Mask::causal, 8}), "causal mask has no block"));
+  EXPECT_TRUE(refuses(make({.keep = 4}), "only a window has kept tokens"));
+  EXPECT_TRUE(refuses(make({Mask::blockwise, 8, {}, 4}), "only a window has kept tokens"));
+  EXPECT_TRUE(refuses(make({Mask::window, 8, {}, -1}), "keep must be from 0"));
   EXPECT_TRUE(refuses(make({.alibi_slopes = {1}}), "alibi_slopes has 1"));
   EXPECT_TRUE(refuses(make({.alibi_slopes = {1, NAN}}), "finite"));
 

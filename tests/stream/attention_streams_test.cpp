@@ -9,19 +9,18 @@
 namespace retain::test {
 namespace {
 
-fs::path fla_hybrid() { return test_data() / "golden/models/fla_hybrid_attention"; }
-
 /// FLA's keeps the keys of heads that share them once.
 std::vector<Model> fixed_models() {
   const Model fla = Model::load(fla_hybrid());
   return {PlainModel(kFixedHybrid).model(), fla.with_mask(Mask::window, 1),
-          fla.with_mask(Mask::blockwise, 40)};
+          fla.with_mask(Mask::window, 70), fla.with_mask(Mask::blockwise, 40)};
 }
 
 std::vector<Model> all_models() {
   std::vector<Model> models = fixed_models();
   models.push_back(models[0].with_mask(Mask::causal));
   models.push_back(Model::load(fla_hybrid()));
+  models.push_back(with_trained_length(models.back(), 100));
   return models;
 }
 
@@ -84,8 +83,13 @@ TEST_P(AttentionStreams, GoOnFromTheFileOfTheFirstRelease) {
 
 TEST_P(AttentionStreams, OfTheOperatorAloneAreSavedAtAnyPosition) {
   const Spec spec = Spec::xpos({.heads = 4, .key_dim = 6, .value_dim = 19, .kv_heads = 2});
-  for (const Mask mask : {Mask::causal, Mask::window, Mask::blockwise}) {
-    AttentionProblem problem(spec, {mask, mask == Mask::causal ? 0 : 11, alibi_slopes(4)}, 170);
+  for (const auto& [mask, keep] : {std::pair{Mask::causal, 0},
+                                   {Mask::window, 0},
+                                   {Mask::window, 3},
+                                   {Mask::window, 70},
+                                   {Mask::blockwise, 0}}) {
+    AttentionProblem problem(spec, {mask, mask == Mask::causal ? 0 : 11, alibi_slopes(4), keep},
+                             170);
     problem.position = (std::uint64_t{1} << 63) + 5;
     Floats output = problem.blank_output();
     Cache cache = problem.empty_cache();
@@ -187,11 +191,11 @@ TEST(AttentionStream, NeverAsksForMoreMemoryThanTheMachineHas) {
   EXPECT_TRUE(refuses([&] { Stream(model, {.token_limit = a_third}); }, "MiB"));
 }
 
-TEST(AttentionStream, GoesOnOnlyWithTheMaskThatItWasSavedWith) {
+TEST(AttentionStream, ThatWasGivenAMaskLoadsOnlyAStateWithThatMask) {
   const Model model = Model::load(fla_hybrid());
   const std::vector<std::byte> saved = save_state(Stream(model.with_mask(Mask::blockwise, 8)));
-  for (const Model& other :
-       {model, model.with_mask(Mask::window, 8), model.with_mask(Mask::blockwise, 9)}) {
+  for (const Model& other : {model.with_mask(Mask::causal), model.with_mask(Mask::window, 8),
+                             model.with_mask(Mask::blockwise, 9)}) {
     Stream stream(other);
     EXPECT_TRUE(refuses([&] { load_state(stream, saved); }, "was saved with blocks of 8"));
   }

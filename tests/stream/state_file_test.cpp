@@ -262,7 +262,7 @@ TEST(StateFile, OfANewerVersionOrWithWrongTensorsIsRefusedAndChangesNothing) {
   const auto loading = [&](const std::string& from, const std::string& to) {
     return [&, from, to] { load_state(stream, edited(bytes, from, to)); };
   };
-  EXPECT_TRUE(refuses(loading(R"(_version":"1)", R"(_version":"2)"), "version 2"));
+  EXPECT_TRUE(refuses(loading(R"(_version":"1)", R"(_version":"3)"), "version 3"));
   EXPECT_TRUE(refuses(loading("hidden", "hiddeN"), "no tensor hidden"));
   EXPECT_TRUE(refuses(loading("U64", "F64"), "must be U64"));
   EXPECT_TRUE(refuses(loading(",0,", ",1,"), "shape"));

@@ -7,6 +7,15 @@ namespace retain::test {
 /// A tiny model whose streams hold all that a stream can: matrices and convolution inputs.
 inline fs::path small_model() { return test_data() / "golden/models/fla_conv_layers"; }
 
+/// Retention, and then a layer of causal attention.
+inline fs::path fla_hybrid() { return test_data() / "golden/models/fla_hybrid_attention"; }
+
+inline Model with_trained_length(const Model& model, Index length) {
+  detail::Description description = detail::description_of(model);
+  description.architecture.info.trained_length = length;
+  return detail::make_model(std::move(description));
+}
+
 inline std::vector<Token> some_tokens(const Model& model, Index count, Index seed = 0) {
   std::vector<Token> tokens(count);
   for (Index t = 0; t < count; ++t) {

@@ -5,6 +5,7 @@
 
 #include "cuda/runtime.hpp"
 #include "io/machine_memory.hpp"
+#include "model/stream_masks.hpp"
 #include "ops/cache.hpp"
 #include "options.hpp"
 #include "random_model.hpp"
@@ -24,29 +25,30 @@ constexpr Index kMostTokens = Index{1} << 24;
 double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
 
 /// Of a layer's state matrices, or of the keys and values that it sees on average after `tokens`.
-Index remembered_bytes(const detail::Mixer& mixer, Index tokens) {
+Index remembered_bytes(const detail::StreamMasks& masks, Index layer, Index tokens) {
+  const detail::Mixer& mixer = masks.model().layers[layer].mixer;
   const Shape& shape = mixer.spec().shape;
   const Attention* attention = mixer.attention();
   if (attention == nullptr) {
     return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
   }
-  const AttentionOptions& options = attention->options();
+  const detail::Reach options = *masks.of(layer);
   const Index seen = options.mask == Mask::causal   ? tokens
-                     : options.mask == Mask::window ? options.block
+                     : options.mask == Mask::window ? options.keep + options.block
                                                     : options.block * 3 / 2;
   return std::min(tokens, seen) * detail::bytes_per_token(*attention);
 }
 
 /// Of the matrices that a step multiplies by, and of what `streams` streams remember of `tokens`.
-Index bytes_per_step(const Model& model, Index streams, Index tokens) {
-  const detail::Description& description = detail::description_of(model);
+Index bytes_per_step(const detail::StreamMasks& masks, Index streams, Index tokens) {
+  const detail::Description& description = masks.model();
   Index bytes = detail::bytes_of(description.head);
   for (const detail::NamedMatrix& matrix : description.matrices) {
     if (matrix.role == detail::MatrixRole::layer)
       bytes += detail::bytes_of(weights_of(matrix.tensor));
   }
-  for (const detail::Layer& layer : description.layers) {
-    bytes += streams * remembered_bytes(layer.mixer, tokens);
+  for (Index layer = 0; layer < description.info().layers; ++layer) {
+    bytes += streams * remembered_bytes(masks, layer, tokens);
   }
   return bytes;
 }
@@ -161,7 +163,7 @@ struct BenchModel {
 
   Model make_model(Context& context) const {
     require(!shape || !source.given, "give --shape or --model, not both");
-    require(!shape || (!source.mask && !source.block), "--mask and --block need --model");
+    require(!shape || !source.chooses_mask(), "--mask, --block and --keep need --model");
     if (shape) return random_model(context, *shape, weights.value_or(detail::WeightType::q4));
     Model model = source.load();
     if (!weights) return model;
@@ -199,7 +201,8 @@ struct BenchModel {
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model model = make_model(context);
     const Speeds speeds = measure(context, model);
-    const Index bytes = bytes_per_step(model, streams, depth + prompt);
+    const detail::StreamMasks masks(detail::description_of(model), source.keep);
+    const Index bytes = bytes_per_step(masks, streams, depth + prompt);
     progress.reset();
 
     if (as_json) {

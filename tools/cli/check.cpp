@@ -82,7 +82,7 @@ struct CheckForms {
   RunFlags run;
 
   CheckOptions options() const {
-    return {run.backend, run.form, run.feed.value_or(0), run.threads};
+    return {run.backend, run.form, run.feed.value_or(0), run.threads, model.keep};
   }
 
   std::vector<Token> tokens_for(const Model& loaded) const {
@@ -99,9 +99,10 @@ struct CheckForms {
   Report check_model() {
     model.mask = std::exchange(overrides.options.mask, std::nullopt);
     model.block = std::exchange(overrides.options.block, std::nullopt);
+    model.keep = std::exchange(overrides.options.keep, std::nullopt);
     require(!case_path && !random.gives_shape() && !overrides.any(),
-            "a model has its own shape and tables; only --tokens, --seed, --text, --mask and "
-            "--block go with --model");
+            "a model has its own shape and tables; only --tokens, --seed, --text, --mask, "
+            "--block and --keep go with --model");
     const Model loaded = model.load();
     return check(loaded, tokens_for(loaded), options());
   }

@@ -4,6 +4,7 @@
 
 #include "io/model_path.hpp"
 #include "model/converted.hpp"
+#include "model/stream_masks.hpp"
 #include "options.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
@@ -55,7 +56,8 @@ struct Convert {
     if (!weights) fail("--weights is required: f32, bf16, q8 or q4");
     require(output != "-" || !output_is_terminal(), "a model cannot be written to a terminal");
     const fs::path source = detail::locate_model(model.path());
-    const Model loaded = model.load();
+    detail::Description loaded = detail::description_of(model.load());
+    loaded.architecture = detail::StreamMasks(loaded, model.keep).as_default();
     require_source_is_safe(source, output);
     if (holds_converted_model(source)) verify_checksum(detail::TensorFile::load(source));
 
@@ -64,8 +66,7 @@ struct Convert {
     Context context({.threads = threads});
     Progress progress("converting", "weights", static_cast<double>(loaded.info().parameters));
     conversion.on_progress = [&](Index count) { progress.advance(count); };
-    write_converted(detail::Engine::of(context), detail::description_of(loaded), conversion,
-                    output);
+    write_converted(detail::Engine::of(context), loaded, conversion, output);
     return ExitStatus::success;
   }
 };

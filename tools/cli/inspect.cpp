@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 #include <system_error>
+#include <utility>
 
 #include "core/names.hpp"
 #include "core/thread_pool.hpp"
@@ -95,10 +96,10 @@ std::string describe_weights(const Model& model) {
   return text;
 }
 
-std::string describe_mixer(const Model& model, Index layer) {
-  const std::optional<AttentionOptions> attention = model.attention_options(layer);
+std::string describe_mixer(const detail::StreamMasks& masks, Index layer) {
+  const std::optional<AttentionOptions> attention = masks.options(layer, 0);
   if (!attention) return "retention";
-  const Spec& spec = model.spec(layer);
+  const Spec& spec = masks.model().layers[layer].mixer.spec();
   std::string encodings;
   if (turns(spec)) encodings = decays_per_pair(spec) ? "xPos, " : "RoPE, ";
   if (!attention->alibi_slopes.empty()) encodings += "ALiBi, ";
@@ -107,19 +108,20 @@ std::string describe_mixer(const Model& model, Index layer) {
 }
 
 /// Some rows for each kind of layer.
-Table describe_layers(const Model& model) {
+Table describe_layers(const Model& model, std::optional<Index> keep) {
+  const detail::StreamMasks masks(detail::description_of(model), keep);
   const detail::Architecture& architecture = detail::description_of(model).architecture;
   std::vector<std::vector<Index>> kinds;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     auto kind = std::ranges::find_if(kinds, [&](const std::vector<Index>& layers) {
       return architecture.mixer(layers[0]) == architecture.mixer(layer) &&
-             describe_mixer(model, layers[0]) == describe_mixer(model, layer);
+             describe_mixer(masks, layers[0]) == describe_mixer(masks, layer);
     });
     (kind == kinds.end() ? kinds.emplace_back() : *kind).push_back(layer);
   }
   Table table;
   for (const std::vector<Index>& layers : kinds) {
-    std::string mixer = describe_mixer(model, layers[0]);
+    std::string mixer = describe_mixer(masks, layers[0]);
     for (std::size_t i = 0; i < layers.size() && kinds.size() > 1; ++i) {
       mixer += concat(i > 0 ? ", " : layers.size() > 1 ? ", in layers " : ", in layer ", layers[i]);
     }
@@ -141,30 +143,44 @@ Table describe_layers(const Model& model) {
   return table;
 }
 
-std::string describe_stream(const Model& model) {
-  const Stream stream(model);
+Table describe_stream(const Stream& stream) {
+  const detail::Description& model = detail::description_of(stream.model());
   const std::string size = format_bytes(static_cast<double>(stream.bytes()));
+  const auto growth = static_cast<double>(detail::growth_per_token(model));
+  if (growth == 0) return {{"state", size + " for each stream, at any length"}};
   const std::optional<Index> limit = stream.token_limit();
-  if (!limit) return size + " for each stream, at any length";
-  const auto growth = static_cast<double>(detail::growth_per_token(detail::description_of(model)));
-  const auto tokens = static_cast<double>(*limit);
-  return concat("grows: ", size, ", and ", format_count(growth),
-                " bytes for each token, to a limit of ", format_count(tokens), " tokens (",
-                format_bytes(growth * tokens), ")");
+  const std::optional<Sight> sight = stream.sight();
+  const auto tokens = static_cast<double>(limit ? *limit : *model.info().trained_length);
+  Table table = {{"state", concat("grows: ", size, ", and ", format_count(growth),
+                                  " bytes for each token, to ", limit ? "a limit of " : "",
+                                  format_count(tokens), " tokens (", format_bytes(growth * tokens),
+                                  ")", limit ? "" : ", and is then fixed")}};
+  if (sight && detail::StreamMasks(model).causal_length()) {
+    const AttentionOptions past = {
+        .mask = Mask::window, .block = sight->window, .keep = sight->keep};
+    table.push_back(
+        {"past the trained length", concat("causal layers go on with ", detail::describe_mask(past),
+                                           limit ? ", if --token-limit reaches that far" : "")});
+  }
+  return table;
 }
 
 Table describe_model(const fs::path& path, const ModelFlag& flags) {
   const Progress progress("reading the weights");
   const Model model = flags.load();
+  const Stream stream(model, flags.stream_options({}));
   const ModelInfo& info = model.info();
   Table table = {
       {"model", printable(path.native())},           {"dialect", info.dialect},
       {"parameters", format_count(info.parameters)}, {"weights", describe_weights(model)},
       {"layers", format_count(info.layers)},         {"width", format_count(info.width)}};
-  std::ranges::move(describe_layers(model), std::back_inserter(table));
+  std::ranges::move(describe_layers(model, flags.keep), std::back_inserter(table));
+  if (info.trained_length) {
+    table.push_back({"trained length", format_count(*info.trained_length) + " tokens"});
+  }
   table.push_back({"vocabulary", format_count(info.vocabulary)});
   table.push_back({"tokenizer", describe_tokenizer(path)});
-  table.push_back({"state", describe_stream(model)});
+  std::ranges::move(describe_stream(stream), std::back_inserter(table));
   table.push_back({"fingerprint", detail::fingerprint_of(model)});
   return table;
 }
@@ -180,6 +196,7 @@ Table describe_state(const fs::path& path) {
   constexpr std::size_t kShownBytes = 60;
   const detail::StateReader state(path);
   const detail::StateOwner owner = state.owner();
+  const auto position = state.number<std::uint64_t>("position");
   const auto layers = std::ranges::count_if(state.file().tensors, [](const auto& entry) {
     return entry.first.starts_with("layers.") && entry.first.ends_with(".values");
   });
@@ -187,13 +204,17 @@ Table describe_state(const fs::path& path) {
                  {"format", concat("version ", state.version(), "; the checksum matches")},
                  {"belongs to",
                   printable(concat("the ", owner.kind, " with fingerprint ", owner.fingerprint))},
-                 {"position", concat(state.number<std::uint64_t>("position"))},
+                 {"position", concat(position)},
                  {"size", format_bytes(static_cast<double>(fs::file_size(path)))}};
   if (layers > 0) table.push_back({"layers", concat(layers)});
   const auto add_mask = [&](const std::string& label, const std::string& prefix) {
     if (state.file().find(prefix + "cache.mask") == nullptr) return;
     const AttentionOptions saved = detail::read_mask(state, prefix);
-    table.push_back({label, concat("attention with ", detail::describe_mask(saved))});
+    std::string text = concat("attention with ", detail::describe_mask(saved));
+    if (saved.keep > 0 && layers > 0 && std::cmp_less_equal(position, saved.keep + saved.block)) {
+      text += "; it has seen every token so far";
+    }
+    table.push_back({label, text});
   };
   add_mask("operator", "");
   for (Index layer = 0; layer < layers; ++layer) {
@@ -231,8 +252,8 @@ Table describe_path(const ModelFlag& flags) {
   if (fs::is_directory(path, ignored) && !is_folder_of_arrays(path))
     return describe_model(path, flags);
   const detail::TensorFile file = detail::load_tensors(path);
-  require(detail::is_converted(file) || (!flags.mask && !flags.block),
-          "--mask and --block need a model");
+  require(detail::is_converted(file) || !flags.chooses_mask(),
+          "--mask, --block and --keep need a model");
   if (detail::is_state_file(file)) return describe_state(path);
   if (!detail::is_converted(file)) return describe_tensors(file);
   Table table = describe_model(path, flags);
@@ -247,7 +268,7 @@ struct Inspect {
   ModelFlag subject;
 
   ExitStatus operator()() const {
-    require(subject.given || (!subject.mask && !subject.block), "--mask and --block need a model");
+    require(subject.given || !subject.chooses_mask(), "--mask, --block and --keep need a model");
     print(format_table(subject.given ? describe_path(subject) : describe_machine()));
     return ExitStatus::success;
   }

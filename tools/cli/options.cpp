@@ -139,6 +139,8 @@ void CaseFlags::add_operator_flags(Command& command) {
   command.choice<Mask>("--mask", options.mask, detail::kMasks,
                        "Attention's mask (default: causal)");
   command.number("--block", options.block, "The size of the window or of a block", 1);
+  command.number("--keep", options.keep,
+                 "First tokens that stay in sight beside a window (default: 0, or the model's)", 0);
   add_tensor_flag(command, "alibi_slopes", "Attention's bias for each head: a file, or one number");
   command.choice<DType>("--dtype", options.dtype,
                         {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
@@ -168,8 +170,9 @@ std::vector<std::optional<std::string>> CaseFlags::sources() const {
 
 bool CaseFlags::any() const {
   return options.op || options.preset || options.scale_base || options.layout || options.scale ||
-         options.rotary_dim || options.mask || options.block || options.axes != Axes::bhtd ||
-         options.dtype.value_or(DType::f32) != DType::f32 || options.position != 0 ||
+         options.rotary_dim || options.mask || options.block || options.keep ||
+         options.axes != Axes::bhtd || options.dtype.value_or(DType::f32) != DType::f32 ||
+         options.position != 0 ||
          std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
 }
 

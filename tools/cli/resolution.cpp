@@ -85,6 +85,7 @@ std::string format_json(const std::vector<detail::LayerScores>& layers, Index se
     if (attention) {
       layer["mask"] = detail::name_of(attention->mask);
       layer["block"] = attention->block;
+      layer["keep"] = attention->keep;
     }
     layer["resolution"] = attention_resolution(scores);
     layer["score"] = scores;
@@ -175,14 +176,15 @@ struct MeasureResolution {
   ExitStatus measure_model() {
     require(case_path.has_value(), "--model needs a text to measure on: a file, or -");
     require(!key_dim && !heads && !overrides.any(),
-            "a model has its own shape and tables; only --length, --sequences, --mask and --block "
-            "go with --model");
+            "a model has its own shape and tables; only --length, --sequences, --mask, --block "
+            "and --keep go with --model");
     plot.open({case_path, model.given});
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model loaded = model.load();
     const std::vector<std::vector<Token>> texts = read_sequences(loaded);
     Context context({.threads = threads});
-    const std::vector<detail::LayerScores> layers = detail::model_scores(context, loaded, texts);
+    const std::vector<detail::LayerScores> layers =
+        detail::model_scores(context, loaded, texts, model.keep);
     if (plot.path) plot.write(detail::to_svg({detail::layer_scores_chart(layers)}));
     progress.reset();
     print(as_json ? format_json(layers, std::ssize(texts))
@@ -193,6 +195,7 @@ struct MeasureResolution {
   ExitStatus operator()() {
     if (model.given) return measure_model();
     require(!model.mask && !sequences, "--mask and --sequences need --model");
+    require(!model.keep, "--keep needs --model");
     std::vector<std::optional<std::string>> inputs = overrides.sources();
     inputs.push_back(case_path);
     plot.open(inputs);
@@ -227,6 +230,9 @@ void add_resolution(Command program) {
   command.number("--length", args.length, "Distances (default: 1024, or the case's tokens)", 2);
   command.number("--block", args.model.block,
                  "The size of a block (default: a quarter of the length, or the model's)", 1);
+  command.number(
+      "--keep", args.model.keep,
+      "With --model: first tokens in sight beside a window (default: what inspect shows)", 0);
   command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);
   command.flag("--json", args.as_json, "Print the result and the curves as JSON");
   command.text("--plot", "FILE", args.plot.path, "Write the curves as SVG");

@@ -164,10 +164,11 @@ void bind_attention(nb::module_& module) {
 
   nb::class_<Attention>(module, "Attention")
       .def("__init__",
-           [](Attention* self, const Spec& spec, Mask mask, Index block,
-              std::vector<double> slopes) {
-             new (self)
-                 Attention(spec, {.mask = mask, .block = block, .alibi_slopes = std::move(slopes)});
+           [](Attention* self, const Spec& spec, Mask mask, Index block, std::vector<double> slopes,
+              Index keep) {
+             new (self) Attention(
+                 spec,
+                 {.mask = mask, .block = block, .alibi_slopes = std::move(slopes), .keep = keep});
            })
       .def("run", [](const Attention& op, const std::vector<Self*>& caches,
                      const std::vector<Index>& lengths, const Input& q, const Input& k,

@@ -38,6 +38,7 @@ class Catalogue {
     add_gammas();
     if (case_.attention) {
       add_masks();
+      add_kept_tokens();
       add_biases();
       add_llama();
     } else {
@@ -141,6 +142,7 @@ class Catalogue {
   void add_normalisers();
   void add_conventions();
   void add_masks();
+  void add_kept_tokens();
   void add_llama();
   void add_biases();
   void add_other_operator();

@@ -54,11 +54,14 @@ class Imitation::Work {
     if (variant_.state) return state_before(m + 1).transpose() * query(m);
     const Index first = first_seen(m);
     Vector weights = scores(m);
+    const Index kept = kept_before(first);
     if (variant_.attention) {
       weights = (weights.array() - weights.maxCoeff()).exp();
       weights /= weights.sum();
     }
-    Vector sum = values_.middleRows(first, weights.size()).transpose() * weights;
+    const Index recent = weights.size() - kept;
+    Vector sum = values_.middleRows(first, recent).transpose() * weights.head(recent);
+    for (Index n = 0; n < kept; ++n) sum += weights[recent + n] * values_.row(n).transpose();
     if (variant_.attention) return sum;
     if (!case_.initial_state.empty() && first == 0) {
       Vector power = lambda_.array().pow(static_cast<double>(m + 1));
@@ -69,7 +72,7 @@ class Imitation::Work {
     return sum / divisor(m, weights, sum);
   }
 
-  /// Against the keys from first_seen(m) on.
+  /// Against the keys from first_seen(m) on, and then the kept ones before those.
   Vector scores(Index m) {
     const Index first = first_seen(m);
     const Index last = variant_.sees_future ? case_.tokens() - 1 : m;
@@ -78,7 +81,8 @@ class Imitation::Work {
     const bool is_biased = variant_.attention && !variant_.attention->alibi_slopes.empty();
     const double slope = is_biased ? variant_.attention->alibi_slopes[head_] : 0;
     Vector decayed = query(m).array() * lambda_.array().pow(real(m - last));
-    Vector result(last + 1 - first);
+    const Index kept = kept_before(first);
+    Vector result(last + 1 - first + kept);
     for (Index n = last; n >= first; --n) {
       const bool lags = n == m                ? lag.on_own_token
                         : n >= chunk_start(m) ? lag.on_own_chunk
@@ -93,6 +97,13 @@ class Imitation::Work {
       if (n % 16 == 0) decayed = (decayed.array().abs() < kNegligible).select(0, decayed);
     }
     if (variant_.hides_own_token) result[m - first] = 0;
+    if (kept == 0) return result;
+    const Index furthest = variant_.attention->keep + variant_.attention->block - 1;
+    const Index stand = variant_.kept_shift && m > furthest ? furthest + *variant_.kept_shift : m;
+    decayed = query(m, stand).array() * lambda_.array().pow(real(stand - kept + 1));
+    for (Index n = kept - 1; n >= 0; --n, decayed.array() *= lambda_.array()) {
+      result[last + 1 - first + n] = keys_.row(n).dot(decayed) - slope * real(stand - n);
+    }
     return result;
   }
 
@@ -118,6 +129,11 @@ class Imitation::Work {
     if (variant_.forgets_at && m >= *variant_.forgets_at) return *variant_.forgets_at;
     if (!variant_.chunks_kept) return 0;
     return std::max<Index>(0, chunk_start(m) - *variant_.chunks_kept * variant_.chunk);
+  }
+
+  Index kept_before(Index first) const {
+    return variant_.attention && !variant_.chunks_kept ? std::min(variant_.attention->keep, first)
+                                                       : 0;
   }
 
   Vector read(const Tensor& tensor, Index head, Index token) const {
@@ -146,10 +162,11 @@ class Imitation::Work {
   }
 
   /// Rotated and scaled.
-  Vector query(Index m) const {
+  Vector query(Index m) const { return query(m, m); }
+  Vector query(Index m, Index stand) const {
     const Vector q = read(case_.q, head_, m);
     return *variant_.spec.scale *
-           with_zeta(variant_.turns_queries ? rotate(q, m + variant_.query_shift) : q, m);
+           with_zeta(variant_.turns_queries ? rotate(q, stand + variant_.query_shift) : q, stand);
   }
 
   void load_through(Index last) {

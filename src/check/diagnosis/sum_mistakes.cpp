@@ -157,6 +157,7 @@ void Catalogue::add_masks() {
              .attention;
     options.mask = mask;
     options.block = block;
+    if (mask != Mask::window) options.keep = 0;
   };
   add_mask(Mask::causal, 0);
   const Index own = case_.attention->block;
@@ -169,6 +170,27 @@ void Catalogue::add_masks() {
     Variant& variant = add("mask", "Its queries see only their own block of ", size, ".");
     variant.chunk = size;
     variant.chunks_kept = 0;
+  }
+}
+
+void Catalogue::add_kept_tokens() {
+  const AttentionOptions& own = *case_.attention;
+  if (own.mask != Mask::window) return;
+  for (const Index keep : std::set<Index>{0, 1, 2, 4, 8, own.keep - 1, own.keep + 1}) {
+    if (keep < 0 || keep == own.keep) continue;
+    add("keep", "It keeps ", count_of(keep, "token"), " beside the window, and not ", own.keep, ".")
+        .attention->keep = keep;
+  }
+  if (own.keep == 0) return;
+  if (own.keep < own.block) {
+    add("keep", "It counts the kept tokens as a part of the window.").attention->block -= own.keep;
+  }
+  const char* right = "min(m, K + W − 1) − n.";
+  add("keep", "It leaves kept keys at their true distance, m − n, and not at ", right)
+      .kept_shift.reset();
+  for (const Index shift : {-1, 1}) {
+    add("keep", "Its kept keys are one token ", shift > 0 ? "further" : "nearer", " than ", right)
+        .kept_shift = shift;
   }
 }
 

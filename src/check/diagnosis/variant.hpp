@@ -46,6 +46,8 @@ struct Variant {
   std::optional<Index> chunks_kept = {};
   /// Queries from this token on see none before it.
   std::optional<Index> forgets_at = {};
+  /// Added to the furthest place from which a query sees kept tokens. Nothing if there is none.
+  std::optional<Index> kept_shift = 0;
   bool hides_own_token = false;
   bool sees_future = false;
   bool ignores_initial_state = false;

@@ -102,7 +102,9 @@ class AttentionOptions:
     alibi_slopes: list[float]
 
 class Attention:
-    def __init__(self, spec: Spec, mask: Mask, block: int, slopes: Sequence[float], /) -> None: ...
+    def __init__(
+        self, spec: Spec, mask: Mask, block: int, slopes: Sequence[float], keep: int, /
+    ) -> None: ...
     def run(self, caches: Sequence[Cache], lengths: Sequence[int], /, *arrays: object) -> None: ...
 
 class Cache(_Memory):

@@ -148,7 +148,8 @@ class Attention(_Operator):
 
     The "causal" mask lets all keys n ≤ m through, "window" the last `block` of them, and
     "blockwise" those of the query's own block and the one before. With `alibi_slopes`, [heads],
-    −slope · (m − n) is added to each score. It is immutable, and threads may share it.
+    −slope · (m − n) is added to each score. Beside a window, a cache's first `keep` tokens stay in
+    sight, at distance min(m, keep + block − 1) − n. It is immutable, and threads may share it.
     """
 
     def __init__(
@@ -157,6 +158,7 @@ class Attention(_Operator):
         mask: Mask = "causal",
         block: int = 0,
         alibi_slopes: ArrayLike | None = None,
+        keep: int = 0,
     ) -> None:
         super().__init__(spec)
         slopes: list[float] = []
@@ -165,8 +167,9 @@ class Attention(_Operator):
             _arrays.require_shape("alibi_slopes", table, (spec.heads,), "heads")
             slopes = table.astype(float).tolist()
         self._mask, self._block, self._slopes = mask, integer("block", block), tuple(slopes) or None
+        self._keep = integer("keep", keep)
         native_mask = choice("mask", mask, _native.Mask)
-        self._native = _native.Attention(spec._native, native_mask, self._block, slopes)
+        self._native = _native.Attention(spec._native, native_mask, self._block, slopes, self._keep)
 
     @property
     def mask(self) -> Mask:
@@ -175,6 +178,10 @@ class Attention(_Operator):
     @property
     def block(self) -> int:
         return self._block
+
+    @property
+    def keep(self) -> int:
+        return self._keep
 
     @property
     def alibi_slopes(self) -> tuple[float, ...] | None:
@@ -204,7 +211,7 @@ class Attention(_Operator):
         return result
 
     def _arguments(self) -> tuple[object, ...]:
-        return self._spec, self._mask, self._block, self._slopes
+        return self._spec, self._mask, self._block, self._slopes, self._keep
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Attention):
@@ -218,7 +225,8 @@ class Attention(_Operator):
         return type(self), self._arguments()
 
     def __repr__(self) -> str:
-        return f"retain.Attention({self._spec!r}, mask={self._mask!r}, block={self._block})"
+        kept = f", keep={self._keep}" if self._keep else ""
+        return f"retain.Attention({self._spec!r}, mask={self._mask!r}, block={self._block}{kept})"
 
 
 def alibi_slopes(heads: int) -> list[float]:
