@@ -116,9 +116,9 @@ class Pull {
 
   /// Before the weights, so that the user can save the wait.
   void warn_if_unknown(const RemoteFile& config) {
-    const Json json = read_json(config);
+    fetch(config);  // A failure to get it is no mere warning.
     try {
-      require_known_model(json);
+      require_known_model(read_json(config));
     } catch (const Error& error) {
       observer_.warn(concat("this model is being downloaded, but cannot be run: ", error.what()));
     }

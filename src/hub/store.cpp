@@ -105,7 +105,7 @@ bool Store::is_sound(const fs::path& path, const RemoteFile& file) const {
 std::optional<fs::path> Store::find(const RemoteFile& file) const {
   if (file.checksum.empty()) return std::nullopt;
   // Where it makes no links, huggingface_hub keeps the content in the snapshot itself.
-  const fs::path in_snapshot = folder_ / "snapshots" / commit_ / file.name;
+  fs::path in_snapshot = folder_ / "snapshots" / commit_ / file.name;
   if (!commit_.empty() && is_sound(in_snapshot, file)) return in_snapshot;
   const fs::path blob = folder_ / "blobs" / file.checksum;
   return is_sound(blob, file) ? std::optional(blob) : std::nullopt;

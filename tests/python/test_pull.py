@@ -172,10 +172,13 @@ def test_a_converted_model_needs_no_configuration(hub, user):
     assert user.run("generate", "-n", "4", "--model", NAME, "It was")
 
 
-def test_a_model_that_cannot_be_run_comes_with_a_warning(hub, user):
-    hub.files["config.json"] = b'{"model_type": "bert"}'
+@pytest.mark.parametrize(
+    ("config", "cause"), [(b'{"model_type": "bert"}', "bert"), (b"{,", "not valid JSON")]
+)
+def test_a_model_that_cannot_be_run_comes_with_a_warning(hub, user, config, cause):
+    hub.files["config.json"] = config
     user.run()
-    assert "cannot be run" in user.errors and "bert" in user.errors
+    assert "cannot be run" in user.errors and cause in user.errors
 
 
 def test_what_the_cache_has_is_not_downloaded_again_unless_it_is_damaged(hub, user):
