@@ -58,12 +58,14 @@ AddedTokens::Match AddedTokens::Stage::find_next(bool is_last) const {
   const std::string_view text = held_;
   for (std::size_t from = searched_;;) {
     const Match match = added_->find(text, from, is_last, plain_);
-    if (match.token == nullptr || !match.token->is_single_word) return match;
+    if (match.token == nullptr) return match;
+    from = match.end;
+    if (match.token->stays_text) continue;
+    if (!match.token->is_single_word) return match;
     if (match.end == text.size() && !is_last) return {match.begin, match.begin, nullptr};
     if (!follows_word(match.begin) && !is_word_character(first_character(text.substr(match.end)))) {
       return match;
     }
-    from = match.end;
   }
 }
 

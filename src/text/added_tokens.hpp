@@ -19,7 +19,8 @@ struct AddedToken {
   bool strips_left = false;     ///< It takes the white space before it.
   bool strips_right = false;
   bool is_special = false;
-  std::size_t lead = 0;  ///< The bytes that the normalizer put before its content.
+  bool stays_text = false;  ///< It is found, so that no other is found in it, and then passed over.
+  std::size_t lead = 0;     ///< The bytes that the normalizer put before its content.
 };
 
 /// Strings that become one token wherever they stand in the text.

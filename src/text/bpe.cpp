@@ -13,7 +13,10 @@ std::uint32_t index(char byte) { return static_cast<unsigned char>(byte); }
 
 }  // namespace
 
-Bpe::Bpe(bool is_byte_level) : is_byte_level_(is_byte_level) { bytes_.fill(kNone); }
+Bpe::Bpe(bool is_byte_level, bool drops_unknown)
+    : is_byte_level_(is_byte_level), drops_unknown_(drops_unknown) {
+  bytes_.fill(kNone);
+}
 
 void Bpe::add_byte(char byte, Token token) {
   bytes_[index(byte)] = token;
@@ -24,6 +27,16 @@ void Bpe::set_unknown(Token token, bool fuses) {
   unknown_ = token;
   fuses_unknown_ = fuses;
   stand_ins_.insert(token);
+}
+
+void Bpe::add_whole_word(const std::string& word, Token token) {
+  whole_words_[word] = token;
+  longest_whole_word_ = std::max(longest_whole_word_, word.size());
+}
+
+std::optional<Token> Bpe::whole_word(std::string_view word) const {
+  const auto found = whole_words_.find(std::string(word));
+  return found != whole_words_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 void Bpe::add_merge(const Piece& left, const Piece& right, Token merged) {
@@ -40,8 +53,22 @@ std::uint64_t Bpe::joint(std::string_view left, std::string_view right) const {
 bool Bpe::can_cut(std::string_view word, std::size_t place) const {
   const std::string_view left = word.substr(0, place);
   const std::string_view right = word.substr(place);
-  const bool is_valid = last_character(left).length > 0 && first_character(right).length > 0;
-  return is_valid && !merges_stand_ins_ && !joints_.contains(joint(left, right));
+  const std::size_t before = last_character(left).length;
+  const std::size_t after = first_character(right).length;
+  if (before == 0 || after == 0 || merges_stand_ins_) return false;
+  // The neighbours of what is dropped can merge.
+  return !joints_.contains(joint(left, right)) && !is_dropped(left.substr(place - before)) &&
+         !is_dropped(right.substr(0, after));
+}
+
+bool Bpe::has_bytes_of(std::string_view character) const {
+  return std::ranges::none_of(character, [&](char byte) { return bytes_[index(byte)] == kNone; });
+}
+
+/// At byte level, whether any of it is.
+bool Bpe::is_dropped(std::string_view character) const {
+  return drops_unknown_ && unknown_ == kNone && !has_bytes_of(character) &&
+         !characters_.contains(first_character(character).code);
 }
 
 bool Bpe::append_character(std::string_view character, int start, Symbols& symbols) const {
@@ -52,9 +79,7 @@ bool Bpe::append_character(std::string_view character, int start, Symbols& symbo
       return true;
     }
   }
-  if (std::ranges::any_of(character, [&](char byte) { return bytes_[index(byte)] == kNone; })) {
-    return false;
-  }
+  if (!has_bytes_of(character)) return false;
   for (const char byte : character) symbols.push_back({bytes_[index(byte)], start, kNone, kNone});
   return true;
 }
@@ -70,6 +95,7 @@ Bpe::Symbols Bpe::split(std::string_view part, After& after) const {
                           (first_character(part.substr(character_start(part, start))).length == 0 &&
                            append_character("\uFFFD", start, symbols));
     if (!is_known && unknown_ == kNone) {
+      if (drops_unknown_) continue;
       fail("the tokenizer has no token for '", printable(character), "'");
     }
     if (!is_known && !(fuses_unknown_ && after == After::unknown_character)) {

@@ -6,6 +6,7 @@
 #include "io/bytes.hpp"
 #include "io/lookalike.hpp"
 #include "text/tokenizer_data.hpp"
+#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {
@@ -18,6 +19,8 @@ constexpr std::uint64_t bytes_key(int field) { return field << 3 | 2; }
 constexpr std::uint64_t kPiece = bytes_key(1);
 constexpr std::uint64_t kTrainer = bytes_key(2);
 constexpr std::uint64_t kNormalizer = bytes_key(3);
+constexpr std::uint64_t kPieceText = bytes_key(1);
+constexpr std::uint64_t kPieceType = number_key(3);
 constexpr std::uint64_t kModelType = number_key(3);
 constexpr std::uint64_t kSpaceAsSuffix = number_key(24);
 constexpr std::uint64_t kCharacterMap = bytes_key(2);
@@ -26,6 +29,8 @@ constexpr std::uint64_t kTrims = number_key(4);
 constexpr std::uint64_t kEscapesSpace = number_key(5);
 constexpr std::uint64_t kUnigram = 1;
 constexpr std::uint64_t kBpe = 2;
+constexpr std::uint64_t kControl = 3;
+constexpr std::uint64_t kUserDefined = 4;
 
 void expect(bool condition, const std::string& name) {
   require(condition, name, " is not a SentencePiece model, or is damaged");
@@ -132,6 +137,24 @@ void SentencePieceProto::read_normalizer(std::string_view message, const std::st
     require(field.key != kEscapesSpace || field.number != 0, name,
             " turns escape_whitespaces off, which is not supported");
   }
+}
+
+std::vector<SentencePieceProto::Piece> SentencePieceProto::pieces(const std::string& name) const {
+  std::vector<Piece> pieces;
+  for (ByteReader input(kept_, name); !input.rest().empty();) {
+    const Field message = read_field(input);
+    if (message.key != kPiece) continue;
+    Piece& piece = pieces.emplace_back();
+    for (ByteReader inner(message.bytes, name); !inner.rest().empty();) {
+      const Field field = read_field(inner);
+      if (field.key == kPieceText) piece.text = field.bytes;
+      if (field.key != kPieceType) continue;
+      piece.is_control = field.number == kControl;
+      piece.is_user_defined = field.number == kUserDefined;
+    }
+    expect(!piece.text.empty() && valid_prefix(piece.text) == piece.text.size(), name);
+  }
+  return pieces;
 }
 
 std::string SentencePieceProto::with_prefix(bool adds_prefix) const {

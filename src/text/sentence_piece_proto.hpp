@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace retain::detail {
 
@@ -16,6 +17,14 @@ class SentencePieceProto {
   bool adds_prefix() const { return adds_prefix_; }
   /// Whether runs of white space become one space, and none at either end of a text.
   bool trims() const { return trims_; }
+
+  struct Piece {
+    std::string text;
+    bool is_control = false;
+    bool is_user_defined = false;
+  };
+  /// In the order of their ids.
+  std::vector<Piece> pieces(const std::string& name) const;
 
   /// The same model, but for whether a space goes before each text.
   std::string with_prefix(bool adds_prefix) const;

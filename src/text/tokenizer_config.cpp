@@ -7,6 +7,8 @@
 
 #include "core/fail.hpp"
 #include "io/lookalike.hpp"
+#include "text/auto_tokenizer.hpp"
+#include "text/tokenizer_json.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::detail {
@@ -30,18 +32,6 @@ Json json_in(const TokenizerFiles& files, const fs::path& origin, const char* na
                      label_of(origin, name), kMostJsonValues);
 }
 
-std::map<Token, Json> listed_tokens(const Json& config) {
-  std::map<Token, Json> listed;
-  for (const auto& [id, added] : config["added_tokens_decoder"].members()) {
-    if (id.empty() || id.size() > 7 || id.find_first_not_of("0123456789") != std::string::npos ||
-        std::stoi(id) > TokenizerDraft::kHighestId) {
-      added.reject(concat("but its key must be an id up to ", TokenizerDraft::kHighestId));
-    }
-    listed.emplace(std::stoi(id), added);
-  }
-  return listed;
-}
-
 /// Those that a tokenizer.json lacks. As in Hugging Face, the listed ids give only their order.
 void read_further_tokens(const Json& config, TokenizerDraft& draft) {
   for (const auto& [id, listed] : listed_tokens(config)) {
@@ -62,7 +52,7 @@ void read_added_tokens(const Json& config, const Json& older, TokenizerDraft& dr
   for (const auto& [id, added] : listed) draft.add(read_added_token(added, id));
   for (const auto& [content, id] : older.members()) {
     id.require_supported(!content.empty() && content.size() <= TokenizerDraft::kLongestToken);
-    const auto token = static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
+    const auto token = read_token_id(id);
     if (listed.empty() && !draft.ids.contains(content)) draft.add({content, {token}});
   }
 }
@@ -111,6 +101,41 @@ void read_named_tokens(const Json& config, const Json& older, TokenizerDraft& dr
   }
 }
 
+/// The tokenizer's own file has the last word on the steps, and the settings only add to it.
+TokenizerDraft read_as_written(const TokenizerFiles& files, const fs::path& origin,
+                               const SettingsFiles& settings) {
+  const bool is_json = files.contains(kTokenizerJson);
+  const Json& config = settings.config;
+  TokenizerDraft draft = is_json ? read_tokenizer_json(settings.tokenizer)
+                                 : read_sentence_piece(files.at(kTokenizerModel),
+                                                       label_of(origin, kTokenizerModel), config);
+  if (is_json) {
+    read_further_tokens(config, draft);
+  } else {
+    read_added_tokens(config, settings.added_tokens, draft);
+  }
+  read_begin_and_end(config, settings.special_tokens, draft);
+  read_named_tokens(config, settings.special_tokens, draft);
+  return draft;
+}
+
+TokenizerDraft read_as_transformers(const TokenizerFiles& files, const fs::path& origin,
+                                    const SettingsFiles& settings) {
+  const auto json = files.find(kTokenizerJson);
+  const TokenizerClass kind = choose_tokenizer_class(
+      json_in(files, origin, kModelConfig), settings.config,
+      json != files.end() && json->second.find("\"ByteLevel\"") != std::string::npos);
+  if (json != files.end()) return build_from_tokenizer_json(settings, kind);
+  const std::string name = label_of(origin, kTokenizerModel);
+  const SentencePieceProto proto(files.at(kTokenizerModel), name);
+  if (kind.name == "Llama" && !proto.is_unigram()) {
+    return build_from_pieces(proto, name, settings, kind);
+  }
+  TokenizerDraft draft = read_as_written(files, origin, settings);
+  if (!draft.before_text) draft.before_text.emplace();
+  return draft;
+}
+
 /// As Python reads a text file, and without a byte-order mark.
 std::string as_text(std::string_view bytes, const std::string& label) {
   refuse_encoded_text(bytes, label);
@@ -157,18 +182,15 @@ TokenizerData parse_tokenizer(const TokenizerFiles& files, const fs::path& origi
   const bool is_json = files.contains(kTokenizerJson);
   require(is_json || files.contains(kTokenizerModel), origin.native(),
           " holds no tokenizer: it has neither a tokenizer.json nor a tokenizer.model");
+  const bool follows_transformers = files.contains(kModelConfig);
   const Json config = json_in(files, origin, kTokenizerConfig);
-  TokenizerDraft draft = is_json ? read_tokenizer_json(json_in(files, origin, kTokenizerJson))
-                                 : read_sentence_piece(files.at(kTokenizerModel),
-                                                       label_of(origin, kTokenizerModel), config);
-  if (is_json) {
-    read_further_tokens(config, draft);
-  } else {
-    read_added_tokens(config, json_in(files, origin, kAddedTokensJson), draft);
-  }
-  const Json older = json_in(files, origin, kSpecialTokensMap);
-  read_begin_and_end(config, older, draft);
-  read_named_tokens(config, older, draft);
+  const bool reads_ids = follows_transformers || !is_json;
+  const SettingsFiles settings = {
+      config, json_in(files, origin, kSpecialTokensMap),
+      reads_ids ? json_in(files, origin, kAddedTokensJson) : Json::parse("{}", ""),
+      json_in(files, origin, kTokenizerJson)};
+  TokenizerDraft draft = follows_transformers ? read_as_transformers(files, origin, settings)
+                                              : read_as_written(files, origin, settings);
   read_chat_template(files, origin, config, draft);
   return std::move(static_cast<TokenizerData&>(draft));
 }

@@ -45,16 +45,25 @@ std::optional<char> byte_named_by(std::string_view spelling) {
   return static_cast<char>(byte);
 }
 
-TokenizerDraft::Added read_added_token(const Json& added, Token token) {
-  TokenizerDraft::Added result = {added["content"].string()};
-  if (result.content.empty() || result.content.size() > TokenizerDraft::kLongestToken) {
-    added["content"].reject(concat("but must have 1 to ", TokenizerDraft::kLongestToken, " bytes"));
+std::string read_token_content(const Json& content) {
+  std::string text = content.string();
+  if (text.empty() || text.size() > TokenizerDraft::kLongestToken) {
+    content.reject(concat("but must have 1 to ", TokenizerDraft::kLongestToken, " bytes"));
   }
+  return text;
+}
+
+Token read_token_id(const Json& id) {
+  return static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
+}
+
+TokenizerDraft::Added read_added_token(const Json& added, Token token, bool is_special) {
+  TokenizerDraft::Added result = {read_token_content(added["content"])};
   result.token = {.token = token,
                   .is_single_word = added["single_word"].boolean(false),
                   .strips_left = added["lstrip"].boolean(false),
                   .strips_right = added["rstrip"].boolean(false)};
-  result.is_special = added["special"].boolean(false);
+  result.is_special = added["special"].boolean(false) || is_special;
   result.is_normalized = added["normalized"].boolean(!result.is_special);
   return result;
 }

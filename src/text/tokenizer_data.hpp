@@ -72,10 +72,12 @@ struct TokenizerDraft : TokenizerData {
 /// The byte that a token such as "<0x0A>" stands for.
 std::optional<char> byte_named_by(std::string_view spelling);
 
-/// From an object with `content` and the options, as tokenizer.json and its config have them.
-TokenizerDraft::Added read_added_token(const Json& added, Token token);
+/// From an object with `content` and the options, as tokenizer.json and its config have them. With
+/// `is_special`, it is special whatever it says.
+TokenizerDraft::Added read_added_token(const Json& added, Token token, bool is_special = false);
+std::string read_token_content(const Json& content);
+Token read_token_id(const Json& id);
 
-TokenizerDraft read_tokenizer_json(const Json& file);
 /// Whether this build has the library.
 bool has_sentence_piece();
 /// `config` is tokenizer_config.json, and `name` starts the messages.

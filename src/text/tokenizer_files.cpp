@@ -3,6 +3,8 @@
 #include <system_error>
 
 #include "core/fail.hpp"
+#include "io/json.hpp"
+#include "io/json_text.hpp"
 #include "io/lookalike.hpp"
 #include "io/model_path.hpp"
 #include "io/safetensors.hpp"
@@ -29,7 +31,21 @@ bool read_if_there(const fs::path& folder, const char* name, TokenizerFiles& fil
 }
 
 void read_settings(const fs::path& folder, TokenizerFiles& files) {
-  for (const char* name : kTokenizerSettings) read_if_there(folder, name, files);
+  bool has_settings = false;
+  for (const char* name : kTokenizerSettings) {
+    has_settings = read_if_there(folder, name, files) || has_settings;
+  }
+  if (!is_present(folder / kModelConfig)) {
+    if (has_settings) files[kModelConfig] = "{}";
+    return;
+  }
+  const Json model = Json::load(folder / kModelConfig);
+  if (model["model_type"].string("") == "retain") return;
+  JsonMembers choosing;
+  for (const char* key : {"model_type", "tokenizer_class"}) {
+    if (!model[key].is_null()) choosing[key] = json_text(model[key].string());
+  }
+  files[kModelConfig] = json_text(choosing);
 }
 
 TokenizerFiles read_folder(const fs::path& folder) {

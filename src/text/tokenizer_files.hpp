@@ -10,6 +10,8 @@
 namespace retain::detail {
 
 /// All that defines a tokenizer, by file name: tokenizer.json or tokenizer.model, and any settings.
+/// With a config.json, which has only the keys that choose a class, it is read as transformers
+/// reads it, and otherwise as it is written.
 using TokenizerFiles = std::map<std::string, std::string>;
 
 /// A converted model holds each of them as a U8 tensor, named by this and the file's name.

@@ -1,44 +1,20 @@
-// Reads Hugging Face's tokenizer.json, and refuses any step that would change the ids if ignored.
+#include "text/tokenizer_json.hpp"
+
 #include <array>
 #include <optional>
 #include <utility>
 
 #include "text/bpe.hpp"
-#include "text/tokenizer_data.hpp"
+#include "text/byte_alphabet.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {
 
-using Prefix = PreTokenizer::Prefix;
-
 constexpr std::size_t kMostAroundText = 64;
-
-/// The steps in `step`, which may be null, one step, or a Sequence of them under `key`.
-std::vector<Json> steps_of(const Json& step, const std::string& key) {
-  if (step.is_null()) return {};
-  if (step["type"].string() != "Sequence") return {step};
-  std::vector<Json> steps;
-  for (const Json& inner : step[key].elements()) {
-    for (Json& leaf : steps_of(inner, key)) steps.push_back(std::move(leaf));
-  }
-  return steps;
-}
-
-std::string one_character(const Json& value) {
-  std::string text = value.string();
-  if (text.empty() || first_character(text).length != text.size()) {
-    value.reject("but only one character is supported");
-  }
-  return text;
-}
 
 void require_space(const Json& value) {
   if (value.string("") != " ") value.reject("but only a space is supported");
-}
-
-Token id_of(const Json& id) {
-  return static_cast<Token>(id.integer(0, TokenizerDraft::kHighestId));
 }
 
 Normalizer read_normalizer(const Json& description) {
@@ -60,48 +36,22 @@ Normalizer read_normalizer(const Json& description) {
   return normalizer;
 }
 
-Prefix prefix_of(const Json& metaspace) {
-  const std::string scheme = metaspace["prepend_scheme"].string("always");
-  if (scheme == "never" || !metaspace["add_prefix_space"].boolean(true)) return Prefix::never;
-  metaspace["prepend_scheme"].require_supported(scheme == "first" || scheme == "always");
-  return scheme == "first" ? Prefix::first : Prefix::always;
-}
-
-/// Returns whether it is byte level.
-bool read_pre_tokenizer(const Json& description, PreTokenizer& pre_tokenizer) {
-  const std::vector<Json> steps = steps_of(description, "pretokenizers");
-  for (const Json& step : steps) {
-    const std::string type = step["type"].string();
-    if (type != "ByteLevel" && type != "Metaspace") {
-      step["type"].reject("but only ByteLevel and Metaspace are supported");
-    }
-  }
-  if (steps.empty()) return false;
-  if (steps.size() > 1) steps[1]["type"].reject("but only one step is supported");
-  const Json& step = steps[0];
-  if (step["type"].string() == "Metaspace") {
-    pre_tokenizer.space = one_character(step["replacement"]);
-    pre_tokenizer.prefix = prefix_of(step);
-    pre_tokenizer.splits_before_space = step["split"].boolean(true);
-    return false;
-  }
-  if (step["add_prefix_space"].boolean(true)) pre_tokenizer.prefix = Prefix::always;
-  if (step["use_regex"].boolean(true)) pre_tokenizer.pattern.emplace();
-  return true;
-}
-
 /// The steps that encode settle what a token stands for, so little is left for the decoder to say.
 void read_decoder(const Json& description, bool is_byte_level, TokenizerDraft& draft) {
-  draft.space =
-      draft.pre_tokenizer.space != " " ? draft.pre_tokenizer.space : draft.normalizer.space;
+  draft.space = draft.normalizer.space;
+  for (const auto& step : draft.pre_tokenizer.steps) {
+    const auto* spacing = std::get_if<Spacing>(&step);
+    if (spacing != nullptr && spacing->space != " ") draft.space = spacing->space;
+  }
   bool is_fused = false;
   for (const Json& step : steps_of(description, "decoders")) {
     const std::string type = step["type"].string();
     if ((type == "ByteLevel") != is_byte_level) {
       step["type"].reject("which does not undo the pre_tokenizer");
     } else if (type == "Metaspace") {
-      draft.space = one_character(step["replacement"]);
-      draft.strips_first_space = prefix_of(step) != Prefix::never;
+      const Spacing spacing = read_metaspace(step);
+      draft.space = spacing.space;
+      draft.strips_first_space = spacing.prefix != Spacing::Prefix::never;
     } else if (type == "Replace") {
       draft.space = one_character(step["pattern"]["String"]);
       require_space(step["content"]);
@@ -116,55 +66,31 @@ void read_decoder(const Json& description, bool is_byte_level, TokenizerDraft& d
   }
 }
 
-/// Byte-level vocabularies spell a visible Latin-1 byte as itself, and the other 68, in order, as
-/// the characters from U+0100 on.
-std::optional<char> byte_spelt_by(char32_t code) {
-  constexpr char32_t kLow = 0x21;     // Bytes 00 to 20.
-  constexpr char32_t kMiddle = 0x22;  // Bytes 7F to A0. Then comes the soft hyphen.
-  if ((code > 0x20 && code < 0x7F) || (code > 0xA0 && code < 0x100 && code != 0xAD)) {
-    return static_cast<char>(code);
-  }
-  if (code < 0x100 || code > 0x100 + kLow + kMiddle) return std::nullopt;
-  const char32_t rank = code - 0x100;
-  return static_cast<char>(rank < kLow ? rank : rank < kLow + kMiddle ? 0x7F + rank - kLow : 0xAD);
-}
-
-/// Nothing if `spelling` is not in that alphabet, as an added token need not be.
-std::optional<std::string> bytes_spelt_by(std::string_view spelling) {
-  std::string bytes;
-  while (!spelling.empty()) {
-    const auto [code, length] = first_character(spelling);
-    const std::optional<char> byte = byte_spelt_by(code);
-    if (!byte) return std::nullopt;
-    bytes += *byte;
-    spelling.remove_prefix(length);
-  }
-  return bytes;
-}
-
 void require_plain_bpe(const Json& model) {
-  model["type"].require_supported(model["type"].string("BPE") == "BPE");
   model["dropout"].require_supported(model["dropout"].number(0) == 0);
-  model["ignore_merges"].require_supported(!model["ignore_merges"].boolean(false));
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     model[key].require_supported(model[key].string("").empty());
   }
 }
 
-void read_vocabulary(const Json& model, bool is_byte_level, TokenizerDraft& draft, Bpe& bpe) {
+void read_vocabulary(const Json& vocabulary, const Json& model, bool is_byte_level,
+                     TokenizerDraft& draft, Bpe& bpe) {
   const bool has_byte_fallback = model["byte_fallback"].boolean(false) && !is_byte_level;
-  for (const auto& [spelling, id] : model["vocab"].members()) {
-    const Token token = id_of(id);
+  const bool ignores_merges = model["ignore_merges"].boolean(false);
+  for (const auto& [spelling, id] : vocabulary.members()) {
+    const Token token = read_token_id(id);
     if (spelling.empty()) id.reject("but a token cannot be empty");
     std::string& bytes = draft.entry(token).bytes;
     if (!bytes.empty()) id.reject("which another token has too");
     draft.ids[spelling] = token;
 
     const Character first = first_character(spelling);
+    if (ignores_merges && !is_byte_level) bpe.add_whole_word(spelling, token);
     if (is_byte_level) {
       const std::optional<std::string> spelt = bytes_spelt_by(spelling);
       bytes = spelt.value_or(spelling);
       if (spelt && bytes.size() == 1) bpe.add_byte(bytes[0], token);
+      if (spelt && ignores_merges) bpe.add_whole_word(bytes, token);
     } else if (const auto byte = byte_named_by(spelling); byte && has_byte_fallback) {
       bytes = *byte;
       bpe.add_byte(*byte, token);
@@ -173,7 +99,7 @@ void read_vocabulary(const Json& model, bool is_byte_level, TokenizerDraft& draf
       if (first.length == spelling.size()) bpe.add_character(first.code, token);
     }
   }
-  if (draft.ids.empty()) model["vocab"].reject("but must list the tokens");
+  if (draft.ids.empty()) vocabulary.reject("but must list the tokens");
   if (const auto unknown = draft.ids.find(model["unk_token"].string(""));
       unknown != draft.ids.end()) {
     bpe.set_unknown(unknown->second, model["fuse_unk"].boolean(false));
@@ -207,9 +133,23 @@ void read_merges(const Json& merges, bool is_byte_level, const TokenizerDraft& d
   }
 }
 
+void merge_every_pair(const TokenizerDraft& draft, Bpe& bpe) {
+  std::map<Token, std::string_view> in_order;
+  for (const auto& [spelling, token] : draft.ids) in_order[token] = spelling;
+  for (const auto& [token, spelling] : in_order) {
+    for (std::size_t cut = 1; cut < spelling.size(); ++cut) {
+      const auto left = draft.ids.find(std::string(spelling.substr(0, cut)));
+      if (left == draft.ids.end()) continue;
+      const auto right = draft.ids.find(std::string(spelling.substr(cut)));
+      if (right == draft.ids.end()) continue;
+      bpe.add_merge({left->second, left->first}, {right->second, right->first}, token);
+    }
+  }
+}
+
 void read_added_tokens(const Json& added_tokens, TokenizerDraft& draft) {
   for (const Json& added : added_tokens.elements()) {
-    const TokenizerDraft::Added token = read_added_token(added, id_of(added["id"]));
+    const TokenizerDraft::Added token = read_added_token(added, read_token_id(added["id"]));
     // Hugging Face goes by the content and the order, whatever id the file gives.
     const auto known = draft.ids.find(token.content);
     const Index given = known != draft.ids.end() ? known->second : std::ssize(draft.ids);
@@ -223,6 +163,45 @@ void read_added_tokens(const Json& added_tokens, TokenizerDraft& draft) {
 void append_known_id(const Json& id, const TokenizerDraft& draft, std::vector<Token>& tokens) {
   if (tokens.size() == kMostAroundText) id.reject("but too many tokens come before it");
   tokens.push_back(static_cast<Token>(id.integer(0, std::ssize(draft.vocabulary) - 1)));
+}
+
+}  // namespace
+
+std::vector<Json> steps_of(const Json& step, const std::string& key) {
+  if (step.is_null()) return {};
+  if (step["type"].string() != "Sequence") return {step};
+  std::vector<Json> steps;
+  for (const Json& inner : step[key].elements()) {
+    for (Json& leaf : steps_of(inner, key)) steps.push_back(std::move(leaf));
+  }
+  return steps;
+}
+
+std::string one_character(const Json& value) {
+  std::string text = value.string();
+  if (text.empty() || first_character(text).length != text.size()) {
+    value.reject("but only one character is supported");
+  }
+  return text;
+}
+
+TokenizerDraft read_bpe(const Json& model, const Json& steps, BpeRules rules) {
+  model["type"].require_supported(model["type"].string("BPE") == "BPE");
+  require_plain_bpe(steps["model"]);
+  TokenizerDraft draft;
+  draft.normalizer = read_normalizer(steps["normalizer"]);
+  const bool is_byte_level = read_pre_tokenizer(steps["pre_tokenizer"], draft.pre_tokenizer);
+  read_decoder(steps["decoder"], is_byte_level, draft);
+
+  auto bpe = std::make_unique<Bpe>(is_byte_level, rules.drops_unknown);
+  read_vocabulary(model["vocab"], steps["model"], is_byte_level, draft, *bpe);
+  if (rules.merges_every_pair) {
+    merge_every_pair(draft, *bpe);
+  } else {
+    read_merges(model["merges"], is_byte_level, draft, *bpe);
+  }
+  draft.model = std::move(bpe);
+  return draft;
 }
 
 void read_post_processor(const Json& description, TokenizerDraft& draft) {
@@ -252,19 +231,8 @@ void read_post_processor(const Json& description, TokenizerDraft& draft) {
   }
 }
 
-}  // namespace
-
 TokenizerDraft read_tokenizer_json(const Json& file) {
-  TokenizerDraft draft;
-  require_plain_bpe(file["model"]);
-  draft.normalizer = read_normalizer(file["normalizer"]);
-  const bool is_byte_level = read_pre_tokenizer(file["pre_tokenizer"], draft.pre_tokenizer);
-  read_decoder(file["decoder"], is_byte_level, draft);
-
-  auto bpe = std::make_unique<Bpe>(is_byte_level);
-  read_vocabulary(file["model"], is_byte_level, draft, *bpe);
-  read_merges(file["model"]["merges"], is_byte_level, draft, *bpe);
-  draft.model = std::move(bpe);
+  TokenizerDraft draft = read_bpe(file["model"], file);
   read_added_tokens(file["added_tokens"], draft);
   read_post_processor(file["post_processor"], draft);
   return draft;

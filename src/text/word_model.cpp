@@ -17,16 +17,23 @@ void WordModel::Stage::feed(std::string_view text, bool is_last, std::vector<Tok
   std::string_view rest = held_;
   const auto encode = [&](std::size_t length) {
     if (length > 0) after_ = model_->encode(rest.substr(0, length), after_, tokens);
+    is_word_whole_ = is_word_whole_ && length == 0;
     rest.remove_prefix(length);
   };
   while (rest.size() > kLongestPart) {
     const std::size_t cut = last_cut(rest, kLongestPart);
     encode(cut > 0 ? cut : force_cut(rest));
   }
+  const bool may_be_token = is_word_whole_ && rest.size() <= model_->longest_whole_word();
   if (is_last) {
+    if (const auto token = may_be_token ? model_->whole_word(rest) : std::nullopt) {
+      tokens.push_back(*token);
+      rest = {};
+    }
     encode(rest.size());
     after_ = After::word;
-  } else if (!rest.empty() && model_->cuts_freely()) {
+    is_word_whole_ = true;
+  } else if (!rest.empty() && !may_be_token && model_->cuts_freely()) {
     encode(last_cut(rest, rest.size() - 1));
   }
   held_.erase(0, held_.size() - rest.size());

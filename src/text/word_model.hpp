@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,9 @@ class WordModel {
   virtual bool can_cut(std::string_view word, std::size_t place) const = 0;
   /// False if even such a cut can tip a tie. Cuts then fall at fixed places, and seldom.
   virtual bool cuts_freely() const { return true; }
+  /// The token that a word gets as a whole, in place of those of encode().
+  virtual std::optional<Token> whole_word(std::string_view /*word*/) const { return {}; }
+  virtual std::size_t longest_whole_word() const { return 0; }
 
   class Stage {
    public:
@@ -41,6 +45,7 @@ class WordModel {
 
     const WordModel* model_;
     After after_;
+    bool is_word_whole_ = true;  ///< Whether held_ starts where its word does.
     std::string held_;
   };
 

@@ -9,15 +9,21 @@ struct pcre2_real_match_data_8;
 
 namespace retain::detail {
 
-/// GPT-2's regular expression for words: contractions, and runs of letters, of digits, of white
-/// space and of anything else. Threads may share it.
+/// A regular expression at which text is cut into words. Threads may share it.
 class WordPattern {
  public:
-  WordPattern();
+  /// In Hugging Face's syntax. Throws Error, with a clause that says why, if it cannot be used.
+  explicit WordPattern(std::string_view expression);
 
-  struct Word {
-    std::size_t length;
-    bool is_certain;  ///< If not, the word runs to the end of the text, and more could change it.
+  /// How many bytes before its start a match can depend on.
+  std::size_t context() const { return context_; }
+
+  struct Match {
+    enum class Kind { none, undecided, certain };
+    /// Unless it is certain, `end` is the end of the text. Nothing matches before `begin`.
+    Kind kind;
+    std::size_t begin;
+    std::size_t end;
   };
 
   /// For one thread at a time. The pattern must outlive it.
@@ -25,8 +31,8 @@ class WordPattern {
    public:
     explicit Matcher(const WordPattern& pattern);
 
-    /// `text` is valid UTF-8 and not empty.
-    Word first_word(std::string_view text, bool is_complete);
+    /// The first match from `from` on. `text` is valid UTF-8.
+    Match find(std::string_view text, std::size_t from, bool is_complete);
 
    private:
     const pcre2_real_code_8* code_;
@@ -35,6 +41,7 @@ class WordPattern {
 
  private:
   std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> code_;
+  std::size_t context_ = 0;
 };
 
 }  // namespace retain::detail

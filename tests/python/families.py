@@ -3,7 +3,10 @@ cases.json that holds the C++ tests to other libraries' results."""
 
 import copy
 import json
+import os
 import re
+import subprocess
+from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
@@ -50,6 +53,46 @@ BYTE_LEVEL = {
 }
 
 
+def split(pattern, behavior="Isolated", invert=False):
+    pattern = pattern if isinstance(pattern, dict) else {"Regex": pattern}
+    return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert}
+
+
+def byte_level(add_prefix_space=False, use_regex=False):
+    options = {"add_prefix_space": add_prefix_space, "use_regex": use_regex, "trim_offsets": True}
+    return {"type": "ByteLevel", **options}
+
+
+def digits(individual):
+    return {"type": "Digits", "individual_digits": individual}
+
+
+def punctuation(behavior):
+    return {"type": "Punctuation", "behavior": behavior}
+
+
+def in_sequence(*steps):
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": list(steps)}}
+
+
+CONTRACTIONS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+# Words as Llama 3 and Granite 4 have them, and cut at capitals as Mistral and Falcon-H1 do.
+WORDS = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+CASED_WORDS = (
+    rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}"
+    rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
+)
+SPLIT = {
+    "llama3": in_sequence(split(WORDS), byte_level()) | {"model": {"ignore_merges": True}},
+    "digits": in_sequence(digits(True), byte_level(use_regex=True)),
+    "falcon": in_sequence(punctuation("Contiguous"), byte_level(use_regex=True), digits(False)),
+    "merged": in_sequence(split(r"\b|e+", "MergedWithNext"), byte_level(add_prefix_space=True)),
+}
+
+
 def patched(value, patch):
     """As RFC 7386 has it."""
     if not isinstance(patch, dict):
@@ -91,3 +134,16 @@ class Cases:
     def write(self):
         cases = json.dumps({"texts": self.texts, "variants": self.variants}, separators=(",", ":"))
         (self.folder / "cases.json").write_text(cases + "\n")
+
+    def check(self, library):
+        """The C++ test encodes each text whole, a byte at a time and in pieces, and decodes it."""
+        self.write()
+        program = Path(__file__).parents[2] / "build/tests/retain_tests"
+        result = subprocess.run(
+            [program, f"--gtest_filter=TokenizerCases.Have{library}*"],
+            env=os.environ | {"RETAIN_TOKENIZERS": str(self.folder)},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        assert "[  PASSED  ] 1 test" in result.stdout, result.stdout[:4000]

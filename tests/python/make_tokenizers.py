@@ -92,7 +92,7 @@ def train_sentence_pieces():
 if __name__ == "__main__":
     cases = families.Cases(FOLDER, awkward_strings(200, seed=2), decoded=40)
     for name, file, patches in (
-        ("byte_level.json", train_byte_level(), families.BYTE_LEVEL),
+        ("byte_level.json", train_byte_level(), families.BYTE_LEVEL | families.SPLIT),
         ("llama.json", train_llama(), families.LLAMA),
     ):
         text = json.dumps(file, ensure_ascii=False, separators=(",", ":"))

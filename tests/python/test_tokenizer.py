@@ -1,7 +1,6 @@
 """Published tokenizers, downloaded, against Hugging Face's and SentencePiece's own ids."""
 
 import json
-import os
 import subprocess
 import sys
 import unicodedata
@@ -46,38 +45,25 @@ def as_tokenizer_json(path):
     return json.dumps(json.loads(tokenizer.to_str()) | steps)
 
 
-def check(cases, library):
-    """The C++ test encodes each text whole, a byte at a time and in pieces, and decodes it."""
-    cases.write()
-    result = subprocess.run(
-        [ROOT / "build/tests/retain_tests", f"--gtest_filter=TokenizerCases.Have{library}*"],
-        env=os.environ | {"RETAIN_TOKENIZERS": str(cases.folder)},
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
-    assert "[  PASSED  ] 1 test" in result.stdout, result.stdout[:4000]
-
-
 def test_mistral_as_tokenizer_json(mistral, tmp_path):
     (tmp_path / "mistral.json").write_text(as_tokenizer_json(mistral / "tokenizer.model"))
     cases = families.Cases(tmp_path, TEXTS, decoded=len(TEXTS))
     cases.add_hugging_face("mistral.json", families.LLAMA.values())
-    check(cases, "HuggingFaces")
+    cases.check("HuggingFaces")
 
 
 def test_mistral_as_tokenizer_model(mistral, tmp_path):
     cases = families.Cases(tmp_path, TEXTS + LONG_WORDS, decoded=len(TEXTS))
     cases.add_sentence_piece(mistral / "tokenizer.model")
     assert len(cases.texts["plain"]) >= 5_000
-    check(cases, "SentencePieces")
+    cases.check("SentencePieces")
 
 
 def test_a_unigram_model_with_the_usual_normalisation(tmp_path):
     # Four hyphens are a tie, which versions of SentencePiece break differently.
     cases = families.Cases(tmp_path, [text for text in TEXTS if "----" not in text], decoded=0)
     cases.add_sentence_piece(hf_hub_download("google-t5/t5-small", "spiece.model"))
-    check(cases, "SentencePieces")
+    cases.check("SentencePieces")
 
 
 def test_gpt2(tmp_path):
@@ -85,7 +71,7 @@ def test_gpt2(tmp_path):
     path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     cases.add_hugging_face(path, families.BYTE_LEVEL.values())
     cases.add_hugging_face(hf_hub_download("FacebookAI/roberta-base", "tokenizer.json"), [{}])
-    check(cases, "HuggingFaces")
+    cases.check("HuggingFaces")
 
 
 def test_neox(tmp_path):
@@ -99,7 +85,7 @@ def test_neox(tmp_path):
     both_forms = [c + unicodedata.normalize("NFD", c) + "\u0323" for c in composed]
     cases = families.Cases(tmp_path, TEXTS + LONG_WORDS + both_forms, decoded=len(TEXTS))
     cases.add_hugging_face(path, [{}])
-    check(cases, "HuggingFaces")
+    cases.check("HuggingFaces")
 
 
 @pytest.mark.parametrize("name", ["bundled", "openai-community/gpt2", "mistral"])

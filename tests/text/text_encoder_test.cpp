@@ -2,22 +2,26 @@
 #include <random>
 
 #include "text/samples.hpp"
-#include "text/tokenizer_config.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {
 
-std::string bytes_of(const Tokenizer& tokenizer, const Tokens& tokens) {
-  std::string bytes;
-  for (const Token token : tokens) bytes += tokenizer.bytes(token);
-  return bytes;
-}
-
 std::string repeat(std::string_view part, std::size_t bytes) {
   std::string text;
   while (text.size() < bytes) text += part;
   return text;
+}
+
+void expect_settings(const fs::path& folder, const json& expected) {
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  const auto end =
+      expected.at("end").is_null() ? std::nullopt : std::optional(expected["end"].get<Token>());
+  EXPECT_EQ(tokenizer.end_token(), end);
+  // Whatever begin token the model names.
+  EXPECT_EQ(tokenizer.tokens_before_text(0), expected.at("before").get<Tokens>());
+  EXPECT_EQ(tokenizer.tokens_after_text(), expected.at("after").get<Tokens>());
+  EXPECT_EQ(json(tokenizer_data_of(folder).named_tokens), expected.at("named"));
 }
 
 /// Holds the files with this extension to the ids and text that cases.json lists.
@@ -32,6 +36,7 @@ void expect_cases(const std::string& extension) {
     const json patch = variant.value("patch", json::object());
     SCOPED_TRACE(path.native() + patch.dump());
     const Tokenizer tokenizer = load_patched(path, patch);
+    if (variant.contains("settings")) expect_settings(path, variant["settings"]);
     TextEncoder encoder(tokenizer);
     const json& texts = cases.at("texts").at(variant.at("texts"));
     for (std::size_t i = 0; i < texts.size(); ++i, ++count) {
@@ -51,6 +56,13 @@ void expect_cases(const std::string& extension) {
 }
 
 TEST(TokenizerCases, HaveHuggingFacesIdsHoweverTheTextArrives) { expect_cases(".json"); }
+
+TEST(TokenizerCases, HaveAutoTokenizersIdsHoweverTheTextArrives) {
+  if (std::getenv("RETAIN_TOKENIZERS") == nullptr) {
+    GTEST_SKIP() << "tests/python/test_tokenizer_settings.py makes these cases.";
+  }
+  expect_cases("");
+}
 
 TEST(TokenizerCases, HaveSentencePiecesIdsHoweverTheTextArrives) {
   if (!detail::has_sentence_piece()) GTEST_SKIP() << "This build has no SentencePiece.";
@@ -80,6 +92,11 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(
         Family{"Gpt2", "byte_level.json"},
         Family{"NeoX", "byte_level.json", R"({"normalizer": {"type": "NFC"}})"},
+        Family{"Split", "byte_level.json", R"({"model": {"ignore_merges": true}, "pre_tokenizer": {
+                   "type": "Sequence", "pretokenizers": [
+                   {"type": "Split", "behavior": "Isolated",
+                    "pattern": {"Regex": " ?\\p{L}+\\b|'+|\\s*\\n+|\\s+(?!\\S)|\\s+"}},
+                   {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})"},
         Family{"Llama", "llama.json"},
         Family{"Metaspace", "llama.json",
                R"({"normalizer": null, "model": {"byte_fallback": false}, "pre_tokenizer": {
@@ -153,8 +170,7 @@ TEST(TextEncoder, KeepsCrlfAByteOrderMarkAndInvalidBytes) {
 
 TEST(TextEncoder, CutsALongWordWithoutChangingItsIds) {
   const Tokenizer tokenizer = Tokenizer::load(bundled_model());
-  const detail::TokenizerData data =
-      detail::parse_tokenizer(detail::read_tokenizer_files(bundled_model()), bundled_model());
+  const detail::TokenizerData data = tokenizer_data_of(bundled_model());
   // Two that offer places to cut, one short enough to be held, and two that force a cut.
   for (const std::string& word : {repeat("everything", 65'000) + repeat("Qthereisnothing", 150'000),
                                   repeat(repeat("l", 60'001) + "Q", 200'000), repeat("l", 65'536),

@@ -1,7 +1,6 @@
 #include "text/tokenizer_files.hpp"
 
 #include "text/samples.hpp"
-#include "text/tokenizer_config.hpp"
 
 namespace retain::test {
 namespace {
@@ -18,20 +17,12 @@ constexpr const char* kTemplate = R"({"post_processor": {"type": "TemplateProces
                {"SpecialToken": {"id": "two"}}],
     "special_tokens": {"<s>": {"ids": [1]}, "two": {"ids": [2, 0]}}}})";
 
-Tokenizer load_files(const TokenizerFiles& files) {
-  const ScratchFolder folder;
-  for (const auto& [name, bytes] : files) write_file(folder / name, bytes);
-  return Tokenizer::load(folder.path());
-}
-
-std::string llama_json(const char* patch = "{}") {
-  json file = json::parse(read_file(tokenizer_sample("llama.json")));
-  file.merge_patch(json::parse(patch));
-  return file.dump();
-}
+constexpr const char* kOwnDialect = R"({"model_type": "retain"})";
 
 Tokenizer llama_with(const char* patch, const char* config = "{}") {
-  return load_files({{"tokenizer.json", llama_json(patch)}, {"tokenizer_config.json", config}});
+  return load_files({{"tokenizer.json", llama_json(patch)},
+                     {"tokenizer_config.json", config},
+                     {"config.json", kOwnDialect}});
 }
 
 TEST(TokenizerJson, TakesMergesAsStringsOrAsPairs) {
@@ -49,7 +40,12 @@ TEST(TokenizerJson, RefusesByNameWhatItWouldGetWrong) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}})", "Regex"},
-      {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Split"}]}})", "Split"},
+      {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}]}})",
+       "Whitespace"},
+      {R"({"pre_tokenizer": {"type": "Punctuation", "behavior": "Other"}})", "Other"},
+      {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel"},
+           {"type": "Metaspace"}]}})",
+       "only one"},
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "x"}})",
        "prepend_scheme"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
@@ -57,7 +53,6 @@ TEST(TokenizerJson, RefusesByNameWhatItWouldGetWrong) {
       {R"({"post_processor": {"type": "Other"}})", "Other"},
       {R"({"post_processor": {"type": "BertProcessing", "cls": ["x", 9999]}})", "cls[1] is 9999"},
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"model": {"ignore_merges": true}})", "ignore_merges"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"merges": ["a zzz"]}})", "lacks zzz"},
       {R"({"model": {"vocab": {"zzz": 1e12}}})", "model.vocab.zzz"},
@@ -116,6 +111,7 @@ TEST(BeginAndEnd, ComeFromTheConfigOrElseThePostProcessorOrElseTheModel) {
 
   const Tokenizer configured =
       load_files({{"tokenizer.json", llama_json()},
+                  {"config.json", kOwnDialect},
                   {"tokenizer_config.json",
                    "\uFEFF{\"add_bos_token\": true, \"add_eos_token\": true,\r\n"
                    "\"bos_token\": {\"content\": \"<s>\"}, \"eos_token\": null}"},
@@ -133,22 +129,16 @@ TEST(TokenizerFiles, TravelInAConvertedModel) {
       {"tokenizer_config.json", R"({"add_bos_token": true, "bos_token": "<s>"})"}};
   for (const auto& [name, bytes] : files) write_file(folder / name, bytes);
   write_file(folder / "tokenizer.model", "not needed");
+  write_file(folder / "config.json", kOwnDialect);
   EXPECT_EQ(detail::read_tokenizer_files(folder.path()), files);
   EXPECT_EQ(detail::read_tokenizer_files(folder / "tokenizer.json"), files);
 
-  TensorFile model;
-  model.metadata["format"] = "retain.model";
-  for (const auto& [name, bytes] : files) {
-    model.tensors["tokenizer/" + name] =
-        tensor_of("U8", {std::ssize(bytes)}, std::vector<char>(bytes.begin(), bytes.end()));
-  }
   const ScratchFolder other;
-  write_tensors(model, other / "model");
+  write_carrying(files, other / "model");
   EXPECT_EQ(detail::read_tokenizer_files(other / "model"), files);
   EXPECT_THAT(Tokenizer::load(other / "model").tokens_before_text(), ElementsAre(kBegin));
 
-  model.tensors.clear();
-  write_tensors(model, folder / "model");
+  write_carrying({}, folder / "model");
   EXPECT_THAT(detail::read_tokenizer_files(folder / "model"), IsEmpty());
 }
 
@@ -193,6 +183,7 @@ class SentencePiece : public testing::Test {
   static std::string model() { return read_file(tokenizer_sample("llama.model")); }
   static Tokenizer load(const char* config = "{}", const char* added = "{}") {
     return load_files({{"tokenizer.model", model()},
+                       {"config.json", kOwnDialect},
                        {"tokenizer_config.json", config},
                        {"added_tokens.json", added}});
   }
