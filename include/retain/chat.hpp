@@ -35,11 +35,12 @@ struct ChatOptions {
 /// It is immutable and cheap to copy, and threads may share it.
 class RETAIN_API ChatTemplate {
  public:
-  /// Throws Error if the tokenizer came with none, or with one that uses what is not implemented.
+  /// Throws Error if the tokenizer came with none, or with one that cannot be parsed.
   explicit ChatTemplate(const Tokenizer& tokenizer);
 
   /// The ids of transformers' `apply_chat_template`, except that a special token written out in a
-  /// message stays text. Throws Error if the template refuses the messages.
+  /// message stays text. Throws Error if the template refuses the messages, or reaches what is
+  /// not supported.
   std::vector<Token> encode(std::span<const Message> messages,
                             const ChatOptions& options = {}) const;
   /// The same for a JSON list of messages, which may have any keys that the template reads.

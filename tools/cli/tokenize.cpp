@@ -1,26 +1,53 @@
 #include "options.hpp"
+#include "retain/chat.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
 namespace {
 
+/// The JSON reader's own limit, which here also ends an input that has no end.
+constexpr std::size_t kLongestConversation = std::size_t{100} << 20;
+
+std::vector<Token> read_conversation(detail::InputFile& input, const Tokenizer& tokenizer,
+                                     Progress& progress) {
+  const ChatTemplate chat(tokenizer);
+  std::string messages;
+  read_text(input, progress, [&](std::string_view bytes) {
+    messages += bytes;
+    require(std::max(messages.size(), input.size().value_or(0)) <= kLongestConversation,
+            input.name(), " has more than ", kLongestConversation >> 20, " MiB of messages");
+  });
+  try {
+    return chat.encode_json(messages);
+  } catch (const Error& error) {
+    fail(input.name(), ": ", error.what());
+  }
+}
+
 struct Tokenize {
-  std::string path = "-";
+  std::optional<std::string> path;
+  std::optional<std::string> chat_path;
   ModelFlag model;
 
   ExitStatus operator()() const {
-    detail::InputFile input(path);
+    require(!path || !chat_path, "give either FILE or --chat, not both");
+    detail::InputFile input(chat_path.value_or(path.value_or("-")));
     const Tokenizer tokenizer = Tokenizer::load(model.path());
     Progress progress = progress_through(input, "tokenizing", !output_is_terminal());
     const char* separator = "";
     std::string line;
-    read_tokens(input, tokenizer, 0, progress, [&](std::span<const Token> tokens) {
+    const TokenSink print_ids = [&](std::span<const Token> tokens) {
       line.clear();
       for (const Token token : tokens) {
         line.append(std::exchange(separator, " ")).append(std::to_string(token));
       }
       print(line);
-    });
+    };
+    if (chat_path) {
+      print_ids(read_conversation(input, tokenizer, progress));
+    } else {
+      read_tokens(input, tokenizer, 0, progress, print_ids);
+    }
     if (!line.empty()) print("\n");
     return ExitStatus::success;
   }
@@ -32,6 +59,8 @@ void add_tokenize(Command program) {
   Command command = program.subcommand("tokenize", "Print the token ids of a text");
   auto& args = command.action<Tokenize>();
   command.text("FILE", "", args.path, "The text; - is standard input, the default");
+  command.text("--chat", "F", args.chat_path,
+               "In place of a text, a JSON list of messages for the model's chat template");
   args.model.add_to(command);
 }
 
