@@ -42,6 +42,8 @@ if(RETAIN_BUILD_MODEL)
   retain_configure(retain_model)
   retain_precompile(retain_model)
   retain_compile_by_folder(retain_model)
+  # A fused product would give another θ, and so another fingerprint, on another machine.
+  set_source_files_properties(src/model/rope.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
   target_link_libraries(retain_model PUBLIC retain_core)
   retain_link_dependencies(retain_model Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2
     retain_utf8proc retain_xxhash retain_libzip retain_sentencepiece)

@@ -38,6 +38,7 @@ struct MixerOptions {
   Index convolution_taps = 0;  ///< 0 for none.
   bool has_convolution_bias = false;
   Activation feature_map = Activation::identity;
+  NormKind qk_norm = NormKind::none;
   PairLayout layout = PairLayout::interleaved;
   std::optional<double> scale = {};
   std::optional<Softmax> softmax = {};  ///< Empty for retention.

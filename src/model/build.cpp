@@ -65,6 +65,8 @@ class Builder {
     Projection key = projection(prefix + "key", options, queries, keys);
     Projection value = projection(prefix + "value", options, queries + keys, values);
     query.feature_map = key.feature_map = options.feature_map;
+    Norm query_norm = norm(prefix + "query_norm", options.qk_norm, shape.key_dim);
+    Norm key_norm = norm(prefix + "key_norm", options.qk_norm, shape.key_dim);
     std::optional<Linear> gate;
     if (options.has_output_gate) gate = linear(prefix + "gate", mixed, width(), false);
     Norm head_norm = norm(prefix + "head_norm", options.head_norm, shape.value_dim,
@@ -77,9 +79,9 @@ class Builder {
                            : MixerOperator(Retention(the_spec, {.chunk_offset = layer}));
     std::vector<double> log_gammas;
     if (options.divides_by_decay_sum) log_gammas = log_gammas_of(the_spec);
-    return {std::move(query),  std::move(key),          std::move(value),
-            std::move(gate),   options.gate_activation, std::move(head_norm),
-            std::move(output), std::move(op),           std::move(log_gammas)};
+    return {std::move(query),    std::move(key),  std::move(value),        std::move(query_norm),
+            std::move(key_norm), std::move(gate), options.gate_activation, std::move(head_norm),
+            std::move(output),   std::move(op),   std::move(log_gammas)};
   }
 
   Projection projection(const std::string& name, const MixerOptions& options, Index first_channel,

@@ -32,11 +32,13 @@ struct Projection {
 
 using MixerOperator = std::variant<Retention, Attention>;
 
-/// output(f(gate(h)) ⊙ head_norm(op(query(h), key(h), value(h))))
+/// output(f(gate(h)) ⊙ head_norm(op(query_norm(query(h)), key_norm(key(h)), value(h))))
 struct Mixer {
   Projection query;            ///< To H·Dk channels
   Projection key;              ///< To kv_heads·Dk
   Projection value;            ///< To kv_heads·Dv
+  Norm query_norm;             ///< Over each head's Dk channels.
+  Norm key_norm;               ///< The same
   std::optional<Linear> gate;  ///< To H·Dv
   Activation gate_activation;  ///< f
   Norm head_norm;              ///< Over each head's Dv channels.

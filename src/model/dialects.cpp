@@ -39,6 +39,7 @@ constexpr Dialect kTorchscale = {translate_torchscale, "", "embed_tokens.weight"
                                  "output_projection.weight"};
 constexpr Dialect kEarlyXpos = {translate_early_xpos, "model.", "embedding.weight",
                                 "lm_head.weight"};
+constexpr Dialect kLlama = {translate_llama, "model.", "embed_tokens.weight", "lm_head.weight"};
 
 /// Three dialects share one model_type, and torchscale has none.
 bool is_retnet(const Json& config) {
@@ -55,8 +56,10 @@ const Dialect& torchscale_or_its_port(const Json& config, const Checkpoint& tens
   return (shares != ties ? shares : config["model_type"].is_null()) ? kTorchscale : kSyncdoth;
 }
 
-/// By a key that only one of them has, or failing that by the name of the embedding.
+/// By `model_type`, by a key that only one of them has, or failing that by the name of the
+/// embedding.
 const Dialect& foreign_dialect(const Json& config, const Checkpoint& tensors) {
+  if (is_llama_or_kin(config)) return kLlama;
   if (config.has("expand_v")) return kFla;
   if (config.has("decoder_embed_dim") || !tensors.prefixes_of(kTorchscale.embedding).empty()) {
     return torchscale_or_its_port(config, tensors);
@@ -86,13 +89,18 @@ void restore_names(const Dialect& dialect, Checkpoint& tensors) {
   }
 }
 
-/// Where generation_config.json names a begin or end token, it has the last word.
+/// Where generation_config.json names a begin or end token or a way to sample, it has the last
+/// word.
 void read_generation_config(const fs::path& folder, ModelInfo& info) {
   const fs::path path = folder / kGenerationConfig;
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return;
+  const Json config = Json::load(path);
+  read_sampling(config, info.sampling);
+  // Without this key transformers ignores a temperature, and warns that it cannot be meant so.
+  if (!config["do_sample"].boolean(true)) info.sampling.temperature = 0;
   ModelInfo given = {.vocabulary = info.vocabulary};
-  read_markers(Json::load(path), given);
+  read_markers(config, given);
   if (given.begin_token) info.begin_token = given.begin_token;
   if (!given.end_tokens.empty()) info.end_tokens = given.end_tokens;
 }
@@ -122,10 +130,11 @@ Description read(const fs::path& folder, const Json& config, Checkpoint theirs) 
 }  // namespace
 
 void require_known_model(const Json& config) {
-  if (!is_own(config) && !is_retnet(config)) {
-    config["model_type"].reject("but must be retain or retnet");
+  if (!is_own(config) && !is_retnet(config) && !is_llama_or_kin(config)) {
+    config["model_type"].reject("but must be retain, retnet, llama, mistral, qwen2 or qwen3");
   }
   config["quantization_config"].require_supported(config["quantization_config"].is_null());
+  if (is_llama_or_kin(config)) require_known_llama(config);
 }
 
 Description read_directory(const fs::path& folder) {

@@ -1,4 +1,4 @@
-// A dialect is one implementation's way to save a RetNet. Each is translated into our own, and
+// A dialect is one implementation's way to save a model. Each is translated into our own, and
 // nothing after that knows where a model came from.
 #pragma once
 
@@ -25,5 +25,11 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
 Architecture translate_torchscale(const Json& config, Checkpoint& theirs, Checkpoint& ours);
 Architecture translate_syncdoth(const Json& config, Checkpoint& theirs, Checkpoint& ours);
 Architecture translate_early_xpos(const Json& config, Checkpoint& theirs, Checkpoint& ours);
+
+/// Whether its `model_type` is llama, mistral, qwen2 or qwen3. The next two are only for those.
+bool is_llama_or_kin(const Json& config);
+Architecture translate_llama(const Json& config, Checkpoint& theirs, Checkpoint& ours);
+/// Throws whatever Error the configuration alone would make `translate_llama` throw.
+void require_known_llama(const Json& config);
 
 }  // namespace retain::detail

@@ -45,6 +45,10 @@ MutableView split_heads(const Activations& x, Index heads) {
   return {x.data, extents, Strides::tokens_first(extents)};
 }
 
+void normalize_heads(Engine& engine, const Norm& norm, Index heads, const Activations& x) {
+  normalize(engine, x.per_head(heads), norm, x.per_head(heads));
+}
+
 }  // namespace
 
 Activations ForwardPass::run(std::span<const Segment> segments, const Observer& observer) {
@@ -80,12 +84,14 @@ void ForwardPass::add_residual(const Norm& norm, const Activations& x,
 
 void ForwardPass::add_mixer(Index layer, const Activations& h, const Activations& x) {
   const Mixer& mixer = model_.layers[layer].mixer;
-  const Index heads = mixer.spec().shape.heads;
+  const Shape& shape = mixer.spec().shape;
   const Activations q = project_into(kQuery, h, mixer.query, layer);
   const Activations k = project_into(kKey, h, mixer.key, layer);
   const Activations v = project_into(kValue, h, mixer.value, layer);
+  normalize_heads(engine_, mixer.query_norm, shape.heads, q);
+  normalize_heads(engine_, mixer.key_norm, *shape.kv_heads, k);
   const Activations y = mix(layer, q, k, v);
-  normalize(engine_, y.per_head(heads), mixer.head_norm, y.per_head(heads));
+  normalize_heads(engine_, mixer.head_norm, shape.heads, y);
   if (mixer.gate) {
     apply_gate(engine_, mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
   }

@@ -14,7 +14,9 @@
 namespace retain::detail {
 namespace {
 
-constexpr Index kFormatVersion = 2;  ///< It added `mixer`, with its mask, and `layer_groups`.
+/// Version 2 added `mixer`, with its mask, and `layer_groups`. Version 3 added `qk_norm`, `keep`,
+/// `trained_length` and `sampling`.
+constexpr Index kFormatVersion = 3;
 constexpr double kMostScale = 1e30;
 constexpr auto kNorms = std::to_array<Named<NormKind>>(
     {{"none", NormKind::none}, {"rms", NormKind::rms}, {"layer", NormKind::layer}});
@@ -125,11 +127,23 @@ void read_softmax(const Json& keys, std::optional<Softmax>& softmax) {
   }
 }
 
-void read_groups(const Json& config, Architecture& model) {
+/// Files of earlier versions may hold these keys too, and must go on meaning what they did.
+void read_version_3(const Json& keys, MixerOptions& mixer) {
+  if (!keys["qk_norm"].is_null()) read(keys["qk_norm"], mixer.qk_norm);
+  if (mixer.softmax && mixer.softmax->mask == Mask::window) {
+    mixer.softmax->keep = keys["keep"].integer(0, kMostCachedTokens, mixer.softmax->keep);
+    return;
+  }
+  if (!keys["keep"].is_null()) keys["keep"].reject("but only a window keeps tokens");
+  if (mixer.softmax) mixer.softmax->keep = 0;
+}
+
+void read_groups(const Json& config, Index version, Architecture& model) {
   for (const Json& group : config["layer_groups"].elements()) {
     MixerOptions mixer = model.usual_mixer();
     read_mixer(group, config, mixer);
     read_softmax(group, mixer.softmax);
+    if (version >= 3) read_version_3(group, mixer);
     assign_layers(group["layers"], mixer, model);
     const auto refuse = [&](const char* key) {
       if (!group[key].is_null()) group[key].reject("but that cannot differ between layers");
@@ -159,6 +173,7 @@ JsonMembers mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) 
   for_each_mixer_option([&](const char* key, auto member) {
     if (mixer.*member != defaults.*member) keys[key] = json_text(written(mixer.*member));
   });
+  if (mixer.qk_norm != defaults.qk_norm) keys["qk_norm"] = json_text(written(mixer.qk_norm));
   if (mixer.softmax.has_value() != defaults.softmax.has_value()) {
     keys["mixer"] = json_text(name_in(kMixers, mixer.softmax.has_value()));
   }
@@ -167,6 +182,7 @@ JsonMembers mixer_keys(const MixerOptions& mixer, const MixerOptions& defaults) 
   const Softmax inherited = defaults.softmax.value_or(Softmax{});
   if (mask != inherited.mask) keys["mask"] = json_text(name_of(mask));
   if (mask != Mask::causal) keys["block"] = json_text(block);
+  if (mask == Mask::window && keep != inherited.keep) keys["keep"] = json_text(keep);
   if (has_alibi != inherited.has_alibi) keys["alibi"] = json_text(has_alibi);
   return keys;
 }
@@ -189,6 +205,31 @@ std::vector<JsonMembers> layer_groups(const Architecture& model) {
   return groups;
 }
 
+/// The earliest that can say it, so that earlier releases read what they can compute.
+Index version_for(const Architecture& model, bool has_groups) {
+  const auto needs_3 = [](const MixerOptions& mixer) {
+    return mixer.qk_norm != NormKind::none || (mixer.softmax && mixer.softmax->keep > 0);
+  };
+  if (model.info.trained_length || model.info.sampling != Sampling{} || needs_3(model)) return 3;
+  for (const auto& [layer, mixer] : model.other_mixers) {
+    if (needs_3(mixer)) return 3;
+  }
+  return model.softmax || has_groups ? 2 : 1;
+}
+
+JsonMembers sampling_keys(const Sampling& sampling) {
+  JsonMembers keys;
+  const auto put = [&](const char* key, const auto& value) {
+    if (value) keys[key] = json_text(*value);
+  };
+  put("temperature", sampling.temperature);
+  put("top_k", sampling.top_k);
+  put("top_p", sampling.top_p);
+  put("min_p", sampling.min_p);
+  put("repetition_penalty", sampling.repetition_penalty);
+  return keys;
+}
+
 }  // namespace
 
 Architecture read_own_config(const Json& config) {
@@ -203,6 +244,10 @@ Architecture read_own_config(const Json& config) {
   model.info.layers = read_layers(config["num_hidden_layers"]);
   require_known_markers(config, model.info.vocabulary);
   read_markers(config, model.info);
+  if (version >= 3) {
+    model.info.trained_length = config["trained_length"].optional_integer(1, kMostTrainedLength);
+    read_sampling(config["sampling"], model.info.sampling);
+  }
   read_mixer(config, config, model);
   model.ffn_width = read_size(config["intermediate_size"]);
   for_each_option([&](const char* key, auto member) {
@@ -213,7 +258,8 @@ Architecture read_own_config(const Json& config) {
     refuse_later_keys(config);
   } else {
     read_softmax(config, model.softmax);
-    read_groups(config, model);
+    if (version >= 3) read_version_3(config, model);
+    read_groups(config, version, model);
   }
   require_modest_footprint(model, config.file());
   return model;
@@ -228,14 +274,16 @@ JsonMembers own_keys(const Architecture& architecture) {
   const std::vector<JsonMembers> groups = layer_groups(architecture);
   if (!groups.empty()) config["layer_groups"] = json_text(groups);
   config["model_type"] = json_text("retain");
-  // The earliest that can say it, so that earlier releases read what they can compute.
-  config["format_version"] = json_text(architecture.softmax || !groups.empty() ? 2 : 1);
+  config["format_version"] = json_text(version_for(architecture, !groups.empty()));
   config["vocab_size"] = json_text(info.vocabulary);
   config["hidden_size"] = json_text(info.width);
   config["num_hidden_layers"] = json_text(info.layers);
   config["intermediate_size"] = json_text(architecture.ffn_width);
   if (info.begin_token) config["bos_token_id"] = json_text(*info.begin_token);
   if (!info.end_tokens.empty()) config["eos_token_id"] = json_text(info.end_tokens);
+  if (info.trained_length) config["trained_length"] = json_text(*info.trained_length);
+  const JsonMembers sampling = sampling_keys(info.sampling);
+  if (!sampling.empty()) config["sampling"] = json_text(sampling);
   for_each_option([&](const char* key, auto member) {
     if (architecture.*member != defaults.*member)
       config[key] = json_text(written(architecture.*member));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -94,6 +95,27 @@ void read_markers(const Json& config, ModelInfo& info) {
   const auto is_unknown = [&](Token token) { return token < 0 || token >= info.vocabulary; };
   if (info.begin_token && is_unknown(*info.begin_token)) info.begin_token.reset();
   std::erase_if(info.end_tokens, is_unknown);
+}
+
+void read_sampling(const Json& keys, Sampling& sampling) {
+  const auto take = [&](const char* key, std::optional<double>& to, double least, double most,
+                        const char* range) {
+    if (keys[key].is_null()) return;
+    const double number = keys[key].number();
+    if (number < least || number > most) keys[key].reject(concat("but must be ", range));
+    to = number;
+  };
+  using Limits = std::numeric_limits<double>;
+  take("temperature", sampling.temperature, 0, Limits::max(), "0 or more");
+  take("top_p", sampling.top_p, 0, 1, "from 0 to 1");
+  take("min_p", sampling.min_p, 0, 1, "from 0 to 1");
+  take("repetition_penalty", sampling.repetition_penalty, 1e-6, 1e6, "from 1e-6 to 1e6");
+  // In transformers it leaves the likeliest token, as any share this small does.
+  if (sampling.top_p == 0) sampling.top_p = 1e-9;
+  // vLLM writes −1 for no limit.
+  if (const auto top_k = keys["top_k"].optional_integer(-1, std::numeric_limits<Token>::max())) {
+    sampling.top_k = std::max<Index>(*top_k, 0);
+  }
 }
 
 }  // namespace retain::detail

@@ -10,6 +10,8 @@
 
 namespace retain::detail {
 
+constexpr Index kMostTrainedLength = Index{1} << 40;
+
 Index read_size(const Json& value, std::optional<Index> fallback = {});
 Index read_layers(const Json& value, std::optional<Index> fallback = {});
 double read_epsilon(const Json& value);
@@ -39,5 +41,8 @@ void assign_layers(const Json& layers, const MixerOptions& mixer, Architecture& 
 /// Takes `bos_token_id` and `eos_token_id` where `config` has them. An id that the vocabulary lacks
 /// is a default that nobody changed, and counts as none.
 void read_markers(const Json& config, ModelInfo& info);
+
+/// Takes `temperature`, `top_k`, `top_p`, `min_p` and `repetition_penalty` where `keys` has them.
+void read_sampling(const Json& keys, Sampling& sampling);
 
 }  // namespace retain::detail

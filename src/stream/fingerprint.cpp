@@ -48,8 +48,9 @@ void add_config(Hash& hash, const Description& model) {
   Architecture unmasked = model.architecture;
   unmasked.set_mask(Mask::causal, 0);
   JsonMembers config = own_keys(unmasked);
-  for (const char* changes_no_result : {"format_version", "bos_token_id", "eos_token_id"}) {
-    config.erase(changes_no_result);
+  for (const char* no_part_of_arithmetic :
+       {"format_version", "bos_token_id", "eos_token_id", "trained_length", "sampling"}) {
+    config.erase(no_part_of_arithmetic);
   }
   for (const auto& [key, value] : config) {
     add_text(hash, key);

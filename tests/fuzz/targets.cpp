@@ -139,9 +139,15 @@ void run_model(const Model& model) {
   }
 }
 
-constexpr std::array kCheckpoints = {"fla_conv_layers",       "fla_hybrid_attention",
-                                     "fla_legacy_fused_mlp",  "early_xpos",
-                                     "syncdoth_deepnorm_ffn", "torchscale_default_init_deepnorm"};
+constexpr std::array kCheckpoints = {"fla_conv_layers",
+                                     "fla_hybrid_attention",
+                                     "fla_legacy_fused_mlp",
+                                     "early_xpos",
+                                     "syncdoth_deepnorm_ffn",
+                                     "torchscale_default_init_deepnorm",
+                                     "llama_biases_llama3",
+                                     "qwen2_yarn",
+                                     "qwen3_tied"};
 
 /// The input is a config.json. It is tried beside the weights whose name it holds anywhere.
 void read_config(std::string_view input) {

@@ -232,8 +232,8 @@ TEST(EarlyXpos, UsesEachLayersSavedDecays) {
 }
 
 TEST(Dialects, AreFoundUnderAnyWrappersPrefix) {
-  for (const fs::path& model :
-       {fla(), torchscale(), subln_syncdoth(), early_xpos(), bundled_model()}) {
+  for (const fs::path& model : {fla(), torchscale(), subln_syncdoth(), early_xpos(),
+                                bundled_model(), checkpoint("qwen2_yarn")}) {
     for (const char* prefix : {"module.", "_orig_mod.", "model.", "my_model.", "model.module."}) {
       EXPECT_TRUE(computes_as(changed(model, "{}", renaming("", prefix)), model))
           << model << prefix;
@@ -294,8 +294,8 @@ TEST(Dialects, NameEachTensorThatIsMissingMisshapenOrUnexplained) {
 }
 
 TEST(Dialects, AWrongTypeInAnyKeyIsRefusedByNameOrChangesNothing) {
-  for (const fs::path& model :
-       {old_fla(), torchscale(), subln_syncdoth(), early_xpos(), bundled_model()}) {
+  for (const fs::path& model : {old_fla(), torchscale(), subln_syncdoth(), early_xpos(),
+                                bundled_model(), checkpoint("qwen2_yarn")}) {
     const json config = json::parse(read_file(model / "config.json"));
     for (const auto& member : config.items()) {
       const std::string patch = json{{member.key(), {{"an", "object"}}}}.dump();

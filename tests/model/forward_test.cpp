@@ -41,6 +41,9 @@ constexpr std::array kOptionSets = {
            "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6},
           {"layers": [2], "mask": "causal", "alibi": false,
            "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
+    R"({"format_version": 3, "qk_norm": "layer", "num_kv_heads": 2, "feature_map": "tanh"})",
+    R"({"format_version": 3, "layer_groups": [{"layers": [1], "mixer": "attention", "qk_norm": "rms",
+           "num_heads": 4, "num_kv_heads": 1, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
     R"({"tie_word_embeddings": true, "embedding_scale": 4, "final_norm": "none"})",
     R"({"embedding_norm": "layer", "residual_scale": 0.8, "block_norm": "none"})",
     R"({"convolution_taps": 1, "feature_map": "relu2", "output_gate": false, "head_norm": "none"})",
@@ -184,6 +187,7 @@ void expect_round_trip(const Model& model) {
   EXPECT_EQ(copy.info().parameters, model.info().parameters);
   EXPECT_EQ(copy.info().begin_token, model.info().begin_token);
   EXPECT_EQ(copy.info().end_tokens, model.info().end_tokens);
+  EXPECT_EQ(copy.info().trained_length, model.info().trained_length);
 }
 
 TEST(OwnDialect, HoldsEveryOptionAndEveryOtherDialect) {

@@ -101,7 +101,7 @@ TEST(Loading, RefusesAConfigurationByName) {
   EXPECT_TRUE(refuses_change(fla(), R"({"hidden_size": 512, "num_heads": 3})",
                              "512 does not split into 3 heads"));
   EXPECT_TRUE(refuses_change(fla(), R"({"num_kv_heads": 3})", "config.json: kv_heads (3)"));
-  EXPECT_TRUE(refuses_change(fla(), R"({"model_type": "llama"})", "llama"));
+  EXPECT_TRUE(refuses_change(fla(), R"({"model_type": "gemma"})", "gemma"));
   EXPECT_TRUE(refuses_change(fla(), R"({"hidden_size": "wide"})", "hidden_size"));
   EXPECT_TRUE(refuses_change(fla(), R"({"expand_v": 1e300})", "expand_v"));
   EXPECT_TRUE(refuses_change(fla(), R"({"vocab_size": 101})",
@@ -109,7 +109,7 @@ TEST(Loading, RefusesAConfigurationByName) {
   EXPECT_TRUE(
       refuses_change(fla(), R"({"num_hidden_layers": 3})", "has no tensor model.layers.2."));
   EXPECT_TRUE(refuses_change(fla(), R"({"num_hidden_layers": 1})", "has no place"));
-  EXPECT_TRUE(refuses_change(bundled_model(), R"({"format_version": 3})", "format_version is 3"));
+  EXPECT_TRUE(refuses_change(bundled_model(), R"({"format_version": 4})", "format_version is 4"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"bos_token_id": 1024})", "bos_token_id"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"rotary_dim": 7})", "rotary_dim must be even"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"head_norm": "group"})", "head_norm"));

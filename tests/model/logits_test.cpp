@@ -26,7 +26,7 @@ TEST_P(Logits, OfEachGoldenCheckpointMatchInEveryDialect) {
     EXPECT_LE(peak_error(logits, expected_logits(expected)), kLogitTolerance) << folder;
     dialects.insert(model.info().dialect);
   }
-  EXPECT_THAT(dialects, testing::ElementsAre("early-xpos", "fla", "syncdoth", "torchscale"));
+  EXPECT_THAT(dialects, testing::IsSupersetOf({"early-xpos", "fla", "syncdoth", "torchscale"}));
 }
 
 TEST_P(Logits, OfEachGoldenPyTorchFileMatch) {

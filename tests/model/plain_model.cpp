@@ -119,8 +119,19 @@ Rows PlainModel::mixer(const std::string& prefix, const detail::MixerOptions& op
                ? convolved(part + "_convolution", options.convolution_taps, y)
                : y;
   };
-  const Rows q = activated(options.feature_map, project(prefix + "query"));
-  const Rows k = activated(options.feature_map, project(prefix + "key"));
+  const auto features = [&](const std::string& part) {
+    Rows y = activated(options.feature_map, project(part));
+    const Index channels = options.heads.key_dim;
+    for (Row& row : y) {
+      for (auto head = row.begin(); head != row.end(); head += channels) {
+        const Rows normed = norm(part + "_norm", options.qk_norm, {Row(head, head + channels)});
+        std::ranges::copy(normed[0], head);
+      }
+    }
+    return y;
+  };
+  const Rows q = features(prefix + "query");
+  const Rows k = features(prefix + "key");
   const Rows v = project(prefix + "value");
   Rows y(h.size());
   for (Index head = 0; head < options.heads.heads; ++head) {
