@@ -1,7 +1,6 @@
 #include "text/auto_tokenizer.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "core/fail.hpp"
 #include "io/json_text.hpp"
@@ -19,15 +18,6 @@ class AddedVocabulary {
   explicit AddedVocabulary(TokenizerDraft& draft) : draft_(draft), next_(std::ssize(draft.ids)) {}
 
   bool contains(const std::string& content) const { return tokens_.contains(content); }
-
-  bool has_the_same(const Added& token) const {
-    const auto options = [](const Added& one) {
-      return std::tuple(one.is_special, one.is_normalized, one.token.is_single_word,
-                        one.token.strips_left, one.token.strips_right);
-    };
-    const auto found = tokens_.find(token.content);
-    return found != tokens_.end() && options(found->second) == options(token);
-  }
 
   void add(Added token) {
     if (const auto earlier = tokens_.find(token.content); earlier != tokens_.end()) {
@@ -67,9 +57,7 @@ void add_from_settings(const TokenSettings& settings, AddedVocabulary& vocabular
     token.is_special = token.is_special || named.contains(token.content);
     vocabulary.add(std::move(token));
   };
-  for (const auto& [id, token] : settings.listed) {
-    if (!vocabulary.has_the_same(token)) add(token);
-  }
+  for (const auto& [id, token] : settings.listed) add(token);
   // Of two that differ only in their options, the later counts.
   std::vector<Added> further;
   for (const auto& [role, token] : settings.named) further.push_back(token);

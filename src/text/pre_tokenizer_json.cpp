@@ -18,7 +18,7 @@ constexpr std::size_t kMostPreTokenizers = 16;
 Splitter gpt2_splitter() {
   return {.pattern = WordPattern(
               R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
-          .longest_match = 256};
+          .longest_match = 128};
 }
 
 Behavior behavior_of(const Json& name, std::optional<std::string_view> fallback = {}) {

@@ -67,12 +67,17 @@ class SettingsReader {
   }
 
   void read_standard_role(const char* role) {
-    name(role, token_named_by((older_.has(role) ? older_ : files_.config)[role], true));
+    const Json value = (older_.has(role) ? older_ : files_.config)[role];
+    const std::optional<Added> token = token_named_by(value, true);
+    if (token && (older_.has(role) || value.is_string())) special_.insert(token->content);
+    name(role, token);
   }
 
-  void append_extra(const Json& list, bool is_special = false) {
+  void append_extra(const Json& list, bool is_older = false) {
     for (const Json& element : list.elements()) {
-      if (auto token = token_named_by(element, is_special)) result_.extra.push_back(*token);
+      const std::optional<Added> token = token_named_by(element, is_older);
+      if (token && (is_older || element.is_string())) special_.insert(token->content);
+      if (token) result_.extra.push_back(*token);
     }
   }
 
@@ -102,12 +107,9 @@ class SettingsReader {
       result_.listed[id] = read_added_token(token, id);
     }
     if (!is_older_) return;
-    std::set<std::string> special;
-    for (const auto& [role, token] : result_.named) special.insert(token.content);
-    for (const Added& token : result_.extra) special.insert(token.content);
     for (const auto& [content, id] : files_.added_tokens.members()) {
       id.require_supported(!content.empty() && content.size() <= TokenizerDraft::kLongestToken);
-      const bool is_special = special.contains(content);
+      const bool is_special = special_.contains(content);
       result_.listed[read_token_id(id)] = {content, {}, is_special, !is_special};
     }
     for (const Json& token : files_.tokenizer["added_tokens"].elements()) {
@@ -152,6 +154,8 @@ class SettingsReader {
   const SettingsFiles& files_;
   bool is_older_;
   Json older_;
+  /// Which tokens of added_tokens.json are special. One that the config names by an object is not.
+  std::set<std::string> special_;
   TokenSettings result_;
 };
 

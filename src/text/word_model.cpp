@@ -1,5 +1,7 @@
 #include "text/word_model.hpp"
 
+#include <algorithm>
+
 #include "text/utf8.hpp"
 
 namespace retain::detail {
@@ -18,6 +20,7 @@ void WordModel::Stage::feed(std::string_view text, bool is_last, std::vector<Tok
   const auto encode = [&](std::size_t length) {
     if (length > 0) after_ = model_->encode(rest.substr(0, length), after_, tokens);
     is_word_whole_ = is_word_whole_ && length == 0;
+    uncut_ -= std::min(uncut_, length);
     rest.remove_prefix(length);
   };
   while (rest.size() > kLongestPart) {
@@ -33,8 +36,10 @@ void WordModel::Stage::feed(std::string_view text, bool is_last, std::vector<Tok
     encode(rest.size());
     after_ = After::word;
     is_word_whole_ = true;
+    uncut_ = 0;
   } else if (!rest.empty() && !may_be_token && model_->cuts_freely()) {
     encode(last_cut(rest, rest.size() - 1));
+    uncut_ = rest.size();
   }
   held_.erase(0, held_.size() - rest.size());
 }
@@ -42,8 +47,10 @@ void WordModel::Stage::feed(std::string_view text, bool is_last, std::vector<Tok
 /// The last place up to `most` that no token can span, or 0.
 std::size_t WordModel::Stage::last_cut(std::string_view word, std::size_t most) const {
   std::size_t cut = character_start(word, most);
-  while (cut > 0 && !model_->can_cut(word, cut)) cut = character_start(word, cut - 1);
-  return cut;
+  for (; cut > 0 && cut >= uncut_; cut = character_start(word, cut - 1)) {
+    if (model_->can_cut(word, cut)) return cut;
+  }
+  return 0;
 }
 
 /// Between two tokens of the word's start, well before its end. That changes no id unless what

@@ -47,6 +47,7 @@ class WordModel {
     After after_;
     bool is_word_whole_ = true;  ///< Whether held_ starts where its word does.
     std::string held_;
+    std::size_t uncut_ = 0;  ///< No place in held_ before this one is fit for a cut.
   };
 
  protected:

@@ -39,6 +39,8 @@ def add_checkpoint(cases, folder):
     is_decoded = ("ByteLevel" in str(tokenizer.backend_tokenizer.decoder)) == (
         "Ġ" in tokenizer.get_vocab()
     )
+    # Hugging Face decodes the added token "éx" as if the vocabulary had spelt it.
+    is_decoded &= "NFC" not in str(tokenizer.backend_tokenizer.normalizer)
     texts = [[token for token in row if token not in markers] for row in ids] if is_decoded else []
     whole = tokenizer("t", return_special_tokens_mask=True)
     first = whole.special_tokens_mask.index(0)
@@ -170,6 +172,9 @@ def test_smollm2(tmp_path):
     cases = families.Cases(tmp_path, texts, decoded=len(texts))
     add_checkpoint(cases, tmp_path)
     cases.check("AutoTokenizers")
+    # GPT2Tokenizer leaves out the file's Digits, which the file alone has.
+    for settings in tmp_path.glob("*config.json"):
+        settings.unlink()
     cases = families.Cases(tmp_path, texts[:-1], decoded=len(texts))
     cases.add_hugging_face("tokenizer.json", [{}])
     cases.check("HuggingFaces")
