@@ -310,6 +310,7 @@ class Identities {
           make_tensor(whole.label, (causal.*input).dims, tokens_of(values, whole.dims, 0, seen));
     }
     const Truth truth(kept);
+    // One row may cancel to nearly nothing, so it is judged by the size of the values.
     add(judged(name, "causal attention without the dropped tokens",
                relative_error(tokens_of(output, dims, tokens_ - 1, tokens_),
                               tokens_of(run(causal), causal.output_dims(), seen - 1, seen),

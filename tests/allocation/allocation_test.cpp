@@ -1,7 +1,7 @@
 #include "allocation/allocator.hpp"
 #include "retain/retain.hpp"
+#include "stream/streams.hpp"
 #include "support/attention_problem.hpp"
-#include "support/files.hpp"
 
 namespace retain::test {
 namespace {
@@ -101,6 +101,27 @@ TEST_P(Allocation, NoneWhileStreamsOfAnyDialectAdvanceUndoAndFork) {
     }
     first.reset();
     EXPECT_EQ(allocations, before) << folder;
+  }
+}
+
+TEST_P(Allocation, NoneWithKeptTokensNorPastTheTrainedLength) {
+  const Model model = with_trained_length(Model::load(fla_hybrid()), 150);
+  for (const Model& each : {model, model.with_mask(Mask::window, 20)}) {
+    Stream first(each, {.form = form(), .undo = 20});
+    Stream second(each, {.form = form(), .keep = 70});
+    for (Stream* stream : {&first, &second}) stream->reserve_tokens(1'000'000'000);
+    Stream fork = first;
+    const std::vector<Token> tokens(200, 5);
+    const std::vector<StreamItem> batch = {{&first, tokens}, {&second, tokens}};
+    first.reserve(context);
+    const long before = allocations;
+    for (int step = 0; step < 4; ++step) {
+      Stream::feed_batch(context, batch);
+      first.undo(20);
+      fork = first;
+    }
+    first.reset();
+    EXPECT_EQ(allocations, before);
   }
 }
 

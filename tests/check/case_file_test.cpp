@@ -89,5 +89,22 @@ TEST(CaseFile, ReadsAttentionsSettingsFromMetadataOrFromNumbers) {
   EXPECT_EQ(alibi.spec.shape.rotary_dim, 0);
 }
 
+TEST(CaseFile, KeepsTokensOnlyBesideAWindow) {
+  const auto keeping = [](const char* mask, const char* keep) {
+    return [=](TensorFile& file) {
+      std::erase_if(file.tensors, [](const auto& entry) { return entry.first.size() > 1; });
+      file.metadata = {{"op", "attention"}, {"mask", mask}, {"block", "9"}, {"keep", keep}};
+    };
+  };
+  const auto window = keeping("window", "3");
+  EXPECT_EQ(load_changed(window).attention, (AttentionOptions{Mask::window, 9, {}, 3}));
+  EXPECT_EQ(load_changed(window, {.keep = 0}).attention, (AttentionOptions{Mask::window, 9}));
+  EXPECT_EQ(load_changed(window, {.mask = Mask::causal}).attention, AttentionOptions{});
+  EXPECT_FALSE(load_changed(window, {.op = detail::Operator::retention}).attention);
+  EXPECT_TRUE(refuses([&] { load_changed(keeping("blockwise", "3")); }, "only a window"));
+  EXPECT_TRUE(refuses([&] { load_changed(keeping("window", "-1")); }, "keep must be"));
+  EXPECT_TRUE(refuses([&] { load_changed(keeping("window", "four")); }, "keep"));
+}
+
 }  // namespace
 }  // namespace retain::test

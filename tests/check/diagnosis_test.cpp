@@ -212,6 +212,32 @@ TEST(Diagnosis, NamesMasks) {
   EXPECT_THAT(diagnose({}, biased), Names("alibi", "no ALiBi"));
 }
 
+TEST(Diagnosis, NamesMistakesWithKeptTokens) {
+  CaseOptions kept = kAttention;
+  kept.mask = Mask::window;
+  kept.block = 23;
+  kept.keep = 4;
+  // The port turns each query by its position, so these leave kept keys at their true distance.
+  const auto keeping = [](Index keep) {
+    return Port{.sees = [=](Index m, Index n) { return n < keep || m - n < 23; }};
+  };
+  EXPECT_THAT(diagnose(keeping(0), kept), Names("keep", "keeps 0 tokens"));
+  EXPECT_THAT(diagnose(keeping(4), kept), Names("keep", "true distance"));
+  EXPECT_THAT(diagnose({}, kept), Names("mask", "causal"));
+
+  const auto with_ours = [&](Index block, Index keep) {
+    CaseOptions other = kept;
+    other.block = block;
+    other.keep = keep;
+    const auto run =
+        detail::run_case(*detail::make_cpu_runner({}), make_case(other), Form::chunkwise);
+    return diagnose(make_case(kept), run.output);
+  };
+  EXPECT_EQ(with_ours(23, 4).cause, "none");
+  EXPECT_THAT(with_ours(23, 5), Names("keep", "keeps 5 tokens"));
+  EXPECT_THAT(with_ours(19, 4), Names("keep", "a part of the window"));
+}
+
 TEST(Diagnosis, NamesAnOverflowOfTheTextbookFormula) {
   const auto to_f32 = [](double x) -> double {
     return x > 3.4e38 ? INFINITY : static_cast<float>(x);

@@ -172,5 +172,19 @@ TEST(PlantedFault, InTheBlockwiseMask) {
   }
 }
 
+TEST(PlantedFault, InTheKeptTokens) {
+  const CaseOptions kept = {
+      .op = detail::Operator::attention, .mask = Mask::window, .block = 20, .keep = 4};
+  const auto keep_more = [](Index change) {
+    return Fault{.on_inputs = [change](Case& inputs) {
+      if (inputs.attention && inputs.attention->keep > 0) inputs.attention->keep += change;
+    }};
+  };
+  EXPECT_THAT(failures_with(keep_more(0), kept), testing::IsEmpty());
+  EXPECT_THAT(failures_with(keep_more(-1), kept),
+              IsSupersetOf({"attention.output", "mask.kept_causal", "mask.kept_closes_up"}));
+  EXPECT_THAT(failures_with(keep_more(1), kept), Contains("mask.kept_closes_up"));
+}
+
 }  // namespace
 }  // namespace retain::test

@@ -50,6 +50,30 @@ TEST_F(HybridCommands, ChooseTheMask) {
   EXPECT_TRUE(run_retain({"score", "--mask", "window", "--block", "4"}).refused("all retention"));
 }
 
+TEST_F(HybridCommands, KeepTokensBesideAWindow) {
+  const Words window = {"--mask=window", "--block=6"};
+  const auto keeping = [&](const std::string& keep) { return Words{window[0], window[1], keep}; };
+  EXPECT_EQ(perplexity(window), perplexity(keeping("--keep=4")));
+  EXPECT_NE(perplexity(window), perplexity(keeping("--keep=0")));
+  EXPECT_EQ(perplexity(keeping("--keep=100")), perplexity({}));
+  EXPECT_THAT(run({"inspect"}, window).out, HasSubstr("a window of 6 and 4 kept tokens"));
+  const Exit checked = run({"check", "--tokens", "20", "--form", "chunkwise"}, keeping("--keep=2"));
+  EXPECT_EQ(checked.status, 0);
+  EXPECT_THAT(checked.out, HasSubstr("mask.kept_closes_up"));
+
+  const Words start = {"generate", "It is a truth", "--seed=5", window[0], window[1], "--keep=1"};
+  const std::string first = run(start, {"-n", "13", "--save-state", state}).out;
+  const Words resume = {"generate", "--load-state", state, "-n", "17"};
+  EXPECT_EQ(first + run(resume).out, run(start, {"-n", "30"}).out);
+  EXPECT_TRUE(run(resume, {"--keep=2"}).refused("was saved with a window of 6 and 1 kept token,"));
+  EXPECT_THAT(run_retain({"inspect", state}).out, HasSubstr("a window of 6 and 1 kept token"));
+
+  EXPECT_TRUE(run({"score", "--keep=4"}).refused("go with a window"));
+  EXPECT_TRUE(run({"score", "--keep=4"}, blocks).refused("go with a window"));
+  EXPECT_TRUE(run({"score", "--keep=-1"}, window).refused("--keep"));
+  EXPECT_TRUE(run_retain({"check", "--keep=4"}).refused("keep needs op to be attention"));
+}
+
 TEST_F(HybridCommands, SayWhetherAStreamGrows) {
   const std::string causal = run({"inspect"}).out;
   EXPECT_THAT(causal, HasSubstr("softmax attention with xPos, and the causal mask, in layer 3"));
@@ -102,6 +126,39 @@ TEST_F(HybridCommands, ConvertWithAMask) {
     const Exit score = run_retain({"score", "--json", "--model", folder / weights}, kAttendedText);
     EXPECT_NEAR(score.json()["perplexity"], perplexity(blocks), share * perplexity(blocks));
     EXPECT_THAT(run_retain({"inspect", folder / weights}).out, HasSubstr("blocks of 4"));
+  }
+}
+
+TEST_F(HybridCommands, ConvertWithKeptTokens) {
+  for (const Words& flags : {Words{"--mask=window", "--block=6"},
+                             {"--mask=window", "--block=6", "--keep=0"},
+                             {"--mask=window", "--block=6", "--keep=9"}}) {
+    ASSERT_EQ(run({"convert", "-o", folder / "kept", "--weights=f32"}, flags).status, 0);
+    const Exit score = run_retain({"score", "--json", "--model", folder / "kept"}, kAttendedText);
+    EXPECT_EQ(score.json()["perplexity"], perplexity(flags)) << flags.back();
+  }
+}
+
+TEST_F(HybridCommands, GoOnPastTheTrainedLength) {
+  const double windowed = perplexity({"--mask=window", "--block=16"});
+  const double causal = perplexity({});
+  nlohmann::json config = nlohmann::json::parse(read_file(model / "config.json"));
+  config.merge_patch({{"format_version", 3}, {"trained_length", 20}});
+  write_file(model / "config.json", config.dump());
+  EXPECT_EQ(perplexity({}), windowed);
+  EXPECT_EQ(perplexity({"--mask=causal"}), causal);
+  EXPECT_THAT(run({"inspect"}).out, HasSubstr("go on with a window of 16 and 4 kept tokens"));
+  const Exit checked = run({"check", "--tokens=30", "--form=chunkwise"});
+  EXPECT_EQ(checked.status, 0);
+  EXPECT_THAT(checked.out, HasSubstr("mask.kept_closes_up"));
+
+  const Words convert = {"convert", "-o", folder / "file", "--weights=f32"};
+  EXPECT_TRUE(run(convert, {"--keep=2"}).refused("only beside a window"));
+  for (const auto& [flags, expected] :
+       {std::pair{Words{}, windowed}, {{"--mask=causal"}, causal}}) {
+    ASSERT_EQ(run(convert, flags).status, 0);
+    const Exit score = run_retain({"score", "--json", "--model", folder / "file"}, kAttendedText);
+    EXPECT_EQ(score.json()["perplexity"], expected);
   }
 }
 

@@ -88,6 +88,11 @@ TEST_F(CudaHost, ReplayingAttentionGoesRoundItsCache) {
   EXPECT_LE(relative_error(outputs, problem.true_attention()), kHalfTolerance);
 }
 
+TEST_F(CudaHost, RefusesKeptTokensByName) {
+  const Attention op(small, {.mask = Mask::window, .block = 3, .keep = 2});
+  EXPECT_TRUE(refuses([&] { cuda::Attention kept(context(), op); }, "kept tokens"));
+}
+
 TEST_F(CudaHost, AResetSlotIsFreshAndItsNeighbourUntouched) {
   Problem problem(small, 1);
   const cuda::Retention op(context(), problem.op);

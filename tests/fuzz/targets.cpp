@@ -12,6 +12,7 @@
 #include "model/convert.hpp"
 #include "retain/retain.hpp"
 #include "stream/generator.hpp"
+#include "stream/state_format.hpp"
 #include "support/files.hpp"
 #include "text/tokenizer_config.hpp"
 #include "text/utf8.hpp"
@@ -299,6 +300,12 @@ void read_state(std::string_view input) {
   const std::uint64_t checksum = hash.value();
   file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
   const auto has = [&](const char* part) { return file.find(part) != std::string::npos; };
+  if (has("layers.1.cache.")) {
+    // A stream takes up the saved window, and all the memory that it rightly needs.
+    const AttentionOptions saved =
+        detail::read_mask(detail::StateReader(bytes_of(file)), detail::layer_prefix(1));
+    if (saved.keep + saved.block > 4096) return;
+  }
   if (has("layers.")) return go_on(owners().models[has("cache.") ? 1 : 0], file);
   if (has("cache.")) return go_on(owners().attention, Cache(owners().attention), file);
   go_on(owners().retention, State(owners().retention), file);
@@ -310,6 +317,9 @@ Seeds state_seeds() {
   advance(owners().retention, state);
   advance(owners().attention, cache);
   Seeds seeds = {text_of(save_state(state)), text_of(save_state(cache))};
+  Stream kept(owners().models[1].with_mask(Mask::window, 2), {.keep = 1});
+  kept.feed(context(), std::vector<Token>{1, 2, 3, 4, 5});
+  seeds.push_back(text_of(save_state(kept)));
   for (const Model& model : owners().models) {
     Stream stream(model);
     stream.feed(context(), std::vector<Token>{1, 2, 3});

@@ -64,6 +64,21 @@ TEST(CAbi, WillServeAProgramOfThisReleaseOnceAStructHasGrown) {
   EXPECT_EQ(theirs.added, 7);
 }
 
+TEST(CAbi, KeepsNoTokensForACallerWhoseOptionsEndBeforeKeep) {
+  const retain_spec spec = {.struct_size = sizeof spec, .heads = 1, .key_dim = 2, .value_dim = 1};
+  const retain_attention_options older = {.struct_size = offsetof(retain_attention_options, keep),
+                                          .mask = RETAIN_MASK_WINDOW,
+                                          .block = 5,
+                                          .keep = 3};
+  const Owned<retain_op> op(retain_op_destroy, retain_op_create_attention, &spec, &older);
+  const auto saved_with = [&](std::int64_t keep) {
+    return saved(
+        c_state(c_attention(spec, {.mask = RETAIN_MASK_WINDOW, .block = 5, .keep = keep})));
+  };
+  EXPECT_EQ(saved(c_state(op)), saved_with(0));
+  EXPECT_NE(saved(c_state(op)), saved_with(3));
+}
+
 TEST(CAbi, WritesZerosInTheFieldsOfALaterRelease) {
   const auto state =
       c_state(c_retention({.heads = 1, .key_dim = 2, .value_dim = 1}), {.position = 9});

@@ -56,15 +56,15 @@ TEST(CAttention, GivesTheBitsOfCppWithEveryMask) {
   const Problem problem(Spec::xpos(kShape), 40);
   const std::vector<double> slopes = alibi_slopes(4);
   Context context;
-  for (const auto& [mask, block] : {std::pair(0, 0), {1, 7}, {2, 7}}) {
-    const Attention op(problem.op.spec(), {static_cast<Mask>(mask), block, slopes});
+  for (const auto& [mask, block, keep] : {std::tuple(0, 0, 0), {1, 7, 0}, {1, 7, 3}, {2, 7, 0}}) {
+    const Attention op(problem.op.spec(), {static_cast<Mask>(mask), block, slopes, keep});
     Cache cache(op, {.capacity = 40});
     State unused(problem.op);
     Floats expected = problem.blank_output();
     const RetentionItem item = problem.item(unused, expected, 0, 40);
     op.run(context, cache, item.q, item.k, item.v, item.out);
     EXPECT_TRUE(same_bits(
-        run_all(problem, c_attention(kSpec, {0, slopes.data(), 4, mask, block}), c_context()),
+        run_all(problem, c_attention(kSpec, {0, slopes.data(), 4, mask, block, keep}), c_context()),
         expected));
   }
 }
@@ -73,7 +73,8 @@ TEST(CState, IsForkedUndoneSavedAndBatchedInTheCallersMemory) {
   const Problem problem(Spec::xpos(kShape), 40);
   const ScratchFolder folder;
   for (const auto& op : {c_retention(kSpec), c_attention(kSpec),
-                         c_attention(kSpec, {.mask = RETAIN_MASK_WINDOW, .block = 5})}) {
+                         c_attention(kSpec, {.mask = RETAIN_MASK_WINDOW, .block = 5}),
+                         c_attention(kSpec, {.mask = RETAIN_MASK_WINDOW, .block = 5, .keep = 2})}) {
     Supply supply;
     const auto context = supply.context(op, {.batch_limit = 3});
     const auto make = [&] { return supply.state(op, {.undo = 8, .token_limit = 40}); };

@@ -11,8 +11,9 @@ import retain
 
 OP = retain.Retention(SPEC)
 WINDOW = retain.Attention(SPEC, "window", 20)
+KEPT = retain.Attention(SPEC, "window", 20, keep=3)
 CAUSAL = retain.Attention(SPEC)
-KINDS = [(OP, retain.State), (WINDOW, retain.Cache), (CAUSAL, retain.Cache)]
+KINDS = [(OP, retain.State), (WINDOW, retain.Cache), (KEPT, retain.Cache), (CAUSAL, retain.Cache)]
 
 
 @pytest.mark.parametrize("form", ["chunkwise", "parallel", "recurrent"])
@@ -28,6 +29,20 @@ def test_attention_is_the_definition():
     assert error(CAUSAL(*draw()), attention(*draw())) < 1e-5
     biased = retain.Attention(SPEC, "window", 20, slopes)
     assert error(biased(*draw()), attention(*draw(), window=20, slopes=slopes)) < 1e-5
+
+
+def test_kept_tokens_stand_right_before_the_window():
+    slopes = retain.alibi_slopes(4)
+    op = retain.Attention(SPEC, "window", 20, slopes, keep=3)
+    out = op(*draw())
+    for m in (10, 22, 23, 69):
+        seen = [n for n in range(m + 1) if n < 3 or n > m - 20]
+        truth = attention(*(x[:, :, seen] for x in draw()), slopes=slopes)
+        assert error(out[:, :, m], truth[:, :, -1]) < 1e-5
+    assert pickle.loads(pickle.dumps(KEPT)) == KEPT != WINDOW
+    assert (KEPT.keep, WINDOW.keep) == (3, 0)
+    assert retain.check(op, op, tokens=60)
+    assert retain.check(WINDOW, KEPT, tokens=60).diagnosis.cause == "keep"
 
 
 def test_presets_fill_the_tables():
@@ -206,6 +221,8 @@ def test_a_wrong_argument_is_named_and_changes_nothing(wrong, kind, message):
         (lambda: SPEC.replace(theta=[1, 2, 3]), r"theta is \[3\]"),
         (lambda: retain.Retention(None), "spec must be a retain.Spec"),
         (lambda: retain.Attention(SPEC, "window"), "block"),
+        (lambda: retain.Attention(SPEC, keep=4), "only a window has kept tokens"),
+        (lambda: retain.Attention(SPEC, "window", 4, keep=1.5), "keep must be an integer"),
         (lambda: retain.State(OP, position=-1), "position must be at least 0"),
         (lambda: retain.State(OP, device="gpu"), "device must be"),
         (lambda: retain.State(OP).undo(1), "tokens must be at most 0"),

@@ -148,7 +148,8 @@ def test_attention_takes_another_mask_and_then_stops_growing():
     growing, fixed = retain.Stream(causal, token_limit=300), retain.Stream(window)
     sizes = growing.nbytes, fixed.nbytes
     wide, narrow = growing.feed(ids, every=True), fixed.feed(ids, every=True)
-    assert np.allclose(wide[:8], narrow[:8], atol=1e-4) and not np.allclose(wide[8], narrow[8])
+    # Four tokens are kept beside the window.
+    assert np.array_equal(wide[:12], narrow[:12]) and not np.allclose(wide[12], narrow[12])
     assert growing.nbytes > sizes[0] and fixed.nbytes == sizes[1]
     assert (growing.token_limit, fixed.token_limit) == (300, None)
     with pytest.raises(retain.Error, match="token limit is 300"):
