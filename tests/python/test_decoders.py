@@ -159,6 +159,20 @@ def test_an_early_pickle_with_saved_frequencies_and_a_copy_of_its_head(tmp_path)
     assert_runs_as(model, folder, tmp_path)
 
 
+@pytest.mark.parametrize("family", MASKS)
+def test_the_other_commands_take_it_at_every_weight_type(tmp_path, family):
+    model = tiny(folder := tmp_path / "model", family, head_dim=8, max_position_embeddings=300)
+    model.generation_config.update(do_sample=True, temperature=0.6, top_p=0.9)
+    model.save_pretrained(folder)
+    for weights in ["bf16", "q8", "q4"]:
+        retain("convert", "--model", folder, "--weights", weights, "-o", file := tmp_path / weights)
+        described = " ".join(retain("inspect", file).split())
+        assert "trained length 300 tokens" in described
+        assert "sampling temperature 0.6, top-p 0.9 " in described
+        assert "checks pass" in retain("check", "--model", file, "--tokens", 40)
+        assert "decode" in retain("bench", "model", "--model", file, "--prompt-tokens", 8)
+
+
 @pytest.mark.parametrize("scaling", SCALINGS)
 @pytest.mark.parametrize(("channels", "base"), [(64, 1e5), (96, 1e4), (128, 5e5)])
 def test_angles_are_rounded_as_transformers_rounds_them(tmp_path, scaling, channels, base):

@@ -165,6 +165,20 @@ Table describe_stream(const Stream& stream) {
   return table;
 }
 
+/// Empty if the model has none.
+std::string describe_defaults(const Sampling& sampling) {
+  std::string text;
+  const auto add = [&](const char* name, const auto& value) {
+    if (value) text += concat(text.empty() ? "" : ", ", name, " ", *value);
+  };
+  add("temperature", sampling.temperature);
+  add("top-k", sampling.top_k);
+  add("top-p", sampling.top_p);
+  add("min-p", sampling.min_p);
+  add("repetition penalty", sampling.repetition_penalty);
+  return text;
+}
+
 Table describe_model(const fs::path& path, const ModelFlag& flags) {
   const Progress progress("reading the weights");
   const Model model = flags.load();
@@ -180,6 +194,8 @@ Table describe_model(const fs::path& path, const ModelFlag& flags) {
   }
   table.push_back({"vocabulary", format_count(info.vocabulary)});
   table.push_back({"tokenizer", describe_tokenizer(path)});
+  const std::string defaults = describe_defaults(info.sampling);
+  if (!defaults.empty()) table.push_back({"sampling", defaults});
   std::ranges::move(describe_stream(stream), std::back_inserter(table));
   table.push_back({"fingerprint", detail::fingerprint_of(model)});
   return table;
