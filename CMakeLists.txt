@@ -37,7 +37,8 @@ set_property(SOURCE ${sources} src/core/code_paths.cpp src/core/engine.cpp src/c
 include(cmake/Cuda.cmake)
 
 if(RETAIN_BUILD_MODEL)
-  retain_sources(sources src/io src/model src/stream src/text src/text/template src/bindings/c/model)
+  retain_sources(sources src/io src/model src/stream src/generate src/text src/text/template
+    src/bindings/c/model)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)

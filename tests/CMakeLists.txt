@@ -74,15 +74,15 @@ foreach(target retain_c_tests ${c_tests})
 endforeach()
 
 if(NOT RETAIN_BUILD_CLI)
-  retain_sources(sources model stream text)
+  retain_sources(sources generate model stream text)
   retain_add_tests(retain_tests ${sources})
   retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
   return()
 endif()
 
-retain_sources(sources check cli fuzz io model stream text)
+retain_sources(sources check cli fuzz generate io model stream text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
-target_link_libraries(retain_tests PRIVATE rapidcheck)
+target_link_libraries(retain_tests PRIVATE rapidcheck retain_libedit)
 retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(retain_tests retain)
 

@@ -16,41 +16,22 @@ int main(int argc, char** argv) {
 
   retain_model* model;
   retain_context* context;
-  retain_stream* stream;
-  retain_sampler* sampler;
-  retain_model_info info = {.struct_size = sizeof info};
+  retain_session* session;
   check(retain_model_load(path, &model));
-  check(retain_model_get_info(model, &info));
   check(retain_context_create(NULL, &context));
-  check(retain_stream_create(model, NULL, &stream));
-  const retain_sampler_options sampling = {.struct_size = sizeof sampling, .temperature = 0.8};
-  check(retain_sampler_create(model, &sampling, &sampler));
+  check(retain_session_create(model, NULL, &session));
 
-  retain_tokenizer* tokenizer;
-  retain_decoder* decoder;
-  const retain_text_options start = {.struct_size = sizeof start, .begin_for = model};
-  const retain_text_options sequel = {.struct_size = sizeof sequel, .continues = 1};
-  check(retain_tokenizer_load(path, &tokenizer));
-  check(retain_decoder_create(tokenizer, &sequel, &decoder));
-
-  retain_token tokens[1024];
-  size_t count;
-  check(retain_tokenizer_encode(tokenizer, &start, prompt, strlen(prompt), tokens, 1024, &count));
-  fputs(prompt, stdout);
-  for (int step = 0; step < 60; ++step, count = 1) {
-    const float* logits;
-    const char* text;
-    check(retain_stream_feed(stream, context, tokens, count, &logits));
-    check(retain_sampler_sample(sampler, logits, info.vocabulary, &tokens[0]));
-    check(retain_decoder_push(decoder, tokens[0], &text, NULL));
-    fputs(text, stdout);
+  const int64_t count = 60;
+  const retain_generate_options options = {.struct_size = sizeof options, .max_tokens = &count};
+  check(retain_session_generate(session, context, prompt, strlen(prompt), &options));
+  const char* piece = prompt;
+  while (piece != NULL) {
+    fputs(piece, stdout);
+    check(retain_session_next(session, context, &piece, NULL));
   }
   putchar('\n');
 
-  retain_decoder_destroy(decoder);
-  retain_tokenizer_destroy(tokenizer);
-  retain_sampler_destroy(sampler);
-  retain_stream_destroy(stream);
+  retain_session_destroy(session);
   retain_context_destroy(context);
   retain_model_destroy(model);
 }

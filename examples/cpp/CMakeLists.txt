@@ -11,6 +11,9 @@ add_test(NAME generate COMMAND generate)
 set_tests_properties(generate PROPERTIES
   PASS_REGULAR_EXPRESSION "^It is a truth.* [a-z]+ [a-z]+ [a-z]+" FAIL_REGULAR_EXPRESSION "error: ")
 
+add_executable(chat chat.cpp)
+target_link_libraries(chat PRIVATE retain::model)
+
 find_package(Eigen3 3.4 QUIET NO_MODULE)
 if(Eigen3_FOUND)
   add_executable(with_eigen with_eigen.cpp)

@@ -253,6 +253,9 @@ typedef struct retain_model_info {
   int64_t attention_layers;  ///< How many mix by softmax attention, in place of retention.
   /// What each token adds to a stream. 0, for a fixed size, unless one of those is causal.
   int64_t growth_per_token;
+  /// The most tokens that its causal attention was trained to see, or 0 if that is not known. A
+  /// stream grows no further, and goes on with kept tokens and a window.
+  int64_t trained_length;
 } retain_model_info;
 
 /// From a checkpoint's directory or name, or from a file that `retain convert` wrote. The files are
@@ -308,6 +311,8 @@ retain_status retain_sampler_copy(retain_sampler* to, const retain_sampler* from
 
 typedef struct retain_stream retain_stream;
 
+enum { RETAIN_KEEP_NONE = -1 };
+
 typedef struct retain_stream_options {
   size_t struct_size;
   /// If not NULL, the stream lies here, at any alignment, until it is destroyed.
@@ -318,6 +323,9 @@ typedef struct retain_stream_options {
   /// Only for a model with `growth_per_token`: room for this many is made at once. By default the
   /// stream grows, to 1 GiB or a quarter of the machine's memory, which it cannot do in `memory`.
   int64_t token_limit;
+  /// How many of the first tokens stay in sight beside a window, or RETAIN_KEEP_NONE. By default 4,
+  /// unless the model was trained with that window.
+  int64_t keep;
 } retain_stream_options;
 
 /// The `memory_size` that a stream of these options needs.
@@ -376,8 +384,9 @@ retain_status retain_stream_save(const retain_stream* stream, const retain_sampl
 retain_status retain_stream_save_buffer(const retain_stream* stream, const retain_sampler* sampler,
                                         void* bytes, size_t capacity, size_t* size);
 /// It must have been saved from the same model. If a sampler was saved with it, `sampler`, unless
-/// NULL, takes over that one's options and place, or else any recent tokens that were saved. Notes,
-/// such as the command's stop strings, are not kept.
+/// NULL, takes over that one's options and place, or else any recent tokens that were saved. The
+/// file's notes are saved again with the stream; a session's held-back text and messages only until
+/// the stream changes.
 retain_status retain_stream_load(retain_stream* stream, retain_sampler* sampler, const char* path);
 retain_status retain_stream_load_buffer(retain_stream* stream, retain_sampler* sampler,
                                         const void* bytes, size_t size);
@@ -440,6 +449,132 @@ retain_status retain_decoder_push(retain_decoder* decoder, retain_token token, c
                                   size_t* length);
 /// The same with U+FFFD, if half a character is waiting. It is then ready for another text.
 retain_status retain_decoder_finish(retain_decoder* decoder, const char** text, size_t* length);
+
+// ---- Sessions: text in, text out, exactly as the command and the other bindings make it.
+
+/// A stream with the begin token, a sampler, stop strings and the text that is held back. It holds
+/// either one text, which `generate` continues, or a conversation, which `reply` continues.
+typedef struct retain_session retain_session;
+
+typedef struct retain_session_options {
+  size_t struct_size;
+  const char* system;  ///< The system prompt of a conversation, ending with a zero.
+  const retain_stream_options* stream;  ///< Without `memory`.
+} retain_session_options;
+
+retain_status retain_session_create(const retain_model* model,
+                                    const retain_session_options* options,
+                                    retain_session** session);
+/// Makes an independent copy.
+retain_status retain_session_fork(const retain_session* session, retain_session** fork);
+void retain_session_destroy(retain_session* session);
+
+enum { RETAIN_NO_LIMIT = -1 };
+
+/// They hold for one call. What is left NULL is as in the state that was loaded, if there was one;
+/// or else as the model's generation_config.json has it; or else a temperature of 0.8, a new seed,
+/// and no more.
+///
+///     retain_generate_options greedy = {sizeof greedy, .temperature = &(double){0}};
+typedef struct retain_generate_options {
+  size_t struct_size;
+  const int64_t* max_tokens;  ///< Or RETAIN_NO_LIMIT. By default 200, and 2,048 for a reply.
+  const double* repetition_penalty;
+  const int64_t* repetition_window;
+  const double* temperature;
+  const int64_t* top_k;
+  const double* top_p;
+  const double* min_p;
+  const uint64_t* seed;
+  const char* const* stop;  ///< The text ends at any of these, which is left out.
+  size_t stop_count;
+  /// Not 0 if the text will go on in a later call or from a saved file. What may be the start of a
+  /// stop string then stays held back after the last token.
+  int64_t pause;
+} retain_generate_options;
+
+/// Adds `prompt` to the text. retain_session_next then gives what the model writes after it.
+retain_status retain_session_generate(retain_session* session, retain_context* context,
+                                      const char* prompt, size_t length,
+                                      const retain_generate_options* options);
+/// The same for the answer to a user's message, which stays text whatever special tokens it spells.
+retain_status retain_session_reply(retain_session* session, retain_context* context,
+                                   const char* message, size_t length,
+                                   const retain_generate_options* options);
+/// Computes the next piece, of whole characters, and points to it: it ends with a zero, and is
+/// valid until the next call. After the last, `text` is NULL. `length` may be NULL.
+retain_status retain_session_next(retain_session* session, retain_context* context,
+                                  const char** text, size_t* length);
+/// No more tokens are written. retain_session_next gives what was held back, and then NULL.
+retain_status retain_session_cancel(retain_session* session);
+
+/// Not yet; at an end token or a stop string; after `max_tokens`; by retain_session_cancel.
+enum {
+  RETAIN_ENDING_NONE = 0,
+  RETAIN_ENDING_STOP = 1,
+  RETAIN_ENDING_LENGTH = 2,
+  RETAIN_ENDING_CANCELLED = 3
+};
+
+/// How far the last `generate` or `reply` has got.
+typedef struct retain_generation {
+  size_t struct_size;
+  uint64_t position;    ///< Of the next token, in the whole text or conversation.
+  int64_t tokens_read;  ///< Of the prompt. Those that earlier turns have read do not count.
+  int64_t tokens_written;
+  int64_t ending;
+  uint64_t seed;
+} retain_generation;
+
+retain_status retain_session_get_generation(const retain_session* session,
+                                            retain_generation* generation);
+/// Takes back the last tokens of a text, and what was held back with them.
+retain_status retain_session_undo(retain_session* session, int64_t count);
+/// Goes back to how it was made.
+retain_status retain_session_reset(retain_session* session);
+
+retain_status retain_session_save(const retain_session* session, const char* path);
+retain_status retain_session_save_buffer(const retain_session* session, void* bytes,
+                                         size_t capacity, size_t* size);
+/// From any saved stream or session of the same model.
+retain_status retain_session_load(retain_session* session, const char* path);
+retain_status retain_session_load_buffer(retain_session* session, const void* bytes, size_t size);
+
+// ---- Scorers, which add up how surprised a model is by text of any length.
+
+typedef struct retain_scorer retain_scorer;
+
+typedef struct retain_scorer_options {
+  size_t struct_size;
+  const retain_stream_options* stream;  ///< Without `memory`.
+  int64_t length;                       ///< If not 0, it starts afresh after so many tokens.
+} retain_scorer_options;
+
+retain_status retain_scorer_create(const retain_model* model, const retain_scorer_options* options,
+                                   retain_scorer** scorer);
+void retain_scorer_destroy(retain_scorer* scorer);
+
+/// The first text gets the model's begin token. A text may come in parts, cut anywhere; `is_last`
+/// is 0 for all but its last. After a failure, the total says how far it got.
+retain_status retain_scorer_add_text(retain_scorer* scorer, retain_context* context,
+                                     const char* text, size_t length, int is_last);
+/// Takes ids as they are.
+retain_status retain_scorer_add_tokens(retain_scorer* scorer, retain_context* context,
+                                       const retain_token* tokens, size_t count);
+
+typedef struct retain_score {
+  size_t struct_size;
+  int64_t tokens;         ///< Without the begin token.
+  int64_t scored_tokens;  ///< Without a begin token, nothing predicts the first.
+  int64_t bytes;          ///< Of text.
+  double nats;            ///< −Σ ln p(token | all before it)
+  double perplexity;      ///< NaN if no token has been scored.
+  double bits_per_byte;   ///< NaN also if there was no text.
+} retain_score;
+
+retain_status retain_scorer_get_total(const retain_scorer* scorer, retain_score* total);
+/// Counts from zero again. The text goes on.
+retain_status retain_scorer_clear_total(retain_scorer* scorer);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

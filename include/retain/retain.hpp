@@ -3,11 +3,14 @@
 #pragma once
 
 #include "retain/attention.hpp"
+#include "retain/chat.hpp"
 #include "retain/check.hpp"
 #include "retain/error.hpp"
 #include "retain/model.hpp"
 #include "retain/retention.hpp"
 #include "retain/sampler.hpp"
+#include "retain/scorer.hpp"
+#include "retain/session.hpp"
 #include "retain/state_file.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"

@@ -34,6 +34,9 @@ struct Sampling {
   std::optional<double> min_p = {};
   std::optional<std::uint64_t> seed = {};
 
+  /// `base`, with these in place of its own.
+  RETAIN_API SamplerOptions over(const SamplerOptions& base) const;
+
   bool operator==(const Sampling&) const = default;
 };
 

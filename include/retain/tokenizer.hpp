@@ -40,6 +40,9 @@ class RETAIN_API Tokenizer {
   /// Adds no begin or end token; an added token written out in the text gets its id.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
 
+  /// A whole text, as TextDecoder gives it.
+  std::string decode(std::span<const Token> tokens) const;
+
   /// What the checkpoint puts before a text. If the tokenizer's files do not say, that is the
   /// model's `begin_token`, provided it is special.
   std::vector<Token> tokens_before_text(std::optional<Token> begin_token = {}) const;

@@ -89,9 +89,10 @@ struct Fingerprint {
 
 /// A model's tokenizer, which is read when first needed.
 struct LazyTokenizer {
-  std::function<Tokenizer()> load;  ///< Empty for a model that came from no file.
+  std::function<Tokenizer()> load;  ///< Empty once it has been tried.
   std::mutex mutex;
   std::optional<Tokenizer> value;
+  std::string refusal = "the model has no tokenizer";
 };
 
 /// The inside of a Model.
@@ -117,6 +118,8 @@ struct Description {
 Model make_model(Description description);
 /// Throws Error if `model` has been moved from.
 const Description& description_of(const Model& model);
+/// As Model::tokenizer, but null if there is none that can be read.
+const Tokenizer* find_tokenizer(const Model& model);
 
 /// As Model::with_mask.
 Description with_mask(Description model, Mask mask, Index block);

@@ -68,12 +68,22 @@ Model Model::load(std::span<const std::byte> bytes) {
 
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }
 
-const Tokenizer& Model::tokenizer() const {
-  detail::LazyTokenizer& tokenizer = *detail::description_of(*this).tokenizer;
+const Tokenizer* detail::find_tokenizer(const Model& model) {
+  LazyTokenizer& tokenizer = *description_of(model).tokenizer;
   const std::scoped_lock lock(tokenizer.mutex);
-  detail::require(tokenizer.load != nullptr, "the model has no tokenizer");
-  if (!tokenizer.value) tokenizer.value = tokenizer.load();
-  return *tokenizer.value;
+  try {
+    if (tokenizer.load) tokenizer.value = tokenizer.load();
+  } catch (const Error& error) {
+    tokenizer.refusal = error.what();
+  }
+  tokenizer.load = nullptr;
+  return tokenizer.value ? &*tokenizer.value : nullptr;
+}
+
+const Tokenizer& Model::tokenizer() const {
+  const Tokenizer* found = detail::find_tokenizer(*this);
+  detail::require(found != nullptr, description_->tokenizer->refusal);
+  return *found;
 }
 
 const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }

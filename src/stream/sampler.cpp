@@ -43,6 +43,16 @@ void validate(const SamplerOptions& options) {
 
 }  // namespace
 
+SamplerOptions Sampling::over(const SamplerOptions& base) const {
+  return {.repetition_penalty = repetition_penalty.value_or(base.repetition_penalty),
+          .repetition_window = repetition_window.value_or(base.repetition_window),
+          .temperature = temperature.value_or(base.temperature),
+          .top_k = top_k.value_or(base.top_k),
+          .top_p = top_p.value_or(base.top_p),
+          .min_p = min_p.value_or(base.min_p),
+          .seed = seed.value_or(base.seed)};
+}
+
 Sampler::Sampler(const SamplerOptions& options, const SamplerState& state)
     : options_(options), state_{.draws = state.draws} {
   validate(options);

@@ -48,4 +48,11 @@ std::string_view TextDecoder::drain(bool is_last) {
   return text_;
 }
 
+std::string Tokenizer::decode(std::span<const Token> tokens) const {
+  TextDecoder decoder(*this);
+  std::string text;
+  for (const Token token : tokens) text += decoder.push(token);
+  return text.append(decoder.finish());
+}
+
 }  // namespace retain

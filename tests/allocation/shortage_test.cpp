@@ -3,13 +3,11 @@
 #include "model/convert.hpp"
 #include "retain/retain.h"
 #include "retain/retain.hpp"
-#include "stream/session.hpp"
 #include "stream/streams.hpp"
 
 namespace retain::test {
 namespace {
 
-using detail::Session;
 using testing::ContainsRegex;
 
 /// Makes `call` on a subject from `make`, with a failure at each of its allocations in turn, or at
@@ -58,68 +56,66 @@ fs::path hybrid_model() { return test_data() / "golden/models/fla_hybrid_attenti
 fs::path converted_model() { return test_data() / "converted/version_1/q8.safetensors"; }
 
 /// Its context is new, so that a call has to grow that too.
+template <class Subject>
 struct Running {
-  explicit Running(const Model& model) : session(model, {.undo = 4}) {
-    Context other;
-    stream().feed(other, some_tokens(model, 7));
-  }
-  Stream& stream() { return session.stream(); }
+  explicit Running(Subject made) : subject(std::move(made)) {}
 
   Context context;
-  Session session;
+  Subject subject;
 };
 
 template <class Call>
 void change_stream_short_of_memory(const Model& model, const Call& call) {
-  run_short_of_memory([&] { return std::make_unique<Running>(model); }, call,
-                      [](Running& running) {
-                        return std::pair(save_state(running.stream(), running.session.extras()),
-                                         running.stream().undoable());
-                      });
+  const auto make = [&] {
+    auto running = std::make_unique<Running<Stream>>(Stream(model, {.undo = 4}));
+    Context other;
+    running->subject.feed(other, some_tokens(model, 7));
+    return running;
+  };
+  run_short_of_memory(
+      make, [&](Running<Stream>& r) { call(r.context, r.subject); },
+      [](Running<Stream>& r) { return std::pair(save_state(r.subject), r.subject.undoable()); });
 }
 
 TEST(ShortOfMemory, AStreamIsAsItWasAfterAFeedAnAssignmentOrALoad) {
   for (const Model& model : {Model::load(small_model()), Model::load(hybrid_model())}) {
     const std::vector<Token> tokens = some_tokens(model, 100);
-    Running further(model);
-    further.stream().feed(further.context, tokens);
-    const std::vector<std::byte> saved = save_state(further.stream(), {.sampler = Sampler()});
+    Context context;
+    Stream further(model);
+    further.feed(context, tokens);
+    const std::vector<std::byte> saved = save_state(further, {.sampler = Sampler()});
     const Stream fresh(model);
 
-    change_stream_short_of_memory(model, [&](Running& r) { r.stream().feed(r.context, tokens); });
-    change_stream_short_of_memory(model, [&](Running& r) { r.stream() = fresh; });
-    change_stream_short_of_memory(model, [&](Running& r) { load_state(r.stream(), saved); });
+    change_stream_short_of_memory(model, [&](Context& c, Stream& s) { s.feed(c, tokens); });
+    change_stream_short_of_memory(model, [&](Context& /*c*/, Stream& s) { s = fresh; });
+    change_stream_short_of_memory(model, [&](Context& /*c*/, Stream& s) { load_state(s, saved); });
   }
 }
 
-TEST(ShortOfMemory, ASessionIsAsItWasAfterAFeedAnUndoOrAPrompt) {
+TEST(ShortOfMemory, ASessionIsAsItWasAfterAFeedAnUndoAPromptOrAStep) {
   const Model model = Model::load(converted_model());
-  const Tokenizer tokenizer = Tokenizer::load(converted_model());
   const std::vector<Token> tokens = some_tokens(model, 30);
-  change_stream_short_of_memory(model, [&](Running& r) {
-    const StreamItem item = {&r.stream(), tokens};
-    Session::feed_batch(r.context, std::array{&r.session}, {&item, 1}, {});
-  });
-  change_stream_short_of_memory(model, [&](Running& r) { r.session.undo(3); });
-  change_stream_short_of_memory(model, [&](Running& r) {
-    r.session.start(r.context, tokenizer, {.seed = 1}, {"a stop string of some length"}, {},
-                    tokens);
-  });
-}
-
-TEST(ShortOfMemory, GeneratingLosesNoToken) {
-  const Model model = Model::load(converted_model());
-  const Tokenizer tokenizer = Tokenizer::load(converted_model());
+  const GenerateOptions options = {.sampling = {.seed = 1},
+                                   .stop = {{"a stop string of some length"}}};
+  const auto ignore = [](std::string_view /*text*/) {};
   const auto make = [&] {
-    auto running = std::make_unique<Running>(model);
+    auto running = std::make_unique<Running<Session>>(Session(model, {.stream = {.undo = 4}}));
     Context other;
-    running->session.start(other, tokenizer, {.seed = 1}, {"a stop string of some length"}, {}, {});
-    running->session.next(other, tokenizer);
+    running->subject.generate(other, some_tokens(model, 7), options);
+    running->subject.step(other, ignore);
     return running;
   };
-  run_short_of_memory(
-      make, [&](Running& r) { r.session.next(r.context, tokenizer); },
-      [](Running& r) { return save_state(r.stream(), r.session.extras()); });
+  const auto change = [&](const std::function<void(Context&, Session&)>& call) {
+    run_short_of_memory(
+        make, [&](Running<Session>& r) { call(r.context, r.subject); },
+        [](Running<Session>& r) {
+          return std::pair(r.subject.save(), r.subject.stream().undoable());
+        });
+  };
+  change([&](Context& c, Session& s) { s.feed(c, tokens); });
+  change([&](Context& /*c*/, Session& s) { s.undo(3); });
+  change([&](Context& c, Session& s) { s.generate(c, tokens, options); });
+  change([&](Context& c, Session& s) { s.step(c, ignore); });
 }
 
 TEST(ShortOfMemory, ASamplerAnEncoderAndADecoderAreAsTheyWere) {

@@ -11,7 +11,6 @@
 #include "io/zip_archive.hpp"
 #include "model/convert.hpp"
 #include "retain/retain.hpp"
-#include "stream/generator.hpp"
 #include "stream/state_format.hpp"
 #include "support/files.hpp"
 #include "text/tokenizer_config.hpp"
@@ -259,7 +258,7 @@ struct Owners {
   Attention attention{retention.spec(), {Mask::blockwise, 4}};
   std::array<Model, 2> models = {Model::load(checkpoint("fla_conv_layers")),
                                  Model::load(checkpoint("fla_hybrid_attention"))};
-  Tokenizer tokenizer = Tokenizer::load(test_data() / "tokenizers/byte_level.json");
+  Model writing = Model::load(chat_model());
 };
 
 const Owners& owners() {
@@ -285,11 +284,21 @@ void go_on(const Operator& op, Memory memory, std::string_view file) {
 
 void go_on(const Model& model, std::string_view file) {
   Stream stream(model, kSmallStream);
-  StreamExtras extras = load_state(stream, bytes_of(file));
-  if (!extras.sampler) extras.sampler = Sampler({}, detail::sampler_state(extras));
-  detail::Generator generator(stream, owners().tokenizer, extras, true);
-  generator.next(context());
-  save_state(stream, generator.extras());
+  const StreamExtras extras = load_state(stream, bytes_of(file));
+  stream.feed(context(), std::array<Token, 1>{1});
+  save_state(stream, extras);
+}
+
+void write_on(std::string_view file) {
+  Session session(owners().writing);
+  session.load(bytes_of(file));
+  const GenerateOptions one = {.max_tokens = 1};
+  if (session.messages().empty()) {
+    session.generate(context(), "", one).text();
+  } else {
+    session.reply(context(), "Why?", one).text();
+  }
+  session.save();
 }
 
 /// The checksum is put right first, or nothing behind it would be reached.
@@ -300,12 +309,14 @@ void read_state(std::string_view input) {
   const std::uint64_t checksum = hash.value();
   file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
   const auto has = [&](const char* part) { return file.find(part) != std::string::npos; };
-  if (has("layers.1.cache.")) {
+  for (const Index layer : {0, 1}) {
+    if (!has((detail::layer_prefix(layer) + "cache.").c_str())) continue;
     // A stream takes up the saved window, and all the memory that it rightly needs.
     const AttentionOptions saved =
-        detail::read_mask(detail::StateReader(bytes_of(file)), detail::layer_prefix(1));
+        detail::read_mask(detail::StateReader(bytes_of(file)), detail::layer_prefix(layer));
     if (saved.keep + saved.block > 4096) return;
   }
+  if (has("notes.")) return write_on(file);
   if (has("layers.")) return go_on(owners().models[has("cache.") ? 1 : 0], file);
   if (has("cache.")) return go_on(owners().attention, Cache(owners().attention), file);
   go_on(owners().retention, State(owners().retention), file);
@@ -323,13 +334,17 @@ Seeds state_seeds() {
   for (const Model& model : owners().models) {
     Stream stream(model);
     stream.feed(context(), std::vector<Token>{1, 2, 3});
-    StreamExtras extras = {.recent = {2, 3}};
-    seeds.push_back(text_of(save_state(stream, extras)));
-    extras.sampler = Sampler({.repetition_penalty = 1.1, .top_k = 9, .top_p = 0.9}, {1, {2, 3}});
-    extras.notes = {
-        {"text.stop.0", "the end"}, {"text.unprinted", "the"}, {"text.undecoded", "\xE6"}};
-    seeds.push_back(text_of(save_state(stream, extras)));
+    seeds.push_back(text_of(save_state(stream, {.recent = {2, 3}})));
   }
+  Stream stream(owners().writing);
+  stream.feed(context(), std::vector<Token>{1, 2, 3});
+  const StreamExtras extras = {
+      Sampler({.repetition_penalty = 1.1, .top_k = 9, .top_p = 0.9}, {1, {2, 3}}),
+      {{"text.stop.0", "the end"}, {"text.unprinted", "the"}, {"text.undecoded", "\xE6"}}};
+  seeds.push_back(text_of(save_state(stream, extras)));
+  Session talk(owners().writing.with_mask(Mask::window, 8), {.system = "Be brief."});
+  talk.reply(context(), "Who?", {.max_tokens = 3, .sampling = {.seed = 1}}).text();
+  seeds.push_back(text_of(talk.save()));
   return seeds;
 }
 

@@ -19,6 +19,8 @@ using detail::TensorFile;
 
 fs::path bundled_model();
 fs::path test_data();
+/// A tiny Llama with random weights and a chat template. Its trained length is 256.
+inline fs::path chat_model() { return test_data() / "chat"; }
 fs::path retain_program();
 /// Other implementations' results: the folder in RETAIN_GOLDEN, or else the selection in the tests.
 fs::path golden();

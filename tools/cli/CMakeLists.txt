@@ -5,7 +5,7 @@ retain_configure(retain_cli)
 retain_precompile(retain_cli <chrono> <condition_variable> <thread>)
 retain_optimise_lightly(retain_cli)
 target_link_libraries(retain_cli PRIVATE
-  retain_check CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+  retain_check retain_libedit CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(retain_cli PRIVATE RETAIN_VERSION="${PROJECT_VERSION}")
 if(RETAIN_HAS_LIBCURL)
   target_link_libraries(retain_cli PRIVATE retain_hub)

@@ -123,6 +123,7 @@ class Command {
 
 // One file each.
 void add_generate(Command program);
+void add_chat(Command program);
 void add_score(Command program);
 void add_tokenize(Command program);
 void add_pull(Command program);

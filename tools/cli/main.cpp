@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   try {
     return static_cast<int>(Command::run_program(argc, argv, [](Command program) {
-      for (const auto add : {add_generate, add_score, add_tokenize, add_pull, add_convert,
+      for (const auto add : {add_generate, add_chat, add_score, add_tokenize, add_pull, add_convert,
                              add_apply, add_check, add_resolution, add_inspect, add_bench}) {
         add(program);
       }

@@ -5,6 +5,7 @@
 
 #include "check/report/pictures.hpp"
 #include "core/names.hpp"
+#include "generate/text_reader.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 #include "text_input.hpp"
@@ -153,8 +154,8 @@ struct MeasureResolution {
 
   /// The start of the text in whole sequences, each of which begins as a text does.
   std::vector<std::vector<Token>> read_sequences(const Model& loaded) const {
-    const Tokenizer tokenizer = Tokenizer::load(model.path());
-    const std::vector<Token> start = tokenizer.tokens_before_text(loaded.info().begin_token);
+    const Tokenizer& tokenizer = loaded.tokenizer();
+    const std::vector<Token> start = detail::begin_tokens(loaded);
     const Index wanted = length.value_or(kLength);
     require(wanted <= kMostModelLength && wanted > std::ssize(start), "--length must be from ",
             std::max<std::size_t>(2, start.size() + 1), " to ", kMostModelLength,

@@ -1,10 +1,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numbers>
+#include <utility>
 
 #include "io/tensor_files.hpp"
 #include "options.hpp"
-#include "stream/scorer.hpp"
+#include "retain/scorer.hpp"
+#include "sight_note.hpp"
 #include "text/utf8.hpp"
 #include "text_input.hpp"
 
@@ -32,19 +34,17 @@ std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
 /// that none waits for the next, but the model remembers them all.
 class LineScorer {
  public:
-  LineScorer(detail::Scorer& scorer, const Tokenizer& tokenizer, Index piece)
-      : scorer_(scorer), tokenizer_(tokenizer), piece_(piece), encoder_(tokenizer) {}
+  LineScorer(Context& context, Scorer& scorer) : context_(context), scorer_(scorer) {}
 
   /// No bytes mark the end of the text.
   void push(std::string_view bytes) {
-    if (bytes.empty() && line_.bytes > 0) end_line();
+    if (bytes.empty() && scorer_.total().bytes > 0) end_line();
     while (!bytes.empty()) {
       const std::string_view part = bytes.substr(0, std::min(bytes.find('\n'), bytes.size()) + 1);
       bytes.remove_prefix(part.size());
-      line_.bytes += part.size();
-      line_.text += part.substr(0, kShownBytes - line_.text.size());
-      encoder_.push(part, tokens_);
-      part.ends_with('\n') ? end_line() : score_tokens();
+      text_ += part.substr(0, kShownBytes - text_.size());
+      scorer_.add(context_, part, false);
+      if (part.ends_with('\n')) end_line();
     }
   }
 
@@ -52,51 +52,35 @@ class LineScorer {
   /// A line may be of any length, and memory must not grow with it.
   static constexpr std::size_t kShownBytes = 4096;
 
-  struct Line {
-    std::size_t number = 1;
-    std::size_t bytes = 0;
-    std::size_t tokens = 0;
-    std::string text = {};
-  };
-
-  void score_tokens() {
-    feed_in_pieces(tokens_, piece_, [&](std::span<const Token> piece) { scorer_.add(piece); });
-    line_.tokens += tokens_.size();
-    tokens_.clear();
-  }
-
   void end_line() {
-    encoder_.finish(tokens_);
-    score_tokens();
-    if (line_.bytes > kShownBytes)
-      line_.text.resize(kShownBytes - detail::unfinished_suffix(line_.text));
-    for (const char line_break : {'\n', '\r'}) {
-      if (line_.text.ends_with(line_break)) line_.text.pop_back();
+    scorer_.add(context_, "");
+    const Score& line = scorer_.total();
+    if (std::cmp_greater(line.bytes, kShownBytes)) {
+      text_.resize(kShownBytes - detail::unfinished_suffix(text_));
     }
-    const double bits = scorer_.nats() / std::numbers::ln2;
+    for (const char line_break : {'\n', '\r'}) {
+      if (text_.ends_with(line_break)) text_.pop_back();
+    }
+    const double bits = line.nats / std::numbers::ln2;
     const nlohmann::ordered_json result = {
-        {"line", line_.number},
-        {"tokens", line_.tokens},
-        {"bytes", line_.bytes},
+        {"line", ++number_},
+        {"tokens", line.tokens},
+        {"bytes", line.bytes},
         {"surprise", bits},
-        {"bits_per_byte", bits / static_cast<double>(line_.bytes)},
-        {"perplexity", scorer_.perplexity()},
-        {"text", line_.text}};
+        {"bits_per_byte", bits / static_cast<double>(line.bytes)},
+        {"perplexity", line.perplexity()},
+        {"text", std::exchange(text_, {})}};
     print(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
-    line_ = {.number = line_.number + 1};
-    scorer_.clear_totals();
-    encoder_ = TextEncoder(tokenizer_, {.continues = true});
+    scorer_.clear_total();
   }
 
-  detail::Scorer& scorer_;
-  const Tokenizer& tokenizer_;
-  Index piece_;
-  TextEncoder encoder_;
-  std::vector<Token> tokens_;
-  Line line_ = {1, 0, 0, {}};
+  Context& context_;
+  Scorer& scorer_;
+  std::size_t number_ = 0;
+  std::string text_;
 };
 
-struct Score {
+struct ScoreFlags {
   std::optional<std::string> text_path;
   std::optional<std::string> ids_path;
   std::optional<std::string> logits_path;
@@ -106,64 +90,60 @@ struct Score {
   ModelFlag model;
   RunFlags run;
 
-  /// With no bytes, as for ids, there are no bits per byte. JSON shows what is undefined as null.
-  void report(const detail::Scorer& scorer, std::size_t tokens, std::optional<std::size_t> bytes,
-              double seconds, const Stream& stream) const {
-    const bool is_defined = scorer.scored_tokens() > 0;
-    const double perplexity = scorer.perplexity();
-    const double bits_per_byte =
-        is_defined && bytes ? scorer.nats() / std::numbers::ln2 / static_cast<double>(*bytes) : NAN;
-    const double speed = static_cast<double>(tokens) / seconds;
+  Scorer make_scorer() const {
+    return Scorer(
+        model.load(),
+        {.length = length, .stream = model.stream_options(run), .feed = piece_for(run.feed)});
+  }
+
+  /// JSON shows what is undefined as null.
+  void report(const Scorer& scorer, double seconds) const {
+    const Score& total = scorer.total();
+    const double speed = static_cast<double>(total.tokens) / seconds;
     if (as_json) {
       const nlohmann::ordered_json result = {
-          {"tokens", tokens},
-          {"bytes", bytes ? nlohmann::ordered_json(*bytes) : nullptr},
-          {"perplexity", perplexity},
-          {"bits_per_byte", bits_per_byte},
-          {"scored_tokens", scorer.scored_tokens()},
+          {"tokens", total.tokens},
+          {"bytes", ids_path ? nullptr : nlohmann::ordered_json(total.bytes)},
+          {"perplexity", total.perplexity()},
+          {"bits_per_byte", total.bits_per_byte()},
+          {"scored_tokens", total.scored_tokens},
           {"tokens_per_second", speed},
-          {"state_bytes", stream.bytes()}};
+          {"state_bytes", scorer.stream().bytes()}};
       return print(result.dump() + "\n");
     }
     const auto figure = [](double value) {
       return std::isnan(value) ? "none" : format_fixed(value, 4);
     };
-    print(format_table({{"tokens", format_count(tokens)},
-                        {"bytes", bytes ? format_count(*bytes) : "none"},
-                        {"perplexity", figure(perplexity)},
-                        {"bits per byte", figure(bits_per_byte)},
+    print(format_table({{"tokens", format_count(total.tokens)},
+                        {"bytes", ids_path ? "none" : format_count(total.bytes)},
+                        {"perplexity", figure(total.perplexity())},
+                        {"bits per byte", figure(total.bits_per_byte())},
                         {"speed", format_count(speed) + " tokens/s"},
-                        {"state", format_bytes(static_cast<double>(stream.bytes()))}}));
+                        {"state", format_bytes(static_cast<double>(scorer.stream().bytes()))}}));
   }
 
   void score_text(Context& context) const {
     detail::InputFile input(text_path.value_or("-"));
-    TextStream text(model.load(), model.path(), context, model.stream_options(run));
-    detail::Scorer scorer(context, text.stream, length);
-    if (by_line) {
-      LineScorer lines(scorer, text.tokenizer, piece_for(run.feed));
-      // A pipe has no end to show, and its results are often on their way to the terminal.
-      Progress progress = progress_through(input, "scoring", input.size() && !output_is_terminal());
-      read_text(input, progress, [&](std::string_view bytes) { lines.push(bytes); });
-      return;
-    }
+    Scorer scorer = make_scorer();
+    scorer.add(context, "", false);  // A model without a tokenizer is refused before any wait.
+    SightNote sight;
+    LineScorer lines(context, scorer);
     const Stopwatch stopwatch;
-    std::size_t tokens = 0;
-    std::size_t bytes = 0;
     {
-      Progress progress = progress_through(input, "scoring");
-      bytes = read_tokens(input, text.tokenizer, piece_for(run.feed), progress,
-                          [&](std::span<const Token> piece) {
-                            scorer.add(piece);
-                            tokens += piece.size();
-                          });
+      // A pipe has no end to show, and its lines' results are often on their way to the terminal.
+      const bool shows_progress = !by_line || (input.size() && !output_is_terminal());
+      Progress progress = progress_through(input, "scoring", shows_progress);
+      read_text(input, progress, [&](std::string_view bytes) {
+        by_line ? lines.push(bytes) : scorer.add(context, bytes, bytes.empty());
+        sight.follow(scorer.stream());
+      });
     }
-    report(scorer, tokens, bytes, stopwatch.seconds(), text.stream);
+    if (!by_line) report(scorer, stopwatch.seconds());
   }
 
   void score_ids(Context& context) const {
-    const Model loaded = model.load();
-    const Index vocabulary = loaded.info().vocabulary;
+    Scorer scorer = make_scorer();
+    const Index vocabulary = scorer.stream().model().info().vocabulary;
     const std::vector<Token> tokens = read_ids(*ids_path, vocabulary);
     std::optional<detail::TensorWriter> writer;
     if (logits_path) {
@@ -171,22 +151,22 @@ struct Score {
       writer.emplace(*logits_path, std::vector<detail::TensorWriter::Entry>{
                                        {"logits", {std::ssize(tokens), vocabulary}}});
     }
-    Stream stream(loaded, model.stream_options(run));
-    if (!length) stream.reserve_tokens(std::ssize(tokens));
-    detail::Scorer scorer(context, stream, length);
+    scorer.reserve_tokens(std::ssize(tokens));
+    SightNote sight;
     const Stopwatch stopwatch;
     {
       Progress progress("scoring", "tokens", tokens.size());
+      std::vector<float> logits;
       feed_in_pieces(tokens, piece_for(run.feed), [&](std::span<const Token> piece) {
-        const std::span<const float> logits = scorer.add(piece);
-        if (writer) writer->write(logits);
+        logits.resize(piece.size() * vocabulary);
+        scorer.add(context, piece, logits);
+        if (writer) writer->write(std::span<const float>(logits));
         progress.advance(piece.size());
+        sight.follow(scorer.stream());
       });
     }
     if (writer) writer->commit();
-    if (!writer || as_json) {
-      report(scorer, tokens.size(), std::nullopt, stopwatch.seconds(), stream);
-    }
+    if (!writer || as_json) report(scorer, stopwatch.seconds());
   }
 
   ExitStatus operator()() const {
@@ -205,7 +185,7 @@ struct Score {
 void add_score(Command program) {
   Command command =
       program.subcommand("score", "Measure how well the model predicts a text of any length");
-  auto& args = command.action<Score>();
+  auto& args = command.action<ScoreFlags>();
   command.text("FILE", "", args.text_path, "The text; - is standard input, the default");
   command.flag("--json", args.as_json, "Print the result as JSON");
   command.flag("--lines", args.by_line, "Print each line's surprise as JSON, as the line arrives");

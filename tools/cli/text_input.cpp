@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "command.hpp"
 #include "interrupt.hpp"
@@ -70,41 +69,6 @@ std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& t
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
                           bool is_wanted) {
   return Progress(activity, "bytes", file.size(), is_wanted && !file.is_terminal());
-}
-
-std::optional<std::string> LineReader::next() {
-  std::optional<std::string> line = next_single();
-  while (line && line->ends_with('\\')) {
-    line->back() = '\n';
-    *line += next_single().value_or("");
-  }
-  return is_interrupted() ? std::nullopt : line;
-}
-
-std::optional<std::string> LineReader::next_single() {
-  if (is_terminal() && !has_ended_) print_cue("> ");
-  std::array<char, kReadBytes> buffer = {};
-  std::size_t end = unread_.find('\n');
-  while (end == std::string::npos && !has_ended_) {
-    const std::string_view bytes = wait_for_input(input_) ? input_.read(buffer) : "";
-    if (!std::exchange(has_begun_, true)) detail::refuse_encoded_text(bytes, input_.name());
-    has_ended_ = bytes.empty();
-    if (has_ended_ && is_terminal()) print_cue("\n");
-    unread_ += bytes;
-    end = unread_.find('\n', unread_.size() - bytes.size());
-  }
-  if (unread_.empty()) return std::nullopt;
-  std::string line = unread_.substr(0, end);
-  unread_.erase(0, line.size() + 1);
-  if (line.ends_with('\r')) line.pop_back();
-  return line;
-}
-
-TextStream::TextStream(Model of_model, const std::filesystem::path& path, Context& context,
-                       const StreamOptions& options)
-    : model(std::move(of_model)), tokenizer(Tokenizer::load(path)), stream(model, options) {
-  const std::vector<Token> first = tokenizer.tokens_before_text(model.info().begin_token);
-  if (!first.empty()) stream.feed(context, first);
 }
 
 }  // namespace retain::cli

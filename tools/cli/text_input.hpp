@@ -39,32 +39,4 @@ std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& t
 Progress progress_through(const detail::InputFile& file, const std::string& activity,
                           bool is_wanted = true);
 
-/// Lines that somebody types, or that come from standard input in their place.
-class LineReader {
- public:
-  bool is_terminal() const { return input_.is_terminal(); }
-
-  /// Without its line break. A backslash before one keeps it, and joins the next line on. Nothing
-  /// at the end of the input, or at an interrupt.
-  std::optional<std::string> next();
-
- private:
-  std::optional<std::string> next_single();
-
-  detail::InputFile input_ = detail::InputFile("-");
-  std::string unread_;
-  bool has_begun_ = false;
-  bool has_ended_ = false;
-};
-
-/// A model with its tokenizer and one stream, which has been fed the begin token if there is one.
-struct TextStream {
-  TextStream(Model of_model, const std::filesystem::path& path, Context& context,
-             const StreamOptions& options);
-
-  Model model;
-  Tokenizer tokenizer;
-  Stream stream;
-};
-
 }  // namespace retain::cli

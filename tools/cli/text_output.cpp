@@ -9,14 +9,30 @@
 
 #include "core/fail.hpp"
 #include "interrupt.hpp"
+#include "text/utf8.hpp"
 
 namespace retain::cli {
+namespace {
+
+/// With no character that a terminal would obey, but for line breaks and tabs.
+std::string harmless(std::string_view text) {
+  std::string shown;
+  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = std::min(text.find_first_of("\n\t"), text.size());
+    shown.append(detail::printable(text.substr(0, end))).append(text.substr(end, 1));
+  }
+  return shown;
+}
+
+}  // namespace
 
 void TextOutput::write(std::string_view text) {
-  unwritten_ += text;
+  unwritten_ += is_terminal_ ? harmless(text) : text;
   while (!unwritten_.empty() && wait_for_output()) {
     // A pipe that has room takes this much without waiting.
-    const std::size_t size = std::min<std::size_t>(unwritten_.size(), PIPE_BUF);
+    const std::size_t size = unwritten_.size() <= PIPE_BUF
+                                 ? unwritten_.size()
+                                 : detail::character_start(unwritten_, PIPE_BUF);
     const ssize_t count = ::write(STDOUT_FILENO, unwritten_.data(), size);
     if (count >= 0) {
       unwritten_.erase(0, count);

@@ -59,6 +59,7 @@ void bind_module(nb::module_& module) {
   bind_operators(module);
   bind_cuda(module);
   bind_models(module);
+  bind_sessions(module);
   bind_check(module);
 }
 

@@ -26,6 +26,7 @@ using Released = nb::call_guard<nb::gil_scoped_release>;
 void bind_operators(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_sessions(nb::module_& module);
 void bind_check(nb::module_& module);
 
 /// The calling thread's own, with as many threads as `set_num_threads` has asked for.
@@ -36,6 +37,7 @@ using Input = nb::ndarray<nb::ro, nb::ndim<4>>;
 using Output = nb::ndarray<nb::ndim<4>>;
 
 using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+using Tokens = nb::ndarray<const Token, nb::c_contig, nb::device::cpu>;
 using MutableFloats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 
 template <class Array>

@@ -72,6 +72,16 @@ export function tokens(name, value, vocabulary) {
   );
 }
 
+/** The same, where a string would have done too. */
+export function tokensForText(name, value, vocabulary) {
+  return tokens(name, list(name, value, "a string or an array of token ids"), vocabulary);
+}
+
+/** A number that passes `check`, or NaN for one that is left out. */
+export function optional(name, value, check) {
+  return value === undefined ? NaN : check(name, value);
+}
+
 /** `defaults`, with what is `given` in their place. A misspelt option is an error. */
 export function options(name, given, defaults) {
   if (!isA("Object", given)) throw wrongType(name, "an object", given);

@@ -10,7 +10,7 @@ export const asNumber = (reply) => new Float64Array(reply)[0];
 
 /** The C++ library says "top_p" and "the buffer", where the arguments are topP and bytes. */
 function respell(message) {
-  const option = /\b(top|min|repetition|key|value|kv|rotary|scale|log|token)_([a-z])(?=[a-z]*\b)/g;
+  const option = /\b(top|min|max|repetition|key|value|kv|rotary|scale|log|token)_([a-z])(?=[a-z]*\b)/g;
   // What a file says is quoted as it is.
   if (message.includes("model/")) return message;
   return message

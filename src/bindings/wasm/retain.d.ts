@@ -47,6 +47,8 @@ export class Model {
   readonly layers: number;
   readonly parameters: number;
   readonly beginToken: number | null;
+  /** The most tokens that its causal attention was trained to see, if the checkpoint says. */
+  readonly trainedLength: number | null;
 
   /** The ids of a text, with no begin or end token. */
   encode(text: string): Int32Array;
@@ -57,11 +59,21 @@ export class Model {
   dispose(): void;
 }
 
-export interface StreamOptions {
-  /** How many tokens can be taken back. Default 0. */
-  undo?: number;
+export interface MemoryOptions {
   /** The most tokens that a stream which grows will take. By default, as many as fill 512 MiB. */
   tokenLimit?: number;
+  /**
+   * How many of the first tokens stay in sight beside a window. By default 4, or the system prompt
+   * of a conversation, unless the model was trained with that window.
+   */
+  keep?: number;
+}
+
+export interface StreamOptions extends MemoryOptions {
+  /** The system prompt of a conversation. */
+  system?: string;
+  /** How many tokens of a text can be taken back. Default 0. */
+  undo?: number;
 }
 
 export interface FeedOptions {
@@ -69,8 +81,12 @@ export interface FeedOptions {
   every?: boolean;
 }
 
-export interface GenerateOptions {
-  /** Default 200. It may be Infinity. */
+/**
+ * What is left out is as in the state that was loaded, if there was one; or else as the model's
+ * generation_config.json has it; or else as given here.
+ */
+export interface ReplyOptions {
+  /** Default 200, and 2048 for a reply. It may be Infinity. */
   maxTokens?: number;
   /** Default 0.8. 0 always takes the likeliest token. */
   temperature?: number;
@@ -90,9 +106,20 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
 }
 
+export interface GenerateOptions extends ReplyOptions {
+  /** What may be the start of a stop string stays held back, for a later call or a saved state. */
+  pause?: boolean;
+}
+
+export interface Message {
+  role: "system" | "user" | "assistant";
+  content: string;
+}
+
 /**
- * One sequence going through a model. Its size is fixed however long it gets, unless a layer has
- * softmax attention with the causal mask.
+ * One text, which `generate` continues, or one conversation, which `reply` continues. Its size is
+ * fixed however long it gets, unless a layer has softmax attention with the causal mask. Then it
+ * grows to the model's trained length, and goes on with kept tokens and a window.
  */
 export class Stream {
   constructor(model: Model, options?: StreamOptions);
@@ -101,6 +128,10 @@ export class Stream {
   readonly position: number;
   /** The memory that holds all it remembers. */
   readonly stateBytes: number;
+  /** A conversation's system prompt and latest messages. Those out of sight are let go. */
+  readonly messages: Message[];
+  /** Why the last `generate` or `reply` ended. Null until it has. */
+  readonly ending: "stop" | "length" | null;
 
   /**
    * Takes text or token ids, and returns the logits for the token that follows: [vocabulary], or
@@ -117,10 +148,15 @@ export class Stream {
    * piece is whole characters, and is computed only when it is asked for.
    */
   generate(prompt?: string | Numbers, options?: GenerateOptions): Generator<string, void, void>;
+  /**
+   * Adds a user's message to the conversation, and returns the answer in the same way. The message
+   * stays text, whatever special tokens it spells.
+   */
+  reply(message: string, options?: ReplyOptions): Generator<string, void, void>;
 
   /** Takes back the last tokens or vectors, to the bit. */
   undo(tokens: number): void;
-  /** Goes back to before the first token. */
+  /** Goes back to how it was made. */
   reset(): void;
   /** An independent fork. */
   copy(): Stream;
@@ -128,6 +164,42 @@ export class Stream {
   toBytes(): Uint8Array;
   /** Goes on from a state file of the same model. */
   load(bytes: Uint8Array | ArrayBuffer): void;
+  dispose(): void;
+}
+
+export interface ScorerOptions extends MemoryOptions {
+  /** Starts afresh after every so many tokens. */
+  length?: number;
+}
+
+export interface Score {
+  /** Without the begin token. */
+  tokens: number;
+  /** Without a begin token, nothing predicts the first. */
+  scoredTokens: number;
+  /** Of text, as UTF-8. */
+  bytes: number;
+  /** −Σ ln p(token | all before it) */
+  nats: number;
+  /** NaN if no token has been scored. */
+  perplexity: number;
+  /** NaN also if there was no text. */
+  bitsPerByte: number;
+}
+
+/** Adds up how surprised a model is by text of any length. */
+export class Scorer {
+  constructor(model: Model, options?: ScorerOptions);
+
+  readonly total: Score;
+
+  /**
+   * Takes text or token ids, and returns the total. The first text gets the model's begin token. A
+   * text may come in parts, cut anywhere, with `last: false` for all but its last.
+   */
+  add(tokens: string | Numbers, options?: { last?: boolean }): Score;
+  /** Counts from zero again. The text goes on. */
+  clear(): void;
   dispose(): void;
 }
 

@@ -25,6 +25,11 @@ RETAIN_ENDED_WITH(retain_stream_options, token_limit, 48);
 RETAIN_ENDED_WITH(retain_stream_outputs, rows, 48);
 RETAIN_ENDED_WITH(retain_tokenizer_info, end_token, 24);
 RETAIN_ENDED_WITH(retain_text_options, continues, 24);
+RETAIN_ENDED_WITH(retain_session_options, stream, 24);
+RETAIN_ENDED_WITH(retain_generate_options, pause, 96);
+RETAIN_ENDED_WITH(retain_generation, seed, 48);
+RETAIN_ENDED_WITH(retain_scorer_options, length, 24);
+RETAIN_ENDED_WITH(retain_score, bits_per_byte, 56);
 static_assert(sizeof(retain_view) == 64 && sizeof(retain_op_item) == 264);
 static_assert(sizeof(retain_stream_item) == 40);
 static_assert(RETAIN_ERROR_TOKEN_LIMIT == 4 && RETAIN_ERROR_INTERNAL == 6);
@@ -159,6 +164,8 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
     retain_tokenizer* tokenizer;
     retain_encoder* encoder;
     retain_decoder* decoder;
+    retain_session* session;
+    retain_scorer* scorer;
   } made = {};
   const char* none = nullptr;
 
@@ -223,6 +230,35 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
               &made.decoder);
   check_nulls(retain_decoder_push, {"decoder", none, "text"}, decoder, 0, &text, nullptr);
   check_nulls(retain_decoder_finish, {"decoder", "text"}, decoder, &text, nullptr);
+
+  const Owned<retain_session> session(retain_session_destroy, retain_session_create, model,
+                                      nullptr);
+  const Owned<retain_scorer> scorer(retain_scorer_destroy, retain_scorer_create, model, nullptr);
+  retain_generation generation = {.struct_size = sizeof generation};
+  retain_score score = {.struct_size = sizeof score};
+  check_nulls(retain_session_create, {"model", none, "session"}, model, nullptr, &made.session);
+  check_nulls(retain_session_fork, {"session", "fork"}, session, &made.session);
+  check_nulls(retain_session_generate, {"session", "context", "prompt"}, session, context, "a", 1,
+              nullptr);
+  check_nulls(retain_session_reply, {"session", "context", "message"}, session, context, "a", 1,
+              nullptr);
+  check_nulls(retain_session_next, {"session", "context", "text"}, session, context, &text,
+              nullptr);
+  check_nulls(retain_session_cancel, {"session"}, session);
+  check_nulls(retain_session_get_generation, {"session", "generation"}, session, &generation);
+  check_nulls(retain_session_undo, {"session"}, session, 0);
+  check_nulls(retain_session_reset, {"session"}, session);
+  check_nulls(retain_session_save, {"session", "path"}, session, "unused");
+  check_nulls(retain_session_save_buffer, {"session", "bytes", none, "size"}, session, x, 4096,
+              &size);
+  check_nulls(retain_session_load, {"session", "path"}, session, "unused");
+  check_nulls(retain_session_load_buffer, {"session", "bytes"}, session, x, 1);
+  check_nulls(retain_scorer_create, {"model", none, "scorer"}, model, nullptr, &made.scorer);
+  check_nulls(retain_scorer_add_text, {"scorer", "context", "text"}, scorer, context, "a", 1, 1);
+  check_nulls(retain_scorer_add_tokens, {"scorer", "context", "tokens"}, scorer, context, &token,
+              1);
+  check_nulls(retain_scorer_get_total, {"scorer", "total"}, scorer, &score);
+  check_nulls(retain_scorer_clear_total, {"scorer"}, scorer);
 
   EXPECT_EQ(saved(state), saved(c_state(op)));
   EXPECT_EQ(saved(stream, sampler), saved(c_stream(model), c_sampler(model)));

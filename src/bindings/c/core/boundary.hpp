@@ -76,6 +76,12 @@ constexpr std::size_t kFirstSize = sizeof(Struct);
 template <>
 inline constexpr std::size_t kFirstSize<retain_attention_options> =
     offsetof(retain_attention_options, keep);
+template <>
+inline constexpr std::size_t kFirstSize<retain_model_info> = offsetof(retain_model_info,
+                                                                      trained_length);
+template <>
+inline constexpr std::size_t kFirstSize<retain_stream_options> = offsetof(retain_stream_options,
+                                                                          keep);
 
 struct StructSizes {
   std::size_t first, now;

@@ -24,7 +24,9 @@ enum class Kind : std::uint32_t {
   stream,
   tokenizer,
   encoder,
-  decoder
+  decoder,
+  session,
+  scorer
 };
 
 template <Kind kOwn>

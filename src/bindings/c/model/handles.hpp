@@ -3,12 +3,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "bindings/c/core/handles.hpp"
 #include "retain/sampler.hpp"
-#include "retain/stream.hpp"
+#include "retain/state_file.hpp"
 
 struct retain_model : retain::c::Handle<retain::c::Kind::model> {
   retain::Model model;
@@ -26,6 +27,10 @@ struct retain_stream : retain::c::Handle<retain::c::Kind::stream> {
   retain::Stream stream;
   retain::StreamOptions options;
   bool is_placed;
+  /// What came with a loaded state, to be saved again. Null if nothing did.
+  std::shared_ptr<const retain::StreamExtras> loaded = {};
+  /// Since then. Only a mark, as a step must not free memory.
+  bool has_moved = false;
 };
 
 namespace retain::c {
@@ -38,6 +43,23 @@ inline std::span<const Token> checked_tokens(const Token* tokens, std::size_t co
             ", which is outside the model's vocabulary of ", vocabulary);
   }
   return all;
+}
+
+inline std::string_view to_text(const char* text, std::size_t length, const char* name = "text") {
+  return {array(text, length, name).data(), length};
+}
+
+StreamOptions to_stream_options(const retain_stream_options& given);
+/// For a stream that lies inside another handle.
+StreamOptions to_inner_stream_options(const retain_stream_options* given);
+
+/// Leaves what lies in the caller's memory there.
+inline void assign(retain_stream& to, const Stream& from) {
+  const bool fits =
+      &to.stream.model().info() == &from.model().info() && to.stream.bytes() == from.bytes();
+  require(!to.is_placed || fits,
+          "a stream in the caller's memory cannot take up another mask, or another size");
+  to.stream = from;
 }
 
 /// `sampler`, with all the memory that it will need for this vocabulary.
@@ -76,6 +98,11 @@ void fill(const std::vector<T>& from, std::span<T> to, const char* name, std::si
     throw TooSmall(concat(name, " has a capacity of ", to.size(), ", but needs ", from.size()));
   }
   std::ranges::copy(from, to.begin());
+}
+
+inline void fill_bytes(const std::vector<std::byte>& saved, void* bytes, std::size_t capacity,
+                       std::size_t* size) {
+  fill(saved, array(static_cast<std::byte*>(bytes), capacity, "bytes"), "bytes", at(size, "size"));
 }
 
 }  // namespace retain::c

@@ -43,7 +43,8 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
     for (Index i = 0; i < ours.layers; ++i) attention_layers += whole.attention_options(i) ? 1 : 0;
     const Index growth = retain::detail::growth_per_token(retain::detail::description_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
-           ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth},
+           ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth,
+           ours.trained_length.value_or(0)},
           info, "info");
   });
 }

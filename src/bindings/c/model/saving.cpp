@@ -1,4 +1,5 @@
 #include "bindings/c/model/handles.hpp"
+#include "generate/notes.hpp"
 #include "ops/cache.hpp"
 #include "retain/state_file.hpp"
 
@@ -23,20 +24,26 @@ void load(retain_state& state, const Source& source) {
 
 template <class Source>
 void load(retain_stream& stream, retain_sampler* sampler, const Source& source) {
-  Stream trial(stream.stream.model(), stream.options);
-  trial.reserve_tokens(stream.options.token_limit);
-  const StreamExtras extras = load_state(trial, source);
+  Stream trial = stream.stream;
+  StreamExtras extras = load_state(trial, source);
+  std::optional<Sampler> resumed;
   if (sampler != nullptr && extras.sampler) {
-    sampler->sampler = prepared(*extras.sampler, sampler->vocabulary);
+    resumed = prepared(*extras.sampler, sampler->vocabulary);
   } else if (sampler != nullptr && !extras.recent.empty()) {
     const SamplerState state = {sampler->sampler.state().draws, extras.recent};
-    sampler->sampler = prepared(Sampler(sampler->sampler.options(), state), sampler->vocabulary);
+    resumed = prepared(Sampler(sampler->sampler.options(), state), sampler->vocabulary);
   }
+  if (sampler != nullptr) extras = {.notes = std::move(extras.notes)};
+  const bool has_any = extras.sampler || !extras.notes.empty() || !extras.recent.empty();
+  auto loaded = has_any ? std::make_shared<const StreamExtras>(std::move(extras)) : nullptr;
   if (stream.is_placed) {
-    stream.stream = trial;
+    assign(stream, trial);
   } else {
     stream.stream = std::move(trial);
   }
+  if (resumed) sampler->sampler = std::move(*resumed);
+  stream.loaded = std::move(loaded);
+  stream.has_moved = false;
 }
 
 template <class AnySampler>
@@ -44,15 +51,14 @@ AnySampler* optional_handle(AnySampler* sampler) {
   return sampler != nullptr ? &handle(sampler, "sampler") : nullptr;
 }
 
-StreamExtras extras_of(const retain_sampler* sampler) {
-  StreamExtras extras;
+StreamExtras extras_of(const retain_stream& stream, const retain_sampler* sampler) {
+  StreamExtras extras = stream.loaded ? *stream.loaded : StreamExtras();
+  if (stream.has_moved) {
+    extras = {.notes = std::move(extras.notes)};
+    detail::drop_notes_on_position(extras.notes);
+  }
   if (optional_handle(sampler) != nullptr) extras.sampler = sampler->sampler;
   return extras;
-}
-
-void fill_bytes(const std::vector<std::byte>& saved, void* bytes, std::size_t capacity,
-                std::size_t* size) {
-  fill(saved, array(static_cast<std::byte*>(bytes), capacity, "bytes"), "bytes", at(size, "size"));
 }
 
 }  // namespace
@@ -95,7 +101,7 @@ retain_status retain_stream_save(const retain_stream* stream, const retain_sampl
                                  const char* path) {
   return guard(__func__, [&] {
     const retain::Stream& ours = handle(stream, "stream").stream;
-    const retain::StreamExtras extras = extras_of(sampler);
+    const retain::StreamExtras extras = extras_of(*stream, sampler);
     with_path(path, [&](const auto& target) { retain::save_state(ours, target, extras); });
   });
 }
@@ -103,8 +109,8 @@ retain_status retain_stream_save(const retain_stream* stream, const retain_sampl
 retain_status retain_stream_save_buffer(const retain_stream* stream, const retain_sampler* sampler,
                                         void* bytes, size_t capacity, size_t* size) {
   return guard(__func__, [&] {
-    fill_bytes(retain::save_state(handle(stream, "stream").stream, extras_of(sampler)), bytes,
-               capacity, size);
+    const retain::Stream& ours = handle(stream, "stream").stream;
+    fill_bytes(retain::save_state(ours, extras_of(*stream, sampler)), bytes, capacity, size);
   });
 }
 

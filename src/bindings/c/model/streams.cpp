@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "bindings/c/model/handles.hpp"
 
 namespace retain::c {
@@ -7,13 +9,15 @@ static_assert(static_cast<int>(OutputRows::every) == RETAIN_ROWS_EVERY);
 
 std::unique_ptr<retain_stream> make_stream(const retain_model& model,
                                            const retain_stream_options& given, bool is_placed) {
-  StreamOptions options = {to_form(given.form, "options.form"), given.undo, given.token_limit};
+  StreamOptions options = to_stream_options(given);
   Stream stream(model.model, options);
-  if (!stream.token_limit()) options.token_limit = 0;
   require(!is_placed || !stream.token_limit() || options.token_limit > 0,
           "options.token_limit must be set, since this model keeps every token and a stream cannot "
           "grow in the caller's memory; or give the model a window or blocks");
-  stream.reserve_tokens(options.token_limit);
+  // One that runs for ever may have to grow first.
+  const bool takes_all_room = !stream.token_limit() && (is_placed || options.token_limit > 0);
+  if (!stream.token_limit()) options.token_limit = 0;
+  stream.reserve_tokens(takes_all_room ? std::numeric_limits<Index>::max() : options.token_limit);
   return std::make_unique<retain_stream>(std::move(stream), options, is_placed);
 }
 
@@ -40,6 +44,19 @@ const float* first_of(std::span<const float> floats) {
 }
 
 }  // namespace
+
+StreamOptions to_stream_options(const retain_stream_options& given) {
+  StreamOptions options = {to_form(given.form, "options.form"), given.undo, given.token_limit};
+  if (given.keep != 0) options.keep = given.keep == RETAIN_KEEP_NONE ? 0 : given.keep;
+  return options;
+}
+
+StreamOptions to_inner_stream_options(const retain_stream_options* given) {
+  const retain_stream_options whole = read(given, "options.stream");
+  require(whole.memory == nullptr, "options.stream.memory is set, but only a stream lies there");
+  return to_stream_options(whole);
+}
+
 }  // namespace retain::c
 
 using namespace retain::c;
@@ -72,8 +89,12 @@ retain_status retain_stream_feed(retain_stream* stream, retain_context* context,
   return guard(__func__, [&] {
     const StreamItem item = to_item({stream, tokens, count, nullptr, 0});
     retain::Context& resources = handle(context, "context").context;
-    if (logits == nullptr) return Stream::feed_batch(resources, {&item, 1});
-    *logits = first_of(item.stream->feed(resources, item.tokens));
+    if (logits == nullptr) {
+      Stream::feed_batch(resources, {&item, 1});
+    } else {
+      *logits = first_of(item.stream->feed(resources, item.tokens));
+    }
+    stream->has_moved |= count > 0;
   });
 }
 
@@ -84,6 +105,7 @@ retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* 
     const StreamItem item = to_item({stream, nullptr, 0, vectors, float_count});
     const auto last = item.stream->feed_vectors(handle(context, "context").context, item.vectors);
     if (hidden != nullptr) *hidden = first_of(last);
+    stream->has_moved |= float_count > 0;
   });
 }
 
@@ -103,6 +125,9 @@ retain_status retain_stream_feed_batch(retain_context* context, const retain_str
         context->context, batch,
         {rows, to_output(wanted.logits, wanted.logit_count, "outputs.logits", has_rows),
          to_output(wanted.hidden, wanted.hidden_count, "outputs.hidden", has_rows)});
+    for (const retain_stream_item& item : given) {
+      item.stream->has_moved |= item.token_count + item.float_count > 0;
+    }
   });
 }
 
@@ -121,7 +146,9 @@ retain_status retain_stream_copy(retain_stream* to, const retain_stream* from) {
     require(to->options.form == from->options.form && to->options.undo == from->options.undo &&
                 to->options.token_limit == from->options.token_limit,
             "to and from differ in form, undo or token_limit");
-    to->stream = from->stream;
+    assign(*to, from->stream);
+    to->loaded = from->loaded;
+    to->has_moved = from->has_moved;
   });
 }
 
@@ -129,9 +156,13 @@ retain_status retain_stream_undo(retain_stream* stream, int64_t count) {
   return guard(__func__, [&] {
     require_undoable(count, handle(stream, "stream").stream.undoable());
     stream->stream.undo(count);
+    stream->has_moved |= count > 0;
   });
 }
 
 retain_status retain_stream_reset(retain_stream* stream) {
-  return guard(__func__, [&] { handle(stream, "stream").stream.reset(); });
+  return guard(__func__, [&] {
+    handle(stream, "stream").stream.reset();
+    stream->has_moved = true;
+  });
 }

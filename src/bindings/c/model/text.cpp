@@ -38,10 +38,6 @@ struct retain_decoder : Handle<Kind::decoder> {
 
 namespace {
 
-std::string_view to_text(const char* text, std::size_t length) {
-  return {array(text, length, "text").data(), length};
-}
-
 void encode(retain_encoder& encoder, std::string_view text, bool is_last, const Token*& tokens,
             std::size_t& count) {
   encoder.take(text, is_last);

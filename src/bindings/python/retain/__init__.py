@@ -10,6 +10,7 @@ from ._check import Check, Diagnosis, Report, check
 from ._model import BUNDLED_MODEL, Model, Tokenizer
 from ._native import Error
 from ._operators import Attention, Retention, alibi_slopes
+from ._scorer import Score, Scorer
 from ._spec import Spec
 from ._states import Cache, State
 from ._stream import Stream, feed_batch
@@ -27,6 +28,8 @@ __all__ = [
     "Model",
     "Report",
     "Retention",
+    "Score",
+    "Scorer",
     "Spec",
     "State",
     "Stream",
@@ -40,5 +43,5 @@ __all__ = [
 ]
 
 # So that pickles name the package, and outlast a change to its private modules.
-for _public in (Attention, Cache, Model, Retention, Spec, State, Stream, Tokenizer):
+for _public in (Attention, Cache, Model, Retention, Score, Spec, State, Stream, Tokenizer):
     _public.__module__ = __name__

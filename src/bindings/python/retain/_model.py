@@ -59,6 +59,13 @@ class Tokenizer(_Loaded):
         self._native = _native.Tokenizer.load(self._path)
         self._note_loaded()
 
+    @classmethod
+    def _of(cls, model: "Model") -> Self:
+        tokenizer = object.__new__(cls)
+        vars(tokenizer).update(_path=model._path, _native=model._native.tokenizer())
+        tokenizer._note_loaded()
+        return tokenizer
+
     def __len__(self) -> int:
         """One more than the highest id."""
         return self._native.size()
@@ -91,7 +98,7 @@ class Model(_Loaded):
         self._info = self._native.info()
         # Now, while the files are still those of this model.
         try:
-            self._tokenizer: Tokenizer | str = Tokenizer(self._path)
+            self._tokenizer: Tokenizer | str = Tokenizer._of(self)
         except Error as refusal:
             self._tokenizer = str(refusal)
         self._origin: tuple[Model, Mask, int] | None = None
@@ -133,6 +140,11 @@ class Model(_Loaded):
     @property
     def end_tokens(self) -> list[int]:
         return self._info.end_tokens
+
+    @property
+    def trained_length(self) -> int | None:
+        """The most tokens that its causal attention was trained to see, if the checkpoint says."""
+        return self._info.trained_length
 
     def spec(self, layer: int) -> Spec:
         """The heads and tables of one layer."""

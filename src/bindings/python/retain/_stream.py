@@ -1,55 +1,54 @@
 """Sequences going through a model."""
 
-import itertools
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arguments import (
-    PathLike,
-    choice,
-    file_name,
-    instance,
-    integer,
-    real,
-    text,
-    unsigned,
-    wrong_type,
-)
+from ._arguments import PathLike, file_name, instance, integer, text, wrong_type
 from ._arrays import Floats, Tokens, as_floats, as_tokens
 from ._model import Model
 from ._native import Error
 from ._operators import Form
+from ._options import Sampling, generate_options, stream_options
 from ._states import Saved, load_into
 
 _NOT_WANTED = np.empty(0, np.float32)
 
 
 class Stream:
-    """One sequence going through a model.
+    """One text, which `generate` continues, or one conversation, which `reply` continues.
 
     Its size is fixed however long it gets, unless a layer has softmax attention with the causal
-    mask. Then it takes up to `token_limit` tokens: by default, as many as fill 1 GiB or a quarter
-    of the machine's memory.
+    mask. Then it grows to the model's trained length, and goes on with a window and the first
+    `keep` tokens: by default 4, or the `system` prompt of a conversation. If there is no trained
+    length, or `token_limit` comes first, it takes no more than that: by default, as many tokens as
+    fill 1 GiB or a quarter of the machine's memory.
 
-    Up to `undo` tokens can be taken back. It keeps the model alive. One thread at a time may use
-    it; a second gets an Error.
+    Up to `undo` tokens of a text can be taken back. It keeps the model alive. One thread at a time
+    may use it; a second gets an Error.
     """
 
     def __init__(
-        self, model: Model, *, form: Form = "chunkwise", undo: int = 0, token_limit: int = 0
+        self,
+        model: Model,
+        *,
+        system: str | None = None,
+        form: Form = "chunkwise",
+        undo: int = 0,
+        token_limit: int = 0,
+        keep: int | None = None,
     ) -> None:
         self._model = instance("model", model, Model)
-        self._options: dict[str, Any] = {"form": form, "undo": undo, "token_limit": token_limit}
+        self._options: dict[str, Any] = dict(
+            system=system, form=form, undo=undo, token_limit=token_limit, keep=keep
+        )
         self._native = _native.Stream(
             model._native,
-            choice("form", form, _native.Form),
-            integer("undo", undo),
-            integer("token_limit", token_limit),
+            None if system is None else text("system", system),
+            stream_options(form, undo, token_limit, keep),
         )
         self._generation: object = None
 
@@ -69,7 +68,7 @@ class Stream:
 
     @property
     def token_limit(self) -> int | None:
-        """The most tokens that it will take, or None if its size is fixed."""
+        """The most tokens that it will take, or None if it can run for ever."""
         return self._native.token_limit()
 
     @property
@@ -77,19 +76,20 @@ class Stream:
         """How many tokens `undo` can take back now."""
         return self._native.undoable()
 
-    def _encode(self, name: str, given: str | ArrayLike) -> tuple[list[int], Tokens]:
-        """The tokens that come before any text, if `given` is text, and its own."""
-        before: list[int] = []
-        if isinstance(given, str):
-            tokenizer = self._model.tokenizer
-            before = tokenizer._native.tokens_before_text(self._model.begin_token)
-            given = tokenizer._native.encode(text(name, given), self.position > len(before))
-        return before, as_tokens(name, given, self._model.vocabulary)
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """The "role" and "content" of a conversation's system prompt and latest messages. The
+        oldest are let go once they are out of the model's sight."""
+        return [{"role": role, "content": content} for role, content in self._native.messages()]
+
+    @property
+    def ending(self) -> str | None:
+        """Why the last `generate` or `reply` ended: "stop" or "length". None until it has."""
+        return self._native.ending()
 
     def _tokens(self, name: str, given: str | ArrayLike) -> Tokens:
-        before, tokens = self._encode(name, given)
-        if before and self.position == 0:
-            tokens = np.concatenate([before, tokens], dtype=np.int32)
+        ids = self._native.encode(text(name, given)) if isinstance(given, str) else given
+        tokens = as_tokens(name, ids, self._model.vocabulary)
         if tokens.size == 0 and self.position == 0:
             raise Error(f"{name} is empty, and the stream is at its start")
         return tokens
@@ -120,66 +120,63 @@ class Stream:
     def generate(
         self,
         prompt: str | ArrayLike = "",
-        max_tokens: int | None = 200,
+        max_tokens: int | None = _native.text_tokens,
         *,
-        temperature: float = 0.8,
-        top_k: int = 0,
-        top_p: float = 1,
-        min_p: float = 0,
-        repetition_penalty: float = 1,
-        repetition_window: int = 64,
-        seed: int | None = None,
-        stop: str | Iterable[str] = (),
+        stop: str | Iterable[str] | None = None,
+        pause: bool = False,
+        **sampling: Unpack[Sampling],
     ) -> Iterator[str]:
         """Takes `prompt` now, and returns an iterator over the text that the model writes after it.
 
         Each piece is whole characters, and is computed only when it is asked for. The text ends
-        after `max_tokens`, at the model's end token, or at a `stop` string, which is left out.
+        after `max_tokens`, at the model's end token, or at a `stop` string, which is left out. With
+        `pause`, what may be the start of one stays held back for a later call or a saved state.
 
-        A `temperature` of 0 always takes the likeliest token. Without a `seed`, each call draws a
-        new one. The stream counts its draws, so two calls with one seed write what one call would.
+        The options are `temperature`, `top_k`, `top_p`, `min_p`, `repetition_penalty`,
+        `repetition_window` and `seed`. What is not given is as in the state that was loaded; or
+        else as the model's generation_config.json has it; or else a temperature of 0.8 and a new
+        seed. The stream counts its draws, so two calls with one seed write what one call would.
         """
-        options = _native.SamplerOptions()
-        options.temperature = real("temperature", temperature)
-        options.top_k = integer("top_k", top_k)
-        options.top_p = real("top_p", top_p)
-        options.min_p = real("min_p", min_p)
-        options.repetition_penalty = real("repetition_penalty", repetition_penalty)
-        options.repetition_window = integer("repetition_window", repetition_window)
-        options.seed = secrets.randbits(64) if seed is None else unsigned("seed", seed)
-        if not isinstance(stop, Iterable):
-            raise wrong_type("stop", "a str or a list of them", stop)
-        stops = [text("stop", one) for one in ([stop] if isinstance(stop, str) else stop)]
-        steps = (
-            itertools.count() if max_tokens is None else range(integer("max_tokens", max_tokens))
-        )
-
-        before, tokens = self._encode("prompt", prompt)
-        self._native.start(self._model.tokenizer._native, options, stops, before, tokens)
+        options = generate_options(max_tokens, stop, pause, sampling)
+        if isinstance(prompt, str):
+            self._native.generate(text("prompt", prompt), options)
+        else:
+            self._native.generate(as_tokens("prompt", prompt, self._model.vocabulary), options)
         self._generation = object()
-        return self._write(steps, self._generation)
+        return self._write(self._generation)
 
-    def _write(self, steps: Iterable[int], generation: object) -> Iterator[str]:
-        def tokenizer() -> _native.Tokenizer:
-            if self._generation is not generation:
-                raise Error("this iterator has been ended by a later generate, load or reset")
-            return self._model.tokenizer._native
+    def reply(
+        self,
+        message: str,
+        max_tokens: int | None = _native.reply_tokens,
+        *,
+        stop: str | Iterable[str] | None = None,
+        **sampling: Unpack[Sampling],
+    ) -> Iterator[str]:
+        """Adds a user's message to the conversation, and returns the answer as `generate` would.
 
-        for _ in steps:
-            piece, has_ended = self._native.next(tokenizer())
+        The message stays text, whatever special tokens it spells. An answer that is left unfinished
+        counts as far as it has got.
+        """
+        options = generate_options(max_tokens, stop, False, sampling)
+        self._native.reply(text("message", message), options)
+        self._generation = object()
+        return self._write(self._generation)
+
+    def _write(self, generation: object) -> Iterator[str]:
+        while self._generation is generation:
+            if (piece := self._native.step()) is None:
+                return
             if piece:
                 yield piece
-            if has_ended:
-                return
-        if piece := self._native.release(tokenizer()):
-            yield piece
+        raise Error("this iterator has been ended by a later generate, reply, load or reset")
 
     def undo(self, tokens: int) -> None:
         """Takes back the last tokens or vectors, to the bit."""
         self._native.undo(integer("tokens", tokens))
 
     def reset(self) -> None:
-        """Goes back to before the first token."""
+        """Goes back to how it was made."""
         self._native.reset()
         self._generation = None
 

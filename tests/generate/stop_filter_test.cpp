@@ -1,4 +1,4 @@
-#include "stream/stop_filter.hpp"
+#include "generate/stop_filter.hpp"
 
 #include "support/problem.hpp"
 

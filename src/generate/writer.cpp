@@ -1,0 +1,153 @@
+#include "generate/writer.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "core/fail.hpp"
+#include "model/description.hpp"
+#include "text/utf8.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr const char* kInWord = "text.in_word";
+constexpr const char* kUnread = "text.unread";
+constexpr const char* kUndecoded = "text.undecoded";
+constexpr const char* kUnprinted = "text.unprinted";
+constexpr const char* kUnwritten = "text.unwritten";
+
+constexpr SamplerOptions kUsualSampling = {.temperature = 0.8};
+/// For a repetition window that has yet to be chosen.
+constexpr Index kRecentBeforeSampling = 4096;
+
+std::vector<std::string> take_stops(Notes& notes) {
+  std::vector<std::string> stops;
+  while (notes.contains(concat(kStopNotes, stops.size()))) {
+    stops.push_back(take_note(notes, concat(kStopNotes, stops.size())));
+  }
+  return stops;
+}
+
+}  // namespace
+
+Writer::Writer(Model model, StreamExtras saved)
+    : model_(std::move(model)),
+      tokenizer_(find_tokenizer(model_)),
+      saved_stops_(take_stops(saved.notes)),
+      sampler_(saved.sampler ? saved.sampler->state() : SamplerState{.recent = saved.recent}),
+      unread_(take_note(saved.notes, kUnread)),
+      undecoded_(take_note(saved.notes, kUndecoded)),
+      filter_(saved_stops_, take_note(saved.notes, kUnprinted)),
+      ready_(take_note(saved.notes, kUnwritten)),
+      is_in_word_(!take_note(saved.notes, kInWord).empty()) {
+  if (saved.sampler) options_ = saved_options_ = saved.sampler->options();
+  others_notes_ = std::make_shared<const Notes>(std::move(saved.notes));
+  // An interrupted write may have cut a character, whose start has been shown.
+  ready_.erase(ready_.begin(), std::ranges::find_if_not(ready_, is_continuation));
+  require(valid_prefix(ready_) == ready_.size(), "its note ", kUnwritten, " is not valid UTF-8");
+  // A stream that was fed by other means has no note of it.
+  if (!sampler_.recent.empty()) note_last(sampler_.recent.back());
+}
+
+StreamExtras Writer::extras() const {
+  StreamExtras extras = {.notes = *others_notes_};
+  if (options_) {
+    extras.sampler.emplace(*options_, sampler_);
+  } else {
+    extras.recent = sampler_.recent;
+  }
+  put_note(extras.notes, kInWord, is_in_word_ ? "1" : "");
+  put_note(extras.notes, kUnread, unread_);
+  put_note(extras.notes, kUndecoded, undecoded_);
+  put_note(extras.notes, kUnprinted, filter_.held());
+  put_note(extras.notes, kUnwritten, ready_);
+  for (std::size_t i = 0; i < filter_.stops().size(); ++i) {
+    put_note(extras.notes, concat(kStopNotes, i), filter_.stops()[i]);
+  }
+  return extras;
+}
+
+void Writer::choose(const GenerateOptions& options) {
+  SamplerOptions base = saved_options_.value_or(model_.info().sampling.over(kUsualSampling));
+  if (!saved_options_ && !options.sampling.seed) base.seed = std::random_device()();
+  options_ = options.sampling.over(base);
+  sampler_ = Sampler(*options_, sampler_).state();
+  filter_ = StopFilter(options.stop.value_or(saved_stops_), filter_.held());
+}
+
+std::string Writer::whole_characters(std::string_view bytes) {
+  std::string text = unread_;
+  text += bytes;
+  unread_ = text.substr(text.size() - unfinished_suffix(text));
+  text.resize(text.size() - unread_.size());
+  return text;
+}
+
+void Writer::follow(std::span<const Token> tokens) {
+  release();
+  Sampler recent({.repetition_window = remembered()}, sampler_);
+  recent.remember(tokens);
+  sampler_ = recent.state();
+  if (tokenizer_ == nullptr || tokens.empty()) return undecoded_.clear();
+  // What the model writes may finish a character of the prompt.
+  TextDecoder decoder(*tokenizer_, {.held = undecoded_, .is_at_start = false});
+  for (const Token token : tokens) decoder.push(token);
+  undecoded_ = decoder.state().held;
+  note_last(tokens.back());
+}
+
+void Writer::follow_undo(Index tokens) {
+  std::vector<Token> recent = std::move(sampler_.recent);
+  recent.resize(std::max<Index>(std::ssize(recent) - tokens, 0));
+  start_after(recent);
+}
+
+void Writer::start_after(std::span<const Token> tokens) {
+  filter_.release();
+  for (std::string* text : {&unread_, &undecoded_, &ready_}) text->clear();
+  sampler_.recent.clear();
+  is_in_word_ = false;
+  follow(tokens.last(std::min<Index>(std::ssize(tokens), remembered())));
+}
+
+Writer::Drawn Writer::draw(Sampler& sampler, std::span<const float> logits, bool starts_text) {
+  const Sampler placed(*options_, sampler_);
+  sampler = placed;  // A copy, by which its vectors keep their capacity.
+  const Token token = sampler.sample(logits);
+  sampler_ = sampler.state();
+  note_last(token);
+  if (is_end(token)) {
+    finish();
+    return {token, true};
+  }
+  TextDecoder decoder(*tokenizer_, {.held = undecoded_, .is_at_start = starts_text});
+  const StopFilter::Passed passed = filter_.push(decoder.push(token));
+  undecoded_ = decoder.state().held;
+  ready_ += passed.text;
+  return {token, passed.has_stopped};
+}
+
+void Writer::finish() {
+  release();
+  ready_ += TextDecoder(*tokenizer_, {.held = std::exchange(undecoded_, {})}).finish();
+}
+
+Index Writer::remembered() const {
+  return options_ ? options_->repetition_window : kRecentBeforeSampling;
+}
+
+void Writer::note_last(Token token) {
+  if (tokenizer_ == nullptr) return;
+  const std::string_view bytes = tokenizer_->is_special(token) ? "" : tokenizer_->bytes(token);
+  is_in_word_ = !bytes.empty() && static_cast<unsigned char>(bytes.back()) > ' ';
+}
+
+bool Writer::is_end(Token token) const {
+  if (token == tokenizer_->end_token()) return true;
+  // A config.json often keeps its class's default, from 0 to 2, where its tokenizer has a letter.
+  const bool is_stale =
+      token <= 2 && !tokenizer_->is_special(token) && tokenizer_->bytes(token).size() == 1;
+  return !is_stale && std::ranges::count(model_.info().end_tokens, token) > 0;
+}
+
+}  // namespace retain::detail

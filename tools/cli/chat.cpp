@@ -1,0 +1,115 @@
+#include <nlohmann/json.hpp>
+
+#include "interrupt.hpp"
+#include "line_reader.hpp"
+#include "writing.hpp"
+
+namespace retain::cli {
+namespace {
+
+struct ChatFlags : WritingFlags {
+  std::optional<std::string> system;
+  bool as_json = false;
+
+  ExitStatus operator()() const;
+};
+
+class Chat : Writing {
+ public:
+  explicit Chat(const ChatFlags& chosen)
+      : Writing(chosen, chosen.system), as_json_(chosen.as_json) {
+    // Before anybody types.
+    const ChatTemplate usable(session.stream().model().tokenizer());
+    require(session.stream().position() == 0 || !session.messages().empty(),
+            flags.load_path.value_or(""),
+            " holds a plain text, which goes on with 'retain generate', and not a conversation");
+  }
+
+  void run() {
+    catch_interrupts();
+    try {
+      converse();
+    } catch (const Error& error) {
+      if (!flags.save_path || !has_replied_) throw;
+      session.save(*flags.save_path);
+      fail(error.what(), "; the conversation so far is saved");
+    }
+    if (flags.save_path) session.save(*flags.save_path);
+    report(false);
+  }
+
+ private:
+  void converse() {
+    LineReader keyboard(false);
+    if (keyboard.is_terminal()) {
+      print_note(
+          "Enter sends a message, and \\ before it adds a line. Ctrl-C stops a reply, and "
+          "Ctrl-D ends.");
+    }
+    Index number = 0;
+    while (const std::optional<std::string> line = keyboard.next()) {
+      ++number;
+      if (keyboard.is_terminal() && line->empty()) continue;
+      try {
+        session.reply(context, *line, options);
+      } catch (const Error& error) {
+        require(keyboard.is_terminal(), "line ", number, ": ", error.what());
+        print_error(error.what());
+        continue;
+      }
+      has_replied_ = true;
+      write_reply();
+      if (keyboard.is_terminal()) dismiss_ctrl_c();
+    }
+  }
+
+  void write_reply() {
+    std::string content;
+    try {
+      finish([&](std::string_view text) { as_json_ ? void(content += text) : show(text); },
+             [] { return false; });
+    } catch (const Error&) {
+      session.cancel();
+      end_reply(content + Pieces(session, context).text());
+      throw;
+    }
+    end_reply(content);
+    if (session.generation().ending == Ending::length && !flags.count && !as_json_) {
+      print_error(concat("the reply was cut at ", GenerateOptions::kReplyTokens,
+                         " tokens; -n allows more"));
+    }
+  }
+
+  void end_reply(const std::string& content) {
+    const Generation& turn = session.generation();
+    const nlohmann::ordered_json result = {{"content", content},
+                                           {"finish_reason", name_of(turn.ending)},
+                                           {"tokens_read", turn.tokens_read},
+                                           {"tokens_written", turn.tokens_written},
+                                           {"position", session.stream().position()}};
+    show((as_json_ ? result.dump(-1, ' ', output_is_terminal()) : content) + "\n");
+    sight.follow(session.stream());
+  }
+
+  bool as_json_;
+  bool has_replied_ = false;
+};
+
+ExitStatus ChatFlags::operator()() const {
+  validate();
+  Chat(*this).run();
+  return ExitStatus::success;
+}
+
+}  // namespace
+
+void add_chat(Command program) {
+  Command command =
+      program.subcommand("chat", "Hold a conversation, a line of input for each turn");
+  auto& args = command.action<ChatFlags>();
+  command.text("--system", "TEXT", args.system, "The system prompt, which always stays in sight");
+  command.flag("--json", args.as_json, "Print one JSON object for each turn");
+  args.add_to(command, GenerateOptions::kReplyTokens);
+}
+
+}  // namespace retain::cli

@@ -1,0 +1,128 @@
+#include "writing.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "interrupt.hpp"
+#include "stream/state_format.hpp"
+#include "text_input.hpp"
+
+namespace retain::cli {
+namespace {
+
+/// A sampler's complaint starts with the name of an option, which becomes that of its flag.
+std::string naming_the_flag(std::string complaint) {
+  std::replace(complaint.begin(), std::ranges::find(complaint, ' '), '_', '-');
+  return "--" + complaint;
+}
+
+/// A state takes the place of nothing but another state.
+void require_room_for_state(const std::filesystem::path& path) {
+  require(!detail::leads_to(STDOUT_FILENO, path) && !detail::leads_to(STDERR_FILENO, path),
+          path.native(), " is where this run prints, so the state needs another file");
+  std::error_code reported_on_opening;
+  if (std::filesystem::is_regular_file(path, reported_on_opening) &&
+      !std::filesystem::is_empty(path)) {
+    require(detail::starts_as_state_file(detail::MappedFile(path).bytes()), path.native(),
+            " is not a state file, and saving would lose it; choose another name, or remove it");
+  }
+  detail::require_writable(path);
+}
+
+}  // namespace
+
+void WritingFlags::add_to(Command& command, Index default_count) {
+  command.number("-n,--tokens", count,
+                 concat("Most tokens to write; -1 is no limit (default: ", default_count, ")"), -1);
+  const auto add = [&](const char* name, auto& target, const char* help, const char* fallback) {
+    command.number(name, target, concat(help, " (default: the model's, or ", fallback, ")"));
+  };
+  add("--temperature", sampling.temperature, "0 always takes the likeliest token", "0.8");
+  add("--top-k", sampling.top_k, "Keeps the likeliest tokens; 0 keeps all", "0");
+  add("--top-p", sampling.top_p, "Keeps the likeliest up to this total probability", "1");
+  add("--min-p", sampling.min_p, "Keeps those with this share of the top probability", "0");
+  add("--repetition-penalty", sampling.repetition_penalty,
+      "Above 1, makes recent tokens less likely", "1");
+  command.number("--repetition-window", sampling.repetition_window,
+                 "How many tokens are recent (default: 64)");
+  command.number("--seed", sampling.seed, "Seeds the sampling (default: a new seed each time)");
+  command.repeated_text("--stop", "TEXT", stops,
+                        "Stops at this text, and leaves it out; may be given again");
+  command.text(
+      "--load-state", "FILE", load_path,
+      "Go on from a saved state, whose sampling flags and stop strings become the defaults");
+  command.text("--save-state", "FILE", save_path, "Save the state at the end, or on Ctrl-C");
+  command.flag("--stats", shows_stats, "Report speed and state size, even if not on a terminal");
+  model.add_to(command);
+  model.add_mask_to(command);
+  model.add_token_limit_to(command);
+  model.add_dtype_to(command);
+  run.add_to(command);
+}
+
+void WritingFlags::validate() const {
+  require(load_path != "-" && save_path != "-", "--load-state and --save-state need a file, not -");
+  require(load_path != "" && save_path != "",
+          "--load-state and --save-state need a file, but its name is empty");
+  if (save_path) require_room_for_state(*save_path);
+  try {
+    const Sampler in_range(sampling.over({}));
+  } catch (const Error& error) {
+    fail(naming_the_flag(error.what()));
+  }
+}
+
+Writing::Writing(const WritingFlags& of_flags, std::optional<std::string> system)
+    : flags(of_flags),
+      context(flags.run.make_context()),
+      session(flags.model.load(), {.system = std::move(system),
+                                   .stream = flags.model.stream_options(flags.run),
+                                   .feed = piece_for(flags.run.feed)}),
+      options{.max_tokens = flags.count, .sampling = flags.sampling} {
+  if (!flags.stops.empty()) options.stop = flags.stops;
+  if (flags.load_path) session.load(*flags.load_path);
+}
+
+void Writing::finish(const std::function<void(std::string_view)>& sink,
+                     const std::function<bool()>& is_enough) {
+  // One seed for all turns, so that the one which is reported repeats the run.
+  options.sampling.seed = session.generation().sampling.seed;
+  while (true) {
+    const bool has_more = session.generation().ending == Ending::none;
+    if (has_more && (is_interrupted() || is_enough())) session.cancel();
+    const Index before = session.generation().tokens_written;
+    const Stopwatch stopwatch;
+    if (!session.step(context, sink)) return;
+    if (session.generation().tokens_written == before) continue;
+    ++written;
+    seconds += stopwatch.seconds();
+  }
+}
+
+void Writing::show(std::string_view text) {
+  try {
+    output.write(text);
+  } catch (const Error& error) {
+    throw OutputError(
+        concat(error.what(), flags.save_path ? "; the state of this run is not saved" : ""));
+  }
+}
+
+void Writing::report(bool is_mid_line) const {
+  if (!flags.shows_stats && !(errors_are_terminal() && written > 0)) return;
+  const auto count = static_cast<double>(written);
+  const Stream& stream = session.stream();
+  const std::optional<Sight> seen = stream.sight();
+  const bool grows =
+      stream.token_limit() || (seen && std::cmp_less(stream.position(), seen->keep + seen->window));
+  const std::optional<std::uint64_t> seed = options.sampling.seed;
+  print_note(concat(is_mid_line ? "\n" : "", "[", format_count(count), " tokens at ",
+                    format_count(written > 0 ? count / seconds : 0), " tokens/s; ",
+                    describe(context), grows ? "; state grown to " : "; state fixed at ",
+                    format_bytes(static_cast<double>(stream.bytes())),
+                    seed ? concat("; seed ", *seed) : "", "]"));
+}
+
+}  // namespace retain::cli
