@@ -67,13 +67,14 @@ class RETAIN_API Sampler {
 
  private:
   struct Candidate {
-    double weight;
+    double logit;   ///< With the penalty.
+    double weight;  ///< Its probability, over that of the likeliest.
     Token token;
   };
 
   RETAIN_INTERNAL static bool is_likelier(const Candidate& a, const Candidate& b);
   RETAIN_INTERNAL void list_candidates(std::span<const float> logits);
-  RETAIN_INTERNAL void keep_likeliest();
+  RETAIN_INTERNAL void keep_likeliest(double best_logit);
   RETAIN_INTERNAL double total_weight() const;
   RETAIN_INTERNAL Token draw();
 

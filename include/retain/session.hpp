@@ -169,6 +169,8 @@ class RETAIN_API Session {
   std::span<const Message> messages() const;
   /// Whether the text ends in something other than white space.
   bool is_in_word() const;
+  /// The start of a character, at the end of the text, that waits for its rest.
+  std::string_view half_character() const;
 
  private:
   friend struct detail::SessionData;

@@ -256,6 +256,10 @@ const Stream& Session::stream() const { return SessionData::of(*this).stream; }
 const Generation& Session::generation() const { return SessionData::of(*this).generation; }
 bool Session::is_in_word() const { return SessionData::of(*this).writer.is_in_word(); }
 
+std::string_view Session::half_character() const {
+  return SessionData::of(*this).writer.half_character();
+}
+
 std::span<const Message> Session::messages() const {
   const SessionData& data = SessionData::of(*this);
   return data.conversation ? data.conversation->messages() : std::span<const Message>();

@@ -1,6 +1,7 @@
 #include "generate/writer.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <random>
 
 #include "core/fail.hpp"
@@ -14,18 +15,30 @@ constexpr const char* kInWord = "text.in_word";
 constexpr const char* kUnread = "text.unread";
 constexpr const char* kUndecoded = "text.undecoded";
 constexpr const char* kUnprinted = "text.unprinted";
+constexpr const char* kSpecials = "text.special.";
 constexpr const char* kUnwritten = "text.unwritten";
 
 constexpr SamplerOptions kUsualSampling = {.temperature = 0.8};
 /// For a repetition window that has yet to be chosen.
 constexpr Index kRecentBeforeSampling = 4096;
 
-std::vector<std::string> take_stops(Notes& notes) {
-  std::vector<std::string> stops;
-  while (notes.contains(concat(kStopNotes, stops.size()))) {
-    stops.push_back(take_note(notes, concat(kStopNotes, stops.size())));
+/// The notes `prefix`0, `prefix`1 and so on.
+std::vector<std::string> take_list(Notes& notes, const char* prefix) {
+  std::vector<std::string> list;
+  while (notes.contains(concat(prefix, list.size()))) {
+    list.push_back(take_note(notes, concat(prefix, list.size())));
   }
-  return stops;
+  return list;
+}
+
+StopFilter::Held take_held(Notes& notes) {
+  StopFilter::Held held = {take_note(notes, kUnprinted), {}};
+  for (const std::string& note : take_list(notes, kSpecials)) {
+    StopFilter::Special special = {0, note.substr(note.find(' ') + 1)};
+    std::from_chars(note.data(), note.data() + note.size(), special.place);
+    held.specials.push_back(std::move(special));
+  }
+  return held;
 }
 
 }  // namespace
@@ -33,11 +46,11 @@ std::vector<std::string> take_stops(Notes& notes) {
 Writer::Writer(Model model, StreamExtras saved)
     : model_(std::move(model)),
       tokenizer_(find_tokenizer(model_)),
-      saved_stops_(take_stops(saved.notes)),
+      saved_stops_(take_list(saved.notes, kStopNotes)),
       sampler_(saved.sampler ? saved.sampler->state() : SamplerState{.recent = saved.recent}),
       unread_(take_note(saved.notes, kUnread)),
       undecoded_(take_note(saved.notes, kUndecoded)),
-      filter_(saved_stops_, take_note(saved.notes, kUnprinted)),
+      filter_(saved_stops_, take_held(saved.notes)),
       ready_(take_note(saved.notes, kUnwritten)),
       is_in_word_(!take_note(saved.notes, kInWord).empty()) {
   if (saved.sampler) options_ = saved_options_ = saved.sampler->options();
@@ -59,7 +72,10 @@ StreamExtras Writer::extras() const {
   put_note(extras.notes, kInWord, is_in_word_ ? "1" : "");
   put_note(extras.notes, kUnread, unread_);
   put_note(extras.notes, kUndecoded, undecoded_);
-  put_note(extras.notes, kUnprinted, filter_.held());
+  put_note(extras.notes, kUnprinted, filter_.held().text);
+  for (int number = 0; const auto& [place, spelling] : filter_.held().specials) {
+    put_note(extras.notes, concat(kSpecials, number++), concat(place, " ", spelling));
+  }
   put_note(extras.notes, kUnwritten, ready_);
   for (std::size_t i = 0; i < filter_.stops().size(); ++i) {
     put_note(extras.notes, concat(kStopNotes, i), filter_.stops()[i]);
@@ -121,15 +137,21 @@ Writer::Drawn Writer::draw(Sampler& sampler, std::span<const float> logits, bool
     return {token, true};
   }
   TextDecoder decoder(*tokenizer_, {.held = undecoded_, .is_at_start = starts_text});
-  const StopFilter::Passed passed = filter_.push(decoder.push(token));
+  const std::string_view text = decoder.push(token);
+  StopFilter::Passed passed = filter_.push(text);
+  if (!passed.has_stopped && tokenizer_->is_special(token)) {
+    ready_ += passed.text;
+    passed = filter_.push_special(tokenizer_->bytes(token));
+  }
   undecoded_ = decoder.state().held;
   ready_ += passed.text;
   return {token, passed.has_stopped};
 }
 
 void Writer::finish() {
+  TextDecoder decoder(*tokenizer_, {.held = std::exchange(undecoded_, {})});
+  ready_ += filter_.push(decoder.finish()).text;
   release();
-  ready_ += TextDecoder(*tokenizer_, {.held = std::exchange(undecoded_, {})}).finish();
 }
 
 Index Writer::remembered() const {

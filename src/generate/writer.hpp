@@ -34,6 +34,7 @@ class Writer {
 
   /// The part of a prompt that is whole characters. The rest comes first in the next.
   std::string whole_characters(std::string_view bytes);
+  const std::string& half_character() const { return unread_; }
   std::string take_half_character() { return std::exchange(unread_, {}); }
 
   /// Follows a stream that takes tokens which were not drawn here, or vectors.

@@ -7,7 +7,6 @@
 
 #include "core/fail.hpp"
 #include "io/file.hpp"
-#include "io/lookalike.hpp"
 #include "io/model_path.hpp"
 
 namespace retain::detail {
@@ -56,7 +55,6 @@ void read_token(HubSettings& settings) {
     constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
     std::string buffer(2 * kLongestToken, '\0');
     std::string_view text = InputFile(*path).read(buffer);
-    refuse_encoded_text(text, path->native());
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
     settings.token = without_blanks(text);
     settings.token_source = path->native();

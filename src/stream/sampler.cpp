@@ -70,10 +70,7 @@ Token Sampler::sample(std::span<const float> logits) {
   const Candidate best = *std::ranges::min_element(candidates_, is_likelier);
   Token token = best.token;
   if (options_.temperature > 0) {
-    for (Candidate& candidate : candidates_) {
-      candidate.weight = std::exp((candidate.weight - best.weight) / options_.temperature);
-    }
-    keep_likeliest();
+    keep_likeliest(best.logit);
     token = draw();
   }
   remember({&token, 1});
@@ -90,26 +87,25 @@ void Sampler::remember(std::span<const Token> tokens) {
   recent.insert(recent.end(), added.begin(), added.end());
 }
 
+/// Not by weight, which a high enough temperature rounds to 1 for all.
 bool Sampler::is_likelier(const Candidate& a, const Candidate& b) {
-  return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
+  return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
 }
 
-/// Their weights start as the logits, with the penalty.
 void Sampler::list_candidates(std::span<const float> logits) {
   candidates_.resize(logits.size());
   for (Token token = 0; token < std::ssize(logits); ++token) {
-    candidates_[token] = {logits[token], token};
+    candidates_[token] = {logits[token], 0, token};
   }
   const double penalty = options_.repetition_penalty;
   for (const Token token : state_.recent) {
     if (token < 0 || token >= std::ssize(logits)) continue;
     const double logit = logits[token];
-    candidates_[token].weight = logit > 0 ? logit / penalty : logit * penalty;
+    candidates_[token].logit = logit > 0 ? logit / penalty : logit * penalty;
   }
 }
 
-/// The likeliest has a weight of 1.
-void Sampler::keep_likeliest() {
+void Sampler::keep_likeliest(double best_logit) {
   const auto drop_below = [&](double least) {
     std::erase_if(candidates_,
                   [=](const Candidate& candidate) { return candidate.weight < least; });
@@ -118,13 +114,16 @@ void Sampler::keep_likeliest() {
     std::ranges::partial_sort(candidates_, candidates_.begin() + options_.top_k, is_likelier);
     candidates_.resize(options_.top_k);
   }
+  for (Candidate& candidate : candidates_) {
+    candidate.weight = std::exp((candidate.logit - best_logit) / options_.temperature);
+  }
   if (options_.top_p < 1) {
     const double total = total_weight();
     // Those below this make up less than 1 − top_p together, so they need not be sorted.
     drop_below((1 - options_.top_p) * total / static_cast<double>(candidates_.size()));
     std::ranges::sort(candidates_, is_likelier);
-    double missing = options_.top_p * total;
-    std::size_t kept = 0;
+    double missing = options_.top_p * total - candidates_.front().weight;
+    std::size_t kept = 1;
     while (missing > 0 && kept < candidates_.size()) missing -= candidates_[kept++].weight;
     candidates_.resize(kept);
   }

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "io/lookalike.hpp"
 #include "text/auto_tokenizer.hpp"
 #include "text/tokenizer_json.hpp"
 #include "text/utf8.hpp"
@@ -138,7 +137,6 @@ TokenizerDraft read_as_transformers(const TokenizerFiles& files, const fs::path&
 
 /// As Python reads a text file, and without a byte-order mark.
 std::string as_text(std::string_view bytes, const std::string& label) {
-  refuse_encoded_text(bytes, label);
   require(valid_prefix(bytes) == bytes.size(), label, " is not UTF-8");
   if (bytes.starts_with("\uFEFF")) bytes.remove_prefix(3);
   std::string text;

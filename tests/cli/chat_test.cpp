@@ -77,7 +77,7 @@ TEST_F(Chat, SavesTheTurnsBeforeALineThatItRefuses) {
   const Exit exit =
       run_retain(command({"-n", "2", "--save-state", state}), "Who?\ncaf\xE9\nWhy?\n");
   EXPECT_EQ(exit.status, 2);
-  EXPECT_THAT(exit.errors, HasSubstr("line 2"));
+  EXPECT_THAT(exit.errors, HasSubstr("offset 8"));
   EXPECT_EQ(saved_messages().size(), 2U);
 }
 
@@ -104,6 +104,17 @@ TEST_F(Chat, InATerminalCtrlCEndsOnlyTheReply) {
   Session session(Model::load(endless.path()));
   session.load(state);
   EXPECT_EQ(session.messages().size(), 4U);
+}
+
+TEST_F(Chat, AModelsControlCharactersDoNotReachATerminal) {
+  const std::vector<std::string> noise = {"generate", "--temperature", "1000", "--seed", "1",
+                                          "-n",       "2000"};
+  const std::string controls = "\a\b\x0E\x1B\x7F";
+  EXPECT_NE(run_retain(noise).out.find('\x1B'), std::string::npos);
+  Process run(noise, Process::Link::terminal);
+  const std::string shown = run.read_until("\r\n[2,000 tokens");
+  EXPECT_THAT(shown, HasSubstr("\\x1b"));
+  EXPECT_EQ(shown.find_first_of(controls), std::string::npos);
 }
 
 TEST_F(Chat, InATerminalALineCanBeEditedAndRecalled) {

@@ -79,19 +79,74 @@ std::string encode_wide(std::u32string_view text, int width, bool is_big_endian)
   return bytes;
 }
 
-TEST(WideText, IsRefusedInEitherOrderWithOrWithoutAMark) {
-  for (const char32_t* text : {U"\uFEFFIt", U"\uFEFF这是真理\n", U"It is a truth"}) {
-    for (const bool is_big_endian : {false, true}) {
-      EXPECT_TRUE(run_retain({"tokenize"}, encode_wide(text, 2, is_big_endian)).refused("UTF-16"));
-      EXPECT_TRUE(run_retain({"tokenize"}, encode_wide(text, 4, is_big_endian)).refused("UTF-32"));
+double perplexity_of(std::string_view bytes, std::vector<std::string> flags = {}) {
+  flags.insert(flags.begin(), {"score", "--json"});
+  const Exit exit = run_retain(flags, bytes);
+  EXPECT_EQ(exit.status, 0) << exit.errors;
+  return exit.json()["perplexity"];
+}
+
+TEST(SavedText, ScoresAndPromptsAsTheCleanTextDoes) {
+  const std::string clean = "Émma said:\n\nIt is a truth.\n";
+  const double expected = perplexity_of(clean);
+  const std::string windows = "\uFEFFÉmma said:\r\n\r\nIt is a truth.\r\n";
+  EXPECT_EQ(perplexity_of(windows), expected);
+  EXPECT_EQ(perplexity_of("Émma said:\r\rIt is a truth.\r"), expected);
+  EXPECT_EQ(perplexity_of("\xC9mma said:\n\nIt is a truth.\n", {"--encoding", "latin1"}), expected);
+  for (const bool is_big_endian : {false, true}) {
+    const std::string wide =
+        encode_wide(U"\uFEFFÉmma said:\r\n\r\nIt is a truth.\r\n", 2, is_big_endian);
+    EXPECT_EQ(perplexity_of(wide, {"--encoding", "utf-16"}), expected);
+    EXPECT_EQ(perplexity_of(wide, {"--encoding", is_big_endian ? "utf-16be" : "utf-16le"}),
+              expected);
+  }
+  EXPECT_GT(perplexity_of(windows, {"--raw"}), expected);
+
+  const auto generate = [](const std::string& prompt, std::string_view input) {
+    return run_retain({"generate", prompt, "--seed", "1", "-n", "20"}, input).out;
+  };
+  EXPECT_EQ(generate(windows, ""), generate(clean, ""));
+  EXPECT_EQ(generate("-", windows), generate(clean, ""));
+}
+
+TEST(SavedText, MayBeCutByAReadAnywhere) {
+  for (const std::size_t before : {8189, 8190, 8191}) {
+    const ScratchFolder folder;
+    write_file(folder / "text", std::string(before, ' ') + "\r\n歩");
+    EXPECT_EQ(run_retain({"score", "--json", folder / "text"}).json()["bytes"], before + 4);
+  }
+}
+
+TEST(SavedText, ThatIsNotValidIsRefusedWithItsOffset) {
+  const std::vector<std::pair<std::string, int>> faults = {
+      {"caf\xE9 au lait", 3},
+      {"caf\xC3", 3},
+      {std::string(9000, ' ') + "\xED\xA0\x80", 9000},
+      {"ab\xF7\xBF\xBF\xBF", 2},
+      {encode_wide(U"\uFEFF这是真理", 2, false), 0},
+      {encode_wide(U"It is", 2, false), 1},
+      {"\xFD\x37zXZ", 0}};
+  for (const auto& [bytes, offset] : faults) {
+    for (const std::vector<std::string>& command :
+         {std::vector<std::string>{"score"},
+          {"generate", "-"},
+          {"generate", "-i"},
+          {"chat", "--model", chat_model()},
+          {"resolution", "-", "--model", bundled_model()}}) {
+      const Exit exit = run_retain(command, bytes);
+      EXPECT_TRUE(exit.refused("offset " + std::to_string(offset) + ";")) << command[0];
+      EXPECT_THAT(exit.errors, testing::ContainsRegex("--encoding.*--raw"));
     }
+    EXPECT_EQ(run_retain({"tokenize"}, bytes).status, 0);
   }
-  EXPECT_TRUE(
-      run_retain({"generate", "-i"}, encode_wide(U"\uFEFFIt\n", 2, false)).refused("iconv"));
-  EXPECT_TRUE(run_retain({"score"}, "\x1F\x8B\x08 and so on").refused("gzip; unpack it"));
-  for (const std::string& stray : {"\xFF\xFE stray bytes"s, "a\0b\0 and a few NULs"s}) {
-    EXPECT_EQ(run_retain({"tokenize"}, stray).status, 0);
-  }
+  EXPECT_TRUE(run_retain({"generate", "caf\xE9 au lait"}).refused("offset 3"));
+  EXPECT_TRUE(run_retain({"score", "--encoding", "klingon"}).refused("'klingon' is not known"));
+  EXPECT_TRUE(run_retain({"score", "--encoding", "latin1", "--raw"}).refused("not both"));
+}
+
+TEST(SavedText, HasNoControlCharacterInJson) {
+  EXPECT_THAT(run_retain({"score", "--lines"}, "a\x1B\x7F\u009Bé").out,
+              testing::HasSubstr(R"("a\u001b\u007f\u009bé")"));
 }
 
 TEST(Ids, MayComeAsABigEndianNumPyArray) {

@@ -87,8 +87,7 @@ TEST_F(SavedRun, MayBeCutAfterEveryTokenEvenWithinACharacter) {
 TEST_F(SavedRun, TakesTheRestOfAPromptLaterEvenWithinACharacter) {
   const Words greedy = {"--temperature", "0", "-n", "20"};
   for (const auto& [start, rest] : {std::pair<std::string, std::string>("It is a", " truth"),
-                                    {"It is a \xE6\xAD", "\xAA truth"},
-                                    {"It is \xFF", " a truth"}}) {
+                                    {"It is a \xE6\xAD", "\xAA truth"}}) {
     EXPECT_EQ(generate(Words{"-", "-n", "0"} + save, start), "");
     EXPECT_EQ(generate(Words{rest} + load + greedy), generate(Words{start + rest} + greedy));
   }

@@ -102,12 +102,11 @@ TEST(ScoreCommand, GivesOneResultForAFileAPipeAndAnyFeed) {
             score["perplexity"]);
 }
 
-TEST(ScoreCommand, TakesEmptyAndBrokenTextButNotUtf16) {
+TEST(ScoreCommand, TakesEmptyTextAndRawBytes) {
   const nlohmann::json empty = run_retain({"score", "--json"}).json();
   EXPECT_EQ(empty["tokens"], 0);
   EXPECT_TRUE(empty["perplexity"].is_null());
-  EXPECT_EQ(run_retain({"score", "--json"}, "\xFF\xFE\xE6\xAD").json()["tokens"], 4);
-  EXPECT_TRUE(run_retain({"score"}, std::string_view("\xFF\xFEH\0i\0", 6)).refused("UTF-16"));
+  EXPECT_EQ(run_retain({"score", "--json", "--raw"}, "\xFF\xFE\xE6\xAD").json()["tokens"], 4);
   EXPECT_TRUE(run_retain({"score", "absent.txt"}).refused("absent.txt"));
 }
 

@@ -89,6 +89,31 @@ TEST_F(Writing, StopsAtAnEndTokenThatIsNotSpecial) {
   EXPECT_EQ(session.generation().ending, Ending::stop);
 }
 
+TEST_F(Writing, StopsAtASpecialTokenThatAStopStringSpellsEvenAcrossAFile) {
+  const Model chatty = Model::load(chat_model());
+  GenerateOptions options = {.max_tokens = 1, .sampling = {.temperature = 9, .top_k = 0}};
+  std::string next;
+  for (options.sampling.seed = 0; next.size() != 1; ++*options.sampling.seed) {
+    // Until the model writes <|turn|>, which shows as nothing, and then one letter.
+    Session session(chatty);
+    const bool shows = !session.generate(context, "It", options).text().empty();
+    Stream stream(chatty);
+    if (shows || load_state(stream, session.save()).sampler->state().recent.back() != 0) continue;
+    next = session.generate(context, "", options).text();
+  }
+  --*options.sampling.seed;
+  options.pause = true;
+  for (const std::string& stop :
+       {std::string("<|turn|>"), "<|turn|>" + next, std::string("turn")}) {
+    options.stop = {stop};
+    Session session(chatty), resumed(chatty);
+    EXPECT_EQ(session.generate(context, "It", options).text(), "");
+    EXPECT_EQ(session.generation().ending == Ending::stop, stop == "<|turn|>");
+    resumed.load(session.save());
+    EXPECT_EQ(resumed.generate(context, "", {1}).text(), stop == "<|turn|>" + next ? "" : next);
+  }
+}
+
 TEST_F(Writing, WritesNoTokenOnceCancelled) {
   Session session(model);
   Pieces pieces = session.generate(context, kPrompt, seeded(GenerateOptions::kNoLimit));

@@ -1,6 +1,8 @@
 #include "retain/sampler.hpp"
 
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "support/problem.hpp"
 
@@ -65,6 +67,74 @@ TEST(Sampler, DrawsFromSplitMix64) {
   // Its first numbers from seed 0 are e220a839…, 6e789e6a… and 06c45d18…. Saved states rely on it.
   Sampler sampler;
   EXPECT_THAT(draw(sampler, Floats(1 << 16), 3), testing::ElementsAre(0xE220, 0x6E78, 0x06C4));
+}
+
+/// Each token's probability, by the definition of each option in turn.
+std::vector<long double> plain_probabilities(const Floats& logits, const SamplerOptions& options,
+                                             const std::vector<Token>& recent) {
+  std::vector<long double> scores(logits.begin(), logits.end()), result(logits.size());
+  const auto penalised =
+      std::span(recent).last(std::min<Index>(options.repetition_window, std::ssize(recent)));
+  std::vector<Token> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (const Token token : order) {
+    if (std::ranges::count(penalised, token) == 0) continue;
+    scores[token] *=
+        logits[token] > 0 ? 1 / options.repetition_penalty : options.repetition_penalty;
+  }
+  std::ranges::stable_sort(order, [&](Token a, Token b) { return scores[a] > scores[b]; });
+  const Index top_k = options.temperature == 0 ? 1 : options.top_k;
+  if (top_k > 0 && top_k < std::ssize(order)) order.resize(top_k);
+  const auto weight = [&](Token token) {
+    const long double gap = scores[token] - scores[order[0]];
+    return gap == 0 ? 1 : std::exp(gap / options.temperature);
+  };
+  long double total = 0, before = 0, kept = 0;
+  for (const Token token : order) total += weight(token);
+  for (const Token token : order) {
+    if (before < options.top_p * total && weight(token) >= options.min_p) {
+      kept += result[token] = weight(token);
+    }
+    before += weight(token);
+  }
+  for (long double& probability : result) probability /= kept;
+  return result;
+}
+
+TEST(Sampler, FollowsAPlainReferenceAtAnyValuesOfItsOptions) {
+  constexpr int kDraws = 1000;
+  constexpr double kLeast = std::numeric_limits<double>::denorm_min();
+  constexpr double kMost = std::numeric_limits<double>::max();
+  std::mt19937 random(1);
+  const auto any = [&](std::initializer_list<double> all) {
+    return all.begin()[random() % all.size()];
+  };
+  for (std::uint64_t trial = 0; trial < 300; ++trial) {
+    const SamplerOptions options = {.repetition_penalty = any({1e-6, 0.5, 1, 1, 1.7, 1e6}),
+                                    .repetition_window = static_cast<Index>(any({0, 1, 3, 1000})),
+                                    .temperature = any({0, kLeast, 1e-30, 0.3, 1, 5, 1e30, kMost}),
+                                    .top_k = static_cast<Index>(any({0, 0, 1, 3, 7, 1e18})),
+                                    .top_p = any({kLeast, 1e-17, 0.31, 0.83, 1, 1}),
+                                    .min_p = any({0, 0, kLeast, 0.2, 1 - 1e-9}),
+                                    .seed = trial % 2 == 0 ? trial : ~trial};
+    Floats logits = normal(7, trial);
+    const auto scale = static_cast<float>(any({1e-20, 1, 1, 30, 1e37}));
+    for (float& logit : logits) logit *= scale;
+    logits[trial % 7] = static_cast<float>(any({-INFINITY, 0, logits[0]}));
+    const std::vector<Token> recent = {4, 2, 2, 0, 5};
+
+    std::vector<double> seen(logits.size());
+    for (std::uint64_t draws = 0; draws < kDraws; ++draws) {
+      seen.at(Sampler(options, {draws, recent}).sample(logits)) += 1.0 / kDraws;
+    }
+    const std::vector<long double> expected = plain_probabilities(logits, options, recent);
+    for (std::size_t token = 0; token < seen.size(); ++token) {
+      const auto p = static_cast<double>(expected[token]);
+      const double five_deviations =
+          p == 0 ? 0 : 5 * std::sqrt(p * (1 - p) / kDraws) + 2.0 / kDraws;
+      ASSERT_NEAR(seen[token], p, five_deviations) << "trial " << trial << ", token " << token;
+    }
+  }
 }
 
 TEST(Sampler, RefusesBadOptionsAndLogits) {

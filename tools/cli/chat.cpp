@@ -2,6 +2,7 @@
 
 #include "interrupt.hpp"
 #include "line_reader.hpp"
+#include "text/utf8.hpp"
 #include "writing.hpp"
 
 namespace retain::cli {
@@ -14,10 +15,18 @@ struct ChatFlags : WritingFlags {
   ExitStatus operator()() const;
 };
 
+/// It is UTF-8 whatever the input is, but may well be the contents of a file.
+std::optional<std::string> system_prompt(const ChatFlags& flags) {
+  if (!flags.system) return std::nullopt;
+  const bool is_valid = detail::valid_prefix(*flags.system) == flags.system->size();
+  // The session names what is not valid.
+  return TextCleaner({{}, flags.text.is_raw || !is_valid}, "--system").clean(*flags.system);
+}
+
 class Chat : Writing {
  public:
   explicit Chat(const ChatFlags& chosen)
-      : Writing(chosen, chosen.system), as_json_(chosen.as_json) {
+      : Writing(chosen, system_prompt(chosen)), as_json_(chosen.as_json) {
     // Before anybody types.
     const ChatTemplate usable(session.stream().model().tokenizer());
     require(session.stream().position() == 0 || !session.messages().empty(),
@@ -27,20 +36,14 @@ class Chat : Writing {
 
   void run() {
     catch_interrupts();
-    try {
-      converse();
-    } catch (const Error& error) {
-      if (!flags.save_path || !has_replied_) throw;
-      session.save(*flags.save_path);
-      fail(error.what(), "; the conversation so far is saved");
-    }
-    if (flags.save_path) session.save(*flags.save_path);
+    take_turns([&] { converse(); });
+    save();
     report(false);
   }
 
  private:
   void converse() {
-    LineReader keyboard(false);
+    LineReader keyboard(flags.text, false);
     if (keyboard.is_terminal()) {
       print_note(
           "Enter sends a message, and \\ before it adds a line. Ctrl-C stops a reply, and "
@@ -57,7 +60,6 @@ class Chat : Writing {
         print_error(error.what());
         continue;
       }
-      has_replied_ = true;
       write_reply();
       if (keyboard.is_terminal()) dismiss_ctrl_c();
     }
@@ -87,12 +89,11 @@ class Chat : Writing {
                                            {"tokens_read", turn.tokens_read},
                                            {"tokens_written", turn.tokens_written},
                                            {"position", session.stream().position()}};
-    show((as_json_ ? result.dump(-1, ' ', output_is_terminal()) : content) + "\n");
+    show(as_json_ ? json_line(result.dump()) : content + "\n");
     sight.follow(session.stream());
   }
 
   bool as_json_;
-  bool has_replied_ = false;
 };
 
 ExitStatus ChatFlags::operator()() const {

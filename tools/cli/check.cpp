@@ -73,6 +73,7 @@ std::string format_text(const Report& report) {
 struct CheckForms {
   std::optional<std::string> case_path;
   std::optional<std::string> text_path;
+  TextFlags text;
   bool as_json = false;
   PictureFlag page;
   PictureFlag plot;
@@ -87,7 +88,7 @@ struct CheckForms {
 
   std::vector<Token> tokens_for(const Model& loaded) const {
     const auto wanted = static_cast<std::size_t>(random.tokens.value_or(kModelTokens));
-    if (text_path) return read_first_tokens(*text_path, Tokenizer::load(model.path()), wanted);
+    if (text_path) return read_first_tokens(*text_path, text, loaded.tokenizer(), wanted);
     require(wanted <= detail::kMostModelTokens, "--tokens must be at most ",
             detail::kMostModelTokens, " for a model");
     std::vector<Token> tokens;
@@ -157,6 +158,7 @@ void add_check(Command program) {
   command.text("CASE", "", args.case_path,
                "q, k and v, as safetensors, .npz, .pt or a folder of .npy (default: random input)");
   command.text("--model", "PATH", args.model.given, "Check this model, layer by layer");
+  args.text.add_to(command);
   command.text("--text", "FILE", args.text_path,
                "With --model: its input (default: random tokens)");
   command.flag("--json", args.as_json, "Print the result as JSON");

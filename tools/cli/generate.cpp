@@ -23,11 +23,13 @@ class Continuation : Writing {
   void run() {
     catch_interrupts();
     read_prompt();
-    flags_.is_interactive ? converse() : write();
-    if (flags.save_path) {
-      session.put_back(output.unwritten());
-      session.save(*flags.save_path);
+    if (flags_.is_interactive) {
+      take_turns([&] { converse(); });
+    } else {
+      write();
     }
+    session.put_back(output.unwritten());
+    save();
     if (!flags_.is_interactive && output_is_terminal()) show("\n");
     report(!output_is_terminal() && !flags_.is_interactive);
     require(!is_full_, "stopped at the token limit of ", session.stream().token_limit().value_or(0),
@@ -68,30 +70,39 @@ class Continuation : Writing {
     return is_full_;
   }
 
+  /// Whether a later run can finish half a character.
+  bool prompt_goes_on() const { return flags.save_path && flags.count == 0; }
+
   /// Like the next, returns how many bytes it has read.
   std::size_t read_input() {
     detail::InputFile input("-");
+    TextCleaner cleaner(flags.text, input.name(), session.half_character());
     Progress progress = progress_through(input, "reading the prompt");
-    return read_text(input, progress,
-                     [&](std::string_view bytes) { take(session.encode(bytes, bytes.empty())); });
+    read_text(
+        input, cleaner, progress,
+        [&](std::string_view text, bool is_last) { take(session.encode(text, is_last)); },
+        prompt_goes_on());
+    return cleaner.offset();
   }
 
   std::size_t read_argument() {
     const Progress progress("reading the prompt");
-    const std::string_view prompt = flags_.prompt;
-    for (std::size_t done = 0;;) {
-      const std::string_view bytes = prompt.substr(done, is_interrupted() ? 0 : kReadBytes);
-      done += bytes.size();
-      const bool is_last = bytes.empty() || done == prompt.size();
-      take(session.encode(bytes, is_last));
-      if (is_last) return done;
+    TextCleaner cleaner(flags.text, "the prompt", session.half_character());
+    std::string_view rest = flags_.prompt;
+    while (!rest.empty() && (!is_interrupted() || cleaner.is_after_return())) {
+      const std::string_view bytes = rest.substr(0, kReadBytes);
+      rest.remove_prefix(bytes.size());
+      take(session.encode(cleaner.push(bytes), false));
+      cleaner.require_valid();
     }
+    take(session.encode(rest.empty() ? cleaner.finish(prompt_goes_on()) : cleaner.interrupt()));
+    return cleaner.offset();
   }
 
   void read_prompt() {
     const std::size_t bytes = flags_.prompt == "-" ? read_input() : read_argument();
-    if (is_interrupted())
-      print_error(concat("interrupted after reading ", bytes, " bytes of the prompt"));
+    if (!is_interrupted()) return;
+    print_error(concat("interrupted after reading ", bytes, " bytes of the prompt"));
   }
 
   void write() {
@@ -114,7 +125,7 @@ class Continuation : Writing {
   }
 
   void converse() {
-    LineReader keyboard(true);
+    LineReader keyboard(flags.text, true);
     if (keyboard.is_terminal()) {
       print_note(
           "Enter adds a line to the text, and the model goes on. Ctrl-C stops it, and "

@@ -1,17 +1,17 @@
 #include "line_reader.hpp"
 
 #include <array>
-#include <utility>
 
 #include "interrupt.hpp"
-#include "io/lookalike.hpp"
 #include "line_editor.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
 
-LineReader::LineReader(bool always_joins) : joins_(always_joins || is_terminal()) {
-  if (is_terminal() && errors_are_terminal()) editor_ = LineEditor::open(input_);
+LineReader::LineReader(const TextFlags& flags, bool always_joins)
+    : cleaner_(flags, input_.name()), joins_(always_joins || is_terminal()) {
+  // The editor reads and writes UTF-8.
+  if (is_terminal() && errors_are_terminal() && !flags.encoding) editor_ = LineEditor::open(input_);
 }
 
 LineReader::~LineReader() = default;
@@ -26,26 +26,23 @@ std::optional<std::string> LineReader::next() {
 }
 
 std::optional<std::string> LineReader::next_single() {
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
   if (is_terminal() && !editor_ && !has_ended_) print_cue(kCue);
   std::array<char, kReadBytes> buffer = {};
-  const bool is_first = !has_begun_;
   std::size_t end = unread_.find('\n');
   while (end == std::string::npos && !has_ended_) {
+    cleaner_.require_valid();
     const std::string_view bytes = editor_                  ? editor_->read_line()
                                    : wait_for_input(input_) ? input_.read(buffer)
                                                             : "";
-    if (!std::exchange(has_begun_, true)) detail::refuse_encoded_text(bytes, input_.name());
     has_ended_ = bytes.empty();
     if (has_ended_ && is_terminal()) print_cue("\n");
-    unread_ += bytes;
-    end = unread_.find('\n', unread_.size() - bytes.size());
+    const std::size_t searched = unread_.size();
+    unread_ += !has_ended_ ? cleaner_.push(bytes) : is_interrupted() ? "" : cleaner_.finish();
+    end = unread_.find('\n', searched);
   }
-  if (is_first && unread_.starts_with(kByteOrderMark)) unread_.erase(0, kByteOrderMark.size());
   if (unread_.empty()) return std::nullopt;
-  std::string line = unread_.substr(0, unread_.find('\n'));
+  std::string line = unread_.substr(0, end);
   unread_.erase(0, line.size() + 1);
-  if (line.ends_with('\r')) line.pop_back();
   return line;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "io/file.hpp"
+#include "text_cleaner.hpp"
 
 namespace retain::cli {
 
@@ -16,7 +17,7 @@ class LineReader {
  public:
   /// On a terminal, a backslash before a line break keeps it, and joins the next line on. With
   /// `always_joins`, it does so anywhere.
-  explicit LineReader(bool always_joins);
+  LineReader(const TextFlags& flags, bool always_joins);
   ~LineReader();
 
   bool is_terminal() const { return input_.is_terminal(); }
@@ -28,10 +29,10 @@ class LineReader {
   std::optional<std::string> next_single();
 
   detail::InputFile input_ = detail::InputFile("-");
+  TextCleaner cleaner_;
   bool joins_;
   std::unique_ptr<LineEditor> editor_;
   std::string unread_;
-  bool has_begun_ = false;
   bool has_ended_ = false;
 };
 

@@ -116,6 +116,7 @@ std::string format_text(const std::vector<detail::LayerScores>& layers, Index se
 struct MeasureResolution {
   std::optional<std::string> case_path;
   std::optional<Index> key_dim, heads, length, sequences;
+  TextFlags text_flags;
   ModelFlag model;
   int threads = 0;
   bool as_json = false;
@@ -162,7 +163,8 @@ struct MeasureResolution {
             " for this model");
     Index piece = wanted - std::ssize(start);
     const Index most = std::min(sequences.value_or(kSequences), Index{1} << 32);
-    const std::vector<Token> text = read_first_tokens(*case_path, tokenizer, most * piece);
+    const std::vector<Token> text =
+        read_first_tokens(*case_path, text_flags, tokenizer, most * piece);
     const Index least = length ? piece : 2;
     require(std::ssize(text) >= least, "the text has ", detail::count_of(std::ssize(text), "token"),
             ", but one sequence needs ", least);
@@ -197,6 +199,7 @@ struct MeasureResolution {
     if (model.given) return measure_model();
     require(!model.mask && !sequences, "--mask and --sequences need --model");
     require(!model.keep, "--keep needs --model");
+    require(!text_flags.encoding && !text_flags.is_raw, "--encoding and --raw need --model");
     std::vector<std::optional<std::string>> inputs = overrides.sources();
     inputs.push_back(case_path);
     plot.open(inputs);
@@ -237,6 +240,7 @@ void add_resolution(Command program) {
   command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);
   command.flag("--json", args.as_json, "Print the result and the curves as JSON");
   command.text("--plot", "FILE", args.plot.path, "Write the curves as SVG");
+  args.text_flags.add_to(command);
   args.overrides.add_score_flags(command, "1 on the tables, 1/√Dk on a case");
 }
 

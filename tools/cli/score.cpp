@@ -36,9 +36,7 @@ class LineScorer {
  public:
   LineScorer(Context& context, Scorer& scorer) : context_(context), scorer_(scorer) {}
 
-  /// No bytes mark the end of the text.
-  void push(std::string_view bytes) {
-    if (bytes.empty() && scorer_.total().bytes > 0) end_line();
+  void push(std::string_view bytes, bool is_last) {
     while (!bytes.empty()) {
       const std::string_view part = bytes.substr(0, std::min(bytes.find('\n'), bytes.size()) + 1);
       bytes.remove_prefix(part.size());
@@ -46,6 +44,7 @@ class LineScorer {
       scorer_.add(context_, part, false);
       if (part.ends_with('\n')) end_line();
     }
+    if (is_last && scorer_.total().bytes > 0) end_line();
   }
 
  private:
@@ -70,7 +69,7 @@ class LineScorer {
         {"bits_per_byte", bits / static_cast<double>(line.bytes)},
         {"perplexity", line.perplexity()},
         {"text", std::exchange(text_, {})}};
-    print(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+    print(json_line(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
     scorer_.clear_total();
   }
 
@@ -87,6 +86,7 @@ struct ScoreFlags {
   std::optional<Index> length;
   bool as_json = false;
   bool by_line = false;
+  TextFlags text;
   ModelFlag model;
   RunFlags run;
 
@@ -124,6 +124,7 @@ struct ScoreFlags {
 
   void score_text(Context& context) const {
     detail::InputFile input(text_path.value_or("-"));
+    TextCleaner cleaner(text, input.name());
     Scorer scorer = make_scorer();
     scorer.add(context, "", false);  // A model without a tokenizer is refused before any wait.
     SightNote sight;
@@ -133,8 +134,8 @@ struct ScoreFlags {
       // A pipe has no end to show, and its lines' results are often on their way to the terminal.
       const bool shows_progress = !by_line || (input.size() && !output_is_terminal());
       Progress progress = progress_through(input, "scoring", shows_progress);
-      read_text(input, progress, [&](std::string_view bytes) {
-        by_line ? lines.push(bytes) : scorer.add(context, bytes, bytes.empty());
+      read_text(input, cleaner, progress, [&](std::string_view part, bool is_last) {
+        by_line ? lines.push(part, is_last) : scorer.add(context, part, is_last);
         sight.follow(scorer.stream());
       });
     }
@@ -172,6 +173,8 @@ struct ScoreFlags {
   ExitStatus operator()() const {
     require(!ids_path || !text_path, "give either a text or --ids, not both");
     require(!ids_path || !by_line, "--lines needs a text, not --ids");
+    require(!ids_path || (!text.encoding && !text.is_raw),
+            "--encoding and --raw need a text, not --ids");
     require(ids_path || !logits_path, "--logits needs --ids");
     require(logits_path != "-" || !as_json, "--logits - and --json cannot share standard output");
     Context context = run.make_context();
@@ -194,6 +197,7 @@ void add_score(Command program) {
                "Feed the tensor input_ids of this file instead of text");
   command.text("--logits", "FILE", args.logits_path,
                "With --ids, write logits [T, vocabulary] here");
+  args.text.add_to(command);
   args.model.add_to(command);
   args.model.add_mask_to(command);
   args.model.add_token_limit_to(command);

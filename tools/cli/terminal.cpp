@@ -69,6 +69,19 @@ std::string colour_verdict(std::string_view text, bool is_good) {
   return concat(is_good ? "\x1B[32m" : "\x1B[31m", text, "\x1B[0m");
 }
 
+std::string json_line(std::string_view json) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string line;
+  while (!json.empty()) {
+    const auto [code, length] = detail::first_character(json);
+    const std::string_view bytes = json.substr(0, std::max<std::size_t>(length, 1));
+    const bool is_control = code >= 0x7F && code <= 0x9F;
+    line += is_control ? detail::concat("\\u00", kDigits[code / 16], kDigits[code % 16]) : bytes;
+    json.remove_prefix(bytes.size());
+  }
+  return line + "\n";
+}
+
 std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {

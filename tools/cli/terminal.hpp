@@ -32,6 +32,9 @@ bool errors_are_terminal();
 /// Green or red, if standard output is a terminal and NO_COLOR is not set.
 std::string colour_verdict(std::string_view text, bool is_good);
 
+/// With a line break, and with escapes for the control characters that JSON would let through.
+std::string json_line(std::string_view json);
+
 /// Aligned columns.
 std::string format_table(const std::vector<std::vector<std::string>>& rows);
 std::string format_bytes(double bytes);

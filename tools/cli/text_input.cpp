@@ -5,7 +5,6 @@
 
 #include "command.hpp"
 #include "interrupt.hpp"
-#include "io/lookalike.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain::cli {
@@ -16,50 +15,38 @@ Index piece_for(std::optional<Index> feed) {
 
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink) {
   while (!tokens.empty()) {
-    const Index count = piece > 0 ? std::min(piece, std::ssize(tokens)) : std::ssize(tokens);
+    const Index count = std::min(piece, std::ssize(tokens));
     sink(tokens.first(count));
     tokens = tokens.subspan(count);
   }
 }
 
-std::size_t read_text(detail::InputFile& file, Progress& progress,
-                      const std::function<void(std::string_view)>& sink) {
+void read_text(detail::InputFile& file, TextCleaner& cleaner, Progress& progress,
+               const std::function<void(std::string_view, bool)>& sink, bool goes_on) {
   std::array<char, kReadBytes> buffer = {};
-  for (std::size_t total = 0;;) {
-    const std::string_view bytes = wait_for_input(file) ? file.read(buffer) : "";
-    if (total == 0) detail::refuse_encoded_text(bytes, file.name());
-    sink(bytes);
-    if (bytes.empty()) return total;
-    total += bytes.size();
+  // An interrupt does not part \r from \n, or a run that goes on would see two line breaks.
+  while (wait_for_input(file) || (file.size() && cleaner.is_after_return())) {
+    const std::string_view bytes = file.read(buffer);
+    if (bytes.empty()) return sink(cleaner.finish(goes_on), true);
+    sink(cleaner.push(bytes), false);
+    cleaner.require_valid();
     progress.advance(bytes.size());
   }
+  sink(cleaner.interrupt(), true);
 }
 
-std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
-                        Progress& progress, const TokenSink& sink) {
-  TextEncoder encoder(tokenizer);
-  std::vector<Token> tokens;
-  return read_text(file, progress, [&](std::string_view bytes) {
-    const bool is_last = bytes.empty();
-    is_last ? encoder.finish(tokens) : encoder.push(bytes, tokens);
-    const Index ready =
-        std::ssize(tokens) - (is_last || piece == 0 ? 0 : std::ssize(tokens) % piece);
-    feed_in_pieces(std::span(tokens).first(ready), piece, sink);
-    tokens.erase(tokens.begin(), tokens.begin() + ready);
-  });
-}
-
-std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& tokenizer,
-                                     std::size_t count) {
+std::vector<Token> read_first_tokens(const std::string& path, const TextFlags& flags,
+                                     const Tokenizer& tokenizer, std::size_t count) {
   TextEncoder encoder(tokenizer);
   detail::InputFile file(path);
+  TextCleaner cleaner(flags, file.name());
   std::array<char, kReadBytes> buffer = {};
   std::vector<Token> tokens;
-  std::string_view bytes = file.read(buffer);
-  detail::refuse_encoded_text(bytes, file.name());
-  while (!bytes.empty()) {
-    encoder.push(bytes, tokens);
-    bytes = tokens.size() < count ? file.read(buffer) : "";
+  for (bool has_ended = false; !has_ended && tokens.size() < count;) {
+    const std::string_view bytes = file.read(buffer);
+    has_ended = bytes.empty();
+    encoder.push(has_ended ? cleaner.finish() : cleaner.push(bytes), tokens);
+    cleaner.require_valid();
   }
   encoder.finish(tokens);
   tokens.resize(std::min(count, tokens.size()));

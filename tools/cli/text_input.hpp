@@ -8,6 +8,7 @@
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
+#include "text_cleaner.hpp"
 
 namespace retain::cli {
 
@@ -19,21 +20,18 @@ constexpr std::size_t kReadBytes = 8192;
 /// Tokens in each call of a stream. --feed cannot raise it, or memory would grow with the text.
 Index piece_for(std::optional<Index> feed);
 
-/// Gives `sink` `piece` tokens at a time and then the rest, or all at once if `piece` is 0.
+/// Gives `sink` `piece` tokens at a time and then the rest.
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink);
 
-/// Gives `sink` the bytes of a file as they arrive, and none at its end or at an interrupt. Returns
-/// their number.
-std::size_t read_text(detail::InputFile& file, Progress& progress,
-                      const std::function<void(std::string_view)>& sink);
-
-/// The same for its tokens, in constant memory, and in pieces as from feed_in_pieces.
-std::size_t read_tokens(detail::InputFile& file, const Tokenizer& tokenizer, Index piece,
-                        Progress& progress, const TokenSink& sink);
+/// Gives `sink` the text of a file as it arrives, and tells it which part is the last: that at the
+/// end, or at an interrupt. `goes_on` is as for TextCleaner::finish.
+void read_text(detail::InputFile& file, TextCleaner& cleaner, Progress& progress,
+               const std::function<void(std::string_view text, bool is_last)>& sink,
+               bool goes_on = false);
 
 /// The first `count` tokens of a text, or all if it has fewer. It reads little more than those.
-std::vector<Token> read_first_tokens(const std::string& path, const Tokenizer& tokenizer,
-                                     std::size_t count);
+std::vector<Token> read_first_tokens(const std::string& path, const TextFlags& flags,
+                                     const Tokenizer& tokenizer, std::size_t count);
 
 /// For work that goes through `file`. It stays out of the way of somebody who is typing the text.
 Progress progress_through(const detail::InputFile& file, const std::string& activity,

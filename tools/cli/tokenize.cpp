@@ -12,7 +12,8 @@ std::vector<Token> read_conversation(detail::InputFile& input, const Tokenizer& 
                                      Progress& progress) {
   const ChatTemplate chat(tokenizer);
   std::string messages;
-  read_text(input, progress, [&](std::string_view bytes) {
+  TextCleaner raw({{}, true}, input.name());
+  read_text(input, raw, progress, [&](std::string_view bytes, bool /*is_last*/) {
     messages += bytes;
     require(std::max(messages.size(), input.size().value_or(0)) <= kLongestConversation,
             input.name(), " has more than ", kLongestConversation >> 20, " MiB of messages");
@@ -22,6 +23,19 @@ std::vector<Token> read_conversation(detail::InputFile& input, const Tokenizer& 
   } catch (const Error& error) {
     fail(input.name(), ": ", error.what());
   }
+}
+
+/// Of the bytes as they are, in constant memory.
+void read_tokens(detail::InputFile& input, const Tokenizer& tokenizer, Progress& progress,
+                 const TokenSink& sink) {
+  TextCleaner raw({{}, true}, input.name());
+  TextEncoder encoder(tokenizer);
+  read_text(input, raw, progress, [&](std::string_view bytes, bool is_last) {
+    std::vector<Token> tokens;
+    encoder.push(bytes, tokens);
+    if (is_last) encoder.finish(tokens);
+    sink(tokens);
+  });
 }
 
 struct Tokenize {
@@ -35,9 +49,8 @@ struct Tokenize {
     const Tokenizer tokenizer = Tokenizer::load(model.path());
     Progress progress = progress_through(input, "tokenizing", !output_is_terminal());
     const char* separator = "";
-    std::string line;
     const TokenSink print_ids = [&](std::span<const Token> tokens) {
-      line.clear();
+      std::string line;
       for (const Token token : tokens) {
         line.append(std::exchange(separator, " ")).append(std::to_string(token));
       }
@@ -46,9 +59,9 @@ struct Tokenize {
     if (chat_path) {
       print_ids(read_conversation(input, tokenizer, progress));
     } else {
-      read_tokens(input, tokenizer, 0, progress, print_ids);
+      read_tokens(input, tokenizer, progress, print_ids);
     }
-    if (!line.empty()) print("\n");
+    if (*separator != '\0') print("\n");
     return ExitStatus::success;
   }
 };

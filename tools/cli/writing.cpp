@@ -55,6 +55,7 @@ void WritingFlags::add_to(Command& command, Index default_count) {
       "Go on from a saved state, whose sampling flags and stop strings become the defaults");
   command.text("--save-state", "FILE", save_path, "Save the state at the end, or on Ctrl-C");
   command.flag("--stats", shows_stats, "Report speed and state size, even if not on a terminal");
+  text.add_to(command);
   model.add_to(command);
   model.add_mask_to(command);
   model.add_token_limit_to(command);
@@ -67,6 +68,7 @@ void WritingFlags::validate() const {
   require(load_path != "" && save_path != "",
           "--load-state and --save-state need a file, but its name is empty");
   if (save_path) require_room_for_state(*save_path);
+  const TextCleaner known(text, "");
   try {
     const Sampler in_range(sampling.over({}));
   } catch (const Error& error) {
@@ -108,6 +110,21 @@ void Writing::show(std::string_view text) {
     throw OutputError(
         concat(error.what(), flags.save_path ? "; the state of this run is not saved" : ""));
   }
+}
+
+void Writing::take_turns(const std::function<void()>& turns) const {
+  const std::uint64_t start = session.stream().position();
+  try {
+    turns();
+  } catch (const Error& error) {
+    if (!flags.save_path || session.stream().position() == start) throw;
+    save();
+    fail(error.what(), "; the turns so far are saved");
+  }
+}
+
+void Writing::save() const {
+  if (flags.save_path) session.save(*flags.save_path);
 }
 
 void Writing::report(bool is_mid_line) const {

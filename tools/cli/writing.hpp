@@ -10,6 +10,7 @@
 #include "options.hpp"
 #include "retain/session.hpp"
 #include "sight_note.hpp"
+#include "text_cleaner.hpp"
 #include "text_output.hpp"
 
 namespace retain::cli {
@@ -21,6 +22,7 @@ struct WritingFlags {
   std::optional<std::string> load_path;
   std::optional<std::string> save_path;
   bool shows_stats = false;
+  TextFlags text;
   ModelFlag model;
   RunFlags run;
 
@@ -42,6 +44,10 @@ struct Writing {
   void finish(const std::function<void(std::string_view)>& sink,
               const std::function<bool()>& is_enough);
   void show(std::string_view text);
+  /// If `turns` throws Error, those that went before are saved.
+  void take_turns(const std::function<void()>& turns) const;
+  /// If the flags ask for it.
+  void save() const;
   /// If the flags or a terminal ask for it.
   void report(bool is_mid_line) const;
 

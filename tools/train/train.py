@@ -113,7 +113,7 @@ def fit(model: RetNet, ids: Tensor, begin_token: int, args: argparse.Namespace) 
 
 
 def train(args: argparse.Namespace) -> None:
-    text = args.text.read_bytes().decode("utf-8-sig")
+    text = args.text.read_text(encoding="utf-8-sig")
     tokenizer = train_tokenizer(text, args.vocabulary)
     ids = torch.tensor(tokenizer.encode(text).ids)
     if len(ids) <= args.window:

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import json
 import pickle
 import shutil
 import subprocess
@@ -188,6 +189,8 @@ FOREIGN = retain.Stream(retain.Model(GOLDEN / "fla_default"))
         (lambda s: s.generate("a", top_p=0), retain.Error, "top_p must be above 0"),
         (lambda s: s.generate("a", temperature="hot"), TypeError, "temperature must be a number"),
         (lambda s: s.generate("a", stop=[1]), TypeError, "stop must be a str"),
+        (lambda s: s.generate("a", top_q=1), TypeError, "no option 'top_q'"),
+        (lambda s: s.reply("Who?"), retain.Error, "not a conversation"),
         (lambda s: s.undo(1), retain.Error, "cannot undo 1 token"),
         (lambda s: s.load(FOREIGN.to_bytes()), retain.Error, "source .* another model"),
         (lambda s: s.load(s.to_bytes()[:-1]), retain.Error, "cut short|damaged"),
@@ -209,3 +212,48 @@ def test_a_wrong_argument_is_named_and_changes_nothing(misuse, kind, message):
     with pytest.raises(kind, match=message):
         misuse(stream)
     assert stream.to_bytes() == before
+
+
+CHAT = ROOT / "tests/data/chat"
+
+
+def test_the_defaults_are_the_commands_and_a_file_carries_them_on(tmp_path):
+    for path in (retain.BUNDLED_MODEL, CHAT):
+        model, file = retain.Model(path), tmp_path / path.name
+        whole = command("generate", PROMPT, "--model", path, "--seed", 2, "-n", 30)
+        assert write(retain.Stream(model), PROMPT, 30, seed=2) == whole
+        text = command(
+            "generate", PROMPT, "--model", path, "--seed", 2, "-n", 9, "--save-state", file
+        )
+        resumed = retain.Stream(model)
+        resumed.load(file)
+        assert text + "".join(resumed.generate("", 21)) == whole
+
+
+def test_a_conversation_is_the_commands_and_goes_on_there(tmp_path):
+    def chat(lines, *flags):
+        arguments = [ROOT / "tools/run", "chat", "--json", "--model", CHAT, "-n", "12", *flags]
+        output = subprocess.check_output(arguments, input=lines.encode())
+        return [json.loads(line)["content"] for line in output.splitlines()]
+
+    talk = retain.Stream(retain.Model(CHAT), system="Be brief.")
+    replies = ["".join(talk.reply("Who?", 12, seed=4))]
+    assert talk.ending in ("stop", "length")
+    talk.save(tmp_path / "state")
+    replies += chat("Why?\n", "--load-state", tmp_path / "state")
+    assert replies == chat("Who?\nWhy?\n", "--system", "Be brief.", "--seed", "4")
+    assert [message["content"] for message in talk.messages] == ["Be brief.", "Who?", replies[0]]
+    assert "".join(pickle.loads(pickle.dumps(talk)).reply("Why?", 12)) == replies[1]
+
+
+def test_a_scorer_gives_the_commands_figures(tmp_path):
+    text = "It is a truth universally acknowledged, said Émma.\n" * 100
+    (tmp_path / "text").write_text(text)
+    expected = json.loads(command("score", "--json", "--length", 50, tmp_path / "text"))
+    scorer = retain.Scorer(MODEL, length=50)
+    scorer.add(text[:7], last=False)
+    total = scorer.add(text[7:])._asdict()
+    assert total.pop("nats") > 0
+    assert total.items() <= expected.items()
+    scorer.clear()
+    assert scorer.add([1, 2]).tokens == 2

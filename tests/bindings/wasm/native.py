@@ -10,8 +10,9 @@ from safetensors.numpy import load_file, save_file
 ROOT = Path(__file__).parents[3]
 
 
-def command(*arguments):
-    return subprocess.check_output([ROOT / "tools/run", *map(str, arguments)], text=True)
+def command(*arguments, lines=""):
+    words = [ROOT / "tools/run", *map(str, arguments)]
+    return subprocess.check_output(words, input=lines, text=True)
 
 
 def native_logits(ids, *flags):

@@ -77,10 +77,32 @@ def test_it_goes_on_from_a_native_state_with_every_option(run, scratch):
     text += run(
         """const stream = new Stream(bundled);
         stream.load(await (await fetch("/scratch/state")).arrayBuffer());
-        return write(stream, "", 30, given);""",
-        options,
+        return [...stream.generate("", { maxTokens: 30 })].join("");"""
+    )
+    assert text == run(
+        "return write(new Stream(bundled), given[0], 50, given[1]);", [PROMPT, options]
     )
     assert text == command("generate", PROMPT, "-n", 50, *flags)
+
+
+def test_a_conversation_and_a_score_are_the_commands(run, scratch):
+    flags = ["--model", DATA / "chat", "--json", "-n", 8, "--system", "Be brief.", "--seed", 4]
+    command("convert", *flags[:2], "-o", scratch / "chat", "--weights", "bf16")
+    turns = [json.loads(line) for line in command("chat", *flags, lines="A\nB\n").splitlines()]
+    command("chat", *flags, "--save-state", scratch / "talk", lines="A\n")
+    first, second, messages = run(
+        """const model = await Model.load("/scratch/chat");
+        const [talk, resumed] = [new Stream(model, { system: "Be brief." }), new Stream(model)];
+        resumed.load(await (await fetch("/scratch/talk")).arrayBuffer());
+        const first = [...talk.reply("A", { maxTokens: 8, seed: 4 })].join("");
+        return [first, [...resumed.reply("B", { maxTokens: 8 })].join(""), talk.messages];"""
+    )
+    assert [first, second] == [turn["content"] for turn in turns]
+    assert [message["content"] for message in messages] == ["Be brief.", "A", first]
+
+    total = run("return new Scorer(bundled).add(given);", PROMPT)
+    expected = json.loads(command("score", "--json", lines=PROMPT))
+    assert total["perplexity"] == pytest.approx(expected["perplexity"], rel=1e-4)
 
 
 def test_forks_undo_reset_and_stop_strings(run):
@@ -261,7 +283,7 @@ def test_the_declarations_name_what_there_is_and_fit_the_page(run, site):
     found = run(f"""{SET_UP}
         const names = (one) => [one, one.constructor.prototype].flatMap(Object.getOwnPropertyNames)
             .concat(one.constructor.load ? ["load"] : []).filter((name) => name !== "constructor");
-        const all = [bundled, stream, op, state];
+        const all = [bundled, stream, new Scorer(bundled), op, state];
         return Object.fromEntries(all.map((one) => [one.constructor.name, names(one).sort()]));""")
     assert found == declared
     strict = ["--strict", "--strictNullChecks", "false", "--strictPropertyInitialization", "false"]

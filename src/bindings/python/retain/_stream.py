@@ -42,9 +42,13 @@ class Stream:
         keep: int | None = None,
     ) -> None:
         self._model = instance("model", model, Model)
-        self._options: dict[str, Any] = dict(
-            system=system, form=form, undo=undo, token_limit=token_limit, keep=keep
-        )
+        self._options: dict[str, Any] = {
+            "system": system,
+            "form": form,
+            "undo": undo,
+            "token_limit": token_limit,
+            "keep": keep,
+        }
         self._native = _native.Stream(
             model._native,
             None if system is None else text("system", system),
