@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "core/fail.hpp"
-#include "core/too_small.hpp"
+#include "core/shortages.hpp"
 
 namespace retain {
 namespace detail {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/shortages.hpp"
 #include "model/forward.hpp"
 #include "ops/attention_plan.hpp"
 #include "ops/schedule.hpp"
@@ -49,10 +50,11 @@ StreamData::StreamData(Model of_model, const StreamOptions& chosen)
 void StreamData::make_room(std::uint64_t tokens, bool spare) {
   constexpr const char* kInLess =
       "use a window or blocks, as with --mask window --block N and perhaps --keep K";
-  require(!token_limit || std::cmp_less_equal(tokens, *token_limit), "the stream would have ",
-          tokens, " tokens, but its token limit is ", most_capacity,
-          ", since causal attention keeps them all; raise the limit with --token-limit, or ",
-          kInLess);
+  if (token_limit && std::cmp_greater(tokens, *token_limit)) {
+    throw TokenLimit(concat("the stream would have ", tokens, " tokens, but its token limit is ",
+                            *token_limit, ", since causal attention keeps them all; raise the ",
+                            "limit with --token-limit, or ", kInLess));
+  }
   const auto needed = static_cast<Index>(std::min<std::uint64_t>(tokens, most_capacity));
   if (needed <= capacity) return;
   const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, most_capacity);

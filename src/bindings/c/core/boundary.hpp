@@ -7,7 +7,7 @@
 #include <span>
 
 #include "core/fail.hpp"
-#include "core/too_small.hpp"
+#include "core/shortages.hpp"
 #include "retain/retain.h"
 #include "retain/types.hpp"
 
@@ -15,13 +15,11 @@ namespace retain::c {
 
 using detail::concat;
 using detail::require;
+using detail::TokenLimit;
 using detail::TooSmall;
 
-// These two and TooSmall each have a status. Any other Error is RETAIN_ERROR_ARGUMENT.
+// This, TooSmall and TokenLimit each have a status. Any other Error is RETAIN_ERROR_ARGUMENT.
 struct BadData : Error {
-  using Error::Error;
-};
-struct TokenLimit : Error {
   using Error::Error;
 };
 

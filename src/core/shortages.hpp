@@ -1,0 +1,18 @@
+// Errors to which the C API gives a status of their own.
+#pragma once
+
+#include "retain/error.hpp"
+
+namespace retain::detail {
+
+/// A buffer or memory that the caller supplied.
+struct TooSmall : Error {
+  using Error::Error;
+};
+
+/// Causal attention has no room for more tokens.
+struct TokenLimit : Error {
+  using Error::Error;
+};
+
+}  // namespace retain::detail
