@@ -1,6 +1,8 @@
 #include "text/auto_tokenizer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "core/fail.hpp"
 #include "io/json_text.hpp"
@@ -58,12 +60,18 @@ void add_from_settings(const TokenSettings& settings, AddedVocabulary& vocabular
     vocabulary.add(std::move(token));
   };
   for (const auto& [id, token] : settings.listed) add(token);
-  // Of two that differ only in their options, the later counts.
+  // Of two that differ only in their options the later counts, unless it repeats an earlier one.
   std::vector<Added> further;
   for (const auto& [role, token] : settings.named) further.push_back(token);
   further.insert(further.end(), settings.extra.begin(), settings.extra.end());
   std::erase_if(further, [&](const Added& token) { return vocabulary.contains(token.content); });
-  for (const Added& token : further) add(token);
+  std::set<std::pair<std::string, std::array<bool, 6>>> seen;
+  for (const Added& one : further) {
+    const std::array options = {one.has_options,       one.is_special,
+                                one.is_normalized,     one.token.is_single_word,
+                                one.token.strips_left, one.token.strips_right};
+    if (seen.emplace(one.content, options).second) add(one);
+  }
 }
 
 std::vector<Token> token_with_role(const TokenizerDraft& draft, const char* role) {

@@ -65,6 +65,7 @@ TokenizerDraft::Added read_added_token(const Json& added, Token token, bool is_s
                   .strips_right = added["rstrip"].boolean(false)};
   result.is_special = added["special"].boolean(false) || is_special;
   result.is_normalized = added["normalized"].boolean(!result.is_special);
+  result.has_options = true;
   return result;
 }
 

@@ -64,6 +64,7 @@ struct TokenizerDraft : TokenizerData {
     AddedToken token = {};
     bool is_special = false;
     bool is_normalized = false;
+    bool has_options = false;  ///< Whether an object names it, and not its content alone.
   };
   /// Once the normalizer is known.
   void add(const Added& added);
