@@ -13,6 +13,8 @@
 #include "retain/retain.hpp"
 #include "stream/state_format.hpp"
 #include "support/files.hpp"
+#include "text/template/messages.hpp"
+#include "text/template/template.hpp"
 #include "text/tokenizer_config.hpp"
 #include "text/utf8.hpp"
 
@@ -251,6 +253,39 @@ Seeds text_seeds() {
   return {std::string(kAwkwardText), "It is a truth, <|endoftext|> 한글 ▁x </s>"};
 }
 
+// Chat templates
+
+constexpr std::string_view kConversation = R"([{"role": "system", "content": " \u00e9\u0001\n"},
+  {"role": "user", "content": [{"text": "<think>Hm</think> Σ"}], "n": [-1, 2.5e20, null, true]},
+  {"role": "assistant", "reasoning": "So", "tool_calls": [{"id": "1", "function":
+    {"name": "f", "arguments": {"a": {"b": []}}}}]}])";
+
+void run_template(std::string_view source, std::string_view messages) {
+  const auto [text, from_messages] =
+      detail::jinja::Template(source, "input", {{"bos_token", "<s>"}, {"eos_token", "</s>"}})
+          .render(detail::jinja::messages_from_json(messages), true, 0);
+  expect(detail::valid_prefix(text) == text.size(), "a template writes UTF-8");
+  std::size_t done = 0;
+  for (const detail::ByteRange range : from_messages) {
+    expect(done <= range.begin && range.begin < range.end && range.end <= text.size(),
+           "what came from messages is in order, and within the text");
+    done = range.end;
+  }
+}
+
+void read_template(std::string_view input) { run_template(input, kConversation); }
+
+Seeds template_seeds() {
+  return files_in("templates", {"reasoning.jinja", "turns.jinja", "everything.jinja"});
+}
+
+void read_messages(std::string_view input) {
+  static const Seeds templates = template_seeds();
+  for (const std::string& source : templates) run_template(source, input);
+}
+
+Seeds messages_seeds() { return {std::string(kConversation)}; }
+
 // States
 
 struct Owners {
@@ -358,6 +393,8 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"tokenizer_json", read_tokenizer_json, tokenizer_json_seeds},
     {"sentence_piece", read_tokenizer, sentence_piece_seeds},
     {"text", encode_text, text_seeds},
+    {"chat_template", read_template, template_seeds},
+    {"messages", read_messages, messages_seeds},
     {"state", read_state, state_seeds},
 });
 

@@ -19,7 +19,8 @@ std::optional<Value> find_attribute(const Value& object, const Value& name) {
   if (object.is(Kind::loop)) return Loop::of(object).attribute(object, name);
   if (!object.is(Kind::name_space)) return find_method(object, name);
   const Value* found = object.as<Dict>().find(name);
-  if (found == nullptr || name.bytes().starts_with('_')) return std::nullopt;
+  if (found == nullptr) return std::nullopt;
+  if (name.bytes().starts_with('_')) refuse("an attribute that starts with `_`");
   return *found;
 }
 

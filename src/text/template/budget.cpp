@@ -11,7 +11,7 @@ constexpr std::uint64_t kBaseSteps = 4'000'000;
 constexpr std::uint64_t kStepsPerByte = 64;
 constexpr std::uint64_t kBaseBytes = std::uint64_t{32} << 20;
 constexpr std::uint64_t kBytesPerByte = 32;
-constexpr int kDeepestRecursion = 200;
+constexpr int kDeepestRecursion = 150;  // It fits a stack of 128 KiB, in an optimised build.
 
 thread_local Budget* current_budget = nullptr;
 

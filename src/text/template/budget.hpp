@@ -11,7 +11,7 @@ namespace retain::detail::jinja {
 /// may outlive the budget that it was made under.
 class Budget {
  public:
-  /// The limits grow with the size of the messages, so that no conversation is too long.
+  /// The limits grow with the size of the messages, as the work of an ordinary template does.
   explicit Budget(std::uint64_t message_bytes);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;

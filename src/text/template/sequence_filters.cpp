@@ -80,7 +80,6 @@ Value filter_map(const Value& input, const Arguments& arguments) {
 }
 
 Value filter_unique(const Value& input, const Arguments& arguments) {
-  if (!is_iterable(input)) input.reject("something to loop over");
   const auto given = arguments.bind({"case_sensitive", "attribute"});
   Dict firsts;
   for (const Value& item : items_of(input)) {

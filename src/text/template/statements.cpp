@@ -58,6 +58,7 @@ Evaluator::Flow Evaluator::run(const Statement& statement, Frame& frame, Text& o
 }
 
 Evaluator::Flow Evaluator::run_loop(const Statement& statement, Frame& frame, Text& out) {
+  const Deeper deeper;
   const Expression& target = *statement.targets[0];
   const Iterator source = iterate(evaluate(*statement.expressions[0], frame));
   Loop loop([&](Value& item) {
@@ -109,6 +110,7 @@ Evaluator::Flow Evaluator::run_with(const Statement& statement, Frame& frame, Te
 }
 
 Value Evaluator::run_macro(const Macro& macro, const Arguments& arguments) {
+  const Deeper deeper;
   if (macro.home == nullptr) refuse("calling a macro after the end of its scope");
   const Statement& definition = *macro.definition;
   const std::span parameters = std::span(definition.targets).subspan(1);
