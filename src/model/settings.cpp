@@ -110,6 +110,8 @@ void read_sampling(const Json& keys, Sampling& sampling) {
   take("top_p", sampling.top_p, 0, 1, "from 0 to 1");
   take("min_p", sampling.min_p, 0, 1, "from 0 to 1");
   take("repetition_penalty", sampling.repetition_penalty, 1e-6, 1e6, "from 1e-6 to 1e6");
+  // A model's penalty was chosen under transformers, where it covers the whole text.
+  if (sampling.repetition_penalty) sampling.repetition_window = 4096;
   // In transformers it leaves the likeliest token, as any share this small does.
   if (sampling.top_p == 0) sampling.top_p = 1e-9;
   // vLLM writes −1 for no limit.

@@ -138,7 +138,7 @@ TEST(GenerationConfig, GivesTheSamplingValuesThatItStatesInEveryDialect) {
                         "min_p": 0.05, "repetition_penalty": 1.1})";
   for (const fs::path& model : {qwen2(), fla(), bundled_model()}) {
     EXPECT_EQ(with_generation_config(model, all).info().sampling,
-              (Sampling{1.1, {}, 0.7, 20, 0.8, 0.05}));
+              (Sampling{1.1, 4096, 0.7, 20, 0.8, 0.05}));
   }
   EXPECT_EQ(with_generation_config(llama(), R"({"top_k": null})").info().sampling, Sampling{});
   EXPECT_EQ(with_generation_config(llama(), R"({"temperature": 2})").info().sampling,
@@ -215,7 +215,7 @@ TEST(OwnDialect, OfVersion3StillOpensInAConvertedFile) {
   EXPECT_EQ(description_of(kept).architecture.softmax,
             (detail::Softmax{Mask::window, 6, false, 4}));
   EXPECT_EQ(kept.info().trained_length, 32768);
-  EXPECT_EQ(kept.info().sampling, (Sampling{1.1, {}, 0.7, 20, 0.8, 0.05}));
+  EXPECT_EQ(kept.info().sampling, (Sampling{1.1, 4096, 0.7, 20, 0.8, 0.05}));
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 """A published checkpoint, held to transformers."""
 
+import json
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 from conftest import ROOT
-from decoders import our_logits, peak_error, retain, their_logits
+from decoders import RETAIN, our_logits, peak_error, retain, their_logits
 from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -56,3 +58,22 @@ def test_the_greedy_continuation_of_a_chat_prompt(model, tokenizer):
     assert "Paris" in expected
     ours = retain("generate", "--model", NAME, "--temperature", 0, "--tokens", 24, prompt)
     assert ours.removesuffix("\n") == expected
+
+
+def test_a_greedy_conversation(model, tokenizer):
+    questions = [MESSAGES[1]["content"], "And of Italy?"]
+    chat = [RETAIN, "chat", "--model", NAME, "--system", MESSAGES[0]["content"], "--json"]
+    lines = subprocess.check_output(
+        [*chat, "--temperature", "0", "-n", "24"], input="\n".join(questions), text=True
+    )
+    messages = MESSAGES[:1]
+    for question, line in zip(questions, lines.splitlines(), strict=True):
+        messages.append({"role": "user", "content": question})
+        given = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
+        )
+        ids = model.generate(**given, do_sample=False, max_new_tokens=24)[0]
+        reply = tokenizer.decode(ids[given.input_ids.shape[1] :], skip_special_tokens=True)
+        assert json.loads(line)["content"] == reply
+        messages.append({"role": "assistant", "content": reply})
+    assert "Rome" in reply

@@ -46,7 +46,7 @@ void WritingFlags::add_to(Command& command, Index default_count) {
   add("--repetition-penalty", sampling.repetition_penalty,
       "Above 1, makes recent tokens less likely", "1");
   command.number("--repetition-window", sampling.repetition_window,
-                 "How many tokens are recent (default: 64)");
+                 "How many tokens are recent (default: 64, or 4096 if the model has a penalty)");
   command.number("--seed", sampling.seed, "Seeds the sampling (default: a new seed each time)");
   command.repeated_text("--stop", "TEXT", stops,
                         "Stops at this text, and leaves it out; may be given again");
