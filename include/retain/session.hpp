@@ -2,8 +2,7 @@
 // options give the same text in all of them, and each goes on from the others' files.
 //
 //     retain::Session session(model, {.system = "Answer briefly."});
-//     for (std::string_view piece : session.reply(context, "What is retention?")) std::cout <<
-//     piece;
+//     for (auto piece : session.reply(context, "What is retention?")) std::cout << piece;
 #pragma once
 
 #include <cstddef>
