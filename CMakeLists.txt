@@ -32,7 +32,7 @@ set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-co
 retain_sources(sources src/bindings/c/core)
 set_property(SOURCE ${sources} src/core/code_paths.cpp src/core/engine.cpp src/core/fail.cpp
   src/core/memory.cpp src/core/spec.cpp src/ops/attention_plan.cpp src/ops/cache.cpp
-  src/ops/history.cpp src/ops/plan.cpp src/ops/snapshot.cpp src/ops/state.cpp
+  src/core/cgroup.cpp src/ops/history.cpp src/ops/plan.cpp src/ops/snapshot.cpp src/ops/state.cpp
   APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 include(cmake/Cuda.cmake)
 

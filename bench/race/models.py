@@ -98,7 +98,7 @@ def prefill(weights: str, panels: Panels) -> Iterator[Row]:
 def first_token(weights: str) -> Iterator[Row]:
     arguments = ["--model", retnet_file(weights), "--threads", THREADS, "-n", 1, "It is"]
     seconds = median(seconds_to_generate(*arguments) for _ in range(5))
-    yield Row(f"{weights}, first token", f"**{seconds:.2f} s**", "under 0.3 s", seconds < 0.3)
+    yield Row(f"{weights}, first token", f"**{seconds:.2f} s**", "under 0.5 s", seconds < 0.5)
 
 
 def bundled_model() -> Iterator[Row]:

@@ -32,7 +32,8 @@ struct Executor {
 };
 
 struct ContextOptions {
-  /// The caller is one of them, so 1 starts no thread. 0 means one for each core.
+  /// The caller is one of them, so 1 starts no thread. 0 means one for each core, within the
+  /// CPU quota of the process's control groups.
   int threads = 1;
   /// If empty, the environment's RETAIN_CODE_PATH; without that, the fastest one supported.
   std::string code_path = {};

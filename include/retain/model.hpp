@@ -34,21 +34,21 @@ struct ModelInfo {
   Sampling sampling = {};  ///< What its generation_config.json asks for.
 };
 
-/// A language model's weights, mapped from its files. It is immutable and cheap to copy, and any
+/// A language model's weights. It is immutable and cheap to copy, and any
 /// number of streams and threads may share it.
 class RETAIN_API Model {
  public:
   /// From a checkpoint's directory, a file that `retain convert` wrote, or the name of a repository
   /// that is in the Hugging Face cache. Throws Error if the checkpoint holds anything that would
-  /// not be computed as its authors meant. The files must not be changed in place while the model
-  /// lives.
+  /// not be computed as its authors meant, or if it is damaged. Files of over 100 MiB in all are
+  /// mapped, and once one of those is overwritten, each call that uses the weights throws Error.
   static Model load(const std::filesystem::path& path);
   /// From the bytes of a file that `retain convert` wrote. They are read in place, and must stay as
   /// they are while the model, a copy of it or a stream lives.
   static Model load(std::span<const std::byte> bytes);
 
   const ModelInfo& info() const;
-  /// The one that came with it, which the first call reads. Throws Error if there is none.
+  /// The one that came with it, which the first call parses. Throws Error if there is none.
   const Tokenizer& tokenizer() const;
   /// The heads and tables of one layer. Throws Error if there is no such layer.
   const Spec& spec(Index layer) const;

@@ -258,8 +258,9 @@ typedef struct retain_model_info {
   int64_t trained_length;
 } retain_model_info;
 
-/// From a checkpoint's directory or name, or from a file that `retain convert` wrote. The files are
-/// mapped, and must not be changed in place while the model or a stream of it lives.
+/// From a checkpoint's directory or name, or from a file that `retain convert` wrote. A damaged one
+/// is refused. Files of over 100 MiB in all are mapped, and once one of those is overwritten, each
+/// call that uses the weights fails.
 retain_status retain_model_load(const char* path, retain_model** model);
 /// From the bytes of such a file, which are read in place and must stay for as long.
 retain_status retain_model_load_buffer(const void* bytes, size_t size, retain_model** model);

@@ -2,9 +2,10 @@
 // specifies them. All of this links from retain::model.
 //
 // Saving leaves the original untouched, and a file takes the place of an earlier one only once it
-// is complete. What is loaded goes on as the original would, to the bit on the same code path, and
-// has nothing to undo. Loading throws Error, and changes nothing, if the bytes are cut short,
-// altered, of a newer version, or of another operator or model. Angles that differ only in their
+// is complete. It throws Error if that one is no state, is read-only, or is another process's to
+// write. What is loaded goes on as the original would, to the bit on the same code path, and has
+// nothing to undo. Loading throws Error, and changes nothing, if the bytes are cut short, altered,
+// of a newer version, or of another operator, model or tokenizer. Angles that differ only in their
 // last bits count as the same until the position makes the difference show.
 #pragma once
 
@@ -47,6 +48,7 @@ struct StreamExtras {
 };
 
 /// The first save or load for a model reads all of its weights, to take their fingerprint.
+/// Throws Error if `stream` was loaded from `path`, and another process has saved there since.
 RETAIN_API void save_state(const Stream& stream, const std::filesystem::path& path,
                            const StreamExtras& extras = {});
 RETAIN_API std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras = {});

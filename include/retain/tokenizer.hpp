@@ -15,8 +15,9 @@
 namespace retain {
 
 namespace detail {
+struct TokenizerAccess;
 struct TokenizerData;
-}
+}  // namespace detail
 
 struct EncodeOptions {
   /// The text goes on from an earlier one, so it gets none of the space that some tokenizers put
@@ -57,6 +58,7 @@ class RETAIN_API Tokenizer {
   bool is_special(Token token) const;
 
  private:
+  friend struct detail::TokenizerAccess;
   friend class ChatTemplate;
   friend class TextEncoder;
   friend class TextDecoder;

@@ -123,6 +123,7 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
         }
         merge_layer(layer, check_case(inputs, runners, options), by_layer, report);
       });
+  description_of(model).files.require_unchanged();
 
   by_layer.insert(by_layer.end(), ending.checks.begin(), ending.checks.end());
   report.checks.insert(report.checks.begin(), by_layer.begin(), by_layer.end());

@@ -263,6 +263,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
     std::vector<LayerState> states = make_states(masks.model(), length, keep);
     const Segment segment = {.layers = states, .tokens = tokens};
     pass.run({&segment, 1}, add_layer);
+    description_of(model).files.require_unchanged();
   }
   return layers;
 }

@@ -5,6 +5,11 @@
 
 namespace retain::detail {
 
+/// A file or a buffer cannot be read or written.
+struct BadData : Error {
+  using Error::Error;
+};
+
 /// A buffer or memory that the caller supplied.
 struct TooSmall : Error {
   using Error::Error;

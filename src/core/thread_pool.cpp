@@ -8,6 +8,7 @@
 #include <sched.h>
 #endif
 
+#include "core/cgroup.hpp"
 #include "core/fail.hpp"
 
 namespace retain::detail {
@@ -28,11 +29,14 @@ void relax() {
 }  // namespace
 
 int available_cores() {
+  int count = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 #if defined(__linux__)
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  if (cpu_set_t cores; sched_getaffinity(0, sizeof cores, &cores) == 0) count = CPU_COUNT(&cores);
+  // More threads would spend the quota early in each period, and all stand still for the rest.
+  const double quota = cgroup_cpu_quota();
+  while (count > 1 && count - 1 >= quota) --count;
 #endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return count;
 }
 
 template <class Condition>

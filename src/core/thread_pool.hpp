@@ -10,7 +10,7 @@
 
 namespace retain::detail {
 
-/// The cores that this process may run on.
+/// The cores that this process may run on, or its CPU quota, rounded up, if that is less.
 int available_cores();
 
 /// Fork and join, for one caller at a time, who works too. Idle threads spin briefly and then

@@ -111,7 +111,7 @@ class Pull {
     const fs::path content = fetch(file);
     const std::string label = concat(name_.repository, "/", file.name);
     require(!fs::is_empty(content), label, " is empty");
-    return Json::parse(MappedFile(content).bytes(), label);
+    return Json::parse(WholeFile(content).bytes(), label);
   }
 
   /// Before the weights, so that the user can save the wait.

@@ -20,10 +20,14 @@ struct SharedBytes {
   std::shared_ptr<const void> owner = {};  ///< Empty if they are the caller's.
   bool is_mapped = false;
 
-  static SharedBytes map(const std::filesystem::path& path) {
-    const auto file = std::make_shared<const MappedFile>(path);
-    return {file->bytes(), file, true};
+  /// As a WholeFile.
+  static SharedBytes load(const std::filesystem::path& path, std::size_t most_copied = kSmallFile) {
+    const auto file = std::make_shared<const WholeFile>(path, most_copied);
+    return {file->bytes(), file, file->is_mapped()};
   }
+  /// For a reader that will not ask whether they have changed. A file is mapped only if it holds no
+  /// tensors, or is too large to be worked on.
+  static SharedBytes copy_tensors(const std::filesystem::path& path);
   static SharedBytes borrow(std::span<const std::byte> bytes) {
     return {{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
   }
@@ -34,6 +38,21 @@ struct SharedBytes {
 
   /// `part` lies within these bytes.
   SharedBytes share(std::string_view part) const { return {part, owner, is_mapped}; }
+
+  /// As WholeFile's.
+  void require_unchanged() const {
+    if (is_mapped) static_cast<const WholeFile*>(owner.get())->require_unchanged();
+  }
+
+  /// Calls `visit` on one piece after another, so that a mapped file is never resident as a whole.
+  template <class Visit>
+  void read_through(const Visit& visit) const {
+    constexpr std::size_t kPiece = std::size_t{16} << 20;
+    for (std::size_t done = 0; done < bytes.size(); done += kPiece) {
+      visit(bytes.substr(done, kPiece));
+      if (is_mapped) release_mapped(bytes.substr(done, kPiece));
+    }
+  }
 };
 
 /// The most bytes that a file may stand for, by compression or by views that share their data.

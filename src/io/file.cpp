@@ -8,12 +8,14 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <random>
+#include <cstdint>
+#include <new>
 #include <system_error>
-#include <tuple>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
+#include "core/shortages.hpp"
 #include "io/bytes.hpp"
 
 namespace retain::detail {
@@ -24,13 +26,11 @@ namespace fs = std::filesystem;
 /// A smaller one gains little, and whole huge pages would add much to its resident memory.
 constexpr std::size_t kLeastHugeFile = 64 * kHugePage;
 
-constexpr const char* kOwnDescriptors = "/proc/self/fd/";
-
-void require_system(bool succeeded, const char* action, const std::string& name) {
-  if (succeeded) return;
-  const std::string reason = std::generic_category().message(errno);
-  fail("cannot ", action, " ", name, ": ", reason);
-}
+#if defined(__EMSCRIPTEN__)
+constexpr bool kCanMap = false;
+#else
+constexpr bool kCanMap = true;
+#endif
 
 struct stat status_of(const Descriptor& file, const std::string& name) {
   struct stat status = {};
@@ -39,18 +39,26 @@ struct stat status_of(const Descriptor& file, const std::string& name) {
   return status;
 }
 
-/// So that what a link points to is replaced, and not the link. The links must not form a loop.
-fs::path follow_links(const fs::path& path) {
-  fs::path target = "." / path;
-  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
-  return target;
+bool are_same_time(const timespec& a, const timespec& b) {
+  return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/// As far as we may, and the file system can. The mode that a file is made with is cut by the
-/// umask.
-void copy_permissions(const struct stat& from, const Descriptor& to) {
-  std::ignore = fchown(to.get(), static_cast<uid_t>(-1), from.st_gid);
-  std::ignore = fchmod(to.get(), from.st_mode & 0777);
+/// Whether the file has got another name, owner or mode, which counts as a change of its status.
+bool is_refiled(const struct stat& before, const struct stat& now, const fs::path& place) {
+  struct stat named = {};
+  return before.st_nlink != now.st_nlink || before.st_mode != now.st_mode ||
+         before.st_uid != now.st_uid || before.st_gid != now.st_gid ||
+         stat(place.c_str(), &named) != 0 || named.st_ino != now.st_ino;
+}
+
+std::string part_of_file(const fs::path& path, std::size_t most, bool is_at_end) {
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string part(std::cmp_less(status.st_size, most) ? status.st_size : most, '\0');
+  const off_t offset = is_at_end ? status.st_size - std::ssize(part) : 0;
+  part.resize(std::max<ssize_t>(pread(file.get(), part.data(), part.size(), offset), 0));
+  return part;
 }
 
 }  // namespace
@@ -60,23 +68,80 @@ void Descriptor::reset(int number) {
   number_ = number;
 }
 
-MappedFile::MappedFile(const fs::path& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const struct stat status = status_of(file, path.native());
-  require(S_ISREG(status.st_mode), path.native(),
-          " is a pipe or a device; save it to a file first");
-  require(status.st_size > 0, path.native(), " is empty", kGetItAgain);
-  size_ = status.st_size;
-  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  require_system(data_ != MAP_FAILED, "map", path.native());
-#if defined(__linux__)
-  // Every step reads all weights, and small pages would have it wait for the page tables.
-  if (size_ >= kLeastHugeFile) madvise(data_, size_, MADV_HUGEPAGE);
-#endif
+void require_system(bool succeeded, const char* action, const std::string& name) {
+  if (succeeded) return;
+  const std::string reason = std::generic_category().message(errno);
+  fail("cannot ", action, " ", name, ": ", reason);
 }
 
-MappedFile::~MappedFile() { munmap(data_, size_); }
+WholeFile::WholeFile(const fs::path& path, std::size_t most_copied)
+    : name_(path.native()),
+      // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+      file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
+      opened_(status_of(file_, name_)) {
+  require(S_ISREG(opened_.st_mode), name_, " is a pipe or a device; save it to a file first");
+  require(opened_.st_size > 0, name_, " is empty", kGetItAgain);
+  place_ = fs::absolute(path);
+  const auto size = static_cast<std::size_t>(opened_.st_size);
+  const bool is_copied = size <= most_copied || !kCanMap;
+  void* pages =
+      is_copied ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file_.get(), 0);
+  if (pages == MAP_FAILED && errno == ENOMEM && is_copied) throw std::bad_alloc();
+  require_system(pages != MAP_FAILED, "map", name_);
+  pages_ = {static_cast<char*>(pages), {size}};
+#if defined(__linux__)
+  // Every step reads all weights, and small pages would have it wait for the page tables.
+  if (size >= kLeastHugeFile) madvise(pages, size, MADV_HUGEPAGE);
+#endif
+  if (is_copied) {
+    copy_in();
+  } else {
+    guard_.emplace(bytes());
+  }
+}
+
+void WholeFile::Unmap::operator()(char* pages) const { munmap(pages, size); }
+
+void WholeFile::copy_in() {
+  for (std::span<char> rest(pages_.get(), bytes().size()); !rest.empty();) {
+    const ssize_t count = ::read(file_.get(), rest.data(), rest.size());
+    require_system(count >= 0 || errno == EINTR, "read", name_);
+    require(count != 0, name_, " was cut short while it was being read");
+    if (count > 0) rest = rest.subspan(count);
+  }
+  require_unchanged();
+  file_.reset(-1);
+}
+
+void WholeFile::require_unchanged() const {
+  if (!is_mapped()) return;
+  const struct stat now = status_of(file_, name_);
+  // A writer can put the time of the last write back, as cp -p does, but not that of the status.
+  const bool is_as_it_was =
+      now.st_size == opened_.st_size && are_same_time(now.st_mtim, opened_.st_mtim) &&
+      (are_same_time(now.st_ctim, opened_.st_ctim) || is_refiled(opened_, now, place_));
+  if (!is_as_it_was) {
+    throw BadData(concat(name_, " was overwritten while it was in use; to replace it safely, ",
+                         "rename a new file over it, as mv does"));
+  }
+  if (guard_ && guard_->has_faulted()) {
+    throw BadData(concat(name_, " could not be read while it was in use"));
+  }
+}
+
+void release_mapped(std::string_view bytes) {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
+}
+
+std::string start_of_file(const fs::path& path, std::size_t most) {
+  return part_of_file(path, most, false);
+}
+
+std::string end_of_file(const fs::path& path, std::size_t most) {
+  return part_of_file(path, most, true);
+}
 
 InputFile::InputFile(const fs::path& path)
     : name_(path == "-" ? "standard input" : path.native()),
@@ -101,89 +166,6 @@ std::string_view InputFile::read(std::span<char> buffer) {
     if (errno == EIO && is_terminal_) return {};
     require_system(errno == EINTR, "read", name_);
   }
-}
-
-OutputFile::OutputFile(const fs::path& path)
-    : name_(path == "-" ? "standard output" : path.native()) {
-  require(!path.empty(), "the name of the file to write is empty");
-  struct stat earlier = {};
-  const bool exists = stat(path.c_str(), &earlier) == 0;
-  require_system(exists || errno == ENOENT, "write", name_);
-  if (path == "-") {
-    file_.reset(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
-  } else if (exists && !S_ISREG(earlier.st_mode)) {
-    file_.reset(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-  } else {
-    target_ = follow_links(path);
-    temporary_ = target_.parent_path() / concat("retain-", std::random_device()(), ".partial");
-    const mode_t mode = exists ? earlier.st_mode & 0777 : 0666;
-    // A file with no name leaves nothing behind if we are killed. Not every file system has them.
-    if (access(kOwnDescriptors, X_OK) == 0) {
-      file_.reset(open(target_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
-    }
-    is_unnamed_ = file_.get() >= 0;
-    if (!is_unnamed_) {
-      file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-    }
-    if (exists && file_.get() >= 0) copy_permissions(earlier, file_);
-  }
-  require_system(file_.get() >= 0, "write", name_);
-}
-
-OutputFile::~OutputFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void OutputFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const auto part = bytes.first(std::min(bytes.size(), kHugePage - pending_.size()));
-    pending_.insert(pending_.end(), part.begin(), part.end());
-    bytes = bytes.subspan(part.size());
-    if (pending_.size() == kHugePage) flush();
-  }
-}
-
-void OutputFile::flush() {
-  std::span<const std::byte> bytes = pending_;
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
-    require_system(count >= 0 || errno == EINTR, "write", name_);
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-  pending_.clear();
-}
-
-void OutputFile::commit() {
-  flush();
-  if (temporary_.empty()) return;
-  require_system(fsync(file_.get()) == 0, "write", name_);
-  if (is_unnamed_) {
-    const std::string link = concat(kOwnDescriptors, file_.get());
-    require_system(
-        linkat(AT_FDCWD, link.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0,
-        "write", name_);
-  }
-  const Descriptor folder(open(target_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  require_system(rename(temporary_.c_str(), target_.c_str()) == 0, "write", name_);
-  temporary_.clear();
-  // So that the new name outlasts a power cut. The file is in place whether or not this works.
-  if (folder.get() >= 0) fsync(folder.get());
-}
-
-void require_writable(const fs::path& path) {
-  std::error_code reported_on_opening;
-  // To open and close a pipe would tell its reader that all has been written.
-  if (!fs::is_fifo(path, reported_on_opening)) const OutputFile trial(path);
-}
-
-bool leads_to(int descriptor, const fs::path& path) {
-  struct stat opened = {};
-  const auto is_at = [&](const char* name) {
-    struct stat named = {};
-    return stat(name, &named) == 0 && named.st_dev == opened.st_dev &&
-           named.st_ino == opened.st_ino;
-  };
-  return fstat(descriptor, &opened) == 0 && is_at(path.c_str()) && !is_at("/dev/null");
 }
 
 }  // namespace retain::detail

@@ -1,15 +1,18 @@
-// Files in three manners: mapped whole, read as a stream, and replaced in one step. Every failure
-// is an Error that names the file.
+// Files that are read whole, or as a stream. Every failure is an Error that names the file.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <chrono>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "io/mapping_guard.hpp"
 
 namespace retain::detail {
 
@@ -28,19 +31,46 @@ class Descriptor {
   int number_;
 };
 
-class MappedFile {
- public:
-  explicit MappedFile(const std::filesystem::path& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
+/// Throws Error, with errno's reason, unless a system call `succeeded`.
+void require_system(bool succeeded, const char* action, const std::string& name);
 
-  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+/// The most that is copied of a file, unless its reader asks otherwise. All JSON is within it.
+constexpr std::size_t kSmallFile = std::size_t{100} << 20;
+
+/// A file of up to `most_copied` bytes is copied, and then nothing that happens to it matters. A
+/// larger one is mapped: it shares the system's cache, and shows whatever is written to the file.
+class WholeFile {
+ public:
+  explicit WholeFile(const std::filesystem::path& path, std::size_t most_copied = kSmallFile);
+
+  std::string_view bytes() const { return {pages_.get(), pages_.get_deleter().size}; }
+  bool is_mapped() const { return file_.get() >= 0; }
+  /// Throws Error if it is mapped, and has since been written to or could not be read. It may be
+  /// renamed or replaced.
+  void require_unchanged() const;
 
  private:
-  void* data_ = nullptr;
-  std::size_t size_ = 0;
+  struct Unmap {
+    std::size_t size;
+    void operator()(char* pages) const;
+  };
+
+  void copy_in();
+
+  std::string name_;
+  std::filesystem::path place_;  ///< From the root, since the working directory may change.
+  Descriptor file_;
+  struct stat opened_;
+  std::unique_ptr<char, Unmap> pages_ = {nullptr, {0}};
+  std::optional<MappingGuard> guard_;
 };
+
+/// Takes bytes of a mapped file out of resident memory, until they are next read.
+void release_mapped(std::string_view bytes);
+
+/// At most so many bytes. None if it is not a regular file that can be read.
+std::string start_of_file(const std::filesystem::path& path, std::size_t most);
+std::string end_of_file(const std::filesystem::path& path, std::size_t most);
 
 class InputFile {
  public:
@@ -64,34 +94,5 @@ class InputFile {
   std::optional<std::size_t> size_;
   bool is_terminal_ = false;  ///< Once it is closed, the system no longer says so.
 };
-
-/// Writes beside `path`, and takes its place only on commit, so that a failure leaves an earlier
-/// file whole. That file's permissions stay. A device, a pipe and "-", which is standard output,
-/// are written directly.
-class OutputFile {
- public:
-  explicit OutputFile(const std::filesystem::path& path);
-  ~OutputFile();
-
-  void write(std::span<const std::byte> bytes);
-  void commit();
-
- private:
-  void flush();
-
-  /// Whole huge pages are written, so that the page cache can keep a converted model in them.
-  std::vector<std::byte> pending_;
-  std::string name_;
-  std::filesystem::path target_;
-  std::filesystem::path temporary_;
-  bool is_unnamed_ = false;
-  Descriptor file_;
-};
-
-/// Throws Error if an OutputFile could not be made, so that long work can fail before it starts.
-void require_writable(const std::filesystem::path& path);
-
-/// Whether what is written to `descriptor` ends up in `path`. Nothing ends up in /dev/null.
-bool leads_to(int descriptor, const std::filesystem::path& path);
 
 }  // namespace retain::detail

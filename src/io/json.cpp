@@ -63,7 +63,7 @@ Json::Json(std::shared_ptr<const Document> document, const nlohmann::json& neare
       value_(missing_path_.empty() ? nearest_ : &missing()) {}
 
 Json Json::load(const std::filesystem::path& path) {
-  return parse(MappedFile(path).bytes(), path.native());
+  return parse(WholeFile(path).bytes(), path.native());
 }
 
 Json Json::parse(std::string_view text, const std::string& file, Index most_values) {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 
+#include "core/cgroup.hpp"
 #include "core/fail.hpp"
 
 namespace retain::detail {
@@ -15,13 +15,13 @@ namespace {
 double read_memory_bytes() {
   double bytes =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
 #if defined(__linux__)
-  if (rlimit cap = {}; getrlimit(RLIMIT_AS, &cap) == 0)
-    bytes = std::min(bytes, static_cast<double>(cap.rlim_cur));
+  bytes = std::min(bytes, cgroup_memory_bytes());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit cap = {}; getrlimit(resource, &cap) == 0) {
+      bytes = std::min(bytes, static_cast<double>(cap.rlim_cur));
+    }
+  }
 #endif
   return bytes > 0 ? bytes : INFINITY;
 }

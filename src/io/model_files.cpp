@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "core/fail.hpp"
+#include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/lookalike.hpp"
 #include "io/model_path.hpp"
@@ -71,7 +72,8 @@ bool is_present(const fs::path& path) {
 void refuse_gguf_in(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-    if (file.extension() == ".gguf") refuse_lookalike(MappedFile(file).bytes(), file.native());
+    if (file.extension() == ".gguf")
+      refuse_lookalike(start_of_file(file, kTellingBytes), file.native());
   }
 }
 
@@ -119,11 +121,7 @@ bool is_converted(const TensorFile& file) {
 }
 
 bool holds_converted_model(const fs::path& path) {
-  try {
-    return is_converted(TensorFile::load(path));
-  } catch (const Error&) {
-    return false;
-  }
+  return kind_of_file(path) == FileKind::converted_model;
 }
 
 }  // namespace retain::detail

@@ -104,7 +104,7 @@ std::optional<fs::path> hub_home() {
 
 fs::path snapshot_in_ref(const fs::path& repository, const fs::path& ref,
                          const std::string& advice) {
-  const MappedFile file(ref);
+  const WholeFile file(ref);
   const std::string_view commit = file.bytes().substr(0, file.bytes().find_first_of(" \r\n"));
   require(is_commit(commit), ref.native(), " does not hold a commit's id", advice);
   fs::path snapshot = repository / "snapshots" / commit;
@@ -187,7 +187,7 @@ std::string advice_to_complete(const fs::path& folder) {
   }
   const std::string commit = folder.filename();
   const fs::path main = repository / "refs/main";
-  const bool is_main = is_file(main) && MappedFile(main).bytes() == commit;
+  const bool is_main = is_file(main) && WholeFile(main).bytes() == commit;
   return advice_to_pull({name, is_main ? "" : commit, ""});
 }
 

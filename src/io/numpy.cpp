@@ -222,7 +222,7 @@ TensorFile read_npy_folder(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
     const fs::path& path = entry->path();
-    if (names_an_array(path)) add_array(arrays, path.stem(), SharedBytes::map(path));
+    if (names_an_array(path)) add_array(arrays, path.stem(), SharedBytes::copy_tensors(path));
   }
   require(!error, "cannot list ", folder.native(), ": ", error.message());
   require(!arrays.tensors.empty() || !arrays.metadata.empty(), folder.native(),

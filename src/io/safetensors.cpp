@@ -66,13 +66,13 @@ void require_no_overlap(const TensorFile& file) {
 }  // namespace
 
 TensorFile TensorFile::load(const std::filesystem::path& path) {
-  return parse(SharedBytes::map(path), path.native());
+  return parse(SharedBytes::copy_tensors(path), path.native());
 }
 
 TensorFile TensorFile::parse(const SharedBytes& whole, const std::string& name) {
   const std::string_view header = header_of(whole.bytes, name);
   const SharedBytes data = whole.share(whole.bytes.substr(kLengthBytes + header.size()));
-  TensorFile file = {name, {}, {}};
+  TensorFile file = {name, {}, {}, whole};
   for (const auto& [tensor, entry] : Json::parse(header, name).members()) {
     if (tensor == "__metadata__") {
       for (const auto& [key, value] : entry.members()) file.metadata[key] = value.string();

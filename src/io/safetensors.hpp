@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "io/bytes.hpp"
-#include "io/file.hpp"
+#include "io/output_file.hpp"
 #include "io/tensor.hpp"
 
 namespace retain::detail {
@@ -20,8 +20,10 @@ struct TensorFile {
   std::filesystem::path path;
   std::map<std::string, Tensor> tensors;
   Metadata metadata;
+  SharedBytes whole = {};    ///< The file, if it is just one.
+  bool is_verified = false;  ///< Whether an archive's checksums have borne out every tensor.
 
-  /// Maps the file, and checks every size and offset in it.
+  /// Reads the file, and checks every size and offset in it.
   static TensorFile load(const std::filesystem::path& path);
   /// The same for a file in memory, which `name` stands for in messages. The tensors share it.
   static TensorFile parse(const SharedBytes& whole, const std::string& name);

@@ -1,8 +1,5 @@
 #include "io/tensor.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -13,6 +10,7 @@
 
 #include "core/fail.hpp"
 #include "core/memory.hpp"
+#include "io/file.hpp"
 
 namespace retain::detail {
 namespace {
@@ -81,9 +79,7 @@ Tensor Tensor::readable() const {
 }
 
 void Tensor::release_pages() const {
-  if (!is_mapped) return;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % getpagesize();
-  madvise(const_cast<char*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
+  if (is_mapped) release_mapped(bytes);
 }
 
 std::vector<double> Tensor::doubles() const { return reals<double>(*this); }

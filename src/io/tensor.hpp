@@ -26,7 +26,7 @@ struct Tensor {
   Dims dims;
   std::string_view bytes;
   std::shared_ptr<const void> owner;
-  bool is_mapped = false;  ///< Whether the bytes lie in a MappedFile.
+  bool is_mapped = false;  ///< Whether the bytes lie in a mapped file.
 
   Index size() const { return element_count(dims); }
   void require_dims(const Dims& expected) const;

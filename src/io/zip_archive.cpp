@@ -4,6 +4,7 @@
 #include <new>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "core/fail.hpp"
 
@@ -38,16 +39,15 @@ class ZipArchive::Library {
       require(status.size <= unspent, name, " unpacks to more than ",
               most_unpacked_bytes(bytes_.size()), " bytes; save it without compression");
       unspent -= status.size;
-      members[status.name] = {status.index, status.size, status.comp_method != ZIP_CM_STORE};
+      members[status.name] = {status.index, status.size, status.comp_method != ZIP_CM_STORE,
+                              status.crc};
     }
     return members;
   }
 
   /// Fills `buffer` from the start of a member, as far as it goes, and returns how far that is.
   std::size_t read(const Member& member, std::span<char> buffer, const std::string& label) {
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-        zip_fopen_index(archive_.get(), member.index, 0), zip_fclose);
-    if (file == nullptr) fail(label, " cannot be read: ", zip_strerror(archive_.get()));
+    const OpenMember file = open(member, label);
     std::size_t done = 0;
     while (done < buffer.size()) {
       const zip_int64_t count =
@@ -59,11 +59,36 @@ class ZipArchive::Library {
     return done;
   }
 
+  /// Reads a member to its end, where libzip compares the checksum, and keeps none of it.
+  void verify(const Member& member, const SharedBytes& in_place, const std::string& label) {
+    const OpenMember file = open(member, label);
+    std::vector<char> buffer(std::min<std::size_t>(member.size, kVerifiedAtOnce));
+    const auto pass_over = [&](std::size_t size) {
+      const zip_int64_t count = zip_fread(file.get(), buffer.data(), size);
+      if (count < 0) fail(label, " is damaged: ", zip_file_strerror(file.get()), "; get it again");
+      return count;
+    };
+    in_place.read_through([&](std::string_view piece) {
+      for (std::size_t done = 0; done < piece.size(); done += buffer.size()) {
+        pass_over(std::min(buffer.size(), piece.size() - done));
+      }
+    });
+    require(pass_over(1) == 0, label, " is damaged: it is not of the length listed");
+  }
+
   /// Where in the archive libzip's latest read began.
   std::size_t last_read() const { return last_read_; }
 
  private:
   static constexpr std::size_t kMostAtOnce = std::size_t{1} << 30;
+  static constexpr std::size_t kVerifiedAtOnce = std::size_t{1} << 18;
+  using OpenMember = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
+
+  OpenMember open(const Member& member, const std::string& label) {
+    OpenMember file(zip_fopen_index(archive_.get(), member.index, 0), zip_fclose);
+    if (file == nullptr) fail(label, " cannot be read: ", zip_strerror(archive_.get()));
+    return file;
+  }
 
   static zip_int64_t serve(void* self, void* data, zip_uint64_t size, zip_source_cmd_t command) {
     return static_cast<Library*>(self)->answer(data, size, command);
@@ -114,6 +139,7 @@ class ZipArchive::Library {
   }
   Members list(const std::string& /*name*/) const { return {}; }
   std::size_t read(const Member&, std::span<char>, const std::string&) { return 0; }
+  void verify(const Member&, const SharedBytes&, const std::string&) {}
   std::size_t last_read() const { return 0; }
 };
 
@@ -125,7 +151,9 @@ ZipArchive::ZipArchive(SharedBytes file, std::string name)
     : file_(std::move(file)),
       name_(std::move(name)),
       library_(std::make_unique<Library>(file_.bytes, name_)),
-      members_(library_->list(name_)) {}
+      members_(library_->list(name_)),
+      has_checksums_(std::ranges::any_of(
+          members_, [](const auto& entry) { return entry.second.checksum != 0; })) {}
 
 ZipArchive::~ZipArchive() = default;
 
@@ -151,7 +179,10 @@ SharedBytes ZipArchive::view(const std::string& member) {
   const std::string label = concat(name_, ": member ", member);
   char first = 0;
   require(library_->read(found, {&first, 1}, label) == 1, label, " is cut short");
-  return file_.share(ByteReader(file_.bytes.substr(library_->last_read()), label).take(found.size));
+  SharedBytes bytes =
+      file_.share(ByteReader(file_.bytes.substr(library_->last_read()), label).take(found.size));
+  if (has_checksums_) library_->verify(found, bytes, label);
+  return bytes;
 }
 
 }  // namespace retain::detail

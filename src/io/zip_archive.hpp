@@ -18,6 +18,7 @@ class ZipArchive {
     std::uint64_t index;
     std::uint64_t size;
     bool is_compressed;
+    std::uint32_t checksum;
   };
   using Members = std::map<std::string, Member, std::less<>>;
 
@@ -35,12 +36,14 @@ class ZipArchive {
 
   const Members& members() const { return members_; }
   std::size_t file_bytes() const { return file_.bytes.size(); }
+  /// torch.save can be told to leave them out, and then writes 0 for each.
+  bool has_checksums() const { return has_checksums_; }
 
   // What these return outlives the archive. Each throws Error if there is no such member.
 
   /// A copy, held to the member's checksum.
   SharedBytes copy(const std::string& member);
-  /// In place, and so unread and unchecked, unless the member is compressed.
+  /// The same in place, unless the member is compressed.
   SharedBytes view(const std::string& member);
 
  private:
@@ -51,6 +54,7 @@ class ZipArchive {
   std::string name_;
   std::unique_ptr<Library> library_;
   Members members_;
+  bool has_checksums_;
 };
 
 }  // namespace retain::detail

@@ -4,7 +4,6 @@
 
 #include "core/fail.hpp"
 #include "io/model_files.hpp"
-#include "io/tensor_files.hpp"
 
 namespace retain::detail {
 
@@ -13,10 +12,10 @@ namespace fs = std::filesystem;
 Checkpoint::Checkpoint(TensorFile file)
     : path_(std::move(file.path)), tensors_(std::move(file.tensors)) {}
 
-Checkpoint Checkpoint::load(const fs::path& folder) {
+Checkpoint Checkpoint::load(const fs::path& folder, WeightFiles& files) {
   TensorFile all = {folder, {}, {}};
   for (const fs::path& path : files_of_weights(folder)) {
-    TensorFile file = load_tensors(path);
+    TensorFile file = files.load(path);
     all.tensors.merge(file.tensors);
     if (!file.tensors.empty()) fail(file.tensors.begin()->second.label, " is in another shard too");
   }
@@ -38,6 +37,22 @@ std::vector<std::string> Checkpoint::prefixes_of(const std::string& name) const 
     }
   }
   return prefixes;
+}
+
+void Checkpoint::drop_wrappers() {
+  std::map<std::string, Tensor> renamed;
+  for (const auto& [name, tensor] : tensors_) {
+    std::string plain = "." + name;
+    for (const std::string_view part :
+         {"._orig_mod.", "._checkpoint_wrapped_module.", "._fsdp_wrapped_module."}) {
+      for (std::size_t at = 0; (at = plain.find(part)) != std::string::npos;) {
+        plain.erase(at, part.size() - 1);
+      }
+    }
+    require(renamed.emplace(plain.substr(1), tensor).second, path_.native(), " has ",
+            plain.substr(1), " both with and without a wrapper's name, such as _orig_mod");
+  }
+  tensors_ = std::move(renamed);
 }
 
 void Checkpoint::replace_prefix(const std::string& from, const std::string& to) {

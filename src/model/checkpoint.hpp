@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/safetensors.hpp"
+#include "io/weight_files.hpp"
 #include "model/tensor_source.hpp"
 
 namespace retain::detail {
@@ -16,7 +16,7 @@ class Checkpoint : public TensorSource {
  public:
   explicit Checkpoint(TensorFile file);
   /// Those of a model's directory: safetensors or PyTorch files, whole or in shards.
-  static Checkpoint load(const std::filesystem::path& folder);
+  static Checkpoint load(const std::filesystem::path& folder, WeightFiles& files);
 
   const std::filesystem::path& path() const { return path_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
@@ -25,6 +25,8 @@ class Checkpoint : public TensorSource {
   /// What stands before `name` in each name that ends with it: nothing, or parts and a last dot.
   std::vector<std::string> prefixes_of(const std::string& name) const;
 
+  /// Takes out of the names what PyTorch's wrappers put there, around a model or any part of it.
+  void drop_wrappers();
   /// In the names that start with `from`.
   void replace_prefix(const std::string& from, const std::string& to);
   void put(const std::string& name, Tensor tensor);

@@ -123,7 +123,9 @@ Description convert_in_memory(Engine& engine, const Description& model, WeightTy
         name, type == tensor.type ? tensor : convert_rows(engine, tensor, 0, tensor.dims[0], type));
     tensor.release_pages();
   }
+  model.files.require_unchanged();
   Description converted = describe(model.architecture, tensors);
+  converted.files = model.files;
   converted.before_masking = model.before_masking;
   return converted;
 }
@@ -150,6 +152,7 @@ void write_converted(Engine& engine, const Description& model, const Conversion&
     write_part(engine, part, conversion, writer, hash);
     part.source.release_pages();
   }
+  model.files.require_unchanged();
   const std::uint64_t checksum = hash.value();
   writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
   writer.commit();

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "io/hash.hpp"
 #include "model/build.hpp"
 #include "model/checkpoint.hpp"
 #include "model/own_dialect.hpp"
@@ -70,26 +69,6 @@ class PackedCheckpoint : public Checkpoint {
 
 Dims packed_dims(Packing packing, Index outputs, Index inputs) {
   return {divide_up(outputs, cpu::kTileOutputs), cpu::tile_count(inputs), cpu::tile_bytes(packing)};
-}
-
-bool verify_checksum(const TensorFile& file) {
-  const Tensor* stored = file.find(kChecksumTensor);
-  if (stored == nullptr) return false;
-  // Read, not mapped, so that it does not all become resident.
-  InputFile input(file.path);
-  std::vector<char> buffer(std::size_t{1} << 20);
-  Hash hash;
-  for (std::size_t left = input.size().value_or(0) - stored->bytes.size(); left > 0;) {
-    const std::string_view bytes = input.read({buffer.data(), std::min(left, buffer.size())});
-    require(!bytes.empty(), file.path.native(), " is cut short");
-    hash.add(bytes);
-    left -= bytes.size();
-  }
-  const std::uint64_t checksum = hash.value();
-  require(
-      stored->bytes == std::string_view(reinterpret_cast<const char*>(&checksum), sizeof checksum),
-      file.path.native(), " has been altered or damaged: its checksum does not match");
-  return true;
 }
 
 Description read_converted(TensorFile file) {

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "io/damage.hpp"
 #include "io/model_files.hpp"
 #include "io/safetensors.hpp"
 #include "model/description.hpp"
@@ -12,14 +13,9 @@ namespace retain::detail {
 constexpr Index kConvertedVersion = 1;
 /// With a tensor's name, the key of the metadata that names its packing.
 constexpr std::string_view kPackingPrefix = "packing/";
-/// The tensor that ends the file, and holds the hash of all before it.
-constexpr const char* kChecksumTensor = "checksum";
 
 /// The dimensions of the U8 tensor that holds a packed matrix.
 Dims packed_dims(cpu::Packing packing, Index outputs, Index inputs);
-
-/// Reads the whole file. False if it has no checksum; throws Error if that does not match.
-bool verify_checksum(const TensorFile& file);
 
 /// Reads none of the matrices. Throws Error if it is of a later version, names
 /// an unknown packing, or is not what its configuration describes.

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "io/weight_files.hpp"
 #include "model/architecture.hpp"
 #include "model/tensor_source.hpp"
 #include "ops/convolution.hpp"
@@ -87,12 +88,13 @@ struct Fingerprint {
   std::optional<std::uint64_t> value;
 };
 
-/// A model's tokenizer, which is read when first needed.
+/// A model's tokenizer, which is parsed when first needed.
 struct LazyTokenizer {
   std::function<Tokenizer()> load;  ///< Empty once it has been tried.
   std::mutex mutex;
   std::optional<Tokenizer> value;
   std::string refusal = "the model has no tokenizer";
+  std::string fingerprint;  ///< Empty until it is first needed.
 };
 
 /// The inside of a Model.
@@ -109,12 +111,15 @@ struct Description {
   std::vector<NamedTensor> tensors = {};
   std::shared_ptr<Fingerprint> fingerprint = std::make_shared<Fingerprint>();
   std::shared_ptr<LazyTokenizer> tokenizer = std::make_shared<LazyTokenizer>();
+  WeightFiles files = WeightFiles();
   /// As it was loaded, if a mask has been chosen since.
   std::shared_ptr<const Architecture> before_masking = {};
 
   const ModelInfo& info() const { return architecture.info; }
 };
 
+/// As Model::load, with a bound of its own on the bytes that are copied.
+Model load_model(const std::filesystem::path& path, std::size_t most_copied);
 Model make_model(Description description);
 /// Throws Error if `model` has been moved from.
 const Description& description_of(const Model& model);

@@ -93,8 +93,7 @@ void restore_names(const Dialect& dialect, Checkpoint& tensors) {
 /// word.
 void read_generation_config(const fs::path& folder, ModelInfo& info) {
   const fs::path path = folder / kGenerationConfig;
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return;
+  if (!is_present(path)) return;
   const Json config = Json::load(path);
   read_sampling(config, info.sampling);
   // Without this key transformers ignores a temperature, and warns that it cannot be meant so.
@@ -116,6 +115,7 @@ Json load_config(const fs::path& folder) {
 
 Description read(const fs::path& folder, const Json& config, Checkpoint theirs) {
   Checkpoint ours(TensorFile{theirs.path(), {}, {}});
+  theirs.drop_wrappers();
   const Dialect& dialect = is_own(config) ? kOwn : foreign_dialect(config, theirs);
   restore_names(dialect, theirs);
   Architecture architecture = dialect.translate(config, theirs, ours);
@@ -137,10 +137,10 @@ void require_known_model(const Json& config) {
   if (is_llama_or_kin(config)) require_known_llama(config);
 }
 
-Description read_directory(const fs::path& folder) {
+Description read_directory(const fs::path& folder, WeightFiles& files) {
   if (!is_present(folder / kModelConfig)) refuse_gguf_in(folder);
   const Json config = load_config(folder);
-  return read(folder, config, Checkpoint::load(folder));
+  return read(folder, config, Checkpoint::load(folder, files));
 }
 
 Description read_file_of_weights(TensorFile file) {

@@ -15,7 +15,7 @@ void require_known_model(const Json& config);
 
 /// Tells the dialect of a checkpoint's directory, and reads it. Throws Error on an unknown dialect,
 /// on an option that is not supported, and on a tensor that is missing, unexplained or misshapen.
-Description read_directory(const std::filesystem::path& folder);
+Description read_directory(const std::filesystem::path& folder, WeightFiles& files);
 /// The same for one file of weights, which config.json lies beside.
 Description read_file_of_weights(TensorFile file);
 

@@ -28,7 +28,7 @@ Architecture read_config(const Json& config, const Checkpoint& theirs) {
                      .value_dim = per_head(read_size(config["v_dim"], 4096), "value", heads, key)},
                     config);
   model.ffn_width = read_size(config["ffn_proj_size"], 4096);
-  model.ties_head = config["tie_word_embeddings"].boolean(true);
+  model.ties_head = is_on(config, "tie_word_embeddings");
   model.block_norm = NormKind::layer;
   model.final_norm = NormKind::none;
   model.norm_epsilon = 1e-5;
@@ -38,7 +38,7 @@ Architecture read_config(const Json& config, const Checkpoint& theirs) {
   model.has_output_bias = config["use_bias_in_msr_out"].boolean(false);
   model.ffn_activation = Activation::gelu;
   model.has_ffn_gate = false;
-  model.has_ffn_bias = config["use_bias_in_mlp"].boolean(true);
+  model.has_ffn_bias = is_on(config, "use_bias_in_mlp");
   require_modest_footprint(model, config.file());
   return model;
 }

@@ -97,8 +97,8 @@ Architecture read_config(const Json& config) {
       read_epsilon(config[config["norm_eps"].is_null() ? "rms_norm_eps" : "norm_eps"]);
   model.layout = PairLayout::half;
   model.feature_map = read_activation(config["feature_map"], Activation::identity);
-  model.has_head_norm_weight = config["elementwise_affine"].boolean(true);
-  model.has_output_gate = config["use_output_gate"].boolean(true);
+  model.has_head_norm_weight = is_on(config, "elementwise_affine");
+  model.has_output_gate = is_on(config, "use_output_gate");
   // It never reaches the FFN, which is always SwiGLU.
   model.gate_activation = read_activation(config["hidden_act"], Activation::silu);
   for (const Json& group : attention_groups(config)) {
@@ -190,7 +190,7 @@ Architecture translate_fla(const Json& config, Checkpoint& theirs, Checkpoint& o
   const bool is_old = ffn_is_fused(theirs, model);
   // Today's FLA refuses any other, so nobody can say what such a checkpoint means.
   config["hidden_act"].require_supported(is_old || model.gate_activation == Activation::silu);
-  const bool fuses_norm = model.has_output_gate && config["fuse_norm"].boolean(true);
+  const bool fuses_norm = model.has_output_gate && is_on(config, "fuse_norm");
 
   const Spec spec = Spec::retnet(model.heads);
   const Tables tables(spec);

@@ -4,14 +4,17 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "io/damage.hpp"
 #include "io/model_path.hpp"
-#include "io/tensor_files.hpp"
 #include "model/converted.hpp"
 #include "model/description.hpp"
 #include "model/dialects.hpp"
+#include "text/tokenizer_files.hpp"
 
 namespace retain {
 namespace {
+
+namespace fs = std::filesystem;
 
 const detail::Mixer& mixer_of(const Model& model, Index layer) {
   detail::require(layer >= 0 && layer < model.info().layers, "there is no layer ", layer,
@@ -19,12 +22,39 @@ const detail::Mixer& mixer_of(const Model& model, Index layer) {
   return detail::description_of(model).layers[layer].mixer;
 }
 
-detail::Description read_model(const std::filesystem::path& found) {
+/// The files are read now, so that they are those of these weights. Their faults wait for their
+/// use.
+template <class Read>
+std::shared_ptr<detail::LazyTokenizer> tokenizer_from(const fs::path& origin, const Read& read) {
+  auto tokenizer = std::make_shared<detail::LazyTokenizer>();
+  try {
+    tokenizer->load = [files = read(), origin] { return detail::make_tokenizer(files, origin); };
+  } catch (const Error& error) {
+    tokenizer->refusal = error.what();
+  }
+  return tokenizer;
+}
+
+detail::Description with_tokenizer_in(const fs::path& folder, detail::Description model) {
+  model.tokenizer =
+      tokenizer_from(fs::absolute(folder), [&] { return detail::read_tokenizer_folder(folder); });
+  return model;
+}
+
+detail::Description read_with_tokenizer(const detail::TensorFile& converted) {
+  detail::Description model = read_converted(converted);
+  model.tokenizer = tokenizer_from(converted.path, [&] { return tokenizer_files_in(converted); });
+  return model;
+}
+
+detail::Description read_model(const fs::path& found, detail::WeightFiles& files) {
   std::error_code ignored;
-  if (std::filesystem::is_directory(found, ignored)) return detail::read_directory(found);
-  detail::TensorFile file = detail::load_tensors(found);
-  return is_converted(file) ? read_converted(std::move(file))
-                            : read_file_of_weights(std::move(file));
+  if (fs::is_directory(found, ignored))
+    return with_tokenizer_in(found, read_directory(found, files));
+  detail::TensorFile file = files.load(found);
+  if (is_converted(file)) return read_with_tokenizer(file);
+  return with_tokenizer_in(found.has_parent_path() ? found.parent_path() : ".",
+                           read_file_of_weights(std::move(file)));
 }
 
 }  // namespace
@@ -46,24 +76,23 @@ const detail::Description& detail::description_of(const Model& model) {
 Model::Model(std::shared_ptr<const detail::Description> description)
     : description_(std::move(description)) {}
 
-Model Model::load(const std::filesystem::path& path) {
-  const std::filesystem::path found = detail::locate_model(path);
-  detail::Description model = read_model(found);
-  // The working directory may have changed by then.
-  model.tokenizer->load = [whole = std::filesystem::absolute(found)] {
-    return Tokenizer::load(whole);
-  };
+Model detail::load_model(const fs::path& path, std::size_t most_copied) {
+  WeightFiles files(most_copied);
+  Description model = read_model(locate_model(path), files);
+  files.require_unchanged();
+  model.files = std::move(files);
   return make_model(std::move(model));
 }
 
+Model Model::load(const fs::path& path) { return detail::load_model(path, detail::kSmallFile); }
+
 Model Model::load(std::span<const std::byte> bytes) {
-  detail::TensorFile file =
+  const detail::TensorFile file =
       detail::TensorFile::parse(detail::SharedBytes::borrow(bytes), "the buffer");
   detail::require(is_converted(file),
                   "the buffer holds tensors, but no whole model; make one with 'retain convert'");
-  detail::Description model = read_converted(std::move(file));
-  model.tokenizer->load = [bytes] { return Tokenizer::load(bytes); };
-  return make_model(std::move(model));
+  require_intact(file);
+  return make_model(read_with_tokenizer(file));
 }
 
 const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }

@@ -40,6 +40,10 @@ std::vector<Token> read_tokens(const Json& value) {
 
 }  // namespace
 
+bool is_on(const Json& config, const std::string& key) {
+  return config[key].boolean(!config.has(key));
+}
+
 Index read_size(const Json& value, std::optional<Index> fallback) {
   return value.integer(1, kMostWidth, fallback);
 }

@@ -12,6 +12,9 @@ namespace retain::detail {
 
 constexpr Index kMostTrainedLength = Index{1} << 40;
 
+/// A switch that is on unless it is given. Python takes a null for false.
+bool is_on(const Json& config, const std::string& key);
+
 Index read_size(const Json& value, std::optional<Index> fallback = {});
 Index read_layers(const Json& value, std::optional<Index> fallback = {});
 double read_epsilon(const Json& value);

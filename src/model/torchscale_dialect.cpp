@@ -25,12 +25,12 @@ Architecture read_shared_config(const Json& config, const char* dialect, Index v
                                .value_dim = per_head(values, "value", heads, key)},
                               config);
   model.ffn_width = read_size(config["decoder_ffn_embed_dim"], 1280);
-  if (!config["no_scale_embedding"].boolean(true)) {
+  if (!is_on(config, "no_scale_embedding")) {
     model.embedding_scale = std::sqrt(static_cast<double>(model.info.width));
   }
   if (config["layernorm_embedding"].boolean(false)) model.embedding_norm = NormKind::rms;
   model.norm_epsilon = read_epsilon(config["layernorm_eps"]);
-  model.is_post_norm = !config["decoder_normalize_before"].boolean(true);
+  model.is_post_norm = !is_on(config, "decoder_normalize_before");
   if (config["deepnorm"].boolean(false)) {
     model.residual_scale = std::sqrt(std::sqrt(2 * static_cast<double>(model.info.layers)));
   }
@@ -129,10 +129,10 @@ Architecture translate_syncdoth(const Json& config, Checkpoint& theirs, Checkpoi
   model.ties_head = config["tie_word_embeddings"].boolean(false);
 
   const bool is_deep = config["deepnorm"].boolean(false);
-  const bool has_subln = config["subln"].boolean(true) && !is_deep;
+  const bool has_subln = is_on(config, "subln") && !is_deep;
   model.is_post_norm = is_deep || (model.is_post_norm && !has_subln);
   if (model.is_post_norm) model.final_norm = NormKind::none;
-  model.has_ffn_gate = config["use_glu"].boolean(true);
+  model.has_ffn_gate = is_on(config, "use_glu");
   model.has_ffn_bias = !model.has_ffn_gate;
   if (has_subln && !model.has_ffn_gate) {
     model.ffn_inner_norm =

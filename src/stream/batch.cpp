@@ -160,6 +160,8 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
   const Index output_rows = outputs.rows == OutputRows::every ? input_rows : std::ssize(batch);
   detail::require_room("logits", outputs.logits, output_rows, info.vocabulary);
   detail::require_room("hidden", outputs.hidden, output_rows, info.width);
+  const detail::WeightFiles& files = detail::description_of(first.model).files;
+  files.require_unchanged();
   for (const StreamItem& item : batch) {
     detail::StreamData& stream = detail::data_of(item);
     stream.make_room(stream.position() + detail::rows_in(item, info), true);
@@ -168,6 +170,7 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
   const Index most_rows =
       std::min(std::max<Index>(input_rows, std::ssize(batch)), detail::kPieceRows);
   detail::BatchRun(first, context, most_rows, outputs).run(batch);
+  files.require_unchanged();
 }
 
 }  // namespace retain

@@ -81,13 +81,13 @@ std::uint64_t hash_of(const Description& model) {
   return hash.value();
 }
 
+}  // namespace
+
 std::string hexadecimal(std::uint64_t value) {
   std::string digits(16, '0');
   std::snprintf(digits.data(), digits.size() + 1, "%016" PRIx64, value);
   return digits;
 }
-
-}  // namespace
 
 std::string fingerprint_of(const Spec& spec) { return hexadecimal(hash_of(spec)); }
 
@@ -100,6 +100,7 @@ std::string fingerprint_of(const Model& model) {
   Fingerprint& fingerprint = *description.fingerprint;
   const std::scoped_lock lock(fingerprint.mutex);
   if (!fingerprint.value) fingerprint.value = hash_of(description);
+  description.files.require_unchanged();
   return hexadecimal(*fingerprint.value);
 }
 

@@ -2,6 +2,7 @@
 // so what goes into it must never change for a model that loads today. docs/streams.md lists that.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "retain/model.hpp"
@@ -15,5 +16,12 @@ std::string fingerprint_of(const Spec& spec, const AttentionOptions& options);
 
 /// Of what the model computes, wherever it came from. Only the first call reads the weights.
 std::string fingerprint_of(const Model& model);
+
+/// Of what its ids stand for, and of how it cuts some words.
+std::string fingerprint_of(const Tokenizer& tokenizer);
+/// Empty if it has none that can be read.
+std::string tokenizer_fingerprint_of(const Model& model);
+
+std::string hexadecimal(std::uint64_t value);
 
 }  // namespace retain::detail

@@ -25,7 +25,9 @@ StateOwner owner_of(const Cache& cache) {
   return {"operator", fingerprint_of(plan_of(cache).spec(), plan_of(cache).options)};
 }
 StateOwner owner_of(const State& state) { return {"operator", fingerprint_of(spec_of(state))}; }
-StateOwner owner_of(const Stream& stream) { return {"model", fingerprint_of(stream.model())}; }
+StateOwner owner_of(const Stream& stream) {
+  return {"model", fingerprint_of(stream.model()), tokenizer_fingerprint_of(stream.model())};
+}
 
 void write_retention(StateWriter& file, const std::string& prefix, const State& state) {
   const Shape& shape = spec_of(state).shape;
@@ -254,7 +256,7 @@ void read_into(const StateReader& file, Cache& cache) {
   read_cache(file, "", cache, taken);
 }
 
-StreamExtras read_into(const StateReader& file, Stream& stream) {
+StreamExtras read_into(const StateReader& file, Stream& stream, const StateOrigin& origin = {}) {
   file.require_owner(owner_of(stream));
   StreamData& data = StreamData::of(stream);
   const auto position = file.number<std::uint64_t>("position");
@@ -276,6 +278,7 @@ StreamExtras read_into(const StateReader& file, Stream& stream) {
   std::ranges::copy(file.get<float>("hidden", {data.model.info().width}),
                     loaded.last_hidden().begin());
   StreamExtras extras = read_extras(file);
+  loaded.origin = origin;
   data = std::move(loaded);
   return extras;
 }
@@ -291,6 +294,7 @@ StreamExtras read_extras(const StateReader& file) {
   for (const auto& [name, tensor] : file.file().tensors) {
     if (name.starts_with(kNotes)) extras.notes[name.substr(kNotes.size())] = tensor.bytes;
   }
+  file.file().whole.require_unchanged();
   return extras;
 }
 
@@ -326,7 +330,7 @@ void load_state(Cache& cache, std::span<const std::byte> bytes) {
 
 void save_state(const Stream& stream, const std::filesystem::path& path,
                 const StreamExtras& extras) {
-  detail::writer_for(stream, extras).save(path);
+  detail::writer_for(stream, extras).save(path, detail::StreamData::of(stream).origin);
 }
 
 std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras) {
@@ -334,7 +338,8 @@ std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extr
 }
 
 StreamExtras load_state(Stream& stream, const std::filesystem::path& path) {
-  return detail::read_into(detail::StateReader(path), stream);
+  const detail::StateReader file(path);
+  return detail::read_into(file, stream, {path, file.file().whole.bytes});
 }
 
 StreamExtras load_state(Stream& stream, std::span<const std::byte> bytes) {

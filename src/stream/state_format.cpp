@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "io/damage.hpp"
+#include "io/file_kind.hpp"
 #include "io/hash.hpp"
 
 namespace retain::detail {
@@ -16,13 +18,6 @@ std::string metadata_of(const TensorFile& file, const std::string& key) {
   return found != file.metadata.end() ? found->second : "";
 }
 
-bool ends_with_its_checksum(std::string_view bytes) {
-  Hash hash;
-  hash.add(bytes.substr(0, bytes.size() - kChecksumBytes));
-  const std::uint64_t checksum = hash.value();
-  return bytes.ends_with({reinterpret_cast<const char*>(&checksum), sizeof checksum});
-}
-
 }  // namespace
 
 void StateWriter::add_later(std::vector<TensorWriter::Entry> entries,
@@ -34,7 +29,7 @@ void StateWriter::add_later(std::vector<TensorWriter::Entry> entries,
   parts_.insert(narrower, {std::move(entries), std::move(produce)});
 }
 
-void StateWriter::write(const Sink& sink) const {
+std::uint64_t StateWriter::write(const Sink& sink) const {
   std::vector<TensorWriter::Entry> entries;
   for (const Part& part : parts_) {
     entries.insert(entries.end(), part.entries.begin(), part.entries.end());
@@ -43,6 +38,7 @@ void StateWriter::write(const Sink& sink) const {
   Metadata metadata = {{"format", kFormat}, {"format_version", concat(version_)}};
   metadata["owner"] = owner_.kind;
   metadata["fingerprint"] = owner_.fingerprint;
+  if (!owner_.tokenizer.empty()) metadata["tokenizer"] = owner_.tokenizer;
   const std::string header = safetensors_header(entries, metadata);
 
   Hash hash;
@@ -54,12 +50,13 @@ void StateWriter::write(const Sink& sink) const {
   for (const Part& part : parts_) part.produce(summed);
   const std::uint64_t checksum = hash.value();
   sink(std::as_bytes(std::span(&checksum, 1)));
+  return checksum;
 }
 
-void StateWriter::save(const std::filesystem::path& path) const {
+void StateWriter::save(const std::filesystem::path& path, const StateOrigin& origin) const {
+  require_replaceable(path, FileKind::state);
   OutputFile file(path);
-  write([&](std::span<const std::byte> bytes) { file.write(bytes); });
-  file.commit();
+  origin.commit(file, path, write([&](std::span<const std::byte> bytes) { file.write(bytes); }));
 }
 
 std::vector<std::byte> StateWriter::bytes() const {
@@ -72,16 +69,8 @@ std::vector<std::byte> StateWriter::bytes() const {
 
 bool is_state_file(const TensorFile& file) { return metadata_of(file, "format") == kFormat; }
 
-bool starts_as_state_file(std::string_view bytes) {
-  // The metadata come first, after the header's length. That has a zero byte, as no text does.
-  constexpr std::size_t kSearchedBytes = 512;
-  const std::string_view start = bytes.substr(0, kSearchedBytes);
-  return start.find('\0') < sizeof(std::uint64_t) &&
-         start.find(concat(R"("format":")", kFormat, '"')) != std::string_view::npos;
-}
-
 StateReader::StateReader(const std::filesystem::path& path)
-    : StateReader(SharedBytes::map(path), path.native()) {}
+    : StateReader(SharedBytes::load(path), path.native()) {}
 
 StateReader::StateReader(std::span<const std::byte> bytes)
     : StateReader(SharedBytes::borrow(bytes), "the buffer") {}
@@ -94,7 +83,7 @@ StateReader::StateReader(const SharedBytes& whole, const std::string& name) {
   }
   require(is_state_file(file_), name, " holds tensors, but is not a state file");
   // Every version ends with this checksum, so that damage is never taken for a newer version.
-  require(ends_with_its_checksum(whole.bytes), name,
+  require(ends_with_its_checksum(whole), name,
           " has been altered or damaged: its checksum does not match");
   require(version() == "1" || version() == "2", name, " is a state file of version ", version(),
           ", which needs a newer release: this one reads versions 1 and 2");
@@ -103,11 +92,12 @@ StateReader::StateReader(const SharedBytes& whole, const std::string& name) {
 std::string StateReader::version() const { return metadata_of(file_, "format_version"); }
 
 StateOwner StateReader::owner() const {
-  return {metadata_of(file_, "owner"), metadata_of(file_, "fingerprint")};
+  return {metadata_of(file_, "owner"), metadata_of(file_, "fingerprint"),
+          metadata_of(file_, "tokenizer")};
 }
 
 void StateReader::require_owner(const StateOwner& expected) const {
-  const auto [kind, fingerprint] = owner();
+  const auto [kind, fingerprint, tokenizer] = owner();
   require(kind == expected.kind, file_.path.native(), " holds the state of one ", kind,
           ", not of this ", expected.kind);
   const char* hint =
@@ -115,6 +105,9 @@ void StateReader::require_owner(const StateOwner& expected) const {
   require(fingerprint == expected.fingerprint, file_.path.native(), " was saved from another ",
           kind, ": its fingerprint is ", fingerprint, ", and this one's is ", expected.fingerprint,
           hint);
+  require(tokenizer.empty() || expected.tokenizer.empty() || tokenizer == expected.tokenizer,
+          file_.path.native(), " was saved with these weights, but with another tokenizer: its ",
+          "fingerprint is ", tokenizer, ", and this one's is ", expected.tokenizer);
 }
 
 const Tensor& StateReader::checked(const std::string& name, const char* type, Dims dims) const {

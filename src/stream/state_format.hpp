@@ -10,6 +10,7 @@
 
 #include "io/safetensors.hpp"
 #include "retain/state_file.hpp"
+#include "stream/state_origin.hpp"
 
 namespace retain::detail {
 
@@ -17,6 +18,7 @@ namespace retain::detail {
 struct StateOwner {
   std::string kind;  ///< "operator" or "model"
   std::string fingerprint;
+  std::string tokenizer = {};  ///< Its fingerprint, if a model has one.
 };
 
 template <class T>
@@ -54,7 +56,7 @@ class StateWriter {
     add(name, {}, std::vector{value});
   }
 
-  void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const StateOrigin& origin = {}) const;
   std::vector<std::byte> bytes() const;
 
  private:
@@ -63,7 +65,8 @@ class StateWriter {
     std::function<void(const Sink&)> produce;
   };
 
-  void write(const Sink& sink) const;
+  /// Returns the checksum.
+  std::uint64_t write(const Sink& sink) const;
 
   StateOwner owner_;
   int version_ = 1;
@@ -72,8 +75,6 @@ class StateWriter {
 
 /// Whether it says that it is one.
 bool is_state_file(const TensorFile& file);
-/// The same for bytes that may be damaged or cut short.
-bool starts_as_state_file(std::string_view bytes);
 
 /// A state file that is whole, and of a version that this release reads.
 class StateReader {
@@ -93,6 +94,7 @@ class StateReader {
     const Tensor& tensor = checked(name, tensor_type<T>(), dims);
     std::vector<T> values(tensor.size());
     tensor.bytes.copy(reinterpret_cast<char*>(values.data()), tensor.bytes.size());
+    file_.whole.require_unchanged();
     return values;
   }
   template <class T>

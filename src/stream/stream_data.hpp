@@ -5,6 +5,7 @@
 
 #include "model/layer_state.hpp"
 #include "retain/stream.hpp"
+#include "stream/state_origin.hpp"
 
 namespace retain::detail {
 
@@ -38,6 +39,7 @@ struct StreamData : Placeable {
   Index most_capacity = 0;
   Index capacity = 0;  ///< So far.
   Index undoable = 0;
+  StateOrigin origin;
   AlignedVector<LayerState> layers;
   AlignedFloats hidden;   ///< [undo + 1, width], a ring that is indexed by position
   AlignedFloats logits;   ///< What Stream::feed returns. No part of the state.

@@ -2,23 +2,31 @@
 
 #include <utility>
 
+#include "io/bytes.hpp"
 #include "text/tokenizer_config.hpp"
 
 namespace retain {
 
 Tokenizer::Tokenizer(std::shared_ptr<const detail::TokenizerData> data) : data_(std::move(data)) {}
 
+struct detail::TokenizerAccess {
+  static Tokenizer make(TokenizerData data) {
+    return Tokenizer(std::make_shared<const TokenizerData>(std::move(data)));
+  }
+};
+
+Tokenizer detail::make_tokenizer(const TokenizerFiles& files, const std::filesystem::path& origin) {
+  return TokenizerAccess::make(parse_tokenizer(files, origin));
+}
+
 Tokenizer Tokenizer::load(const std::filesystem::path& path) {
   const std::filesystem::path found = detail::locate_tokenizer(path);
-  return Tokenizer(std::make_shared<const detail::TokenizerData>(
-      detail::parse_tokenizer(detail::read_tokenizer_files(found), found)));
+  return detail::make_tokenizer(detail::read_tokenizer_files(found), found);
 }
 
 Tokenizer Tokenizer::load(std::span<const std::byte> bytes) {
   const std::filesystem::path name = "the buffer";
-  const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return Tokenizer(std::make_shared<const detail::TokenizerData>(
-      detail::parse_tokenizer(detail::tokenizer_files_in(content, name), name)));
+  return detail::make_tokenizer(tokenizer_files_in(detail::SharedBytes::borrow(bytes), name), name);
 }
 
 Index Tokenizer::vocabulary() const { return std::ssize(data_->vocabulary); }

@@ -3,12 +3,13 @@
 #include <system_error>
 
 #include "core/fail.hpp"
+#include "io/damage.hpp"
+#include "io/file_kind.hpp"
 #include "io/json.hpp"
 #include "io/json_text.hpp"
 #include "io/lookalike.hpp"
 #include "io/model_path.hpp"
 #include "io/safetensors.hpp"
-#include "io/torch_file.hpp"
 
 namespace retain::detail {
 namespace {
@@ -26,7 +27,7 @@ std::string copy_of(std::string_view bytes, const std::string& label) {
 bool read_if_there(const fs::path& folder, const char* name, TokenizerFiles& files) {
   const fs::path path = folder / name;
   if (!is_present(path)) return false;
-  files[name] = copy_of(MappedFile(path).bytes(), path.native());
+  files[name] = copy_of(WholeFile(path).bytes(), path.native());
   return true;
 }
 
@@ -48,7 +49,30 @@ void read_settings(const fs::path& folder, TokenizerFiles& files) {
   files[kModelConfig] = json_text(choosing);
 }
 
-TokenizerFiles read_folder(const fs::path& folder) {
+/// Goes by the top byte of the header's length, and the header's first.
+bool is_safetensors(std::string_view bytes) {
+  return bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
+}
+
+/// Whether it is a checkpoint's file of weights, as opposed to a tokenizer or a converted model.
+bool is_only_weights(const fs::path& path) {
+  if (!is_safetensors(start_of_file(path, kTellingBytes))) return holds_tensors(kind_of_file(path));
+  return !is_converted(TensorFile::parse(SharedBytes::load(path), path.native()));
+}
+
+TokenizerFiles read_file(const fs::path& path) {
+  const SharedBytes file = SharedBytes::load(path);
+  TokenizerFiles files = tokenizer_files_in(file, path);
+  file.require_unchanged();
+  if (!is_safetensors(file.bytes) && files.contains(path.filename())) {
+    read_settings(path.parent_path(), files);
+  }
+  return files;
+}
+
+}  // namespace
+
+TokenizerFiles read_tokenizer_folder(const fs::path& folder) {
   TokenizerFiles files;
   if (read_if_there(folder, kTokenizerJson, files) ||
       read_if_there(folder, kTokenizerModel, files)) {
@@ -63,45 +87,22 @@ TokenizerFiles read_folder(const fs::path& folder) {
   return files;
 }
 
-TokenizerFiles read_embedded(const TensorFile& model) {
+TokenizerFiles tokenizer_files_in(const TensorFile& converted) {
   TokenizerFiles files;
-  for (const auto& [name, tensor] : model.tensors) {
+  for (const auto& [name, tensor] : converted.tensors) {
     if (!name.starts_with(kTokenizerTensorPrefix)) continue;
     files[name.substr(kTokenizerTensorPrefix.size())] = copy_of(tensor.bytes, tensor.label);
   }
   return files;
 }
 
-/// Goes by the top byte of the header's length, and the header's first.
-bool is_safetensors(std::string_view bytes) {
-  return bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
-}
-
-/// Whether it is a checkpoint's file of weights, as opposed to a tokenizer or a converted model.
-bool is_only_weights(const fs::path& path) {
-  const MappedFile file(path);
-  if (!is_safetensors(file.bytes())) {
-    return ZipArchive::recognises(file.bytes()) || is_old_torch_file(file.bytes());
-  }
-  return !is_converted(TensorFile::parse({file.bytes()}, path.native()));
-}
-
-TokenizerFiles read_file(const fs::path& path) {
-  const MappedFile file(path);
-  TokenizerFiles files = tokenizer_files_in(file.bytes(), path);
-  if (!is_safetensors(file.bytes()) && files.contains(path.filename())) {
-    read_settings(path.parent_path(), files);
-  }
-  return files;
-}
-
-}  // namespace
-
-TokenizerFiles tokenizer_files_in(std::string_view bytes, const fs::path& origin) {
+TokenizerFiles tokenizer_files_in(const SharedBytes& content, const fs::path& origin) {
+  const std::string_view bytes = content.bytes;
   if (is_safetensors(bytes)) {
-    const TensorFile file = TensorFile::parse({bytes}, origin.native());
+    const TensorFile file = TensorFile::parse(content, origin.native());
     require(is_converted(file), origin.native(), " holds tensors, but is not a converted model");
-    return read_embedded(file);
+    require_intact(file);
+    return tokenizer_files_in(file);
   }
   refuse_lookalike(bytes, origin.native());
   // The tag of the first piece, its length, and the tag of its text.
@@ -120,7 +121,8 @@ fs::path locate_tokenizer(const fs::path& path) {
 TokenizerFiles read_tokenizer_files(const fs::path& path) {
   const fs::path found = locate_tokenizer(path);
   std::error_code reported_on_opening;
-  return fs::is_directory(found, reported_on_opening) ? read_folder(found) : read_file(found);
+  return fs::is_directory(found, reported_on_opening) ? read_tokenizer_folder(found)
+                                                      : read_file(found);
 }
 
 }  // namespace retain::detail

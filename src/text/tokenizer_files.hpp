@@ -6,8 +6,11 @@
 #include <string_view>
 
 #include "io/model_files.hpp"
+#include "retain/tokenizer.hpp"
 
 namespace retain::detail {
+
+struct SharedBytes;
 
 /// All that defines a tokenizer, by file name: tokenizer.json or tokenizer.model, and any settings.
 /// With a config.json, which has only the keys that choose a class, it is read as transformers
@@ -24,7 +27,14 @@ std::filesystem::path locate_tokenizer(const std::filesystem::path& path);
 /// has one of another kind.
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& path);
 
+/// The same from one directory.
+TokenizerFiles read_tokenizer_folder(const std::filesystem::path& folder);
+
 /// From the bytes of one file, which `origin` names in messages.
-TokenizerFiles tokenizer_files_in(std::string_view bytes, const std::filesystem::path& origin);
+TokenizerFiles tokenizer_files_in(const SharedBytes& content, const std::filesystem::path& origin);
+TokenizerFiles tokenizer_files_in(const TensorFile& converted);
+
+/// `origin` is where they were read from, for the messages.
+Tokenizer make_tokenizer(const TokenizerFiles& files, const std::filesystem::path& origin);
 
 }  // namespace retain::detail

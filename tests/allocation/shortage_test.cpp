@@ -148,10 +148,10 @@ TEST(ShortOfMemory, ASamplerAnEncoderAndADecoderAreAsTheyWere) {
 }
 
 template <class Write>
-void replace_file_short_of_memory(const Write& write) {
+void replace_file_short_of_memory(const fs::path& earlier, const Write& write) {
   const ScratchFolder folder;
   const auto make = [&] {
-    write_file(folder / "file", "the earlier file");
+    write_file(folder / "file", read_file(earlier));
     return std::make_unique<fs::path>(folder / "file");
   };
   run_short_of_memory(make, write, [&](const fs::path& path) {
@@ -161,10 +161,14 @@ void replace_file_short_of_memory(const Write& write) {
 
 TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
   const Model model = Model::load(hybrid_model());
-  Running running(model);
-  replace_file_short_of_memory([&](const fs::path& path) { save_state(running.stream(), path); });
-  replace_file_short_of_memory([&](const fs::path& path) {
-    write_converted(detail::Engine::of(running.context), detail::description_of(model),
+  const Stream stream(model);
+  const ScratchFolder folder;
+  save_state(Stream(Model::load(small_model())), folder / "state");
+  replace_file_short_of_memory(folder / "state",
+                               [&](const fs::path& path) { save_state(stream, path); });
+  Context context;
+  replace_file_short_of_memory(converted_model(), [&](const fs::path& path) {
+    write_converted(detail::Engine::of(context), detail::description_of(model),
                     {detail::WeightType::q8}, path);
   });
 }

@@ -65,7 +65,8 @@ TEST_F(HybridCommands, KeepTokensBesideAWindow) {
   const std::string first = run(start, {"-n", "13", "--save-state", state}).out;
   const Words resume = {"generate", "--load-state", state, "-n", "17"};
   EXPECT_EQ(first + run(resume).out, run(start, {"-n", "30"}).out);
-  EXPECT_TRUE(run(resume, {"--keep=2"}).refused("was saved with a window of 6 and 1 kept token,"));
+  EXPECT_TRUE(
+      run(resume, keeping("--keep=2")).refused("was saved with a window of 6 and 1 kept token,"));
   EXPECT_THAT(run_retain({"inspect", state}).out, HasSubstr("a window of 6 and 1 kept token"));
 
   EXPECT_TRUE(run({"score", "--keep=4"}).refused("go with a window"));

@@ -113,7 +113,7 @@ TEST_F(Chat, AModelsControlCharactersDoNotReachATerminal) {
   EXPECT_NE(run_retain(noise).out.find('\x1B'), std::string::npos);
   Process run(noise, Process::Link::terminal);
   const std::string shown = run.read_until("\r\n[2,000 tokens");
-  EXPECT_THAT(shown, HasSubstr("\\x1b"));
+  EXPECT_THAT(shown, HasSubstr("\\x1B"));
   EXPECT_EQ(shown.find_first_of(controls), std::string::npos);
 }
 

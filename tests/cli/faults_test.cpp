@@ -20,26 +20,31 @@ std::vector<Arguments> writers_of(const fs::path& file) {
           {"generate", "It", "-n", "1", "--seed", "1", "--save-state", file}};
 }
 
-std::string earlier_state() { return read_file(test_data() / "version_1.state"); }
+/// Of the kind that the command writes.
+std::string earlier_file(const Arguments& writer) {
+  return read_file(test_data() / (writer[0] == "convert" ? "converted/version_1/q4.safetensors"
+                                                         : "version_1.state"));
+}
 
 TEST(Killed, AtAnyMomentLeavesTheEarlierFileOrTheWholeNewOne) {
   constexpr int kMoments = 20;
   const ScratchFolder folder;
   for (const Arguments& arguments : writers_of(folder / "file")) {
-    write_file(folder / "file", earlier_state());
+    write_file(folder / "file", earlier_file(arguments));
     const auto start = std::chrono::steady_clock::now();
     ASSERT_EQ(run_retain(arguments).status, 0);
     const auto duration = std::chrono::steady_clock::now() - start;
     const std::string whole = read_file(folder / "file");
 
     for (int moment = 0; moment < kMoments; ++moment) {
-      write_file(folder / "file", earlier_state());
+      write_file(folder / "file", earlier_file(arguments));
       {
         const Process killed_at_the_brace(arguments, Process::Link::pipes);
         std::this_thread::sleep_for(duration * moment / kMoments);
       }
       const std::string left = read_file(folder / "file");
-      EXPECT_TRUE(left == earlier_state() || left == whole) << arguments[0] << ' ' << moment;
+      EXPECT_TRUE(left == earlier_file(arguments) || left == whole)
+          << arguments[0] << ' ' << moment;
       for (const fs::path& other : fs::directory_iterator(folder.path())) {
         if (other.filename() == "file") continue;
         EXPECT_TRUE(read_file(other) == whole || run_retain({"inspect", other}).refused("again"));
@@ -51,17 +56,17 @@ TEST(Killed, AtAnyMomentLeavesTheEarlierFileOrTheWholeNewOne) {
 
 TEST(ALimitOnFiles, IsNamedAndLeavesTheEarlierFileAndNothingElse) {
   const ScratchFolder folder;
-  write_file(folder / "file", earlier_state());
   rlimit usual = {};
   ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
   for (const Arguments& arguments : writers_of(folder / "file")) {
+    write_file(folder / "file", earlier_file(arguments));
     const rlimit low = {30'000, usual.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &low), 0);
     const Exit exit = run_retain(arguments);
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
     EXPECT_EQ(exit.status, 2);
     EXPECT_THAT(exit.errors, HasSubstr("file: File too large"));
-    EXPECT_TRUE(read_file(folder / "file") == earlier_state());
+    EXPECT_TRUE(read_file(folder / "file") == earlier_file(arguments));
     EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
   }
 }

@@ -66,7 +66,7 @@ TEST(ConvertCommand, NeverShadowsItsSource) {
   EXPECT_EQ(convert(folder.path(), elsewhere / "model.safetensors").status, 0);
 }
 
-TEST(ConvertCommand, RefusesADamagedFileThatAPlainLoadTakes) {
+TEST(ConvertCommand, RefusesADamagedFileAsEveryCommandDoes) {
   const ScratchFolder folder;
   const fs::path file = folder / "model.safetensors";
   ASSERT_EQ(convert(bundled_model(), file, "bf16").status, 0);
@@ -75,7 +75,7 @@ TEST(ConvertCommand, RefusesADamagedFileThatAPlainLoadTakes) {
   write_file(file, bytes.replace(bytes.size() / 2, 4096, 4096, '\0'));
   EXPECT_TRUE(convert(file, folder / "out").refused("checksum does not match"));
   EXPECT_TRUE(run_retain({"inspect", file}).refused("checksum does not match"));
-  EXPECT_EQ(run_retain({"generate", "It", "-n", "1", "--model", file}).status, 0);
+  EXPECT_TRUE(run_retain({"generate", "--model", file}).refused("checksum does not match"));
 }
 
 TEST(ConvertCommand, LeavesOutOnlyATokenizerThatIsAbsentOrUnwanted) {

@@ -82,7 +82,8 @@ TEST(ApplyCommand, FlagsOverrideTheFileAndCheckJudgesTheResult) {
 TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
   const ScratchFolder folder;
   write_file(folder / "case", read_file(a_case()));
-  write_file(folder / "out", "earlier");
+  ASSERT_EQ(run_retain({"apply", folder / "case", "-o", folder / "out"}).status, 0);
+  const std::string earlier = read_file(folder / "out");
   EXPECT_TRUE(
       run_retain({"apply", folder / "case", "-o", folder / "./case"}).refused("is the input"));
   EXPECT_TRUE(run_retain({"apply", folder / "case", "-o", folder / "out", "--rotary-dim", "3"})
@@ -90,7 +91,7 @@ TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
   EXPECT_TRUE(
       run_retain({"apply", folder / "case", "-o", folder / "absent/out"}).refused("absent/out"));
   EXPECT_EQ(read_file(folder / "case"), read_file(a_case()));
-  EXPECT_EQ(read_file(folder / "out"), "earlier");
+  EXPECT_EQ(read_file(folder / "out"), earlier);
 }
 
 TEST(ApplyCommand, RunsAttentionWithEitherOrderOfAxes) {

@@ -384,7 +384,7 @@ TEST(ScoreLines, AnswersEachLineOfAPipeBeforeTheNextComes) {
   process.type("She was a very pretty girl.\nxq7 \"zz\\");
   const nlohmann::json usual = next();
   process.type("\xE6\xAD");
-  process.type("\xAA\xFF\r\nno line break");
+  process.type("\xAA\r\nno line break");
   const nlohmann::json odd = next();
   process.close_input();
   EXPECT_EQ(next()["line"], 3);
@@ -392,8 +392,8 @@ TEST(ScoreLines, AnswersEachLineOfAPipeBeforeTheNextComes) {
   EXPECT_EQ(process.wait(), 0);
 
   EXPECT_EQ(usual["text"], "She was a very pretty girl.");
-  EXPECT_EQ(odd["text"], "xq7 \"zz\\歪\uFFFD");
-  EXPECT_EQ(odd["bytes"], 14);
+  EXPECT_EQ(odd["text"], "xq7 \"zz\\歪");
+  EXPECT_EQ(odd["bytes"], 12);
   EXPECT_GT(odd["bits_per_byte"].get<double>(), 2 * usual["bits_per_byte"].get<double>());
 }
 

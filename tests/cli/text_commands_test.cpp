@@ -48,7 +48,7 @@ TEST(GenerateCommand, TheSeedDecidesTheText) {
 
 TEST(GenerateCommand, PrintsValidUtf8WhateverGoesInOrIsDrawn) {
   const std::string text =
-      generate_30({"\xE6\xAD", "--temperature", "1000", "--seed", "1", "-n", "300"});
+      generate_30({"\xE6\xAD", "--raw", "--temperature", "1000", "--seed", "1", "-n", "300"});
   EXPECT_EQ(detail::valid_prefix(text), text.size());
   EXPECT_THAT(text, testing::HasSubstr("\uFFFD"));
 }
@@ -92,11 +92,13 @@ TEST(ScoreCommand, GivesOneResultForAFileAPipeAndAnyFeed) {
   const ScratchFolder folder;
   write_file(folder / "text", kTextWithCrlf);
   const nlohmann::json score = run_retain({"score", folder / "text", "--json"}).json();
-  EXPECT_EQ(score["bytes"], kTextWithCrlf.size());
-  EXPECT_EQ(score["tokens"], Tokenizer::load(bundled_model()).encode(kTextWithCrlf).size());
+  std::string clean = kTextWithCrlf;
+  std::erase(clean, '\r');
+  EXPECT_EQ(score["bytes"], clean.size());
+  EXPECT_EQ(score["tokens"], Tokenizer::load(bundled_model()).encode(clean).size());
   const double bits = std::log2(score["perplexity"].get<double>()) * score["tokens"].get<double>();
-  EXPECT_NEAR(score["bits_per_byte"].get<double>(),
-              bits / static_cast<double>(kTextWithCrlf.size()), 1e-12);
+  EXPECT_NEAR(score["bits_per_byte"].get<double>(), bits / static_cast<double>(clean.size()),
+              1e-12);
   EXPECT_LT(score["bits_per_byte"].get<double>(), 3);
   EXPECT_EQ(run_retain({"score", "-", "--json", "--feed", "1"}, kTextWithCrlf).json()["perplexity"],
             score["perplexity"]);

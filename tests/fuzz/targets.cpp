@@ -171,7 +171,19 @@ Seeds config_seeds() {
   return seeds;
 }
 
-void read_converted(std::string_view input) { run_model(Model::load(bytes_of(input))); }
+/// Or nothing behind the checksum would be reached.
+std::string with_right_checksum(std::string_view input) {
+  std::string file(input.substr(0, input.size() - std::min<std::size_t>(input.size(), 8)));
+  detail::Hash hash;
+  hash.add(file);
+  const std::uint64_t checksum = hash.value();
+  return file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+}
+
+void read_converted(std::string_view input) {
+  const std::string file = with_right_checksum(input);
+  run_model(Model::load(bytes_of(file)));
+}
 
 Seeds converted_seeds() {
   Seeds seeds = files_in("converted/version_1", {"q4.safetensors", "q8.safetensors"});
@@ -336,13 +348,8 @@ void write_on(std::string_view file) {
   session.save();
 }
 
-/// The checksum is put right first, or nothing behind it would be reached.
 void read_state(std::string_view input) {
-  std::string file(input.substr(0, input.size() - std::min<std::size_t>(input.size(), 8)));
-  detail::Hash hash;
-  hash.add(file);
-  const std::uint64_t checksum = hash.value();
-  file.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const std::string file = with_right_checksum(input);
   const auto has = [&](const char* part) { return file.find(part) != std::string::npos; };
   for (const Index layer : {0, 1}) {
     if (!has((detail::layer_prefix(layer) + "cache.").c_str())) continue;

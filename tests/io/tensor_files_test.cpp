@@ -107,7 +107,7 @@ TEST_F(Archives, GiveAStateDictHoweverItWasSaved) {
 }
 
 TEST_F(Archives, LeaveDenseTensorsWhereTheyAre) {
-  const SharedBytes file = SharedBytes::map(sample("plain.pt"));
+  const SharedBytes file = SharedBytes::load(sample("plain.pt"), 0);
   detail::ZipArchive archive(file, "x");
   const TensorFile tensors = detail::read_torch_archive(archive, "x");
   for (const char* name : {"m_plain", "m_offset", "m_parameter", "m_f16"}) {
@@ -116,6 +116,23 @@ TEST_F(Archives, LeaveDenseTensorsWhereTheyAre) {
   }
   EXPECT_NE(tensors.at("m_transposed").owner, file.owner);
   EXPECT_FALSE(tensors.at("m_transposed").is_mapped);
+}
+
+TEST_F(Archives, HoldEveryTensorToItsCrc) {
+  for (const char* name : {"plain.pt", "zip64.pt", "stored.npz"}) {
+    const std::string whole = read_file(sample(name));
+    int altered = 0;
+    for (const auto& [key, tensor] : detail::parse_tensors({whole}, name).tensors) {
+      const std::size_t place = whole.find(tensor.bytes);
+      if (tensor.bytes.size() < 16 || place == std::string::npos) continue;
+      std::string bytes = whole;
+      bytes[place + tensor.bytes.size() - 1] ^= 1;
+      EXPECT_TRUE(refuses([&] { detail::parse_tensors({bytes}, name); }, "CRC"))
+          << name << ' ' << key;
+      ++altered;
+    }
+    EXPECT_GT(altered, 0) << name;
+  }
 }
 
 TEST_F(Archives, NameNestedAndLoneTensorsAndKeepSettings) {

@@ -39,6 +39,7 @@ testing::AssertionResult refuses_changed(const std::function<void(TensorFile&)>&
                                          const std::string& part) {
   const ScratchFolder folder;
   TensorFile file = TensorFile::load(kept("q4"));
+  file.tensors.erase("checksum");
   change(file);
   write_tensors(file, folder / "file");
   return refuses([&] { Model::load(folder / "file"); }, part);
@@ -125,7 +126,7 @@ TEST(Converted, AMatrixOfSeveralPiecesIsAsIfConvertedWhole) {
 TEST(Converted, MatricesAreReadInPlaceAndOnlyASmallHeadIsSpared) {
   const ScratchFolder folder;
   convert(bundled_model(), WeightType::q4, folder / "q4");
-  const Model model = Model::load(folder / "q4");
+  const Model model = detail::load_model(folder / "q4", 0);
   for (const auto& [name, role, tensor] : description_of(model).matrices) {
     EXPECT_TRUE(tensor.is_mapped) << name;
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % 64, 0U) << name;
@@ -137,18 +138,20 @@ TEST(Converted, MatricesAreReadInPlaceAndOnlyASmallHeadIsSpared) {
 
 TEST(Converted, OpensWhenAnotherWriterHasLeftItUnaligned) {
   const ScratchFolder folder;
-  write_tensors(TensorFile::load(kept("q4")), folder / "file");
+  TensorFile file = TensorFile::load(kept("q4"));
+  file.tensors.erase("checksum");
+  write_tensors(file, folder / "file");
   EXPECT_TRUE(
       same_bits(few_logits(Model::load(folder / "file")), few_logits(Model::load(kept("q4")))));
 }
 
 TEST(Converted, HasAChecksumOfEveryByteThatIsNoPartOfTheFingerprint) {
   const ScratchFolder folder;
-  const auto verify = [&] { return verify_checksum(TensorFile::load(folder / "file")); };
+  const auto verify = [&] { Model::load(folder / "file"); };
   for (const std::string name : {"q8", "q4"}) {
     const std::string whole = read_file(kept(name));
     write_file(folder / "file", whole);
-    EXPECT_TRUE(verify());
+    verify();
     for (const std::size_t place :
          {whole.find("hidden_size"), whole.size() / 2, whole.size() - 9, whole.size() - 1}) {
       std::string altered = whole;
@@ -159,7 +162,6 @@ TEST(Converted, HasAChecksumOfEveryByteThatIsNoPartOfTheFingerprint) {
     TensorFile file = TensorFile::load(kept(name));
     file.tensors.erase("checksum");
     write_tensors(file, folder / "file");
-    EXPECT_FALSE(verify());
     EXPECT_EQ(detail::fingerprint_of(Model::load(folder / "file")),
               detail::fingerprint_of(Model::load(kept(name))));
   }
@@ -179,6 +181,7 @@ TEST(Converted, AWeightThatIsNotFiniteIsNamedAndTheEarlierFileStays) {
   write_file(folder / "out", "earlier");
   for (const float bad : {NAN, -INFINITY, 3.4e38F}) {
     TensorFile file = TensorFile::load(folder / "f32");
+    file.tensors.erase("checksum");
     Floats values = file.at(kMatrix).floats();
     values[3 * 50 + 7] = bad;
     file.tensors[kMatrix] = make_tensor("", {40, 50}, values);

@@ -23,6 +23,48 @@ TEST(Loading, TakesPythonsInfinityAndNaNUnderUnknownKeysOnly) {
   EXPECT_TRUE(refuses([&] { Model::load(folder.path()); }, R"(norm_eps is "NaN", but must be)"));
 }
 
+TEST(Loading, TakesANullSwitchForFalseAsPythonDoes) {
+  const auto load_with = [](const char* key, const nlohmann::json& value, const Change& change) {
+    const ScratchFolder folder;
+    auto config = nlohmann::json::parse(read_file(folder.copy_model(fla()) / "config.json"));
+    config[key] = value;
+    write_file(folder / "config.json", config.dump());
+    TensorFile file = TensorFile::load(fla() / "model.safetensors");
+    change(file.tensors);
+    write_tensors(file, folder / "model.safetensors");
+    return some_logits(Model::load(folder.path()));
+  };
+  for (const auto& [key, part] :
+       {std::pair("elementwise_affine", "g_norm"), std::pair("use_output_gate", "g_proj")}) {
+    EXPECT_TRUE(
+        same_bits(load_with(key, nullptr, without(part)), load_with(key, false, without(part))));
+  }
+}
+
+TEST(Loading, DropsTheNamesOfPyTorchsWrappersWhereverTheyStand) {
+  const auto wrap = [](Tensors& tensors) {
+    Tensors wrapped;
+    for (const auto& [name, tensor] : tensors) {
+      std::string longer = "_orig_mod." + name;
+      longer.insert(longer.rfind('.'), "._orig_mod");
+      const std::size_t mlp = longer.find(".mlp.");
+      if (mlp != std::string::npos) longer.insert(mlp, "._orig_mod._checkpoint_wrapped_module");
+      wrapped[longer] = tensor;
+    }
+    tensors = wrapped;
+  };
+  EXPECT_TRUE(computes_as(changed(fla(), "{}", wrap), fla()));
+  const auto twice = [](Tensors& all) { all["lm_head._orig_mod.weight"] = all["lm_head.weight"]; };
+  EXPECT_TRUE(refuses_change(fla(), "{}", "both with and without", twice));
+}
+
+TEST(Loading, RefusesAGenerationConfigWhoseLinkLeadsNowhere) {
+  const ScratchFolder folder;
+  fs::remove(folder.copy_model(fla()) / "generation_config.json");
+  fs::create_symlink("gone", folder / "generation_config.json");
+  EXPECT_TRUE(refuses([&] { Model::load(folder.path()); }, "generation_config.json"));
+}
+
 TEST(Loading, TakesUnalignedAndFloat64Tensors) {
   const auto widen = [](Tensors& tensors) {
     Tensor& head = tensors["lm_head.weight"];

@@ -12,7 +12,8 @@ struct Apply {
   RunFlags run;
 
   ExitStatus operator()() const {
-    require_distinct_files(case_path, output_path);
+    const Outputs outputs({.inputs = {case_path}, .tensors = overrides.sources(), .prints = false},
+                          {{output_path, FileKind::results}});
     const auto runner = run.make_runner();
     const Progress progress("applying");
     const auto inputs = detail::load_case(case_path, overrides.load());

@@ -97,7 +97,7 @@ class Chat : Writing {
 };
 
 ExitStatus ChatFlags::operator()() const {
-  validate();
+  const Outputs outputs = validate();
   Chat(*this).run();
   return ExitStatus::success;
 }

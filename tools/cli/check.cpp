@@ -75,8 +75,8 @@ struct CheckForms {
   std::optional<std::string> text_path;
   TextFlags text;
   bool as_json = false;
-  PictureFlag page;
-  PictureFlag plot;
+  std::optional<std::string> page_path;
+  std::optional<std::string> plot_path;
   ModelFlag model;
   RandomFlags random;
   CaseFlags overrides;
@@ -126,21 +126,18 @@ struct CheckForms {
   }
 
   ExitStatus operator()() {
-    std::vector<std::optional<std::string>> inputs = overrides.sources();
-    inputs.insert(inputs.end(), {case_path, text_path, model.given});
-    page.open(inputs);
-    inputs.push_back(page.path);
-    plot.open(inputs);
+    const Outputs outputs({{case_path, text_path}, overrides.sources(), model.given},
+                          {{page_path, FileKind::page}, {plot_path, FileKind::picture}});
 
     std::optional<Progress> progress(std::in_place, "checking");
     Report report = model.given ? check_model() : check_tensors();
     if (const auto& name = model.given ? model.given : case_path) {
       report.subject = concat(*name, ": ", report.subject);
     }
-    if (page.path) page.write(report.html());
-    if (plot.path) {
-      plot.write(
-          detail::to_svg({detail::error_chart(report), detail::overflow_chart(report.spec)}));
+    if (page_path) write_text_file(*page_path, report.html());
+    if (plot_path) {
+      write_text_file(*plot_path, detail::to_svg({detail::error_chart(report),
+                                                  detail::overflow_chart(report.spec)}));
     }
     progress.reset();
 
@@ -162,8 +159,8 @@ void add_check(Command program) {
   command.text("--text", "FILE", args.text_path,
                "With --model: its input (default: random tokens)");
   command.flag("--json", args.as_json, "Print the result as JSON");
-  command.text("--report", "FILE", args.page.path, "Write one self-contained HTML page");
-  command.text("--plot", "FILE", args.plot.path, "Write the charts of errors as SVG");
+  command.text("--report", "FILE", args.page_path, "Write one self-contained HTML page");
+  command.text("--plot", "FILE", args.plot_path, "Write the charts of errors as SVG");
   args.random.add_to(command, kDefaults);
   args.overrides.add_operator_flags(command);
   args.overrides.add_tensor_flag(command, "expected", "A file with an output to judge");

@@ -1,9 +1,6 @@
 #include "model/convert.hpp"
 
-#include <system_error>
-
 #include "io/model_path.hpp"
-#include "model/converted.hpp"
 #include "model/stream_masks.hpp"
 #include "options.hpp"
 #include "retain/tokenizer.hpp"
@@ -14,31 +11,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using detail::holds_converted_model;
-
-/// Of the files in a checkpoint's directory, only an earlier conversion may be replaced, and none
-/// may be shadowed.
-void require_source_is_safe(const fs::path& source, const fs::path& output) {
-  require_distinct_files(source, output);
-  std::error_code ignored;
-  // A bare file of weights has its configuration and tokenizer beside it.
-  if (holds_converted_model(source)) return;
-  const fs::path folder = fs::is_directory(source) ? source : fs::absolute(source).parent_path();
-  require(!detail::is_checkpoints_name(output.filename()) ||
-              !fs::equivalent(folder, fs::absolute(output).parent_path(), ignored),
-          output.native(),
-          " would be taken for a part of the input; choose another name or folder");
-  if (!fs::is_regular_file(output, ignored) || holds_converted_model(output)) return;
-  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-    require_distinct_files(file, output);
-  }
-}
-
 /// A file that carried a broken tokenizer would fail only once its source may be gone.
 detail::TokenizerFiles read_usable_tokenizer(const fs::path& source) {
   try {
     detail::TokenizerFiles files = detail::read_tokenizer_files(source);
-    if (!files.empty()) Tokenizer::load(source);
+    if (!files.empty()) detail::make_tokenizer(files, detail::locate_tokenizer(source));
     return files;
   } catch (const Error& error) {
     fail(error.what(), "; --no-tokenizer converts the model without it");
@@ -56,10 +33,10 @@ struct Convert {
     if (!weights) fail("--weights is required: f32, bf16, q8 or q4");
     require(output != "-" || !output_is_terminal(), "a model cannot be written to a terminal");
     const fs::path source = detail::locate_model(model.path());
+    const Outputs outputs({.model = source, .prints = false},
+                          {{output, FileKind::converted_model}});
     detail::Description loaded = detail::description_of(model.load());
     loaded.architecture = detail::StreamMasks(loaded, model.keep).as_default();
-    require_source_is_safe(source, output);
-    if (holds_converted_model(source)) verify_checksum(detail::TensorFile::load(source));
 
     detail::Conversion conversion = {*weights};
     if (!omits_tokenizer) conversion.tokenizer_files = read_usable_tokenizer(source);

@@ -145,7 +145,7 @@ class Continuation : Writing {
 ExitStatus GenerateFlags::operator()() const {
   require(!is_interactive || prompt != "-",
           "--interactive reads standard input, so the prompt cannot come from there");
-  validate();
+  const Outputs outputs = validate();
   Continuation(*this).run();
   return ExitStatus::success;
 }

@@ -6,6 +6,7 @@
 
 #include "core/names.hpp"
 #include "core/thread_pool.hpp"
+#include "io/machine_memory.hpp"
 #include "io/model_path.hpp"
 #include "io/tensor_files.hpp"
 #include "model/converted.hpp"
@@ -38,7 +39,9 @@ std::string describe_cuda() {
 
 Table describe_machine() {
   const Context context;
-  Table table = {{"version", RETAIN_VERSION}, {"cores", concat(detail::available_cores())}};
+  Table table = {{"version", RETAIN_VERSION},
+                 {"cores", concat(detail::available_cores())},
+                 {"memory", format_bytes(detail::machine_memory_bytes())}};
   for (const CodePath& path : code_paths()) {
     const char* status = path.name == context.code_path() ? "in use"
                          : path.supported                 ? "supported"
@@ -52,12 +55,12 @@ Table describe_machine() {
   return table;
 }
 
-std::string describe_tokenizer(const fs::path& path) {
+std::string describe_tokenizer(const fs::path& path, const Model& model) {
   try {
     const detail::TokenizerFiles files = detail::read_tokenizer_files(path);
     if (files.empty()) return "none";
     return concat(files.contains(detail::kTokenizerJson) ? "Hugging Face, " : "SentencePiece, ",
-                  format_count(Tokenizer::load(path).vocabulary()), " tokens");
+                  format_count(model.tokenizer().vocabulary()), " tokens");
   } catch (const Error& error) {
     return "none: " + printable(error.what());  // The model still runs on ids.
   }
@@ -193,7 +196,7 @@ Table describe_model(const fs::path& path, const ModelFlag& flags) {
     table.push_back({"trained length", format_count(*info.trained_length) + " tokens"});
   }
   table.push_back({"vocabulary", format_count(info.vocabulary)});
-  table.push_back({"tokenizer", describe_tokenizer(path)});
+  table.push_back({"tokenizer", describe_tokenizer(path, model)});
   const std::string defaults = describe_defaults(info.sampling);
   if (!defaults.empty()) table.push_back({"sampling", defaults});
   std::ranges::move(describe_stream(stream), std::back_inserter(table));
@@ -267,13 +270,16 @@ Table describe_path(const ModelFlag& flags) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored) && !is_folder_of_arrays(path))
     return describe_model(path, flags);
-  const detail::TensorFile file = detail::load_tensors(path);
+  const detail::TensorFile file = fs::is_directory(path, ignored)
+                                      ? detail::load_tensors(path)
+                                      : parse_tensors(detail::SharedBytes::load(path), path);
   require(detail::is_converted(file) || !flags.chooses_mask(),
           "--mask, --block and --keep need a model");
   if (detail::is_state_file(file)) return describe_state(path);
   if (!detail::is_converted(file)) return describe_tensors(file);
   Table table = describe_model(path, flags);
-  const char* checksum = verify_checksum(file) ? "the checksum matches" : "it has no checksum";
+  const char* checksum =
+      file.find(detail::kChecksumTensor) != nullptr ? "the checksum matches" : "it has no checksum";
   table.insert(table.begin() + 1,
                {"format",
                 concat("converted, version ", file.metadata.at("format_version"), "; ", checksum)});

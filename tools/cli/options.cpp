@@ -176,20 +176,6 @@ bool CaseFlags::any() const {
          std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
 }
 
-void PictureFlag::open(const std::vector<std::optional<std::string>>& inputs) {
-  if (!path) return;
-  for (const std::optional<std::string>& input : inputs) {
-    require(input != path, *path, " is named twice, and writing it would lose the other");
-    if (input) require_distinct_files(*input, *path);
-  }
-  file.emplace(*path);
-}
-
-void PictureFlag::write(const std::string& text) {
-  file->write(std::as_bytes(std::span(text)));
-  file->commit();
-}
-
 void RandomFlags::add_to(Command& command, const detail::RandomCase& defaults) {
   const auto add = [&](const char* name, std::optional<Index>& target, const char* help,
                        const auto& fallback) {
@@ -229,12 +215,6 @@ std::optional<fs::path> find_bundled_model() {
 
 std::string describe(const Context& context) {
   return concat(context.code_path(), ", ", detail::count_of(context.threads(), "thread"));
-}
-
-void require_distinct_files(const fs::path& input, const fs::path& output) {
-  std::error_code ignored;
-  require(!fs::equivalent(input, output, ignored), output.native(),
-          " is the input, and writing it would lose that");
 }
 
 }  // namespace retain::cli

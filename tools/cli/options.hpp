@@ -9,7 +9,7 @@
 #include "check/case_file.hpp"
 #include "check/runner.hpp"
 #include "command.hpp"
-#include "io/file.hpp"
+#include "outputs.hpp"
 #include "retain/stream.hpp"
 
 namespace retain::cli {
@@ -81,24 +81,10 @@ struct RandomFlags {
   detail::RandomCase request(const detail::RandomCase& defaults) const;
 };
 
-/// --report or --plot
-struct PictureFlag {
-  std::optional<std::string> path;
-  std::optional<detail::OutputFile> file;
-
-  /// Ahead of the work, so that a bad path costs none. Throws Error if it is one of `inputs`.
-  void open(const std::vector<std::optional<std::string>>& inputs);
-  void write(const std::string& text);
-};
-
 /// Where the bundled model is, if it can be found.
 std::optional<std::filesystem::path> find_bundled_model();
 
 /// As "avx2, 2 threads".
 std::string describe(const Context& context);
-
-/// Throws Error if writing `output` would replace `input`.
-void require_distinct_files(const std::filesystem::path& input,
-                            const std::filesystem::path& output);
 
 }  // namespace retain::cli

@@ -120,7 +120,7 @@ struct MeasureResolution {
   ModelFlag model;
   int threads = 0;
   bool as_json = false;
-  PictureFlag plot;
+  std::optional<std::string> plot_path;
   CaseFlags overrides;
 
   /// A quarter, as in the paper: blocks of half the training length, on text of twice that length.
@@ -181,14 +181,14 @@ struct MeasureResolution {
     require(!key_dim && !heads && !overrides.any(),
             "a model has its own shape and tables; only --length, --sequences, --mask, --block "
             "and --keep go with --model");
-    plot.open({case_path, model.given});
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model loaded = model.load();
     const std::vector<std::vector<Token>> texts = read_sequences(loaded);
     Context context({.threads = threads});
     const std::vector<detail::LayerScores> layers =
         detail::model_scores(context, loaded, texts, model.keep);
-    if (plot.path) plot.write(detail::to_svg({detail::layer_scores_chart(layers)}));
+    if (plot_path)
+      write_text_file(*plot_path, detail::to_svg({detail::layer_scores_chart(layers)}));
     progress.reset();
     print(as_json ? format_json(layers, std::ssize(texts))
                   : format_text(layers, std::ssize(texts)));
@@ -196,17 +196,17 @@ struct MeasureResolution {
   }
 
   ExitStatus operator()() {
+    const Outputs outputs({{case_path}, overrides.sources(), model.given},
+                          {{plot_path, FileKind::picture}});
     if (model.given) return measure_model();
     require(!model.mask && !sequences, "--mask and --sequences need --model");
     require(!model.keep, "--keep needs --model");
     require(!text_flags.encoding && !text_flags.is_raw, "--encoding and --raw need --model");
-    std::vector<std::optional<std::string>> inputs = overrides.sources();
-    inputs.push_back(case_path);
-    plot.open(inputs);
     std::optional<Progress> progress(std::in_place, "measuring");
     std::string subject;
     const Resolution result = case_path ? from_case(subject) : from_tables(subject);
-    if (plot.path) plot.write(detail::to_svg(detail::resolution_charts(result), 2));
+    if (plot_path)
+      write_text_file(*plot_path, detail::to_svg(detail::resolution_charts(result), 2));
     progress.reset();
 
     print(as_json ? format_json(result)
@@ -239,7 +239,7 @@ void add_resolution(Command program) {
       "With --model: first tokens in sight beside a window (default: what inspect shows)", 0);
   command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);
   command.flag("--json", args.as_json, "Print the result and the curves as JSON");
-  command.text("--plot", "FILE", args.plot.path, "Write the curves as SVG");
+  command.text("--plot", "FILE", args.plot_path, "Write the curves as SVG");
   args.text_flags.add_to(command);
   args.overrides.add_score_flags(command, "1 on the tables, 1/√Dk on a case");
 }

@@ -143,12 +143,13 @@ struct ScoreFlags {
   }
 
   void score_ids(Context& context) const {
+    const Outputs outputs({.inputs = {ids_path}, .model = model.path(), .prints = as_json},
+                          {{logits_path, FileKind::logits}});
     Scorer scorer = make_scorer();
     const Index vocabulary = scorer.stream().model().info().vocabulary;
     const std::vector<Token> tokens = read_ids(*ids_path, vocabulary);
     std::optional<detail::TensorWriter> writer;
     if (logits_path) {
-      require_distinct_files(*ids_path, *logits_path);
       writer.emplace(*logits_path, std::vector<detail::TensorWriter::Entry>{
                                        {"logits", {std::ssize(tokens), vocabulary}}});
     }

@@ -47,8 +47,9 @@ std::string TextCleaner::push(std::string_view bytes) {
 
 void TextCleaner::require_valid() const {
   if (!is_invalid_) return;
-  fail(name_, " is not text in ", encoding_, ": it has '", pending_.substr(0, 1), "' at offset ",
-       offset(), "; name its encoding with --encoding, unpack it if it is compressed, or take its ",
+  fail(name_, " is not text in ", encoding_, ": it has the byte ",
+       static_cast<int>(static_cast<unsigned char>(pending_[0])), " at offset ", offset(),
+       "; name its encoding with --encoding, unpack it if it is compressed, or take its ",
        "bytes as they are with --raw");
 }
 

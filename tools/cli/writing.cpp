@@ -1,12 +1,9 @@
 #include "writing.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "interrupt.hpp"
-#include "stream/state_format.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
@@ -16,19 +13,6 @@ namespace {
 std::string naming_the_flag(std::string complaint) {
   std::replace(complaint.begin(), std::ranges::find(complaint, ' '), '_', '-');
   return "--" + complaint;
-}
-
-/// A state takes the place of nothing but another state.
-void require_room_for_state(const std::filesystem::path& path) {
-  require(!detail::leads_to(STDOUT_FILENO, path) && !detail::leads_to(STDERR_FILENO, path),
-          path.native(), " is where this run prints, so the state needs another file");
-  std::error_code reported_on_opening;
-  if (std::filesystem::is_regular_file(path, reported_on_opening) &&
-      !std::filesystem::is_empty(path)) {
-    require(detail::starts_as_state_file(detail::MappedFile(path).bytes()), path.native(),
-            " is not a state file, and saving would lose it; choose another name, or remove it");
-  }
-  detail::require_writable(path);
 }
 
 }  // namespace
@@ -63,17 +47,17 @@ void WritingFlags::add_to(Command& command, Index default_count) {
   run.add_to(command);
 }
 
-void WritingFlags::validate() const {
+Outputs WritingFlags::validate() const {
   require(load_path != "-" && save_path != "-", "--load-state and --save-state need a file, not -");
   require(load_path != "" && save_path != "",
           "--load-state and --save-state need a file, but its name is empty");
-  if (save_path) require_room_for_state(*save_path);
   const TextCleaner known(text, "");
   try {
     const Sampler in_range(sampling.over({}));
   } catch (const Error& error) {
     fail(naming_the_flag(error.what()));
   }
+  return Outputs({.model = model.path()}, {{save_path, FileKind::state}});
 }
 
 Writing::Writing(const WritingFlags& of_flags, std::optional<std::string> system)

@@ -27,8 +27,8 @@ struct WritingFlags {
   RunFlags run;
 
   void add_to(Command& command, Index default_count);
-  /// Ahead of the work, so that a bad flag or path costs none.
-  void validate() const;
+  /// Ahead of the work, so that a bad flag or path costs none. Keep the result until the end.
+  [[nodiscard]] Outputs validate() const;
 };
 
 /// Standard output has failed. A state would be ahead of the text that arrived, so none is saved.

@@ -1,7 +1,7 @@
 // Models, with their tokenizers.
+#include "retain/model.hpp"
 #include "core/fail.hpp"
 #include "exports.hpp"
-#include "model/description.hpp"
 
 namespace retain::wasm {
 
@@ -9,7 +9,6 @@ namespace retain::wasm {
 RETAIN_EXPORT model_load(const char* path, std::size_t size, int mask, int block) {
   return guarded([&] {
     const Model model = Model::load(std::string(path, size));
-    detail::find_tokenizer(model);  // Now, while its files are there.
     reply_with_new<Model>(mask < 0 ? model : model.with_mask(static_cast<Mask>(mask), block));
   });
 }

@@ -7,6 +7,7 @@
 #include "io/bytes.hpp"
 #include "io/json.hpp"
 #include "io/json_tree.hpp"
+#include "io/lookalike.hpp"
 #include "text/utf8.hpp"
 
 namespace retain::detail::jinja {
@@ -138,6 +139,7 @@ Value messages_from(std::span<const Message> messages) {
 }
 
 Value messages_from_json(std::string_view text) {
+  refuse_lookalike(text, kMessagesLabel);
   require_json_within_limits(text, kMessagesLabel, Json::kMostValues);
   MessagesBuilder builder;
   nlohmann::json::sax_parse(text, &builder);

@@ -15,13 +15,11 @@ namespace retain::c {
 
 using detail::concat;
 using detail::require;
+
+// Each of these has a status. Any other Error is RETAIN_ERROR_ARGUMENT.
+using detail::BadData;
 using detail::TokenLimit;
 using detail::TooSmall;
-
-// This, TooSmall and TokenLimit each have a status. Any other Error is RETAIN_ERROR_ARGUMENT.
-struct BadData : Error {
-  using Error::Error;
-};
 
 /// Call while handling an exception. Keeps its message for retain_last_error.
 retain_status report_exception(const char* function) noexcept;

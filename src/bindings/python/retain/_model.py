@@ -87,9 +87,10 @@ class Model(_Loaded):
     """A language model, by default the bundled one, which writes in the manner of Jane Austen.
 
     `path` is a checkpoint's directory, a file that `retain convert` wrote, or the name of a
-    repository that is in the Hugging Face cache. Nothing is downloaded. The files are mapped, and
-    must not be changed in place while the model lives. It is immutable, and any number of streams
-    and threads may share it.
+    repository that is in the Hugging Face cache. Nothing is downloaded. A damaged file is refused.
+    Files of over 100 MiB in all are mapped, and once one of those is overwritten, each call that
+    uses the weights raises Error. It is immutable, and any number of streams and threads may share
+    it.
     """
 
     def __init__(self, path: PathLike = BUNDLED_MODEL) -> None:
