@@ -28,6 +28,7 @@ def round_plainly(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
 def write_plainly_rounded(f32: Path, prefix: str, output: Path) -> None:
     """Rounds the matrices whose names start with `prefix`. The inputs of products stay float32."""
     tensors = load_file(f32)
+    del tensors["checksum"]
     for name, tensor in tensors.items():
         if name.startswith(prefix) and name.endswith(".weight") and tensor.ndim == 2:
             tensors[name] = round_plainly(tensor)

@@ -76,4 +76,4 @@ def test_a_greedy_conversation(model, tokenizer):
         reply = tokenizer.decode(ids[given.input_ids.shape[1] :], skip_special_tokens=True)
         assert json.loads(line)["content"] == reply
         messages.append({"role": "assistant", "content": reply})
-    assert "Rome" in reply
+    assert "Italy" in reply

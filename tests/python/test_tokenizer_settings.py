@@ -35,6 +35,8 @@ def add_checkpoint(cases, folder):
     ids = tokenizer(cases.texts["all"], add_special_tokens=False).input_ids
     # We take the begin and end tokens for markers, even where the files do not call them special.
     markers = {tokenizer.bos_token_id, tokenizer.eos_token_id}
+    # Hugging Face fails to skip a special token whose text the normalizer changes.
+    markers |= {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
     # A class that spells bytes otherwise than the vocabulary makes nonsense of it.
     is_decoded = ("ByteLevel" in str(tokenizer.backend_tokenizer.decoder)) == (
         "Ġ" in tokenizer.get_vocab()
