@@ -98,7 +98,7 @@ class Machine {
   bool make_number(Opcode opcode) {
     switch (opcode) {
       case Opcode::none:
-        return push({});
+        return push({.kind = Kind::none});
       case Opcode::newfalse:
       case Opcode::newtrue:
         return push_integer(opcode == Opcode::newtrue ? 1 : 0);
@@ -209,9 +209,13 @@ class Machine {
         marks_.push_back(stack_.size());
         return true;
       case Opcode::pop:
-      case Opcode::build:  // An object's attributes are of no use to us.
         pop();
         return true;
+      case Opcode::build: {
+        const PickleValue* state = pop();
+        top()->state = state;
+        return true;
+      }
       case Opcode::pop_mark:
         pop_to_mark();
         return true;

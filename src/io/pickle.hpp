@@ -16,7 +16,8 @@ namespace retain::detail {
 /// Values may share others and form cycles, so whatever walks them must bound its own work.
 struct PickleValue {
   enum class Kind : std::uint8_t {
-    other,       ///< None, and numbers past 64 bits.
+    none,
+    other,       ///< As a number past 64 bits.
     integer,     ///< `integer`. False and True are 0 and 1.
     real,        ///< `real`.
     string,      ///< `text`, for bytes too.
@@ -34,6 +35,7 @@ struct PickleValue {
   const PickleValue* first = nullptr;
   const PickleValue* second = nullptr;
   std::vector<const PickleValue*> items = {};
+  const PickleValue* state = nullptr;  ///< The attributes that an object was given, if any.
 };
 
 class Pickle {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,6 +11,7 @@
 
 #include "core/fail.hpp"
 #include "io/pickle.hpp"
+#include "io/pickled_numbers.hpp"
 #include "io/strided.hpp"
 
 namespace retain::detail {
@@ -23,6 +23,8 @@ using Storages = std::map<std::string, SharedBytes, std::less<>>;
 constexpr std::size_t kMostEntries = std::size_t{1} << 16;
 constexpr std::size_t kLongestString = 1024;
 constexpr int kMostDepth = 64;
+/// In all the lists and arrays that become metadata.
+constexpr Index kMostListedNumbers = Index{1} << 16;
 
 struct TypeNames {
   std::string_view storage;
@@ -89,7 +91,7 @@ struct StorageId {
     type = type_of(item(id, 1, label), label);
     key = item(id, 2, label).text;
     expect(key.size() <= kLongestString, label);
-    require(id.items.size() < 6 || id.items[5]->kind == Kind::other, label,
+    require(id.items.size() < 6 || id.items[5]->kind == Kind::none, label,
             " is a window on a storage, from before PyTorch 0.4; load it there and save it again");
   }
 
@@ -151,17 +153,6 @@ StridedTensor read_tensor(const PickleValue& call, const std::string& label,
   tensor.owner = storage.owner;
   tensor.is_mapped = storage.is_mapped;
   return {std::move(tensor), sizes_in(item(*arguments, 3, label), label)};
-}
-
-/// A number or a short string, as text.
-std::optional<std::string> text_of(const PickleValue& value) {
-  if (value.kind == Kind::integer) return std::to_string(value.integer);
-  if (value.kind == Kind::real) {
-    std::array<char, 32> digits = {};
-    return std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), value.real).ptr);
-  }
-  if (value.kind != Kind::string || value.text.size() > kLongestString) return std::nullopt;
-  return std::string(value.text);
 }
 
 bool holds_weights(const PickleValue& dict) {
@@ -250,15 +241,27 @@ class Contents {
       if (!is_setting && !is_tensor(value) && value.items.empty()) continue;
       const std::string key =
           step == 2 ? text_of(*container.items[i]).value_or("?") : std::to_string(i);
-      if (const auto text = text_of(value); text && is_setting) metadata_[key] = *text;
+      const std::size_t before = tensors_.size();
       visit(value, prefix + key, depth);
+      // What cannot be read is still noted, so that a reader can refuse it.
+      if (is_setting && tensors_.size() == before && value.kind != Kind::none) {
+        metadata_[key] = text_of(value).value_or("(a Python object)");
+      }
     }
+  }
+
+  /// Numbers or a short string.
+  std::optional<std::string> text_of(const PickleValue& value) {
+    if (value.kind != Kind::string) return numbers_as_text(value, numbers_left_);
+    if (value.text.size() > kLongestString) return std::nullopt;
+    return std::string(value.text);
   }
 
   std::filesystem::path path_;
   std::map<std::string, const PickleValue*> tensors_;
   std::map<std::string, std::string> metadata_;
   std::set<const PickleValue*> visited_;
+  Index numbers_left_ = kMostListedNumbers;
 };
 
 constexpr std::string_view kPickleMember = "data.pkl";

@@ -3,7 +3,7 @@
 //
 // The tensors are those of the state dict, which may lie within other dicts. Names of
 // nested containers are joined with dots, and a tensor that stands alone is named after the file.
-// Numbers and short strings beside the tensors become metadata. Dense tensors are read in place.
+// Whatever else lies beside the tensors becomes metadata. Dense tensors are read in place.
 #pragma once
 
 #include <filesystem>
