@@ -47,6 +47,8 @@ struct Diagnosis {
   /// One short name, as "pair_layout", or "unknown" if no usual mistake reproduces the numbers.
   std::string cause = "unknown";
   std::string explanation = {};
+  /// Every mistake that was needed to reproduce the numbers. `cause` is the first, if there is any.
+  std::vector<std::string> causes = {};
 };
 
 /// How far one output is from the float64 reference along the stream.
@@ -57,16 +59,19 @@ struct ErrorProfile {
 };
 
 struct RETAIN_API Report {
-  std::string subject = {};  ///< What was checked, and where it ran.
-  Spec spec = {};            ///< The operator's, or that of a model's first layer.
-  std::vector<Check> checks = {};
+  std::string subject = {};        ///< What was checked, and where it ran.
+  Spec spec = {};                  ///< The operator's, or that of a model's first layer.
+  std::vector<Check> checks = {};  ///< Those of the caller's own results come first.
   std::vector<Measurement> measurements = {};
   std::vector<ErrorProfile> profiles = {};
-  std::vector<std::string> notes = {};      ///< What was sampled or left out.
-  std::optional<Diagnosis> diagnosis = {};  ///< After a failure.
+  std::vector<std::string> notes = {};  ///< What was sampled or left out.
+  /// Unless it passed: what went wrong, or why the input cannot tell and what input would.
+  std::optional<Diagnosis> diagnosis = {};
 
-  /// Whether no check failed.
+  /// Whether no check failed, on input that can tell right from wrong.
   bool passed() const;
+  /// Whether a check failed. A report that has neither passed nor failed is inconclusive.
+  bool failed() const;
   /// As "All 31 checks pass; 2 were skipped."
   std::string summary() const;
   std::string json() const;

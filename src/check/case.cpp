@@ -118,6 +118,20 @@ bool Case::has_16_bit_input() const {
   return q.dtype() != DType::f32 || k.dtype() != DType::f32 || v.dtype() != DType::f32;
 }
 
+bool Case::turns() const {
+  return std::ranges::any_of(spec.theta, [](Angle theta) { return theta.units != 0; });
+}
+
+void Case::require_finite() const {
+  for (const Tensor* input : {&q, &k, &v}) {
+    const auto bad = find_non_finite(input->floats(), input->dims, "token", stored_axes);
+    require(!bad, input->label, " is ", bad.value_or(""), " as ", input->type,
+            ", but inputs must be finite");
+  }
+  const auto bad = find_non_finite(initial_state, state_dims(), "row");
+  require(!bad, "initial_state is ", bad.value_or(""), ", but inputs must be finite");
+}
+
 Case Case::excerpt(Index first, Index count, Index stream_count) const {
   Case result = {.spec = spec, .attention = attention, .position = position + first};
   result.q = slice_tokens(q, first, count, stream_count);
@@ -154,6 +168,21 @@ void require_memory(const Shape& shape, Index streams, Index tokens, Index resul
   const double needed = sizeof(float) * real(shape.heads) * floats + Plan::bytes_for(shape);
   require_machine_memory(
       needed, concat(streams, " streams of ", shape.heads, " heads and ", tokens, " tokens"));
+}
+
+std::optional<std::string> find_non_finite(const std::vector<float>& values, const Dims& dims,
+                                           const char* row, Axes axes) {
+  const auto bad =
+      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
+  if (bad == values.end()) return std::nullopt;
+  Dims place(dims.size());
+  Index rest = bad - values.begin();
+  for (std::size_t axis = dims.size(); axis-- > 0; rest /= dims[axis]) {
+    place[axis] = rest % dims[axis];
+  }
+  if (axes == Axes::bthd) std::swap(place[1], place[2]);
+  return concat(std::isnan(*bad) ? std::abs(*bad) : *bad, " at ", to_string(place), " (stream, ",
+                axes == Axes::bthd ? concat(row, ", head") : concat("head, ", row), ", channel)");
 }
 
 Tensor swap_middle_axes(const Tensor& tensor) {

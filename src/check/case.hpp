@@ -14,6 +14,13 @@ namespace retain::detail {
 
 inline double real(Index count) { return static_cast<double>(count); }
 
+/// The order in which q, k, v and outputs are stored.
+enum class Axes { bhtd, bthd };
+
+/// Ends what is said of input that cannot tell right from wrong.
+constexpr const char* kBetterInput =
+    "Standard normal q, k and v would tell, with a scale that leaves the scores at about 1.";
+
 struct Case {
   Spec spec;                                       ///< Resolved.
   std::optional<AttentionOptions> attention = {};  ///< Empty for retention.
@@ -23,6 +30,7 @@ struct Case {
   std::optional<Tensor> expected = {};
   std::optional<Tensor> expected_state = {};
   bool is_zero_mean = false;
+  Axes stored_axes = Axes::bhtd;  ///< As its file had them.
 
   // Both throw Error if the arguments do not fit one another.
   static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
@@ -35,6 +43,9 @@ struct Case {
   Dims output_dims() const;
   Dims state_dims() const;
   bool has_16_bit_input() const;
+  bool turns() const;  ///< Whether any θ is not 0.
+  /// Throws Error, saying where, if q, k, v or the initial state has a NaN or an infinity.
+  void require_finite() const;
 
   /// One stream of q, k or v.
   static View view(const Tensor& tensor, Index stream);
@@ -52,6 +63,11 @@ struct Case {
 
 /// Throws Error for sizes that would end with the system killing the process. The estimate is low.
 void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies = 1);
+
+/// The first of [B, heads, rows, channels] values that is not finite, as "inf at [0, 1, 2, 3]
+/// (stream, head, token, channel)", in the order of `axes`. `row` names the third axis.
+std::optional<std::string> find_non_finite(const std::vector<float>& values, const Dims& dims,
+                                           const char* row, Axes axes = Axes::bhtd);
 
 /// [A, B, C, D] as [A, C, B, D].
 Tensor swap_middle_axes(const Tensor& tensor);

@@ -1,9 +1,9 @@
 #include "check/case_file.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
+#include <functional>
 
+#include "check/case_settings.hpp"
 #include "core/fail.hpp"
 #include "core/spec.hpp"
 #include "io/machine_memory.hpp"
@@ -12,76 +12,6 @@
 
 namespace retain::detail {
 namespace {
-
-std::vector<double> numbers_of(const Tensor& tensor) {
-  if (!tensor.type.starts_with('I') && !tensor.type.starts_with('U')) return tensor.doubles();
-  const std::vector<Index> integers = tensor.integers();
-  return {integers.begin(), integers.end()};
-}
-
-/// From the metadata, or from a tensor of one element, which is all that NumPy's files can offer.
-template <class Number>
-std::optional<Number> setting(const TensorFile& file, const std::string& key) {
-  double value = 0;
-  std::string text;
-  bool is_number = true;
-  if (file.metadata.contains(key)) {
-    text = file.metadata.at(key);
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    is_number = error == std::errc() && end == text.data() + text.size();
-  } else if (const Tensor* tensor = file.find(key)) {
-    require(tensor->size() == 1, tensor->label, " is ", to_string(tensor->dims),
-            ", but must be one number");
-    value = numbers_of(*tensor)[0];
-    text = concat(value);
-  } else {
-    return std::nullopt;
-  }
-  const bool fits =
-      std::is_floating_point_v<Number> || (value == std::trunc(value) && std::abs(value) < 1e15);
-  require(is_number && fits, file.path.native(), ": ", key, " is '", text, "', but must be a ",
-          std::is_integral_v<Number> ? "whole " : "", "number");
-  return static_cast<Number>(value);
-}
-
-template <class Value, std::size_t Count>
-std::optional<Value> setting(const TensorFile& file, const std::string& key,
-                             const std::array<Named<Value>, Count>& choices) {
-  if (!file.metadata.contains(key)) return std::nullopt;
-  std::string names;
-  for (const auto& [name, value] : choices) {
-    if (name == file.metadata.at(key)) return value;
-    names += concat(names.empty() ? "" : " or ", name);
-  }
-  fail(file.path.native(), ": ", key, " is '", file.metadata.at(key), "', but must be ", names);
-}
-
-/// Fills in from the file whatever `options` leaves open.
-CaseOptions merge(CaseOptions options, const TensorFile& file) {
-  const std::optional<Operator> own_operator = setting(file, "op", kOperators);
-  // What only the file's own operator can use goes when a flag chooses the other.
-  const bool is_swapped = options.op && own_operator && options.op != own_operator;
-  const bool replaces_mask = options.mask || is_swapped;
-  if (!options.op) options.op = own_operator;
-  if (!options.scale) options.scale = setting<double>(file, "scale");
-  if (!options.rotary_dim) options.rotary_dim = setting<Index>(file, "rotary_dim");
-  if (!options.layout) options.layout = setting(file, "layout", kLayouts);
-  if (!options.mask && !is_swapped) options.mask = setting(file, "mask", kMasks);
-  if (!options.block && options.mask.value_or(Mask::causal) != Mask::causal) {
-    options.block = setting<Index>(file, "block");
-  }
-  if (!options.keep && (options.mask == Mask::window || !replaces_mask)) {
-    options.keep = setting<Index>(file, "keep");
-  }
-  for (const auto& [name, tensor] : file.tensors) {
-    const bool is_table = name == "theta" || name == "log_decay" || name == "alibi_slopes";
-    const bool is_special = name == "alibi_slopes" || name.ends_with("_state");
-    if (!(options.preset && is_table) && !(is_swapped && is_special)) {
-      options.tensors.insert({name, tensor});
-    }
-  }
-  return options;
-}
 
 /// Spreads `values`, the contents of `tensor`, over a [H, P] table, as NumPy broadcasts. A table
 /// that has a column for each pair that turns leaves the other pairs as they are.
@@ -101,6 +31,26 @@ void broadcast(const Tensor& tensor, const std::vector<T>& values, const Shape& 
       table[head * pairs + pair] = values[head % rows * columns + pair % columns];
     }
   }
+}
+
+/// A plain list of decays is as often one for each head as one for each pair.
+Tensor shape_decay(Tensor decay, const Shape& shape) {
+  if (decay.dims != Dims{shape.heads}) return decay;
+  const std::vector<double> values = numbers_of(decay);
+  const bool fits_pairs = 2 * shape.heads == shape.key_dim || 2 * shape.heads == shape.rotary_dim;
+  require(!fits_pairs || std::ranges::adjacent_find(values, std::not_equal_to()) == values.end(),
+          decay.label, " is [", shape.heads,
+          "], which fits both the heads and the pairs; make it [", shape.heads,
+          ", 1] for heads, or [1, ", shape.heads, "] for pairs");
+  if (!fits_pairs) decay.dims.push_back(1);
+  return decay;
+}
+
+std::vector<Angle> angles_of(const Tensor& theta) {
+  if (!theta.type.starts_with('I')) return theta.angles();
+  std::vector<Angle> angles;
+  for (const double radians : numbers_of(theta)) angles.push_back(Angle::from_radians(radians));
+  return angles;
 }
 
 Spec preset_spec(Shape shape, const CaseOptions& options) {
@@ -148,7 +98,7 @@ Tensor arrange(const Tensor& tensor, Axes axes) {
 }
 
 Tensor read_input(const Tensor& stored, const CaseOptions& options) {
-  const Tensor tensor = arrange(stored, options.axes);
+  const Tensor tensor = arrange(stored, options.axes.value_or(Axes::bhtd));
   const bool keeps_type = !options.dtype || options.dtype == tensor.dtype();
   return keeps_type ? tensor.readable()
                     : make_tensor(tensor.label, tensor.dims, tensor.floats(), *options.dtype);
@@ -160,10 +110,26 @@ void require_dims(const Tensor& tensor, Dims dims, Axes axes) {
   tensor.require_dims(dims);
 }
 
+/// A state's keys are turned by their positions, so it goes on only from where it stopped.
+void set_position(Case& inputs, const CaseOptions& options) {
+  const std::optional<std::uint64_t>& own = options.state_position;
+  inputs.position = options.position.value_or(own.value_or(0));
+  require(own.value_or(inputs.position) == inputs.position, "the initial state stands at position ",
+          own.value_or(0), ", but the position is given as ", inputs.position);
+  require(own || options.position || !options.is_state_from_elsewhere || !inputs.turns(),
+          "the file of the initial state does not say after how many tokens it was saved; give "
+          "that with --position");
+  const std::uint64_t end = inputs.position + inputs.tokens();
+  require(options.final_position.value_or(end) == end, kFinalPosition, " is ",
+          options.final_position.value_or(0), ", but the case ends at position ", end);
+}
+
 void add_states_and_results(Case& inputs, const CaseOptions& options) {
+  set_position(inputs, options);
   if (const auto expected = options.find("expected")) {
-    require_dims(*expected, inputs.output_dims(), options.axes);
-    inputs.expected = arrange(*expected, options.axes);
+    const Axes axes = options.expected_axes.value_or(options.axes.value_or(Axes::bhtd));
+    require_dims(*expected, inputs.output_dims(), axes);
+    inputs.expected = arrange(*expected, axes);
   }
   inputs.expected_state = options.find("expected_state");
   if (inputs.expected_state) inputs.expected_state->require_dims(inputs.state_dims());
@@ -192,15 +158,15 @@ Spec make_spec(Shape shape, const CaseOptions& options) {
   Spec spec = preset_spec(shape, options);
   spec.layout = options.layout.value_or(PairLayout::interleaved);
   spec.scale = options.scale;
-  if (theta) broadcast(*theta, theta->angles(), shape, spec.theta);
-  if (decay) broadcast(*decay, numbers_of(*decay), shape, spec.log_decay);
+  if (theta) broadcast(*theta, angles_of(*theta), shape, spec.theta);
+  if (decay) broadcast(shape_decay(*decay, shape), numbers_of(*decay), shape, spec.log_decay);
   return resolve(spec);
 }
 
 Case load_case(const std::filesystem::path& path, const CaseOptions& overrides) {
   const TensorFile file = load_tensors(path);
   const CaseOptions options = merge(overrides, file);
-  Case inputs = {.spec = {}, .position = options.position};
+  Case inputs = {.spec = {}, .stored_axes = options.axes.value_or(Axes::bhtd)};
   inputs.q = read_input(file.at("q"), options);
   inputs.k = read_input(file.at("k"), options);
   const Tensor& v = file.at(options.needs_values || file.find("v") != nullptr ? "v" : "k");
@@ -209,13 +175,14 @@ Case load_case(const std::filesystem::path& path, const CaseOptions& overrides) 
   const Dims& q = inputs.q.dims;
   const Index kv_heads = inputs.k.dims[1];
   const Index value_dim = inputs.v.dims[3];
-  require_dims(file.at("k"), {q[0], kv_heads, q[2], q[3]}, options.axes);
-  require_dims(v, {q[0], kv_heads, q[2], value_dim}, options.axes);
+  require_dims(file.at("k"), {q[0], kv_heads, q[2], q[3]}, inputs.stored_axes);
+  require_dims(v, {q[0], kv_heads, q[2], value_dim}, inputs.stored_axes);
   const Shape shape = resolve(Shape{q[1], q[3], value_dim, kv_heads});
   require_memory(shape, q[0], q[2]);
   inputs.spec = make_spec(shape, options);
   inputs.attention = make_attention(shape.heads, options);
   add_states_and_results(inputs, options);
+  inputs.require_finite();
   return inputs;
 }
 
@@ -223,10 +190,9 @@ Case random_case(const RandomCase& request, const CaseOptions& options) {
   const Shape shape = resolve(request.shape);
   require_memory(shape, request.streams, request.tokens);
   const Spec spec = make_spec(shape, options);
-  Case inputs =
-      Case::of(spec, make_attention(shape.heads, options),
-               RandomCheckInput{request.streams, request.tokens, options.dtype.value_or(DType::f32),
-                                options.position, request.seed});
+  Case inputs = Case::of(spec, make_attention(shape.heads, options),
+                         RandomCheckInput{request.streams, request.tokens,
+                                          options.dtype.value_or(DType::f32), 0, request.seed});
   add_states_and_results(inputs, options);
   return inputs;
 }

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "check/error_measures.hpp"
+#include "check/report/format.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "text/counts.hpp"
@@ -26,25 +28,10 @@ double nearness_to_failing(const Check& check) {
   return check.error == 0 ? 0 : check.error / check.tolerance;
 }
 
-void require_finite(const std::string& label, const Dims& dims, const std::vector<float>& values) {
-  const auto bad =
-      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
-  if (bad == values.end()) return;
-  Dims place(dims.size());
-  Index rest = bad - values.begin();
-  for (std::size_t axis = dims.size(); axis-- > 0; rest /= dims[axis]) {
-    place[axis] = rest % dims[axis];
-  }
-  fail(label, " is ", *bad, " at ", to_string(place), "; only finite inputs can be checked");
-}
-
 void require_checkable(const Case& inputs, const CheckOptions& options) {
   require(options.feed >= 0, "feed must be at least 0, not ", options.feed);
   require(inputs.q.size() > 0, inputs.q.label, " is empty, so there is nothing to check");
-  for (const Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
-    require_finite(input->label, input->dims, input->floats());
-  }
-  require_finite("initial_state", inputs.state_dims(), inputs.initial_state);
+  inputs.require_finite();
   require_memory(inputs.spec.shape, inputs.streams(), inputs.tokens(), kResultCopies);
 }
 
@@ -61,7 +48,28 @@ void check_repeatedly(const Case& inputs, const Truth& truth, const Runners& run
   report.checks.insert(report.checks.end(), runners.absent.begin(), runners.absent.end());
 }
 
+/// With no result to judge, it is our own checks that must have had something to go by.
+void doubt_our_own(const Trial& trial) {
+  const Case& inputs = trial.inputs;
+  const auto is_zero = [](const Tensor& tensor) { return peak(tensor.floats()) == 0; };
+  const auto is_unjudged = [](const Check& check) {
+    return check.name.ends_with(".output") && check.status == Verdict::skip;
+  };
+  const char* reason = peak(trial.truth.output()) <= kLeastSize ? "The output is all zeros"
+                       : inputs.attention && (is_zero(inputs.q) || is_zero(inputs.k))
+                           ? "Every score is 0"
+                       : std::ranges::any_of(trial.report.checks, is_unjudged)
+                           ? "Rounding could account for any output"
+                           : nullptr;
+  if (reason == nullptr) return;
+  doubt(trial.report, concat(reason, ", so the checks prove nothing. ", kBetterInput));
+}
+
 }  // namespace
+
+void doubt(Report& report, std::string reason) {
+  if (!report.diagnosis) report.diagnosis = Diagnosis{.explanation = std::move(reason)};
+}
 
 Check judged(std::string name, std::string against, double error, double tolerance) {
   if (tolerance >= kUselessTolerance && error <= tolerance) {
@@ -121,6 +129,7 @@ Report check_case(const Case& inputs, const Runners& runners, const CheckOptions
   const Truth truth(inputs);
   const Trial trial = {*runners.main, inputs, truth, options, report};
 
+  check_expected(trial);
   check_accuracy(trial);
   if (inputs.tokens() <= kMostRepeatedTokens && !truth.is_sampled()) {
     check_repeatedly(inputs, truth, runners, options, report);
@@ -132,13 +141,14 @@ Report check_case(const Case& inputs, const Runners& runners, const CheckOptions
                                   count_of(start.tokens(), "token"), "."));
   }
   check_identities(*runners.main, inputs, options.form.value_or(Form::chunkwise), report);
-  check_expected(trial);
+  if (!inputs.expected && !inputs.expected_state) doubt_our_own(trial);
   blame_ourselves(report);
   return report;
 }
 
 void blame_ourselves(Report& report) {
-  if (report.passed() || report.diagnosis) return;
+  const auto failure = std::ranges::find(report.checks, Verdict::fail, &Check::status);
+  if (failure == report.checks.end() || is_users(*failure)) return;
   report.diagnosis = Diagnosis{
       .explanation =
           "The failure is in retain's own arithmetic. If the products here stay inside float32's "

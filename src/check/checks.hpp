@@ -10,6 +10,7 @@
 namespace retain::detail {
 
 constexpr const char* kReference = "float64 reference";
+constexpr const char* kProvesNothing = "this input cannot tell right from wrong";
 /// A model's check holds the activations and the logits of all its tokens at once.
 constexpr Index kMostModelTokens = 4096;
 
@@ -18,6 +19,9 @@ Check judged(std::string name, std::string against, double error, double toleran
 Check skipped(std::string name, std::string reason);
 /// Adds `check`, or if one has its name already, keeps whichever is nearer to failing.
 void keep_worst(std::vector<Check>& checks, Check check);
+
+/// Marks the report as inconclusive, unless it has a diagnosis already.
+void doubt(Report& report, std::string reason);
 
 /// One way to run a case: a form of retention, or attention.
 struct Way {

@@ -1,50 +1,135 @@
 // Judges somebody else's results.
+#include <algorithm>
+#include <cmath>
+
 #include "check/checks.hpp"
 #include "check/diagnosis/diagnosis.hpp"
+#include "check/error_measures.hpp"
+#include "core/fail.hpp"
 
 namespace retain::detail {
 namespace {
 
-Mismatch compare(const Trial& trial, const Tensor& expected, const std::vector<double>& ours,
-                 std::vector<double> term_sizes) {
-  return {trial.inputs,
-          expected.doubles(),
-          ours,
-          std::move(term_sizes),
-          trial.truth.foreign_tolerance(expected),
-          trial.truth.sixteen_bit_tolerance()};
+constexpr double kLargestFloat16 = 65504;
+
+Precision precision_of(const Case& inputs, const Tensor& result) {
+  return {inputs, result.dtype().value_or(DType::f32)};
+}
+
+/// Whether it is right wherever it is finite, and the right result does not fit its type.
+bool is_out_of_range(Mismatch result, const Tensor& stored) {
+  if (stored.dtype() != DType::f16 || is_finite(result.theirs)) return false;
+  if (peak(result.ours) + kStrayOfValue * peak(result.allowed) < kLargestFloat16) return false;
+  for (std::size_t i = 0; i < result.theirs.size(); ++i) {
+    if (!std::isfinite(result.theirs[i])) result.theirs[i] = result.ours[i];
+  }
+  return result.gauge().passes();
+}
+
+/// Why a result that has not failed proves nothing, if that shows without trying mistakes.
+std::optional<std::string> find_plain_doubt(const Mismatch& result, const char* name) {
+  const Index heads = result.inputs.spec.shape.heads;
+  for (Index head = 0; head < heads; ++head) {
+    double largest = 0;
+    for (Index lane = head; lane < result.lanes(); lane += heads) {
+      largest = peak(result.lane_of(result.ours, lane), largest);
+    }
+    if (largest > kLeastSize) continue;
+    return concat("The right ", name, " of head ", head, " is all zeros, as a wrong one would be. ",
+                  kBetterInput);
+  }
+  if (const Gauge plain = result.plain_gauge(); !plain.passes()) {
+    return concat("Your ", name, " is off by ", format_number(plain.error, 'g', 2),
+                  " of its size, but on this input rounding in ", name_of(result.precision.type()),
+                  " can do as much. ", kBetterInput);
+  }
+  return std::nullopt;
+}
+
+void add_doubt(Report& report, const std::string& name, std::string reason) {
+  report.checks.push_back(skipped(name, kProvesNothing));
+  doubt(report, std::move(reason));
+}
+
+/// The first failure is the one that is explained, and a failure counts before a doubt.
+template <class Diagnose>
+void add_failure(Report& report, Check check, const Diagnose& diagnose) {
+  if (!report.failed()) report.diagnosis = diagnose();
+  report.checks.push_back(std::move(check));
+}
+
+/// Adds the check unless the result is within its tolerance, and says whether it is.
+template <class Diagnose>
+bool is_within_tolerance(const Mismatch& result, const Tensor& stored, const std::string& name,
+                         const char* against, const Diagnose& diagnose, Report& report) {
+  const Gauge gauge = result.gauge();
+  if (gauge.passes()) return true;
+  if (is_out_of_range(result, stored)) {
+    add_doubt(report, name,
+              concat("The right result reaches ", format_number(peak(result.ours), 'g', 3),
+                     ", which float16 cannot hold. ", kBetterInput));
+  } else {
+    add_failure(report, {name, against, Verdict::fail, gauge.error, gauge.tolerance},
+                [&] { return diagnose(result); });
+  }
+  return false;
+}
+
+/// Shows the tighter of the two limits that a pass has met.
+Check passing(const Mismatch& result, std::string name, const char* against) {
+  const Gauge gauge = result.gauge();
+  const Gauge shown = gauge.tolerance > kWidestTolerance ? result.plain_gauge() : gauge;
+  return {std::move(name), against, Verdict::pass, shown.error, shown.tolerance};
+}
+
+std::vector<double> right_output(const Trial& trial) {
+  if (!trial.truth.is_sampled()) return trial.truth.output();
+  // A wrong row must not slip between the samples.
+  const auto exact = make_cpu_runner({.threads = trial.options.threads});
+  const std::vector<float> all = run_case(*exact, trial.inputs, Form::chunkwise).output;
+  return {all.begin(), all.end()};
 }
 
 void check_output(const Trial& trial) {
   const auto& [runner, inputs, truth, options, report] = trial;
-  Mismatch output = compare(trial, *inputs.expected, truth.output(), truth.term_sizes());
-  if (truth.is_sampled()) {
-    // A wrong row must not slip between the samples.
-    const auto exact = make_cpu_runner({.threads = options.threads});
-    const std::vector<float> all = run_case(*exact, inputs, Form::chunkwise).output;
-    output.ours.assign(all.begin(), all.end());
-  }
-  report.profiles.push_back(truth.profile("expected", inputs.expected->floats()));
-  report.checks.push_back(judged("expected.output",
-                                 truth.is_sampled() ? "retain's attention" : kReference,
-                                 output.error(), output.tolerance));
-  if (report.checks.back().status == Verdict::fail) {
-    report.diagnosis = diagnose_output(output);
-  } else if (const auto fit = find_hidden_mistake(output)) {
-    report.checks.push_back({"expected.best_fit", "the right operator's error over a mistake's",
-                             Verdict::fail, fit->gain, kClearlyBetter});
-    report.diagnosis = fit->diagnosis;
+  const std::string name = "expected.output";
+  const char* against = truth.is_sampled() ? "retain's attention" : kReference;
+  const Tensor& stored = *inputs.expected;
+  Mismatch output = {inputs, precision_of(inputs, stored), stored.doubles(), right_output(trial),
+                     truth.term_sizes()};
+  output.allowed = output_allowance(inputs, truth, output.ours, output.precision);
+  report.profiles.push_back(truth.profile("expected", stored.floats()));
+  const auto diagnose = [&](const Mismatch& wrong) { return diagnose_output(wrong, trial.truth); };
+  if (!is_within_tolerance(output, stored, name, against, diagnose, report)) return;
+
+  const Screening found = screen(output);
+  if (found.mistake) {
+    report.checks.push_back(skipped(name, "it is within the tolerance, but a mistake fits better"));
+    add_failure(report,
+                {"expected.best_fit", "the right operator's error over a mistake's", Verdict::fail,
+                 found.gain, kBetterFit},
+                [&] { return *found.mistake; });
+  } else if (const auto reason = find_plain_doubt(output, "output"); reason || found.doubt) {
+    add_doubt(report, name, reason ? *reason : *found.doubt);
+  } else {
+    report.checks.push_back(passing(output, name, against));
+    if (found.note) report.notes.push_back(*found.note);
   }
 }
 
 void check_state(const Trial& trial) {
   const auto& [runner, inputs, truth, options, report] = trial;
+  const std::string name = "expected.state";
+  const Tensor& stored = *inputs.expected_state;
   const Index rows = std::ssize(truth.state()) / inputs.spec.shape.value_dim;
-  const Mismatch state =
-      compare(trial, *inputs.expected_state, truth.state(), std::vector(rows, truth.state_floor()));
-  report.checks.push_back(judged("expected.state", kReference, state.error(), state.tolerance));
-  if (report.checks.back().status == Verdict::fail && !report.diagnosis) {
-    report.diagnosis = diagnose_state(state);
+  Mismatch state = {inputs, precision_of(inputs, stored), stored.doubles(), truth.state(),
+                    std::vector(rows, truth.state_floor())};
+  state.allowed = state_allowance(inputs, state.precision);
+  if (!is_within_tolerance(state, stored, name, kReference, diagnose_state, report)) return;
+  if (const auto reason = find_plain_doubt(state, "final state")) {
+    add_doubt(report, name, *reason);
+  } else {
+    report.checks.push_back(passing(state, name, kReference));
   }
 }
 
@@ -53,6 +138,10 @@ void check_state(const Trial& trial) {
 void check_expected(const Trial& trial) {
   if (trial.inputs.expected) check_output(trial);
   if (trial.inputs.expected_state) check_state(trial);
+  std::optional<Diagnosis>& found = trial.report.diagnosis;
+  if (found && found->causes.empty() && found->cause != Diagnosis().cause) {
+    found->causes = {found->cause};
+  }
 }
 
 }  // namespace retain::detail

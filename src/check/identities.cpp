@@ -223,8 +223,10 @@ class Identities {
       }
       return norm(rest);
     };
+    // Where the values are alike, each partial sum is as large as the whole, and is rounded.
     const double rounding = kResidualRounding * norm(unit.v.floats()) *
-                            std::sqrt(real(shape_.heads / *shape_.kv_heads));
+                                std::sqrt(real(shape_.heads / *shape_.kv_heads)) +
+                            kFloat32Rounding * std::sqrt(real(tokens_)) * norm(mean);
     double ratio = 0;
     // A smaller ε only where the second order happens to be too slight to lead.
     for (const double epsilon : {kSmallScore, kSmallScore / 4, kSmallScore / 16}) {

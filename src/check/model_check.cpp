@@ -29,6 +29,11 @@ void merge_layer(Index layer, const Report& one, std::vector<Check>& by_layer, R
       keep_worst(all.checks, check);
     }
   }
+  if (one.diagnosis && !one.failed()) {
+    doubt(all,
+          concat("The checks of layer ", layer, " prove nothing, since its q, k or v is all ",
+                 "zeros or far too large. A model with trained or random weights would tell."));
+  }
   if (layer > 0) return;
   all.spec = one.spec;
   all.measurements = one.measurements;
@@ -59,6 +64,12 @@ bool has_retention(const Description& model) {
                              [](const Layer& layer) { return layer.mixer.attention() == nullptr; });
 }
 
+/// Whether the logits are all alike, or are the same after each of several tokens.
+bool is_blind(const std::vector<float>& logits, Index vocabulary) {
+  const Index period = std::ssize(logits) > vocabulary ? vocabulary : 1;
+  return std::equal(logits.begin() + period, logits.end(), logits.begin());
+}
+
 void check_logits(const Model& model, Context& context, std::span<const Token> tokens,
                   const CheckOptions& options, Report& report) {
   const Index whole = std::ssize(tokens);
@@ -66,6 +77,11 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
     return logits_of(model, context, tokens, {.form = form, .keep = options.keep}, feed);
   };
   const std::vector<float> chunkwise = logits(Form::chunkwise, whole);
+  if (is_blind(chunkwise, model.info().vocabulary)) {
+    doubt(report,
+          "The logits do not depend on the tokens, so the checks prove nothing. A model with "
+          "trained or random weights would tell, on a text of several different tokens.");
+  }
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
     const std::optional<Form> only =
@@ -110,6 +126,7 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
   Report report = {.subject = concat("a model of ", count_of(info.layers, "layer"), " × ",
                                      count_of(std::ssize(tokens), "token"), "; ",
                                      runners.main->describe())};
+  report.diagnosis = ending.diagnosis;
   std::vector<Check> by_layer;
   const StreamMasks masks(description_of(model), options.keep);
   std::vector<LayerState> states = make_states(masks.model(), std::ssize(tokens), options.keep);

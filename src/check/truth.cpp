@@ -12,28 +12,13 @@
 namespace retain::detail {
 namespace {
 
-constexpr double kTokensAtFloat32Tolerance = 4096;
 constexpr double kSixteenBitTolerance = 1e-2;
-/// Sums that end up below this have lost terms to the flushing of subnormals.
-constexpr double kLeastSize = 0x1p-90;
 /// About two seconds of float64 multiply-adds.
 constexpr double kAffordableWork = 2e9;
 /// Fewer rows of random input may all cancel by chance.
 constexpr Index kRowsThatAverageOut = 64;
 constexpr Index kSampledRuns = 6;
 constexpr Index kProfilePoints = 256;
-
-/// Over how many tokens rounding can build up.
-double memory_length(const Case& inputs) {
-  const auto tokens = static_cast<double>(inputs.tokens());
-  if (inputs.attention) {
-    const auto block = real(inputs.attention->block);
-    const double seen = 2 * block + real(inputs.attention->keep);
-    return inputs.attention->mask == Mask::causal ? tokens : std::min(tokens, seen);
-  }
-  const double leak = std::abs(std::expm1(std::ranges::max(inputs.spec.log_decay)));
-  return leak * tokens > 1 ? 1 / leak : tokens;
-}
 
 double floor_of(const Case& inputs, double energy, std::size_t count) {
   const Index rows = inputs.streams() * inputs.spec.shape.heads * inputs.tokens();
@@ -46,6 +31,17 @@ void append(std::vector<double>& all, const std::vector<double>& more) {
 }
 
 }  // namespace
+
+double memory_length(const Case& inputs) {
+  const auto tokens = static_cast<double>(inputs.tokens());
+  if (inputs.attention) {
+    const auto block = real(inputs.attention->block);
+    const double seen = 2 * block + real(inputs.attention->keep);
+    return inputs.attention->mask == Mask::causal ? tokens : std::min(tokens, seen);
+  }
+  const double leak = std::abs(std::expm1(std::ranges::max(inputs.spec.log_decay)));
+  return leak * tokens > 1 ? 1 / leak : tokens;
+}
 
 std::vector<Index> affordable_rows(const Case& inputs) {
   const Shape& shape = inputs.spec.shape;
@@ -153,14 +149,6 @@ double Truth::sixteen_bit_tolerance() const {
 double Truth::tolerance(const Runner& runner, Form form, Index feed) const {
   return std::max(runner.rounds_operands(case_) ? sixteen_bit_tolerance() : 0,
                   tolerance(form, feed));
-}
-
-double Truth::foreign_tolerance(const Tensor& result) const {
-  const bool is_narrow = element_bytes(result.type) == 2 || case_.has_16_bit_input();
-  const double phases =
-      std::min(real(case_.tokens()), kTokensAtFloat32Tolerance) * kFloat32Rounding;
-  return std::max({is_narrow ? sixteen_bit_tolerance() : kForeignTolerance * score_factor(), phases,
-                   tolerance(Form::recurrent)});
 }
 
 std::vector<double> Truth::term_sizes() const {

@@ -31,14 +31,11 @@ class Truth {
   /// For float32 arithmetic in that form, with `feed` tokens in each call.
   double tolerance(Form form, Index feed = 0) const;
   double tolerance(const Runner& runner, Form form, Index feed = 0) const;
-  /// For products whose operands have 16 bits.
-  double sixteen_bit_tolerance() const;
-  /// For somebody else's result, which is stored as `result`.
-  double foreign_tolerance(const Tensor& result) const;
 
  private:
   std::vector<float> pick_rows(const std::vector<float>& output) const;
   double score_factor() const;
+  double sixteen_bit_tolerance() const;
 
   const Case& case_;
   std::vector<Index> rows_;
@@ -51,8 +48,13 @@ class Truth {
 };
 
 constexpr double kFloat32Tolerance = 1e-5;
-constexpr double kForeignTolerance = 2e-5;
+constexpr double kTokensAtFloat32Tolerance = 4096;
 constexpr double kFloat32Rounding = 0x1p-24;
+/// Sums that end up below this have lost terms to the flushing of subnormals.
+constexpr double kLeastSize = 0x1p-90;
+
+/// Over how many tokens rounding can build up.
+double memory_length(const Case& inputs);
 
 /// Every token, if float64 scores against all earlier keys are affordable for them. Otherwise a few
 /// runs of tokens, from the first to the last.

@@ -55,6 +55,17 @@ class Head {
     return x;
   }
 
+  /// The squares of x, averaged within each pair that turns, since its channels share their errors.
+  Vector pair_squares(const Vector& x) const {
+    Vector squares = x.cwiseAbs2();
+    for (Index i = 0; i < pairs_; ++i) {
+      if (spec_.theta[head_ * pairs_ + i].units == 0) continue;
+      const auto [a, b] = channels(i);
+      squares[a] = squares[b] = (squares[a] + squares[b]) / 2;
+    }
+    return squares;
+  }
+
   /// λ of each channel.
   Vector decay() const {
     Vector lambda(2 * pairs_);

@@ -16,7 +16,8 @@ TEST(CaseFile, TablesBroadcastAsInNumPy) {
               testing::ElementsAreArray({-1, -1, -1, -1, -2, -2, -2, -2, -3, -3, -3, -3}));
   EXPECT_THAT(log_decay_from({4}, {-1, -2, -3, -4}),
               testing::ElementsAreArray({-1, -2, -3, -4, -1, -2, -3, -4, -1, -2, -3, -4}));
-  EXPECT_TRUE(refuses([&] { log_decay_from({3}, {-1, -2, -3}); }, "one value per head is [3, 1]"));
+  EXPECT_EQ(log_decay_from({3}, {-1, -2, -3}), log_decay_from({3, 1}, {-1, -2, -3}));
+  EXPECT_TRUE(refuses([&] { log_decay_from({2}, {-1, -2}); }, "one value per head is [3, 1]"));
 }
 
 TEST(CaseFile, NeedsOnlyItsInputsAndDefaultsToXposRetention) {

@@ -149,6 +149,13 @@ TEST(Diagnosis, NamesMistakesInTheScoresOfEitherOperator) {
   EXPECT_THAT(diagnose({}, {.preset = detail::Preset::retnet}), Names("zeta", "does not have"));
 }
 
+TEST(Diagnosis, NamesEveryMistakeThatItTakes) {
+  EXPECT_THAT(diagnose({.pairs_halves = true, .scale = 1}).causes,
+              testing::ElementsAre("pair_layout", "scale"));
+  EXPECT_THAT(diagnose({.pairs_halves = true, .scale_base = 128, .scale = 1}).causes,
+              testing::UnorderedElementsAre("pair_layout", "scale", "scale_base"));
+}
+
 TEST(Diagnosis, NamesMistakesInTheDecay) {
   const auto log_spaced = [](double h) {
     return 1 - std::pow(32, h / 2 - 1) / std::pow(512, h / 2);
@@ -308,11 +315,11 @@ TEST(Diagnosis, NamesNoCauseThatDoesNotReproduceTheNumbers) {
     EXPECT_EQ(found.cause, "unknown") << found.explanation;
     EXPECT_EQ(found.first, (Place{0, 2, 41}));
   }
+  EXPECT_THAT(diagnose(inputs, Floats(kHeads * kTokens * kValueDim)), Names("unknown", "zeros"));
   Floats noisy = Port().run(inputs);
   const Floats noise = normal(std::ssize(noisy), 1);
   for (std::size_t i = 0; i < noisy.size(); ++i) noisy[i] *= 1 + 2e-3F * noise[i];
   EXPECT_EQ(diagnose(inputs, noisy).cause, "unknown");
-  EXPECT_EQ(diagnose({.pairs_halves = true, .scale = 1}).cause, "unknown");
 
   Floats almost = Port{.pairs_halves = true}.run(inputs);
   almost.back() += 0.1F;

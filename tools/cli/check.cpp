@@ -31,8 +31,11 @@ std::string wrap(std::string text) {
   return text + "\n";
 }
 
-std::string format_checks(const std::vector<Check>& checks) {
-  std::vector<std::vector<std::string>> rows = {{"check", "error", "tolerance", "against"}};
+std::string format_checks(std::vector<Check> checks, bool of_user) {
+  std::erase_if(checks, [&](const Check& check) { return detail::is_users(check) != of_user; });
+  if (checks.empty()) return "";
+  std::vector<std::vector<std::string>> rows = {
+      {of_user ? "your result" : "retain itself", "error", "tolerance", "against"}};
   for (const Check& check : checks) {
     rows.push_back({check.name, detail::format_figure(check, check.error),
                     detail::format_figure(check, check.tolerance), check.against});
@@ -50,23 +53,24 @@ std::string format_checks(const std::vector<Check>& checks) {
                         : colour_verdict(status, check.status == Verdict::pass),
                     "  ", line, "\n");
   }
-  return table;
+  return table + "\n";
 }
 
 std::string format_text(const Report& report) {
   std::string text =
-      concat(detail::printable(report.subject), "\n\n", format_checks(report.checks), "\n");
+      concat(detail::printable(report.subject), "\n\n", format_checks(report.checks, true));
+  if (const auto& diagnosis = report.diagnosis) {
+    if (diagnosis->first) {
+      text += concat("First wrong at ", detail::describe(*diagnosis->first), ".\n");
+    }
+    text += wrap(detail::describe_diagnosis(report)) + "\n";
+  }
+  text += format_checks(report.checks, false);
   for (const auto& [name, value, meaning] : report.measurements) {
     text += wrap(concat("Measurement, not a check: ", name, " is ",
                         detail::format_number(value, 'g', 3), ". ", meaning));
   }
   for (const std::string& note : report.notes) text += wrap(note);
-  if (const auto& diagnosis = report.diagnosis) {
-    if (diagnosis->first)
-      text += concat("\nFirst wrong at ", detail::describe(*diagnosis->first), ".");
-    text += '\n';
-    text += wrap(concat("Cause: ", diagnosis->cause, ". ", diagnosis->explanation));
-  }
   return concat(text, "\n", colour_verdict(report.summary(), report.passed()), "\n");
 }
 
@@ -119,8 +123,8 @@ struct CheckForms {
     Report report = detail::check_case(inputs, runners, options());
     if (case_path && !inputs.expected) {
       report.notes.emplace_back(
-          "No output of yours was judged: the case has no tensor named expected. Rename yours, or "
-          "give --expected FILE.");
+          "No output of yours was judged: add it to the case as expected, or give --expected "
+          "FILE.");
     }
     return report;
   }
@@ -142,7 +146,10 @@ struct CheckForms {
     progress.reset();
 
     print(as_json ? report.json() + "\n" : format_text(report));
-    return report.passed() ? ExitStatus::success : ExitStatus::check_failed;
+    if (report.failed()) return ExitStatus::check_failed;
+    if (report.diagnosis)
+      fail("this input cannot tell right from wrong. ", report.diagnosis->explanation);
+    return ExitStatus::success;
   }
 };
 

@@ -4,7 +4,6 @@
 #include <system_error>
 
 #include "core/names.hpp"
-#include "io/tensor_files.hpp"
 #include "text/counts.hpp"
 
 namespace retain::cli {
@@ -13,29 +12,10 @@ namespace {
 namespace fs = std::filesystem;
 using detail::Axes;
 using detail::Preset;
-using detail::Tensor;
 
 std::string flag_for(std::string tensor) {
   std::ranges::replace(tensor, '_', '-');
   return "--" + tensor;
-}
-
-/// A number, or a file's only tensor, or that of this name, or the one that `retain apply` writes.
-Tensor read_tensor_flag(const std::string& name, const std::string& source) {
-  if (const std::optional<double> number = parse_number<double>(source)) {
-    const auto owner = std::make_shared<const double>(*number);
-    return {flag_for(name),
-            "F64",
-            {},
-            {reinterpret_cast<const char*>(owner.get()), sizeof(double)},
-            owner};
-  }
-  const auto file = detail::load_tensors(source);
-  if (file.tensors.size() == 1) return file.tensors.begin()->second;
-  const std::string role = name == "expected"         ? "output"
-                           : name.ends_with("_state") ? "final_state"
-                                                      : name;
-  return file.at(file.find(name) == nullptr && file.find(role) != nullptr ? role : name);
 }
 
 }  // namespace
@@ -119,7 +99,7 @@ void CaseFlags::add_score_flags(Command& command, const std::string& default_sca
   command.number("--scale", options.scale,
                  concat("The factor on every score (default: ", default_scale, ")"));
   command.number("--rotary-dim", options.rotary_dim, "How many channels turn (default: all)", 0);
-  command.choice<Axes>("--axes", options.axes, {{"bhtd", Axes::bhtd}, {"bthd", Axes::bthd}},
+  command.choice<Axes>("--axes", options.axes, detail::kAxes,
                        "Whether heads or tokens come first in q, k, v and outputs (default: bhtd)");
   add_tensor_flag(command, "theta", "Radians per token: a file, or one number");
   add_tensor_flag(command, "log_decay", "ln λ: a file, or one number");
@@ -128,12 +108,7 @@ void CaseFlags::add_score_flags(Command& command, const std::string& default_sca
 void CaseFlags::add_operator_flags(Command& command) {
   command.choice<detail::Operator>("--op", options.op, detail::kOperators,
                                    "The operator (default: retention)");
-  command.choice<Preset>("--preset", options.preset,
-                         {{"xpos-retention", Preset::xpos_retention},
-                          {"retnet", Preset::retnet},
-                          {"xpos", Preset::xpos},
-                          {"rope", Preset::rope},
-                          {"alibi", Preset::alibi}},
+  command.choice<Preset>("--preset", options.preset, detail::kPresets,
                          "Fills the tables (default: xpos-retention, and for attention xpos)");
   add_score_flags(command);
   command.choice<Mask>("--mask", options.mask, detail::kMasks,
@@ -145,7 +120,8 @@ void CaseFlags::add_operator_flags(Command& command) {
   command.choice<DType>("--dtype", options.dtype,
                         {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
                         "Rounds q, k and v to this type");
-  command.number("--position", options.position, "The position of the first token");
+  command.number("--position", options.position,
+                 "The position of the first token (default: the initial state's, or 0)");
   add_tensor_flag(command, "initial_state", "A file with the state to start from");
 }
 
@@ -157,7 +133,12 @@ void CaseFlags::add_tensor_flag(Command& command, const std::string& tensor,
 detail::CaseOptions CaseFlags::load() const {
   detail::CaseOptions loaded = options;
   for (const auto& [name, source] : tensor_sources) {
-    if (source) loaded.tensors[name] = read_tensor_flag(name, *source);
+    if (!source) continue;
+    if (const std::optional<double> number = parse_number<double>(*source)) {
+      loaded.add_number(name, flag_for(name), *number);
+    } else {
+      loaded.add_file(name, *source);
+    }
   }
   return loaded;
 }
@@ -171,8 +152,8 @@ std::vector<std::optional<std::string>> CaseFlags::sources() const {
 bool CaseFlags::any() const {
   return options.op || options.preset || options.scale_base || options.layout || options.scale ||
          options.rotary_dim || options.mask || options.block || options.keep ||
-         options.axes != Axes::bhtd || options.dtype.value_or(DType::f32) != DType::f32 ||
-         options.position != 0 ||
+         options.axes == Axes::bthd || options.dtype.value_or(DType::f32) != DType::f32 ||
+         options.position.value_or(0) != 0 ||
          std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
 }
 

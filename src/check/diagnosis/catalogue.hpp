@@ -12,28 +12,29 @@ namespace retain::detail {
 
 constexpr Index kLongestChunk = 8192;
 
-/// The usual mistakes, each being the case's own operator with one thing changed.
+/// The usual mistakes, each being one variant with one more thing changed.
 class Catalogue {
  public:
   /// `first_wrong_token` suggests sizes of chunks.
-  Catalogue(const Case& inputs, Index first_wrong_token)
+  Catalogue(const Case& inputs, const Variant& base, Index first_wrong_token)
       : case_(inputs),
-        shape_(inputs.spec.shape),
+        base_(base),
+        shape_(base.spec.shape),
         pairs_(shape_.key_dim / 2),
         turning_(*shape_.rotary_dim / 2),
-        decay_(inputs.spec),
+        decay_(base.spec),
         first_wrong_token_(first_wrong_token) {
     chunks_ = {first_wrong_token, first_wrong_token / 2};
     for (Index size = 2; size <= kLongestChunk; size *= 2) chunks_.insert(size);
     std::erase_if(chunks_, [&](Index size) { return size < 1 || size >= inputs.tokens(); });
   }
 
-  /// The simplest first. `factor` is the one that best fits our output to theirs.
-  std::vector<Mistake> list(double factor) && {
+  /// The simplest first.
+  std::vector<Mistake> list() && {
     add_pairings();
     add_rotations();
     add_thetas();
-    add_scales(factor);
+    add_scales();
     add_zetas();
     add_gammas();
     if (case_.attention) {
@@ -48,7 +49,7 @@ class Catalogue {
       add_normalisers();
       add_conventions();
     }
-    add("mask", "It has no causal mask: queries see later keys too.").sees_future = true;
+    add_leaks();
     add_other_operator();
     add_rounded_tables();
     add_roundings();
@@ -59,9 +60,7 @@ class Catalogue {
   /// Returns the variant, for the caller to change before the next is added.
   template <class... Parts>
   Variant& add(const char* cause, const Parts&... description) {
-    Variant variant = {.spec = case_.spec, .attention = case_.attention};
-    return mistakes_.emplace_back(Mistake{cause, concat(description...), std::move(variant)})
-        .variant;
+    return mistakes_.emplace_back(Mistake{cause, concat(description...), base_}).variant;
   }
 
   /// θ = base^(−exponent(head, pair)) for the pairs that turn.
@@ -127,7 +126,7 @@ class Catalogue {
   void add_pairings();
   void add_rotations();
   void add_thetas();
-  void add_scales(double factor);
+  void add_scales();
   void add_zetas();
   void add_misplaced_zetas();
   void add_gammas();
@@ -142,12 +141,14 @@ class Catalogue {
   void add_normalisers();
   void add_conventions();
   void add_masks();
+  void add_leaks();
   void add_kept_tokens();
   void add_llama();
   void add_biases();
   void add_other_operator();
 
   const Case& case_;
+  const Variant& base_;
   const Shape& shape_;
   Index pairs_;
   Index turning_;

@@ -4,23 +4,25 @@
 #include <optional>
 #include <string>
 
-#include "check/diagnosis/mismatch.hpp"
+#include "check/diagnosis/sample.hpp"
 
 namespace retain::detail {
 
 // For results that differ by more than the tolerance.
-Diagnosis diagnose_output(const Mismatch& output);
+Diagnosis diagnose_output(const Mismatch& output, const Truth& truth);
 Diagnosis diagnose_state(const Mismatch& state);
 
-/// How many times better than the right operator a mistake must fit to be believed.
-constexpr double kClearlyBetter = 4;
-
-struct Fit {
-  Diagnosis diagnosis;
-  double gain;  ///< The right operator's error over the mistake's.
+struct Screening {
+  /// One that hides within the tolerance, and the right operator's error over its own.
+  std::optional<Diagnosis> mistake = {};
+  double gain = 0;
+  /// Why the input cannot tell right from wrong.
+  std::optional<std::string> doubt = {};
+  /// What no input of this type and length could tell.
+  std::optional<std::string> note = {};
 };
-/// For an output within a loose tolerance: a mistake, other than rounding, that hides in it.
-std::optional<Fit> find_hidden_mistake(const Mismatch& output);
+/// For an output within the tolerance.
+Screening screen(const Mismatch& output);
 
 /// What overflowed, if that accounts for all the rows of an output that are not finite.
 std::optional<std::string> explain_overflow(const Mismatch& output);

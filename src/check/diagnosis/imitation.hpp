@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "check/allowance.hpp"
 #include "check/diagnosis/variant.hpp"
 
 namespace retain::detail {
@@ -11,10 +12,16 @@ namespace retain::detail {
 /// that it takes to show. The case and the variant must outlive it.
 class Imitation {
  public:
-  Imitation(const Case& inputs, const Variant& variant, Index stream, Index head);
+  /// `lane` counts the heads of all streams.
+  Imitation(const Case& inputs, const Variant& variant, Index lane);
   ~Imitation();
 
   std::vector<double> output(Index token);  ///< [Dv]
+  struct Row {
+    std::vector<double> values;
+    std::vector<double> allowed = {};  ///< How far rounding may move each.
+  };
+  Row row(Index token, const Precision& precision);
   double largest_score(Index token);
 
  private:

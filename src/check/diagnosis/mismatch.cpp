@@ -4,10 +4,49 @@
 #include <cmath>
 #include <numeric>
 
-#include "check/diagnosis/variant.hpp"
-#include "check/error_measures.hpp"
+#include "check/rounding.hpp"
 
 namespace retain::detail {
+namespace {
+
+// Mean squares of the right values, or of their terms where those cancel.
+double row_size(const Mismatch& result, Index lane, Index row) {
+  const double terms = result.lane_of(result.term_sizes, lane)[row];
+  return std::max(terms * terms, mean_square(result.row_of(result.ours, lane, row)));
+}
+
+double lane_size(const Mismatch& result, Index lane) {
+  return std::max(mean_square(result.lane_of(result.term_sizes, lane)),
+                  mean_square(result.lane_of(result.ours, lane)));
+}
+
+}  // namespace
+
+Departure::Departure(std::span<const double> one, std::span<const double> other,
+                     std::span<const double> units) {
+  for (std::size_t i = 0; i < one.size(); ++i) {
+    const double difference = std::abs(one[i] - other[i]) / units[i];
+    mean_square += difference * difference;
+    largest = std::max(largest, difference);
+  }
+  mean_square /= real(std::ssize(one));
+}
+
+double Departure::excess() const {
+  return std::max(std::sqrt(mean_square) / kStrayOfRow, largest / kStrayOfValue);
+}
+
+void LaneDeparture::add(const Departure& row) {
+  squares_ += row.mean_square;
+  rows_ += 1;
+  worst_row_ = std::max(worst_row_, row.excess());
+}
+
+double LaneDeparture::room(double rows) { return 1 + (kStrayOfRow - 1) / std::sqrt(rows); }
+
+double LaneDeparture::excess() const {
+  return rows_ == 0 ? 0 : std::max(std::sqrt(squares_ / rows_) / room(rows_), worst_row_);
+}
 
 std::span<const double> Mismatch::row_of(const std::vector<double>& values, Index lane,
                                          Index row) const {
@@ -20,31 +59,55 @@ std::span<const double> Mismatch::lane_of(const std::vector<double>& values, Ind
   return std::span(values).subspan(lane * size, size);
 }
 
-double Mismatch::size_of(const std::vector<double>& values, Index lane) const {
-  return peak(lane_of(values, lane), peak(lane_of(term_sizes, lane)));
-}
-
 Place Mismatch::place(Index lane, Index token) const {
   return {lane / inputs.spec.shape.heads, lane % inputs.spec.shape.heads, token};
 }
 
-double Mismatch::error(Index lane) const {
-  const double largest =
-      peak_error(lane_of(theirs, lane), lane_of(ours, lane), size_of(ours, lane));
-  if (!is_narrow()) return largest;
-  const std::span<const double> sizes = lane_of(term_sizes, lane);
-  const double floor = std::sqrt(
-      std::inner_product(sizes.begin(), sizes.end(), sizes.begin(), 0.0) / real(rows_per_lane()));
-  return std::max(largest / kStray,
-                  relative_error(lane_of(theirs, lane), lane_of(ours, lane), floor));
+Departure Mismatch::departure(Index lane, Index row) const {
+  return {row_of(theirs, lane, row), row_of(ours, lane, row), row_of(allowed, lane, row)};
 }
 
-double Mismatch::error() const {
-  double worst = 0;
-  for (Index lane = 0; lane < lanes() && !std::isnan(worst); ++lane) {
-    if (const double own = error(lane); !(own <= worst)) worst = own;
+Gauge Mismatch::gauge(Index lane) const {
+  LaneDeparture all;
+  for (Index row = 0; row < rows_per_lane(); ++row) all.add(departure(lane, row));
+  const double tolerance = LaneDeparture::room(real(rows_per_lane())) *
+                           std::sqrt(mean_square(lane_of(allowed, lane)) / lane_size(*this, lane));
+  return {all.excess() * tolerance, tolerance};
+}
+
+Gauge Mismatch::gauge() const {
+  Gauge worst = gauge(0);
+  for (Index lane = 1; lane < lanes() && !std::isnan(worst.error); ++lane) {
+    const Gauge own = gauge(lane);
+    if (!(own.error / own.tolerance <= worst.error / worst.tolerance)) worst = own;
   }
   return worst;
+}
+
+Gauge Mismatch::plain_gauge() const {
+  double worst = 0;
+  for (Index lane = 0; lane < lanes(); ++lane) {
+    const double size = lane_size(*this, lane);
+    worst =
+        std::max(worst, mean_square_distance(lane_of(theirs, lane), lane_of(ours, lane)) / size);
+    for (Index row = 0; row < rows_per_lane(); ++row) {
+      const double left = mean_square_distance(row_of(theirs, lane, row), row_of(ours, lane, row));
+      worst = std::max(worst, left / std::max(size, row_size(*this, lane, row)) /
+                                  (kStrayOfValue * kStrayOfValue));
+    }
+  }
+  return {std::sqrt(worst), kWidestTolerance};
+}
+
+double mean_square(std::span<const double> values) {
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+         real(std::ssize(values));
+}
+
+double mean_square_distance(std::span<const double> one, std::span<const double> other) {
+  double sum = 0;
+  for (std::size_t i = 0; i < one.size(); ++i) sum += (one[i] - other[i]) * (one[i] - other[i]);
+  return sum / real(std::ssize(one));
 }
 
 bool is_finite(std::span<const double> values) {

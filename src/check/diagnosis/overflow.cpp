@@ -133,9 +133,9 @@ std::optional<std::string> explain_by_missing_scale_base(const Mismatch& output)
 
 std::optional<std::string> explain_by_softmax(const Mismatch& output, const Place& first) {
   if (!output.inputs.attention) return std::nullopt;
-  const Variant right = {.spec = output.inputs.spec, .attention = output.inputs.attention};
-  const double score =
-      Imitation(output.inputs, right, first.stream, first.head).largest_score(first.token);
+  const Variant right = Variant::right(output.inputs);
+  const Index lane = first.stream * output.inputs.spec.shape.heads + first.head;
+  const double score = Imitation(output.inputs, right, lane).largest_score(first.token);
   for (const DType type : {DType::f32, DType::f16}) {
     if (score + std::log(first.token + 1) < log_of_largest(type)) continue;
     return concat("A score there is ", score, ", and its exponential overflows ", name_of(type),

@@ -4,7 +4,7 @@
 namespace retain::detail {
 
 void Catalogue::add_pairings() {
-  const bool is_half = case_.spec.layout == PairLayout::half;
+  const bool is_half = base_.spec.layout == PairLayout::half;
   add("pair_layout", "It pairs channels ",
       is_half ? "(2i, 2i + 1), where the case has (i, i + Dk/2)."
               : "(i, i + Dk/2), where the case has (2i, 2i + 1).")
@@ -23,13 +23,14 @@ void Catalogue::add_rotations() {
   Spec& bare = add("rotation", "It has no position encoding: no rotation, and no ζ.").spec;
   bare.theta.assign(shape_.heads * pairs_, {});
   bare.log_decay = without_zeta();
-  add("rotation", "It rotates k, but not q.").turns_queries = false;
-  add("rotation", "It rotates q, but not k.").turns_keys = false;
   for (const Index channels : {shape_.key_dim, pairs_ / 2 * 2, pairs_ / 4 * 2}) {
     Spec& spec = add("rotation", "It rotates ", channels, " channels with the usual θ.").spec;
     spec.shape.rotary_dim = channels;
     spec.theta = Spec::rope(spec.shape).theta;
   }
+  if (!case_.turns()) return;
+  add("rotation", "It rotates k, but not q.").turns_queries = false;
+  add("rotation", "It rotates q, but not k.").turns_keys = false;
   for (const Index chunk : chunks_) {
     Variant& variant = add("position", "Its positions start again every ", chunk, " tokens.");
     variant.chunk = chunk;
@@ -62,8 +63,8 @@ void Catalogue::add_thetas() {
       thetas(10000, [&](Index head, Index pair) { return across_heads(head, pair); });
 }
 
-void Catalogue::add_scales(double factor) {
-  const double own = *case_.spec.scale;
+void Catalogue::add_scales() {
+  const double own = *base_.spec.scale;
   const double key_dim = real(shape_.key_dim);
   const auto add_scale = [&](double scale, const char* what) {
     add("scale", "Its scale is ", scale, ", where the case has ", own, what).spec.scale = scale;
@@ -78,7 +79,6 @@ void Catalogue::add_scales(double factor) {
   add_scale(std::pow(key_dim, -0.25), ": that is Dk^(−1/4).");
   add_scale(1 / std::sqrt(real(shape_.value_dim)), ": that is 1/√Dv.");
   add_scale(1 / std::sqrt(key_dim * real(shape_.heads)), ": that is 1/√(H·Dk).");
-  if (!case_.attention && std::isfinite(factor) && factor != 0) add_scale(own * factor, ".");
 }
 
 void Catalogue::add_zetas() {
@@ -122,7 +122,7 @@ void Catalogue::add_misplaced_zetas() {
       variant.channel_log_zeta.push_back(decay_.log_zeta[i / shape_.key_dim * pairs_ + pair]);
     }
   };
-  const bool is_half = case_.spec.layout == PairLayout::half;
+  const bool is_half = base_.spec.layout == PairLayout::half;
   add_one(is_half, 1, "It multiplies both q and k by ζ^n, where k should be divided.");
   add_one(is_half, 0, "It multiplies q by ζ^n, but does not divide k by it.");
   add_one(!is_half, -1, "It spreads ζ over the channels in the other pair layout than θ.");
@@ -145,13 +145,13 @@ void Catalogue::add_gammas() {
 
 void Catalogue::add_rounded_tables() {
   for (const DType type : {DType::bf16, DType::f16}) {
-    std::vector<Angle> theta = case_.spec.theta;
+    std::vector<Angle> theta = base_.spec.theta;
     for (Angle& angle : theta) angle = Angle::from_radians(round_to(type, angle.radians()));
-    std::vector<double> logarithms = case_.spec.log_decay;
+    std::vector<double> logarithms = base_.spec.log_decay;
     for (double& value : logarithms) value = round_to(type, value);
     add("rounding", "It rounds θ to ", name_of(type), ".").spec.theta = theta;
     for (const std::vector<double>& log_decay :
-         {rounded_decay(type, case_.spec.log_decay),
+         {rounded_decay(type, base_.spec.log_decay),
           decay(rounded_decay(type, decay_.log_gamma), decay_.log_zeta), logarithms}) {
       add("rounding", "It rounds the decay to ", name_of(type), ".").spec.log_decay = log_decay;
       Spec& both = add("rounding", "It rounds θ and the decay to ", name_of(type), ".").spec;
@@ -171,7 +171,7 @@ void Catalogue::add_roundings() {
     add("rounding", "It keeps the state in ", name_of(type), ".").state = type;
     Variant& all = add("rounding", "It runs the recurrence in ", name_of(type),
                        ": the decay, the state and the operands.");
-    all.spec.log_decay = rounded_decay(type, case_.spec.log_decay);
+    all.spec.log_decay = rounded_decay(type, base_.spec.log_decay);
     all.inputs = all.rotated = all.products = all.state = type;
   }
   for (const DType type : {DType::f32, DType::bf16, DType::f16}) {

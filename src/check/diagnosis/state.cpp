@@ -10,10 +10,23 @@
 namespace retain::detail {
 namespace {
 
+/// Whether it takes away most of the difference, and leaves only rounding.
 bool reproduces(const Mismatch& state, std::vector<double> imitation) {
+  if (!(4 * mean_square_distance(state.theirs, imitation) <
+        mean_square_distance(state.theirs, state.ours))) {
+    return false;
+  }
   Mismatch other = state;
   other.ours = std::move(imitation);
-  return other.error() <= state.tolerance;
+  const Index size = std::ssize(other.ours) / state.lanes();
+  const double unit = state.precision.unit(state.inputs.tokens() - 1);
+  for (Index lane = 0; lane < state.lanes(); ++lane) {
+    const double usual = std::sqrt(mean_square(other.lane_of(other.ours, lane))) + kLeastSize;
+    for (Index i = lane * size; i < (lane + 1) * size; ++i) {
+      other.allowed[i] = unit * std::hypot(usual, other.ours[i]);
+    }
+  }
+  return other.gauge().passes();
 }
 
 /// Whether theirs is ours with row i of head h times `factor(h, i)`.
@@ -66,7 +79,8 @@ std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& 
 std::optional<Diagnosis> find_other_spec(const Mismatch& state, const Place& first) {
   const auto runner = make_cpu_runner({.threads = 0});
   Case changed = state.inputs;
-  for (const Mistake& mistake : Catalogue(state.inputs, 0).list(1)) {
+  const Variant right = Variant::right(state.inputs);
+  for (const Mistake& mistake : Catalogue(state.inputs, right, 0).list()) {
     Spec spec = mistake.variant.spec;
     spec.scale = changed.spec.scale;
     const bool is_valid = std::ranges::all_of(spec.log_decay, [](double x) { return x <= 0; });
@@ -88,7 +102,7 @@ std::optional<Diagnosis> find_other_spec(const Mismatch& state, const Place& fir
 
 Diagnosis diagnose_state(const Mismatch& state) {
   Index lane = 0;
-  while (lane + 1 < state.lanes() && state.error(lane) <= state.tolerance) ++lane;
+  while (lane + 1 < state.lanes() && state.gauge(lane).passes()) ++lane;
   const Place first = state.place(lane, state.inputs.tokens() - 1);
   if (auto found = find_other_storage(state, first)) return *found;
   if (auto found = find_other_spec(state, first)) return *found;

@@ -160,7 +160,7 @@ void Catalogue::add_masks() {
     if (mask != Mask::window) options.keep = 0;
   };
   add_mask(Mask::causal, 0);
-  const Index own = case_.attention->block;
+  const Index own = base_.attention->block;
   std::set<Index> sizes = chunks_;
   sizes.insert({own - 1, own, own + 1, own / 2, 2 * own});
   for (const Index size : sizes) {
@@ -173,13 +173,29 @@ void Catalogue::add_masks() {
   }
 }
 
+void Catalogue::add_leaks() {
+  add("mask", "It has no causal mask: queries see later keys too.").later_keys = case_.tokens();
+  add("mask", "Its mask is off by one: each query sees one later key.").later_keys = 1;
+  for (const Index chunk : chunks_) {
+    Variant& variant = add("mask", "It has no mask within chunks of ", chunk,
+                           ": queries see the later keys of their own.");
+    variant.chunk = chunk;
+    variant.sees_own_chunk = true;
+  }
+}
+
 void Catalogue::add_kept_tokens() {
-  const AttentionOptions& own = *case_.attention;
+  const AttentionOptions& own = *base_.attention;
   if (own.mask != Mask::window) return;
   for (const Index keep : std::set<Index>{0, 1, 2, 4, 8, own.keep - 1, own.keep + 1}) {
     if (keep < 0 || keep == own.keep) continue;
     add("keep", "It keeps ", count_of(keep, "token"), " beside the window, and not ", own.keep, ".")
         .attention->keep = keep;
+    if (keep == 0) continue;
+    Variant& in_place = add("keep", "It keeps ", count_of(keep, "token"),
+                            " beside the window, and not ", own.keep, ", at their true distance.");
+    in_place.attention->keep = keep;
+    in_place.kept_shift.reset();
   }
   if (own.keep == 0) return;
   if (own.keep < own.block) {
@@ -198,17 +214,17 @@ void Catalogue::add_llama() {
   Spec& spec = add("convention", "It follows Llama: pairs (i, i + Dk/2), and RoPE with no ζ.").spec;
   spec = Spec::rope(shape_);
   spec.layout = PairLayout::half;
-  spec.scale = case_.spec.scale;
+  spec.scale = base_.spec.scale;
 }
 
 void Catalogue::add_biases() {
-  const std::vector<double>& own = case_.attention->alibi_slopes;
+  const std::vector<double>& own = base_.attention->alibi_slopes;
   const auto add_slopes = [&](const std::vector<double>& slopes, const char* text) {
     add("alibi", text).attention->alibi_slopes = slopes;
   };
   add_slopes({}, "It adds no ALiBi bias.");
   add_slopes(alibi_slopes(shape_.heads), "It adds an ALiBi bias with BLOOM's slopes.");
-  add_slopes(times(own, *case_.spec.scale), "It multiplies the ALiBi bias by the scale too.");
+  add_slopes(times(own, *base_.spec.scale), "It multiplies the ALiBi bias by the scale too.");
   add_slopes(times(own, -1), "Its ALiBi bias has the wrong sign.");
 }
 

@@ -37,6 +37,8 @@ struct Variant {
   Spec spec;
   std::optional<AttentionOptions> attention;
 
+  static Variant right(const Case& inputs) { return {inputs.spec, inputs.attention}; }
+
   Lag lag = {};
   Index chunk = 0;         ///< 0 for one chunk of all the tokens.
   Index chunk_offset = 0;  ///< Where token 0 lies in its chunk.
@@ -49,7 +51,8 @@ struct Variant {
   /// Added to the furthest place from which a query sees kept tokens. Nothing if there is none.
   std::optional<Index> kept_shift = 0;
   bool hides_own_token = false;
-  bool sees_future = false;
+  Index later_keys = 0;         ///< How many a query sees after its own.
+  bool sees_own_chunk = false;  ///< All of it.
   bool ignores_initial_state = false;
   bool transposes_initial_state = false;
 
@@ -83,7 +86,7 @@ struct Mistake {
 
   /// Rounding noise cannot be repeated to the last bit, so it is matched by its pattern.
   bool is_noise() const {
-    return variant.inputs || variant.rotated || variant.state || variant.angles;
+    return variant.inputs || variant.rotated || variant.state || variant.angles == DType::f32;
   }
 };
 

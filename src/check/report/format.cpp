@@ -21,6 +21,15 @@ std::string describe(const Place& place) {
   return concat("stream ", place.stream, ", head ", place.head, ", token ", place.token);
 }
 
+std::string describe_diagnosis(const Report& report) {
+  const Diagnosis& found = *report.diagnosis;
+  if (!report.failed()) return "Inconclusive. " + found.explanation;
+  std::string causes;
+  for (const std::string& cause : found.causes) causes += concat(causes.empty() ? "" : ", ", cause);
+  return concat(found.causes.size() > 1 ? "Causes: " + causes : "Cause: " + found.cause, ". ",
+                found.explanation);
+}
+
 std::string escape_markup(std::string_view bytes) {
   std::string text;
   for (const char byte : printable(bytes)) {

@@ -9,6 +9,10 @@
 namespace retain::detail {
 
 const char* name_of(Verdict verdict);
+/// Whether it judges somebody else's result, and not retain.
+inline bool is_users(const Check& check) { return check.name.starts_with("expected."); }
+/// As "Cause: scale. Its scale is…", or "Inconclusive. …". The report has a diagnosis.
+std::string describe_diagnosis(const Report& report);
 /// As "1.2e-07". A skipped check's is "-".
 std::string format_figure(const Check& check, double figure);
 /// As "stream 0, head 2, token 64".

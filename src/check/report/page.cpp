@@ -43,29 +43,36 @@ std::string paragraph(const std::string& text, const char* style = nullptr) {
                 "</p>\n");
 }
 
-std::string opening(const Report& report) {
-  std::string html = paragraph(report.subject) +
-                     paragraph(report.summary(), report.passed() ? "verdict pass" : "verdict fail");
-  if (const auto& diagnosis = report.diagnosis) {
-    html +=
-        concat("<p class=\"diagnosis\">Cause: <b>", escape_markup(diagnosis->cause), "</b>. ",
-               diagnosis->first ? concat("First wrong at ", describe(*diagnosis->first), ".") : "",
-               "<br>", escape_markup(diagnosis->explanation), "</p>\n");
-  }
-  return html;
-}
-
-std::string table(const Report& report) {
-  std::string html =
-      "<table>\n<tr><th>check</th><th>against</th><th>error</th><th>tolerance</th>"
-      "<th>status</th></tr>\n";
+std::string table(const Report& report, bool of_user) {
+  std::string rows;
   for (const Check& check : report.checks) {
-    html += concat("<tr><td>", escape_markup(check.name), "</td><td>", escape_markup(check.against),
+    if (is_users(check) != of_user) continue;
+    rows += concat("<tr><td>", escape_markup(check.name), "</td><td>", escape_markup(check.against),
                    "</td><td>", format_figure(check, check.error), "</td><td>",
                    format_figure(check, check.tolerance), "</td><td class=\"",
                    name_of(check.status), "\">", name_of(check.status), "</td></tr>\n");
   }
-  html += "</table>\n";
+  if (rows.empty()) return rows;
+  return concat("<h2>", of_user ? "Your result" : "retain's own operators",
+                "</h2>\n<table>\n<tr><th>check</th><th>against</th><th>error</th>"
+                "<th>tolerance</th><th>status</th></tr>\n",
+                rows, "</table>\n");
+}
+
+std::string opening(const Report& report) {
+  std::string html = paragraph(report.subject) +
+                     paragraph(report.summary(), report.passed() ? "verdict pass" : "verdict fail");
+  if (const auto& diagnosis = report.diagnosis) {
+    html += paragraph(
+        concat(diagnosis->first ? concat("First wrong at ", describe(*diagnosis->first), ". ") : "",
+               describe_diagnosis(report)),
+        "diagnosis");
+  }
+  return html + table(report, true);
+}
+
+std::string remarks(const Report& report) {
+  std::string html;
   for (const std::string& note : report.notes) html += paragraph(note);
   for (const auto& [name, value, meaning] : report.measurements) {
     html += paragraph(concat("Measurement, not a check: ", name, " is ",
@@ -93,7 +100,7 @@ std::string Report::html() const {
   const Spec resolved = resolve(spec);
   return concat(
       kHead, opening(*this), "<h2>Error by position</h2>\n", to_svg({error_chart(*this)}),
-      "<h2>Checks</h2>\n", table(*this), "<h2>Where the textbook formula overflows</h2>\n",
+      table(*this, false), remarks(*this), "<h2>Where the textbook formula overflows</h2>\n",
       paragraph("Most implementations multiply q by ζ^n and k by ζ^(−n). Here that formula and "
                 "retain's kernels both ran a few tokens at each position. A line ends where its "
                 "output stops being finite."),

@@ -39,8 +39,8 @@ Chart error_chart(const Report& report) {
   }
   if (report.diagnosis && report.diagnosis->first && !chart.lines.empty()) {
     const Index token = report.diagnosis->first->token;
-    chart.marks.push_back({concat("first mismatch, at token ", token), static_cast<double>(token),
-                           chart.lines.size() - 1});
+    chart.marks.push_back(
+        {concat("first mismatch, at token ", token), static_cast<double>(token), 0});
   }
   return chart;
 }

@@ -8,30 +8,41 @@ namespace retain {
 
 using detail::concat;
 
-bool Report::passed() const {
-  return std::ranges::count(checks, Verdict::fail, &Check::status) == 0;
+bool Report::passed() const { return !failed() && !diagnosis; }
+
+bool Report::failed() const {
+  return std::ranges::count(checks, Verdict::fail, &Check::status) > 0;
 }
 
 std::string Report::summary() const {
   const Index failures = std::ranges::count(checks, Verdict::fail, &Check::status);
   const Index skips = std::ranges::count(checks, Verdict::skip, &Check::status);
   const Index run = std::ssize(checks) - skips;
-  const auto is_unjudged = [](const Check& check) {
-    return check.name.starts_with("expected.") && check.status == Verdict::skip;
-  };
+  if (failures == 0 && diagnosis) {
+    return "No check failed, but that proves nothing: this input cannot tell right from wrong.";
+  }
   return concat(failures == 0 ? concat("All ", run, " checks pass")
                               : concat(failures, " of ", run, " checks failed"),
                 skips == 0 ? "" : concat("; ", skips, skips == 1 ? " was" : " were", " skipped"),
-                std::ranges::any_of(checks, is_unjudged) ? ", your own result among them." : ".");
+                ".");
 }
 
 std::string Report::json() const {
   using Json = nlohmann::ordered_json;
-  Json all = {{"passed", passed()},
-              {"subject", subject},
-              {"checks", Json::array()},
-              {"measurements", Json::array()},
-              {"notes", notes}};
+  Json all = {{"passed", passed()}, {"failed", failed()}, {"subject", subject}};
+  if (diagnosis) {
+    const std::optional<Place>& first = diagnosis->first;
+    all["diagnosis"] = {
+        {"first",
+         first ? Json{{"stream", first->stream}, {"head", first->head}, {"token", first->token}}
+               : Json()},
+        {"cause", diagnosis->cause},
+        {"causes", diagnosis->causes},
+        {"explanation", diagnosis->explanation}};
+  }
+  all["checks"] = Json::array();
+  all["measurements"] = Json::array();
+  all["notes"] = notes;
   for (const Check& check : checks) {
     all["checks"].push_back(
         {{"name", check.name},
@@ -42,15 +53,6 @@ std::string Report::json() const {
   }
   for (const auto& [name, value, meaning] : measurements) {
     all["measurements"].push_back({{"name", name}, {"value", value}, {"meaning", meaning}});
-  }
-  if (diagnosis) {
-    const std::optional<Place>& first = diagnosis->first;
-    all["diagnosis"] = {
-        {"first",
-         first ? Json{{"stream", first->stream}, {"head", first->head}, {"token", first->token}}
-               : Json()},
-        {"cause", diagnosis->cause},
-        {"explanation", diagnosis->explanation}};
   }
   return all.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -32,20 +32,25 @@ class Check:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The mistake that reproduces a wrong result."""
+    """The mistakes that reproduce a wrong result, or why the input cannot tell."""
 
     cause: str  # As "pair_layout", or "unknown" if no usual mistake does.
     explanation: str
     first: tuple[int, int, int] | None  # The stream, head and token that go wrong first.
+    causes: tuple[str, ...] = ()  # Every mistake that was needed. `cause` is the first.
 
 
 class Report:
-    """What `check` found. It is true if no check failed, and prints as a summary."""
+    """What `check` found. It is true if it passed, and prints as a summary.
+
+    On input that cannot tell right from wrong, it has neither `passed` nor `failed`.
+    """
 
     def __init__(self, native: _native.Report) -> None:
         self._native = native
         found = json.loads(native.json())
         self.passed: bool = found["passed"]
+        self.failed: bool = found["failed"]
         self.subject: str = found["subject"]
         self.notes: list[str] = found["notes"]
         self.checks = [
@@ -56,7 +61,9 @@ class Report:
         if diagnosis := found.get("diagnosis"):
             place = diagnosis["first"]
             first = place and (place["stream"], place["head"], place["token"])
-            self.diagnosis = Diagnosis(diagnosis["cause"], diagnosis["explanation"], first)
+            self.diagnosis = Diagnosis(
+                diagnosis["cause"], diagnosis["explanation"], first, tuple(diagnosis["causes"])
+            )
 
     def json(self) -> str:
         """As `retain check --json` prints it."""
@@ -84,9 +91,10 @@ class Report:
                 lines.append(
                     "First wrong at stream {}, head {}, token {}.".format(*self.diagnosis.first)
                 )
-            lines += textwrap.wrap(
-                f"Cause: {self.diagnosis.cause}. {self.diagnosis.explanation}", 100
-            )
+            causes = self.diagnosis.causes or (self.diagnosis.cause,)
+            title = f"{'Causes' if causes[1:] else 'Cause'}: {', '.join(causes)}"
+            title = title if self.failed else "Inconclusive"
+            lines += textwrap.wrap(f"{title}. {self.diagnosis.explanation}", 100)
         return "\n".join([*lines, self._native.summary()])
 
 
@@ -210,6 +218,10 @@ def check(
     if inputs is not None:
         if not isinstance(inputs, tuple | list) or len(inputs) not in (3, 4):
             raise TypeError("inputs must be (q, k, v), or (q, k, v, initial_state)")
+        if initial_state and len(inputs) == 3:
+            raise Error("initial_state is set, so inputs must be (q, k, v, initial_state)")
+        if (dtype, str(device), library) != ("float32", "cpu", None):
+            raise Error("inputs are passed as they are: dtype, device and library do not apply")
         return trial.judge(trial.run(function, inputs))
 
     sizes = integer("streams", streams, least=1), integer("tokens", tokens, least=1)
