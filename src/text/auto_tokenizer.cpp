@@ -57,6 +57,7 @@ void add_from_settings(const TokenSettings& settings, AddedVocabulary& vocabular
   for (const auto& [role, token] : settings.named) named.insert(token.content);
   const auto add = [&](Added token) {
     token.is_special = token.is_special || named.contains(token.content);
+    if (token.is_special && !token.states_normalized) token.is_normalized = false;
     vocabulary.add(std::move(token));
   };
   for (const auto& [id, token] : settings.listed) add(token);

@@ -66,6 +66,7 @@ TokenizerDraft::Added read_added_token(const Json& added, Token token, bool is_s
   result.is_special = added["special"].boolean(false) || is_special;
   result.is_normalized = added["normalized"].boolean(!result.is_special);
   result.has_options = true;
+  result.states_normalized = !added["normalized"].is_null();
   return result;
 }
 

@@ -64,7 +64,8 @@ struct TokenizerDraft : TokenizerData {
     AddedToken token = {};
     bool is_special = false;
     bool is_normalized = false;
-    bool has_options = false;  ///< Whether an object names it, and not its content alone.
+    bool has_options = false;       ///< Whether an object names it, and not its content alone.
+    bool states_normalized = true;  ///< If not, it is normalized only until it is made special.
   };
   /// Once the normalizer is known.
   void add(const Added& added);

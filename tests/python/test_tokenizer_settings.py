@@ -43,6 +43,11 @@ def add_checkpoint(cases, folder):
     )
     # Hugging Face decodes the added token "éx" as if the vocabulary had spelt it.
     is_decoded &= "NFC" not in str(tokenizer.backend_tokenizer.normalizer)
+    # It also keeps the normalized text of a token that is added again as not normalized.
+    is_decoded &= all(
+        token.normalized or tokenizer.backend_tokenizer.id_to_token(id_) == token.content
+        for id_, token in tokenizer.added_tokens_decoder.items()
+    )
     texts = [[token for token in row if token not in markers] for row in ids] if is_decoded else []
     whole = tokenizer("t", return_special_tokens_mask=True)
     first = whole.special_tokens_mask.index(0)

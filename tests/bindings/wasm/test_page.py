@@ -47,7 +47,7 @@ def test_its_text_logits_and_state_are_the_native_ones(page, tmp_path):
     start(page, OPENING)
     position = pause_after(page, 50)
     state = bytes(page.evaluate("[...stream.toBytes()]"))
-    ids = [0, *load(state)["sampler.recent"]]
+    ids = load(state)["sampler.recent"].tolist()
     assert len(ids) == position == figure(page, "tokens")
     assert distance(page.evaluate("[...stream.feed([])]"), native_logits(ids)[-1]) < 1e-4
 
