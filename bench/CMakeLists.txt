@@ -1,7 +1,10 @@
+# As objects, which tests/cuda links again for tools/gpu-check.
 retain_sources(sources .)
-add_executable(retain_bench ${sources})
-retain_configure(retain_bench)
-target_link_libraries(retain_bench PRIVATE retain_core retain_cuda benchmark::benchmark)
+add_library(retain_benchmarks OBJECT ${sources})
+retain_configure(retain_benchmarks)
+target_link_libraries(retain_benchmarks PRIVATE retain_core retain_cuda benchmark::benchmark)
+add_executable(retain_bench)
+target_link_libraries(retain_bench PRIVATE retain_benchmarks)
 
 # For bench/peers, which compiles the rest of race/ itself, for the machine that it runs on.
 add_library(retain_contender MODULE race/retain_contender.cpp)

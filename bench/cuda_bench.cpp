@@ -1,6 +1,10 @@
 // The operators on the GPU, through the public API. Times are the host's, up to the end of the
 // work. Bytes are the least that a call must move: its arrays and caches once, and states twice.
+//
+// Under the emulator, which only rehearses this file, all sizes shrink and all times are NaN.
 #include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <random>
 #include <vector>
 
@@ -16,12 +20,16 @@ using cuda::detail::DeviceMemory;
 /// Calls between two waits, so that the GPU is never idle for the host.
 constexpr Index kQueued = 16;
 
+Index or_emulated(Index size, Index small) {
+  return cuda::detail::is_emulated() ? std::min(size, small) : size;
+}
+
 /// One stretch of normal numbers over and over. Zeros would draw less power, and so run faster.
 template <class T>
 DeviceMemory random_array(Index count) {
   std::mt19937 engine(count);
   std::normal_distribution<float> distribution;
-  std::vector<T> stretch(std::min<Index>(count, 1'000'003));
+  std::vector<T> stretch(std::min(count, or_emulated(1'000'003, 5)));
   for (T& x : stretch) x = T(distribution(engine));
   DeviceMemory memory = cuda::detail::allocate(count * sizeof(T));
   cuda::detail::upload(nullptr, memory.get(), stretch.data(), stretch.size() * sizeof(T));
@@ -34,10 +42,11 @@ DeviceMemory random_array(Index count) {
 
 struct Arrays {
   Arrays(const benchmark::State& bench, DType dtype)
-      : shape{bench.range(1), bench.range(3), bench.range(4)} {
-    batch.streams = bench.range(0);
+      : shape{or_emulated(bench.range(1), 1), or_emulated(bench.range(3), 8),
+              or_emulated(bench.range(4), 8)} {
+    batch.streams = or_emulated(bench.range(0), 2);
     const auto add = [&](Index channels, Index& stride) {
-      const Extents extents = {shape.heads, bench.range(2), channels};
+      const Extents extents = {shape.heads, or_emulated(bench.range(2), 3), channels};
       stride = extents.heads * extents.tokens * channels;
       const Index count = batch.streams * stride;
       memory.push_back(dtype == DType::f32 ? random_array<float>(count)
@@ -51,33 +60,49 @@ struct Arrays {
     batch.out = add(shape.value_dim, batch.strides.out);
   }
 
+  Index tokens() const { return batch.streams * batch.q.extents.tokens; }
+
   Shape shape;
   std::vector<DeviceMemory> memory;
   cuda::Batch batch;
-  Index bytes = 0;
+  std::size_t bytes = 0;
+};
+
+/// For one call.
+struct Work {
+  std::size_t bytes;
+  Index tokens = 0;
+  std::size_t held = 0;  ///< The bytes of the states or caches.
 };
 
 template <class Call>
-void measure(benchmark::State& bench, cuda::Context& context, Index bytes, Index tokens,
-             const Call& call) {
+void measure(benchmark::State& bench, cuda::Context& context, const Work& work, const Call& call) {
+  using Clock = std::chrono::steady_clock;
   call();
   context.synchronize();
-  while (bench.KeepRunningBatch(kQueued)) {
-    for (Index i = 0; i < kQueued; ++i) call();
+  const Index queued = or_emulated(kQueued, 1);
+  while (bench.KeepRunningBatch(queued)) {
+    bench.PauseTiming();  // The host's CPU time is only that of waiting.
+    const Clock::time_point start = Clock::now();
+    for (Index i = 0; i < queued; ++i) call();
     context.synchronize();
+    const std::chrono::duration<double> taken = Clock::now() - start;
+    bench.SetIterationTime(cuda::detail::is_emulated() ? NAN : taken.count());
+    bench.ResumeTiming();
   }
   constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
-  bench.counters["bytes/s"] = {static_cast<double>(bytes), kRate};
-  bench.counters["tokens/s"] = {static_cast<double>(tokens), kRate};
+  bench.counters["bytes/s"] = {static_cast<double>(work.bytes), kRate};
+  bench.counters["held/s"] = {static_cast<double>(work.held), kRate};
+  bench.counters["tokens/s"] = {static_cast<double>(work.tokens), kRate};
 }
 
 void copy(benchmark::State& bench) {
-  constexpr Index kFloats = Index{1} << 27;  // Far more than any cache.
+  const Index floats = or_emulated(Index{1} << 27, 64);  // Far more than any cache.
   cuda::Context context;
-  const DeviceMemory from = random_array<float>(kFloats);
-  const DeviceMemory to = cuda::detail::allocate(kFloats * 4);
-  measure(bench, context, 2 * kFloats * 4, 0,
-          [&] { cuda::detail::copy(nullptr, to.get(), from.get(), kFloats * 4); });
+  const DeviceMemory from = random_array<float>(floats);
+  const DeviceMemory to = cuda::detail::allocate(floats * 4);
+  measure(bench, context, {sizeof(float) * 2 * floats},
+          [&] { cuda::detail::copy(nullptr, to.get(), from.get(), floats * 4); });
 }
 
 void retention(benchmark::State& bench, Form form, DType dtype) {
@@ -85,28 +110,45 @@ void retention(benchmark::State& bench, Form form, DType dtype) {
   const Arrays arrays(bench, dtype);
   const cuda::Retention op(context, Retention(Spec::xpos_retention(arrays.shape)));
   cuda::State state(context, op, {.slots = arrays.batch.streams});
-  measure(bench, context, arrays.bytes + 2 * state.bytes(), bench.range(0) * bench.range(2),
+  measure(bench, context, {arrays.bytes + 2 * state.bytes(), arrays.tokens(), state.bytes()},
           [&] { op.run(context, state, arrays.batch, form); });
 }
 
 void attention(benchmark::State& bench, DType dtype) {
   cuda::Context context;
   const Arrays arrays(bench, dtype);
-  const cuda::Attention op(context, Attention(Spec::xpos(arrays.shape), {Mask::window, kWindow}));
+  const Index window = or_emulated(kWindow, 4);
+  const cuda::Attention op(context, Attention(Spec::xpos(arrays.shape), {Mask::window, window}));
   cuda::Cache cache(context, op, {.slots = arrays.batch.streams, .dtype = dtype});
-  for (Index fed = 0; fed < kWindow; fed += bench.range(2)) op.run(context, cache, arrays.batch);
-  measure(bench, context, arrays.bytes + cache.bytes(), bench.range(0) * bench.range(2),
+  for (Index fed = 0; fed < window; fed += arrays.batch.q.extents.tokens) {
+    op.run(context, cache, arrays.batch);
+  }
+  measure(bench, context, {arrays.bytes + cache.bytes(), arrays.tokens(), cache.bytes()},
           [&] { op.run(context, cache, arrays.batch); });
+}
+
+benchmark::internal::Benchmark* timed(benchmark::internal::Benchmark* bench) {
+  if (cuda::detail::is_emulated()) bench->Iterations(1);
+  return bench->UseManualTime();
+}
+
+void describe_device() {
+  const cuda::detail::Device device = cuda::detail::open_device();
+  std::string resident;
+  for (const int blocks : device.resident) resident += std::to_string(blocks) + " ";
+  benchmark::AddCustomContext("device", device.name);
+  benchmark::AddCustomContext("multiprocessors", std::to_string(device.multiprocessors));
+  benchmark::AddCustomContext("blocks on each, by gpu::Kernel", resident);
 }
 
 }  // namespace
 
 void register_cuda_benchmarks() {
-  benchmark::AddCustomContext("device", cuda::Context().device_name());
-  add_benchmark("copy", copy)->UseRealTime();
+  describe_device();
+  timed(add_benchmark("copy", copy));
   for (const auto& [type, dtype] : {std::pair("/bf16", DType::bf16), {"/f32", DType::f32}}) {
     for (const auto& [name, form] : kNamedForms) {
-      auto* bench = add_benchmark(std::string(name) + type, retention, form, dtype)->UseRealTime();
+      auto* bench = timed(add_benchmark(std::string(name) + type, retention, form, dtype));
       if (form == Form::chunkwise) {
         in_shapes(bench, {{8, 16, 8192, 128, 128},
                           {8, 32, 8192, 64, 64},
@@ -121,7 +163,7 @@ void register_cuda_benchmarks() {
         in_shapes(bench, {{1, 16, 4096, 128, 128}});
       }
     }
-    in_shapes(add_benchmark(std::string(kAttentionName) + type, attention, dtype)->UseRealTime(),
+    in_shapes(timed(add_benchmark(std::string(kAttentionName) + type, attention, dtype)),
               {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}, {1, 16, 1, 128, 128}});
   }
 }

@@ -35,20 +35,31 @@ endif()
 # enabled by a parent project too.
 #
 # All machine code comes from one PTX, which stays uncompressed in the object for the emulator.
+# ptxas may not fuse a product and a sum that the PTX keeps apart, or a GPU would round otherwise
+# than the emulator. FOR_PACK is for tools/gpu-check: more GPUs, source lines, and compressed.
 function(retain_compile_cuda variable)
-  set(flags -std=c++17 -O3 -ftz=true --no-compress -Xcompiler=-fPIC,-Wall,-Wextra
-    "-gencode=arch=compute_80,code=[${RETAIN_CUDA_CODE},compute_80]"
+  cmake_parse_arguments(PARSE_ARGV 1 arg FOR_PACK "" "")
+  set(code ${RETAIN_CUDA_CODE})
+  set(flags --no-compress)
+  set(suffix .o)
+  if(arg_FOR_PACK)
+    set(code ${RETAIN_CUDA_PACK_CODE})
+    set(flags -lineinfo -Xfatbin=-compress-all)
+    set(suffix .pack.o)
+  endif()
+  list(APPEND flags -std=c++17 -O3 -ftz=true -Xptxas=--fmad=false -Xcompiler=-fPIC,-Wall,-Wextra
+    "-gencode=arch=compute_80,code=[${code},compute_80]"
     -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/kernels)
   if(RETAIN_WARNINGS_ARE_ERRORS)
     list(APPEND flags -Werror=all-warnings)
   endif()
-  foreach(source IN LISTS ARGN)
+  foreach(source IN LISTS arg_UNPARSED_ARGUMENTS)
     cmake_path(GET source STEM name)
-    set(object ${PROJECT_BINARY_DIR}/cuda/${name}.o)
+    set(object ${PROJECT_BINARY_DIR}/cuda/${name}${suffix})
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${RETAIN_NVCC} ${flags} -MD -MF ${object}.d
         -c ${source} -o ${object}
-      COMMENT "Building CUDA object ${name}.o" VERBATIM)
+      COMMENT "Building CUDA object ${name}${suffix}" VERBATIM)
     list(APPEND compiled ${object})
   endforeach()
   set(${variable} ${compiled} PARENT_SCOPE)
@@ -61,9 +72,14 @@ target_link_libraries(retain_cuda PUBLIC retain_core)
 
 if(RETAIN_HAS_CUDA)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
-  file(GLOB sources kernels/cuda/*.cu)
+  set(code sm_80,sm_86,sm_89,sm_90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    string(APPEND code ,sm_100,sm_120)
+  endif()
+  set(RETAIN_CUDA_PACK_CODE ${code} CACHE STRING "The GPUs that tools/gpu-check compiles for")
+  file(GLOB RETAIN_CUDA_KERNELS kernels/cuda/*.cu)
   retain_watch(kernels/cuda)
-  retain_compile_cuda(objects ${sources})
+  retain_compile_cuda(objects ${RETAIN_CUDA_KERNELS})
   target_sources(retain_cuda PRIVATE src/cuda/runtime/present.cpp ${objects})
   # Static, so that a program starts on a machine that has nothing of CUDA's.
   target_link_libraries(retain_cuda PRIVATE CUDA::cudart_static)

@@ -112,6 +112,9 @@ class RETAIN_API Retention {
   /// context, the operator and the state must outlive the graph, and a replay must be ordered with
   /// the context's stream, whose scratch it uses.
   void run(Context& context, State& state, const Batch& batch, Form form = Form::chunkwise) const;
+  /// The same from empty states, which it allocates and frees in the stream's order, so that it
+  /// does not wait either.
+  void run(Context& context, const Batch& batch, Form form = Form::chunkwise) const;
 
  private:
   friend class State;
@@ -157,6 +160,8 @@ class RETAIN_API Attention {
   /// As Retention::run. Only the device knows how full a causal cache is: a slot with no room for
   /// its tokens takes none of them, gives NaN for their outputs, and is marked as overflowed.
   void run(Context& context, Cache& cache, const Batch& batch) const;
+  /// From empty caches, as Retention::run from empty states.
+  void run(Context& context, const Batch& batch) const;
 
  private:
   friend class Cache;

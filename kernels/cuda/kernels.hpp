@@ -117,7 +117,7 @@ struct Geometry {
   int threads;
   int columns;   ///< Of Dv, in a slice.
   int tokens;    ///< In a part, unless the call is cut into segments.
-  int resident;  ///< Blocks that one multiprocessor is meant to hold.
+  int resident;  ///< Blocks that the compiler leaves a multiprocessor the registers for.
 };
 
 /// The recurrent and the float32 chunkwise kernel give each warp this many pairs of one panel.

@@ -37,23 +37,51 @@ gpu::Weights weights_of(Mask mask) {
   return mask == Mask::blockwise ? gpu::Weights::blockwise : gpu::Weights::causal;
 }
 
-}  // namespace
-
-Cache::Cache(Context& context, const Attention& op, const CacheOptions& options) {
-  const Shape& shape = op.spec().shape;
-  const DType dtype = options.dtype;
+std::unique_ptr<Slots> make_slots(Context& context, const std::shared_ptr<const detail::Plan>& op,
+                                  Index count, Index capacity, DType dtype,
+                                  std::optional<std::uint64_t> position) {
+  const Shape& shape = live(op, "operator").spec.shape;
   require(dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16,
           "attention: the cache has no valid dtype");
-  const Index ring = ring_for(op.options(), options.capacity);
+  const Index ring = ring_for(op->options, capacity);
   require(ring <= kMostTokens, "attention: a cache on the GPU holds at most ", kMostTokens,
           " tokens");
   const Index token_bytes = *shape.kv_heads * (shape.key_dim + shape.value_dim) * size_of(dtype);
-  data_ = std::make_unique<Slots>(context, op.plan_, options.slots,
-                                  detail::byte_product(std::max<Index>(ring, 1), token_bytes),
-                                  options.position);
-  data_->ring = ring;
-  data_->dtype = dtype;
+  auto slots = std::make_unique<Slots>(
+      context, op, count, detail::byte_product(std::max<Index>(ring, 1), token_bytes), position);
+  slots->ring = ring;
+  slots->dtype = dtype;
+  return slots;
 }
+
+void attend(Context& context, const detail::Plan& plan, const Slots& slots, const Batch& batch) {
+  detail::Launcher launcher("attention", context, plan, slots, batch);
+  if (!launcher.has_work()) return;
+  gpu::Call& call = launcher.call;
+  require(
+      plan.options.mask != Mask::causal || batch.lengths != nullptr || call.tokens <= slots.ring,
+      "attention: ", call.tokens, " tokens are more than the capacity of ", slots.ring);
+  call.weights = weights_of(plan.options.mask);
+  call.block = static_cast<int>(plan.options.block);
+  call.ring = static_cast<int>(slots.ring);
+  call.cached_keys = cached(slots, 0);
+  call.cached_values = cached(slots, plan.spec.shape.key_dim);
+  if (const auto kernel = launcher.one_query_kernel()) {
+    call.segments =
+        launcher.segments_for(*kernel, slots.ring, Index{gpu::kShareFloats} * call.value_dim);
+    launcher.launch(*kernel, call.segments);
+    if (call.segments > 1) launcher.launch(gpu::Kernel::join_segments);
+  } else {
+    launcher.launch(launcher.tiled_kernel());
+  }
+  launcher.launch(gpu::Kernel::append);
+}
+
+}  // namespace
+
+Cache::Cache(Context& context, const Attention& op, const CacheOptions& options)
+    : data_(make_slots(context, op.plan_, options.slots, options.capacity, options.dtype,
+                       options.position)) {}
 
 Cache::Cache(Cache&&) noexcept = default;
 Cache& Cache::operator=(Cache&&) noexcept = default;
@@ -86,26 +114,13 @@ const Spec& Attention::spec() const { return live(plan_, "operator").spec; }
 const AttentionOptions& Attention::options() const { return live(plan_, "operator").options; }
 
 void Attention::run(Context& context, Cache& cache, const Batch& batch) const {
-  const Slots& slots = live(cache.data_, "cache");
-  detail::Launcher launcher("attention", context, live(plan_, "operator"), slots, batch);
-  if (!launcher.has_work()) return;
-  gpu::Call& call = launcher.call;
-  require(options().mask != Mask::causal || batch.lengths != nullptr || call.tokens <= slots.ring,
-          "attention: ", call.tokens, " tokens are more than the capacity of ", slots.ring);
-  call.weights = weights_of(options().mask);
-  call.block = static_cast<int>(options().block);
-  call.ring = static_cast<int>(slots.ring);
-  call.cached_keys = cached(slots, 0);
-  call.cached_values = cached(slots, spec().shape.key_dim);
-  if (const auto kernel = launcher.one_query_kernel()) {
-    call.segments =
-        launcher.segments_for(*kernel, slots.ring, Index{gpu::kShareFloats} * call.value_dim);
-    launcher.launch(*kernel, call.segments);
-    if (call.segments > 1) launcher.launch(gpu::Kernel::join_segments);
-  } else {
-    launcher.launch(launcher.tiled_kernel());
-  }
-  launcher.launch(gpu::Kernel::append);
+  attend(context, live(plan_, "operator"), live(cache.data_, "cache"), batch);
+}
+
+void Attention::run(Context& context, const Batch& batch) const {
+  const auto slots = make_slots(context, plan_, std::max<Index>(batch.streams, 1),
+                                batch.q.extents.tokens, batch.q.dtype, std::nullopt);
+  attend(context, *plan_, *slots, batch);
 }
 
 }  // namespace retain::cuda

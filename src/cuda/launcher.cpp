@@ -140,7 +140,8 @@ Index Launcher::blocks_per_part(Kernel kernel) const {
 }
 
 int Launcher::segments_for(Kernel kernel, Index tokens, Index floats) const {
-  const Index room = Index{context_.device.multiprocessors} * gpu::geometry(kernel).resident;
+  const Device& device = context_.device;
+  const Index room = Index{device.multiprocessors} * device.resident[static_cast<int>(kernel)];
   const Index fitting = context_.scratch_floats / floats / (streams_ * call.heads);
   const Index most =
       std::min({room / blocks_per_part(kernel), fitting, tokens / kLeastSegmentTokens});

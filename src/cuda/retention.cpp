@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/memory.hpp"
 #include "cuda/launcher.hpp"
 #include "ops/schedule.hpp"
@@ -35,17 +37,10 @@ void run_parallel(Launcher& launcher) {
   run_chunkwise(launcher, folding);
 }
 
-}  // namespace
-
-Retention::Retention(Context& context, const retain::Retention& op)
-    : plan_(std::make_shared<const detail::Plan>(detail::ContextData::of(context), op.spec())) {}
-
-const Spec& Retention::spec() const { return live(plan_, "operator").spec; }
-
-void Retention::run(Context& context, State& state, const Batch& batch, Form form) const {
+void advance(Context& context, const detail::Plan& plan, const detail::Slots& slots,
+             const Batch& batch, Form form) {
   retain::detail::validate_form(form);
-  const detail::Slots& slots = live(state.data_, "state");
-  Launcher launcher("retention", context, live(plan_, "operator"), slots, batch);
+  Launcher launcher("retention", context, plan, slots, batch);
   if (!launcher.has_work()) return;
   launcher.call.matrices = reinterpret_cast<float*>(slots.content(0));
   if (form == Form::parallel) {
@@ -55,6 +50,24 @@ void Retention::run(Context& context, State& state, const Batch& batch, Form for
   } else {
     run_chunkwise(launcher, launcher.chunkwise_kernel());
   }
+}
+
+}  // namespace
+
+Retention::Retention(Context& context, const retain::Retention& op)
+    : plan_(std::make_shared<const detail::Plan>(detail::ContextData::of(context), op.spec())) {}
+
+const Spec& Retention::spec() const { return live(plan_, "operator").spec; }
+
+void Retention::run(Context& context, State& state, const Batch& batch, Form form) const {
+  advance(context, live(plan_, "operator"), live(state.data_, "state"), batch, form);
+}
+
+void Retention::run(Context& context, const Batch& batch, Form form) const {
+  const detail::Plan& plan = live(plan_, "operator");
+  const detail::Slots slots(context, plan_, std::max<Index>(batch.streams, 1),
+                            detail::state_bytes(plan), std::nullopt);
+  advance(context, plan, slots, batch, form);
 }
 
 }  // namespace retain::cuda

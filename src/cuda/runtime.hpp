@@ -2,8 +2,10 @@
 // for whatever fails; runtime/absent.cpp stands in where there is no CUDA Toolkit.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "cuda/kernels.hpp"
@@ -15,6 +17,8 @@ struct Device {
   int index = 0;
   std::string name;
   int multiprocessors = 0;
+  /// How many blocks of each kernel one multiprocessor holds.
+  std::array<int, gpu::kKernels> resident = {};
 };
 
 /// The current device, with every kernel loaded so that no launch has to.
@@ -24,9 +28,11 @@ int current_device();
 /// Whether the program is linked against the emulator. It needs no driver.
 bool is_emulated();
 
-void release(char* memory) noexcept;
 struct Release {
-  void operator()(char* memory) const noexcept { release(memory); }
+  void operator()(char* memory) const noexcept;
+
+  /// If set, the release is queued there. Otherwise it waits for the whole device.
+  std::optional<StreamHandle> stream;
 };
 using DeviceMemory = std::unique_ptr<char, Release>;
 DeviceMemory allocate(std::size_t bytes);
@@ -38,6 +44,8 @@ void clear(StreamHandle stream, void* device, std::size_t bytes);
 void synchronize(StreamHandle stream);
 
 // These only queue their work.
+/// Zeros, for that stream alone, which must outlive them.
+DeviceMemory borrow(StreamHandle stream, std::size_t bytes);
 void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes);
 void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
             const gpu::Call& call);

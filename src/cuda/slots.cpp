@@ -14,15 +14,20 @@ Index byte_product(Index a, Index b) {
 }
 
 Slots::Slots(Context& context, std::shared_ptr<const Plan> op, Index slots, Index bytes_each,
-             std::uint64_t position)
+             std::optional<std::uint64_t> position)
     : plan(std::move(op)), count(slots), slot_bytes(bytes_each) {
   require(slots >= 1 && slots <= std::numeric_limits<int>::max(), "cuda: there cannot be ", slots,
           " slots");
   StreamHandle stream = stream_for(context, 0);
+  if (!position) {
+    memory = borrow(stream, byte_product(count, slot_bytes));
+    clocks = borrow(stream, count * sizeof(gpu::Clock));
+    return;
+  }
   memory = allocate(byte_product(count, slot_bytes));
   clear(stream, memory.get(), count * slot_bytes);
   clocks = allocate(count * sizeof(gpu::Clock));
-  const std::vector<gpu::Clock> fresh(count, gpu::Clock{position, 0, 0, 0, 0});
+  const std::vector<gpu::Clock> fresh(count, gpu::Clock{*position, 0, 0, 0, 0});
   upload(stream, clocks.get(), fresh.data(), count * sizeof(gpu::Clock));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "cuda/plan.hpp"
 
@@ -8,8 +9,9 @@ namespace retain::cuda::detail {
 
 /// The inside of a State or a Cache: a clock and some memory for each slot.
 struct Slots {
+  /// With no position, the slots serve one call from position 0, and nothing waits for the stream.
   Slots(Context& context, std::shared_ptr<const Plan> op, Index slots, Index bytes_each,
-        std::uint64_t position);
+        std::optional<std::uint64_t> position);
 
   std::size_t bytes() const { return count * (slot_bytes + sizeof(gpu::Clock)); }
   gpu::Clock* clock(Index slot) const { return reinterpret_cast<gpu::Clock*>(clocks.get()) + slot; }
@@ -28,6 +30,11 @@ struct Slots {
   Index ring = 0;
   DType dtype = DType::f32;
 };
+
+/// Of one slot of a State.
+inline Index state_bytes(const Plan& plan) {
+  return plan.call.heads * plan.call.matrix_floats * Index{sizeof(float)};
+}
 
 /// a · b. Throws Error if no device has that many bytes.
 Index byte_product(Index a, Index b);

@@ -37,8 +37,7 @@ void require_same_spec(const Slots& slots, const retain::State& state) {
 }  // namespace
 
 State::State(Context& context, const Retention& op, const StateOptions& options) {
-  const gpu::Call& call = live(op.plan_, "operator").call;
-  const Index bytes = call.heads * call.matrix_floats * Index{sizeof(float)};
+  const Index bytes = detail::state_bytes(live(op.plan_, "operator"));
   data_ = std::make_unique<Slots>(context, op.plan_, options.slots, bytes, options.position);
 }
 

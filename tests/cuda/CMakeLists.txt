@@ -25,7 +25,7 @@ add_test(NAME Cuda.TheCommandSaysWhatIsMissingOrEmulated
 
 # Compiled once, for a GPU and for the emulator.
 retain_add_cuda_objects(retain_conformance
-  device.cpp retention_test.cpp attention_test.cpp host_test.cpp golden_test.cpp)
+  device.cpp failed_case.cpp retention_test.cpp attention_test.cpp host_test.cpp golden_test.cpp)
 retain_add_cuda_objects(retain_emulator_checks emulator_test.cpp)
 foreach(target retain_conformance retain_emulator_checks)
   target_compile_options(${target} PRIVATE -O0)
@@ -50,7 +50,7 @@ function(retain_add_emulated_tests target emulator)
 endfunction()
 
 retain_add_emulated_tests(retain_emulated_tests retain_emulator)
-gtest_discover_tests(retain_emulated_tests TEST_FILTER -*OnAFullGpu* TEST_PREFIX Emulated.
+gtest_discover_tests(retain_emulated_tests TEST_FILTER -*OnAFullGpu*:CudaChecker.* TEST_PREFIX Emulated.
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
 # For .ci/cuda. Kernels touch memory only through the emulator, so only it and the host side are
@@ -67,3 +67,31 @@ retain_sources(host_sources ${PROJECT_SOURCE_DIR}/src/cuda)
 target_sources(retain_emulator_address PRIVATE ${host_sources})
 target_compile_options(retain_emulator_address PRIVATE -fsanitize=address)
 target_compile_definitions(retain_emulator_thread PRIVATE RETAIN_EMULATOR_FINDS_RACES)
+
+# For tools/gpu-check: build/pack/gpu and, to rehearse with, build/pack/emulated. Objects come
+# before libraries, so these kernels take the place of those in retain::cuda.
+retain_compile_cuda(pack_kernels FOR_PACK ${RETAIN_CUDA_KERNELS})
+add_library(retain_pack_kernels OBJECT EXCLUDE_FROM_ALL ${pack_kernels})
+set_target_properties(retain_pack_kernels PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(retain_pack_kernels INTERFACE ${pack_kernels})
+
+function(retain_add_pack kind runtime)
+  add_custom_target(retain_pack_${kind})
+  set(names retain tests bench)
+  set(parts retain_cli retain_conformance retain_benchmarks)
+  foreach(name objects IN ZIP_LISTS names parts)
+    set(target retain_pack_${kind}_${name})
+    add_executable(${target} EXCLUDE_FROM_ALL)
+    target_link_libraries(${target} PRIVATE ${runtime} ${objects})
+    # Unlike RUNPATH, RPATH also holds for what a library needs in turn.
+    target_link_options(${target} PRIVATE -s LINKER:--gc-sections,--disable-new-dtags)
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/pack/${kind} BUILD_RPATH $ORIGIN/../lib)
+    add_dependencies(retain_pack_${kind} ${target})
+  endforeach()
+endfunction()
+
+if(RETAIN_BUILD_BENCHMARKS)
+  retain_add_pack(gpu retain_pack_kernels)
+  retain_add_pack(emulated retain_emulator)
+endif()

@@ -132,9 +132,8 @@ TEST_P(CudaAttention, AFullCacheRefusesItsOwnStreamOnly) {
 }
 
 TEST_P(CudaAttention, GivesTheSameBitsEveryTimeOnAFullGpu) {
-  if (cuda::detail::is_emulated()) GTEST_SKIP() << "too large to emulate";
   for (const Shape& shape : {Shape{100, 64, 64}, {60, 128, 128}, {20, 256, 512}}) {
-    const AttentionProblem problem(Spec::xpos(shape), {Mask::window, 70}, 300);
+    const AttentionProblem problem(Spec::xpos(or_small(shape)), {Mask::window, 70}, 300);
     EXPECT_TRUE(agrees(problem)) << shape.key_dim;
     EXPECT_TRUE(agrees(problem, {290, 1, 1})) << shape.key_dim;
     EXPECT_TRUE(same_bits(attend(problem, {GetParam()}), attend(problem, {GetParam()})));

@@ -1,11 +1,15 @@
 #include "cuda/device.hpp"
 
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "core/memory.hpp"
+#include "cuda/failed_case.hpp"
 
 namespace retain::test {
 namespace {
@@ -38,6 +42,10 @@ void for_each_piece(Index tokens, const std::vector<Index>& pieces,
     visit(first, std::min(wanted, tokens - first));
     first += wanted;
   }
+}
+
+const char* setting(const char* name) {
+  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets one
 }
 
 }  // namespace
@@ -125,6 +133,7 @@ void round_inputs(Problem& problem, DType dtype) {
 }
 
 void DeviceTest::SetUp() {
+  if (const char* seconds = setting("RETAIN_TEST_SECONDS")) alarm(std::stoi(seconds));
   try {
     context_.emplace();
   } catch (const Error& error) {
@@ -140,7 +149,19 @@ void DeviceTest::SetUp() {
 
 void DeviceTest::TearDown() {
   if (stream_ == nullptr) return;
+  if (HasFailure() && last_call_) save_failed_case(*last_call_, setting("RETAIN_FAILED_CASES"));
+  if (const cudaError_t status = cudaStreamSynchronize(stream_); status != cudaSuccess) {
+    ADD_FAILURE() << "No later test could run in this process: " << cudaGetErrorString(status);
+    std::fflush(nullptr);
+    std::_Exit(1);
+  }
   EXPECT_EQ(cudaStreamDestroy(stream_), cudaSuccess);
+}
+
+void DeviceTest::remember(const Problem& problem, const AttentionOptions* mask, DType dtype,
+                          const Outcome& outcome) {
+  if (HasFailure() || setting("RETAIN_FAILED_CASES") == nullptr) return;
+  last_call_ = as_case(problem, mask, dtype, outcome);
 }
 
 Floats DeviceTest::output_of(const DeviceBatch& batch) {
@@ -163,10 +184,10 @@ Outcome DeviceTest::run(const Problem& problem, Form form, const Storage& storag
   for_each_piece(problem.tokens, pieces, [&](Index first, Index count) {
     op.run(context(), state, batch.slice(first, count), form);
   });
+  Outcome outcome = {output_of(batch), matrix_of(problem, state)};
+  remember(problem, nullptr, storage.in, outcome);
   EXPECT_EQ(state.position(context()), problem.position + problem.tokens);
-  Floats output = output_of(batch);
-  Floats matrix = matrix_of(problem, state);
-  return {std::move(output), std::move(matrix)};
+  return outcome;
 }
 
 Floats DeviceTest::attend(const AttentionProblem& problem, const Storage& storage,
@@ -179,8 +200,10 @@ Floats DeviceTest::attend(const AttentionProblem& problem, const Storage& storag
   for_each_piece(problem.tokens, pieces, [&](Index first, Index count) {
     op.run(context(), cache, batch.slice(first, count));
   });
+  const Outcome outcome = {output_of(batch), {}};
+  remember(problem, &problem.attention.options(), storage.in, outcome);
   EXPECT_EQ(cache.position(context()), problem.position + problem.tokens);
-  return output_of(batch);
+  return outcome.output;
 }
 
 testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const Storage& storage,

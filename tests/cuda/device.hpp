@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cuda/runtime.hpp"
+#include "io/safetensors.hpp"
 #include "retain/cuda.hpp"
 #include "support/attention_problem.hpp"
 
@@ -66,7 +67,15 @@ inline double tolerance_of(DType dtype) {
   return dtype == DType::f32 ? kTolerance : kHalfTolerance;
 }
 
+/// Under the emulator, a small shape in place of one that fills a GPU.
+inline Shape or_small(const Shape& shape) {
+  return cuda::detail::is_emulated() ? Shape{1, 8, 8} : shape;
+}
+
 /// Works on a CUDA stream of its own, and skips where there is no GPU.
+///
+/// A test that outlasts $RETAIN_TEST_SECONDS ends the process, and so does a kernel's fault, after
+/// which CUDA fails every call. A failed test leaves its call in the folder $RETAIN_FAILED_CASES.
 class DeviceTest : public testing::Test {
  protected:
   void SetUp() override;
@@ -91,6 +100,11 @@ class DeviceTest : public testing::Test {
                                   const std::vector<Index>& pieces = {});
 
  private:
+  /// Keeps the last call before the test's first failure.
+  void remember(const Problem& problem, const AttentionOptions* mask, DType dtype,
+                const Outcome& outcome);
+
+  std::optional<detail::TensorFile> last_call_;
   cuda::StreamHandle stream_ = nullptr;
   std::optional<cuda::Context> context_;
 };

@@ -164,6 +164,41 @@ TEST_F(Emulated, DecodingIsOneLaunchAndALongStreamIsCutUp) {
   EXPECT_EQ(kernels_for({1, 258, 1}, 512, Form::chunkwise, DType::f32).size(), 3U);
 }
 
+TEST_F(Emulated, AStreamIsCutOnlyIfTheDeviceHasRoomForMoreBlocks) {
+  const auto launches_with = [&](int resident) {
+    emulator::controls().resident = resident;
+    context() = cuda::Context(stream());
+    return kernels_for({4, 8, 8}, 512, Form::chunkwise, DType::bf16).size();
+  };
+  EXPECT_EQ(launches_with(1), 1U);  // There are four multiprocessors.
+  EXPECT_EQ(launches_with(2), 3U);
+}
+
+TEST_F(Emulated, AnOldDriverIsToldFromAMissingOne) {
+  const auto refuses_lag = [](int lag, const std::string& part) {
+    emulator::controls().driver_lag = lag;
+    return refuses([] { const cuda::Context refused; }, part);
+  };
+  EXPECT_TRUE(refuses_lag(CUDART_VERSION, "no NVIDIA driver"));
+  EXPECT_TRUE(refuses_lag(1000, "this build needs CUDA"));
+  // A driver that runs the machine code may still not compile the PTX.
+  emulator::controls().refuses_ptx = true;
+  EXPECT_TRUE(refuses_lag(0, "update the driver, or add sm_80 to RETAIN_CUDA_CODE"));
+}
+
+TEST_F(Emulated, ACallFromEmptyDoesNotWait) {
+  const AttentionProblem problem(Spec::xpos({.heads = 1, .key_dim = 8, .value_dim = 8}), {}, 3);
+  const cuda::Retention retention(context(), problem.op);
+  const cuda::Attention attention(context(), problem.attention);
+  const DeviceBatch arrays(problem, {});
+  emulator::controls().waits = 0;
+  retention.run(context(), arrays.slice(0, 3));
+  attention.run(context(), arrays.slice(0, 3));
+  EXPECT_EQ(emulator::controls().waits, 0);
+  context().synchronize();
+  EXPECT_EQ(emulator::controls().waits, 1);
+}
+
 TEST_F(Emulated, AKernelsFaultReachesTheCaller) {
   const Problem problem(Spec::rope({.heads = 1, .key_dim = 8, .value_dim = 8}), 2);
   const cuda::Retention op(context(), problem.op);

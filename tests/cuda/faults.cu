@@ -41,6 +41,13 @@ __global__ void product(const uint4* inputs, float* out) {
   for (int i = 0; i < 4; ++i) out[i * 32 + lane] = staged[i * 32 + lane];
 }
 
+/// .ci/cuda looks at the machine code of this, in which ptxas must not have fused the two.
+extern "C" __global__ void product_then_sum(float* x) {
+  asm("{.reg .f32 p; mul.ftz.f32 p, %1, %2; add.ftz.f32 %0, p, %3;}"
+      : "=f"(x[0])
+      : "f"(x[1]), "f"(x[2]), "f"(x[3]));
+}
+
 template <int Index = 0>
 const void* find_kernel(Planted fault) {
   constexpr auto kFault = static_cast<Planted>(Index);

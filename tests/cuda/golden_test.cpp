@@ -1,6 +1,6 @@
 // Other implementations' results, as `apply` would compute them.
 #include "check/case_file.hpp"
-#include "check/runner.hpp"
+#include "check/checks.hpp"
 #include "core/names.hpp"
 #include "cuda/device.hpp"
 #include "support/files.hpp"
@@ -52,6 +52,37 @@ TEST_F(CudaGolden, EveryCaseMatchesInEveryForm) {
     ++cases;
   }
   EXPECT_GT(cases, 0);
+}
+
+/// What `retain check CASE --backend cuda` does, but with CUDA set up once for all cases.
+class CudaChecker : public DeviceTest,
+                    public testing::WithParamInterface<std::tuple<std::string, DType>> {};
+
+std::vector<std::string> golden_cases() {
+  std::vector<std::string> names;
+  std::error_code missing;  // An empty list fails by itself.
+  for (const fs::path& path : fs::directory_iterator(golden() / "ops", missing)) {
+    names.push_back(path.stem());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaChecker,
+                         testing::Combine(testing::ValuesIn(golden_cases()),
+                                          testing::Values(DType::f32, DType::bf16)),
+                         [](const auto& info) {
+                           return std::get<0>(info.param) +
+                                  (std::get<1>(info.param) == DType::f32 ? "_f32" : "_bf16");
+                         });
+
+TEST_P(CudaChecker, Passes) {
+  const auto& [name, dtype] = GetParam();
+  const CheckOptions options = {.backend = Backend::cuda};
+  const Report report = detail::check_case(
+      detail::load_case(golden() / "ops" / (name + ".safetensors"), {.dtype = dtype}),
+      detail::Runners(options), options);
+  EXPECT_TRUE(report.passed()) << report.json();
 }
 
 }  // namespace

@@ -88,6 +88,26 @@ TEST_F(CudaHost, ReplayingAttentionGoesRoundItsCache) {
   EXPECT_LE(relative_error(outputs, problem.true_attention()), kHalfTolerance);
 }
 
+TEST_F(CudaHost, ACallWithNoStateStartsEmptyEveryTime) {
+  std::vector<AttentionProblem> problems = {{small, {}, 20, 1}, {small, {}, 20, 2}};
+  for (Problem& problem : problems) round_inputs(problem, DType::bf16);
+  const cuda::Retention retention(context(), problems[0].op);
+  const cuda::Attention attention(context(), problems[0].attention);
+  const DeviceBatch arrays(std::vector<Problem>(problems.begin(), problems.end()), {DType::bf16});
+  for (const bool attends : {false, false, true, true}) {
+    if (attends) {
+      attention.run(context(), arrays.slice(0, 20));
+    } else {
+      retention.run(context(), arrays.slice(0, 20));
+    }
+    const Floats outputs = output_of(arrays);
+    for (std::size_t i = 0; i < problems.size(); ++i) {
+      const auto truth = attends ? problems[i].true_attention() : problems[i].truth().output;
+      EXPECT_LE(relative_error(std::span(outputs).subspan(i * 160, 160), truth), kHalfTolerance);
+    }
+  }
+}
+
 TEST_F(CudaHost, RefusesKeptTokensByName) {
   const Attention op(small, {.mask = Mask::window, .block = 3, .keep = 2});
   EXPECT_TRUE(refuses([&] { cuda::Attention kept(context(), op); }, "kept tokens"));

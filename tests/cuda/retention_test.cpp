@@ -51,7 +51,7 @@ TEST_P(CudaRetention, TakesEveryPreset) {
   }
 }
 
-// tools/gpu-check runs the tests of this name under compute-sanitizer.
+// tools/gpu-check runs the tests of this name first, and again under compute-sanitizer.
 TEST_P(CudaRetention, TakesEveryWidthOfKernel) {
   for (const auto& [key_dim, value_dim] : {std::pair(56, 72), {128, 40}, {136, 8}, {262, 3}}) {
     Problem problem(Spec::xpos_retention({1, key_dim, value_dim}), 70);
@@ -298,9 +298,8 @@ TEST_P(CudaRetention, TakesOneLongStream) {
 
 // Several blocks to a multiprocessor and more than one wave: what the emulator cannot see.
 TEST_P(CudaRetention, GivesTheSameBitsEveryTimeOnAFullGpu) {
-  if (cuda::detail::is_emulated()) GTEST_SKIP() << "too large to emulate";
   for (const Shape& shape : {Shape{300, 64, 64}, {140, 128, 128}, {2, 256, 512}}) {
-    Problem problem(Spec::xpos_retention(shape), shape.heads > 2 ? 130 : 1100);
+    Problem problem(Spec::xpos_retention(or_small(shape)), shape.heads > 2 ? 130 : 1100);
     round_inputs(problem, dtype());
     const Outcome first = run(problem);
     EXPECT_TRUE(is_close(first, problem.truth(), tolerance())) << shape.key_dim;

@@ -36,12 +36,19 @@ auto bind_slots(nb::module_& module, const char* name) {
 void bind_retention(nb::module_& module) {
   nb::class_<cuda::Retention>(module, "CudaRetention")
       .def(nb::init<cuda::Context&, const Retention&>(), Released())
-      .def("run", [](const cuda::Retention& op, cuda::Context& context, cuda::State& state,
-                     const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
-                     const Input& v, const Output& out, Form form) {
-        const nb::gil_scoped_release released;
-        op.run(context, state, make_batch(slots, lengths, q, k, v, out), form);
-      });
+      .def("run",
+           [](const cuda::Retention& op, cuda::Context& context, cuda::State& state,
+              const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
+              const Input& v, const Output& out, Form form) {
+             const nb::gil_scoped_release released;
+             op.run(context, state, make_batch(slots, lengths, q, k, v, out), form);
+           })
+      .def("run_from_empty",
+           [](const cuda::Retention& op, cuda::Context& context, const Integers& lengths,
+              const Input& q, const Input& k, const Input& v, const Output& out, Form form) {
+             const nb::gil_scoped_release released;
+             op.run(context, make_batch({}, lengths, q, k, v, out), form);
+           });
 
   bind_slots<cuda::State>(module, "CudaState")
       .def(
@@ -64,12 +71,19 @@ void bind_retention(nb::module_& module) {
 void bind_attention(nb::module_& module) {
   nb::class_<cuda::Attention>(module, "CudaAttention")
       .def(nb::init<cuda::Context&, const Attention&>(), Released())
-      .def("run", [](const cuda::Attention& op, cuda::Context& context, cuda::Cache& cache,
-                     const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
-                     const Input& v, const Output& out) {
-        const nb::gil_scoped_release released;
-        op.run(context, cache, make_batch(slots, lengths, q, k, v, out));
-      });
+      .def("run",
+           [](const cuda::Attention& op, cuda::Context& context, cuda::Cache& cache,
+              const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
+              const Input& v, const Output& out) {
+             const nb::gil_scoped_release released;
+             op.run(context, cache, make_batch(slots, lengths, q, k, v, out));
+           })
+      .def("run_from_empty",
+           [](const cuda::Attention& op, cuda::Context& context, const Integers& lengths,
+              const Input& q, const Input& k, const Input& v, const Output& out) {
+             const nb::gil_scoped_release released;
+             op.run(context, make_batch({}, lengths, q, k, v, out));
+           });
 
   bind_slots<cuda::Cache>(module, "CudaCache")
       .def(

@@ -13,12 +13,13 @@ namespace {
 Device open_device() { refuse(); }
 int current_device() { refuse(); }
 bool is_emulated() { return false; }
-void release(char*) noexcept {}
+void Release::operator()(char*) const noexcept {}
 DeviceMemory allocate(std::size_t) { refuse(); }
 void upload(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void download(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void clear(StreamHandle, void*, std::size_t) { refuse(); }
 void synchronize(StreamHandle) { refuse(); }
+DeviceMemory borrow(StreamHandle, std::size_t) { refuse(); }
 void copy(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void launch(StreamHandle, gpu::Kernel, unsigned, int, const gpu::Call&) { refuse(); }
 

@@ -25,12 +25,43 @@ gpu::Entry entry_of(gpu::Kernel kernel) {
   return kernel == tiled || kernel == append ? gpu::tiled_entry(kernel) : gpu::panel_entry(kernel);
 }
 
-void require_driver() {
+std::string release_name(int version) {
+  return retain::detail::concat("CUDA ", version / 1000, ".", version % 1000 / 10);
+}
+
+int driver_version() {
   int version = 0;
   check(cudaDriverGetVersion(&version), "asking for the driver's version");
+  return version;
+}
+
+/// Any driver of the build's major version runs its machine code.
+void require_driver() {
+  const int version = driver_version();
   require(version != 0, "cuda: no NVIDIA driver is installed");
-  require(version / 1000 >= CUDART_VERSION / 1000, "cuda: the NVIDIA driver is for CUDA ",
-          version / 1000, ", and this build needs ", CUDART_VERSION / 1000);
+  require(version / 1000 >= CUDART_VERSION / 1000, "cuda: the NVIDIA driver is for ",
+          release_name(version), ", and this build needs CUDA ", CUDART_VERSION / 1000);
+}
+
+/// Returns how many of its blocks a multiprocessor holds.
+int load(gpu::Kernel kernel, const cudaDeviceProp& properties) {
+  const gpu::Entry entry = entry_of(kernel);
+  const cudaError_t status = cudaFuncSetAttribute(
+      entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, entry.shared_bytes);
+  // Without machine code for its GPU, a driver has to be as new as the PTX.
+  if (status == cudaErrorUnsupportedPtxVersion) {
+    const int sm = 10 * properties.major + properties.minor;
+    check(status, "loading the kernels: this build has no machine code for sm_", sm,
+          ", and a driver for ", release_name(driver_version()), " cannot compile the PTX of ",
+          release_name(CUDART_VERSION), "; update the driver, or add sm_", sm,
+          " to RETAIN_CUDA_CODE");
+  }
+  check(status, "loading the kernels");
+  int blocks = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+            &blocks, entry.function, gpu::geometry(kernel).threads, entry.shared_bytes),
+        "loading the kernels");
+  return blocks;
 }
 
 }  // namespace
@@ -44,10 +75,7 @@ Device open_device() {
   require(properties.major >= 8, "cuda: ", device.name, " is sm_", properties.major,
           properties.minor, ", and the kernels need sm_80 or later");
   for (int kernel = 0; kernel < gpu::kKernels; ++kernel) {
-    const gpu::Entry entry = entry_of(static_cast<gpu::Kernel>(kernel));
-    check(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               entry.shared_bytes),
-          "loading the kernels");
+    device.resident[kernel] = load(static_cast<gpu::Kernel>(kernel), properties);
   }
   return device;
 }
@@ -63,7 +91,13 @@ bool is_emulated() {
   return cudaRuntimeGetVersion(&version) == cudaSuccess && version == 0;
 }
 
-void release(char* memory) noexcept { cudaFree(memory); }
+void Release::operator()(char* memory) const noexcept {
+  if (stream) {
+    cudaFreeAsync(memory, *stream);
+  } else {
+    cudaFree(memory);
+  }
+}
 
 DeviceMemory allocate(std::size_t bytes) {
   void* memory = nullptr;
@@ -89,6 +123,14 @@ void clear(StreamHandle stream, void* device, std::size_t bytes) {
 
 void synchronize(StreamHandle stream) {
   check(cudaStreamSynchronize(stream), "waiting for the GPU");
+}
+
+DeviceMemory borrow(StreamHandle stream, std::size_t bytes) {
+  void* first = nullptr;
+  check(cudaMallocAsync(&first, bytes, stream), "allocating ", bytes, " bytes");
+  DeviceMemory memory(static_cast<char*>(first), Release{stream});
+  check(cudaMemsetAsync(first, 0, bytes, stream), "clearing memory");
+  return memory;
 }
 
 void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes) {

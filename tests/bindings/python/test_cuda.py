@@ -102,6 +102,17 @@ def test_work_is_queued_on_the_current_stream_and_follows_earlier_calls():
     assert error(out, retention(*source)) < 1e-5
 
 
+def test_no_kind_of_call_waits():
+    inputs, state = on_gpu(), retain.State(OP, 2, device="cuda")
+    for warming in (True, False):
+        torch.cuda._sleep(1 if warming else 500_000_000)
+        OP(*inputs)
+        CAUSAL(*inputs, lengths=[7, 70])
+        OP(*inputs, [state[1], state[0]], lengths=[7, 70])
+        assert warming or not torch.cuda.current_stream().query(), "a call waited for the GPU"
+        torch.cuda.synchronize()
+
+
 def test_a_graph_decodes_a_token_at_each_replay():
     inputs, state = on_gpu(tokens=9), retain.State(OP, 2, device="cuda")
     token, graph, rows = on_gpu(tokens=1), torch.cuda.CUDAGraph(), []

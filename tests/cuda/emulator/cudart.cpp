@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <limits>
@@ -33,6 +34,8 @@ namespace {
 constexpr int kMultiprocessors = 4;  // Few, so that small tests cross every scheduling decision.
 constexpr int kDefaultSharedBytes = 48 * 1024;
 constexpr int kMostSharedBytes = 99 * 1024;
+constexpr int kMostResidentThreads = 1536;
+constexpr int kReservedSharedBytes = 1024;  // For each block.
 
 struct Function {
   const void* binary;
@@ -94,6 +97,7 @@ void forbid_capture(CUstream_st& stream) {
 
 void drain(CUstream_st& stream) {
   forbid_capture(stream);
+  ++controls().waits;
   try {
     for (const auto& work : std::exchange(stream.queued, {})) work();
   } catch (const Fault& fault) {
@@ -149,6 +153,24 @@ Launch describe_launch(const Function& function, dim3 grid, dim3 block, void** a
   return launch;
 }
 
+bool is_named_by(const char* variable, const Function& function) {
+  const char* part = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): one thread calls
+  return part != nullptr && function.name.find(part) != std::string::npos;
+}
+
+void execute(Function& function, const Launch& launch) {
+  demand(!is_named_by("RETAIN_EMULATOR_FAULTS_IN", function), cudaErrorIllegalAddress,
+         "a planted fault");
+  if (is_named_by("RETAIN_EMULATOR_SKIPS", function)) return;
+  run_grid(*function.program, launch, function.warps);
+}
+
+void* allocate(std::size_t bytes) {
+  const Word address = allocate_global(bytes);
+  demand(address != 0, cudaErrorMemoryAllocation, "out of memory");
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 }  // namespace
 
 extern "C" {
@@ -176,7 +198,7 @@ cudaError_t cudaGetLastError() { return std::exchange(runtime().last, runtime().
 const char* cudaGetErrorString(cudaError_t) { return runtime().message.c_str(); }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
+  *version = CUDART_VERSION - controls().driver_lag;
   return cudaSuccess;
 }
 
@@ -206,9 +228,23 @@ cudaError_t cudaDeviceReset() {
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   return guarded([&] {
     std::ranges::for_each(runtime().streams, forbid_capture);
-    *pointer =
-        reinterpret_cast<void*>(allocate_global(bytes));  // NOLINT(performance-no-int-to-ptr)
-    demand(*pointer != nullptr, cudaErrorMemoryAllocation, "out of memory");
+    *pointer = allocate(bytes);
+  });
+}
+
+cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
+  return guarded([&] {
+    demand(!stream_of(stream).is_capturing, cudaErrorNotSupported,
+           "a graph's own memory is not modelled");
+    *pointer = allocate(bytes);
+  });
+}
+
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
+  return guarded([&] {
+    enqueue(stream, [pointer] {
+      demand(free_global(reinterpret_cast<Word>(pointer)), cudaErrorInvalidValue, "freed twice");
+    });
   });
 }
 
@@ -226,6 +262,11 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     if (kind == cudaMemcpyDeviceToHost) {
       drain(stream_of(stream));
       std::memcpy(to, device_bytes(from, bytes), bytes);
+      return;
+    }
+    if (kind == cudaMemcpyDeviceToDevice) {
+      enqueue(stream, [bytes, target = device_bytes(to, bytes),
+                       source = device_bytes(from, bytes)] { std::memcpy(target, source, bytes); });
       return;
     }
     demand(kind == cudaMemcpyHostToDevice, cudaErrorNotSupported, "that copy is not modelled");
@@ -247,7 +288,21 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
     demand(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported,
            "that attribute is not modelled");
     demand(value <= kMostSharedBytes, cudaErrorInvalidValue, "more shared memory than there is");
+    demand(!controls().refuses_ptx, cudaErrorUnsupportedPtxVersion, "the PTX is too new");
     function_of(stub).shared_bytes = value;
+  });
+}
+
+/// Registers are not counted, since only ptxas knows them.
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub,
+                                                          int threads, size_t shared_bytes) {
+  return guarded([&] {
+    demand(shared_bytes <= function_of(stub).shared_bytes, cudaErrorInvalidValue,
+           "more shared memory than the kernel has opted into");
+    const int fitting = std::min(kMostResidentThreads / threads,
+                                 (kMostSharedBytes + kReservedSharedBytes) /
+                                     (static_cast<int>(shared_bytes) + kReservedSharedBytes));
+    *blocks = controls().resident != 0 ? controls().resident : fitting;
   });
 }
 
@@ -261,7 +316,7 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arg
     if (!function.program) function.program = parse(ptx_of(function.binary), function.name);
     const Launch launch = describe_launch(function, grid, block, arguments, shared_bytes);
     if (controls().launches != nullptr) controls().launches->push_back(function.name);
-    enqueue(stream, [&function, launch] { run_grid(*function.program, launch, function.warps); });
+    enqueue(stream, [&function, launch] { execute(function, launch); });
   });
 }
 

@@ -1,5 +1,8 @@
 // A stand-in for the CUDA runtime that interprets, on the CPU, the PTX inside nvcc's own objects.
 // Programs call it through <cuda_runtime_api.h>, from one thread. This is what only tests see.
+//
+// To rehearse a failure, a kernel does nothing if its name holds $RETAIN_EMULATOR_SKIPS, and faults
+// if it holds $RETAIN_EMULATOR_FAULTS_IN.
 #pragma once
 
 #include <string>
@@ -12,6 +15,14 @@ struct Controls {
   bool lanes_apart = false;
   /// If set, it receives the mangled name of each kernel that is launched.
   std::vector<std::string>* launches = nullptr;
+  /// Counts the times that the host has waited for a stream.
+  int waits = 0;
+  /// If not 0, what the occupancy API says of every kernel.
+  int resident = 0;
+  /// How far the driver's version is behind the toolkit's.
+  int driver_lag = 0;
+  /// As an old driver does on a GPU that the build has no machine code for.
+  bool refuses_ptx = false;
 };
 
 Controls& controls();

@@ -149,28 +149,35 @@ class _WholeBlock(list[Slot]):
     """All the slots of a block in their order, which the kernels need not be told."""
 
 
-def _make_block(
-    op: Any, device: str, kinds: tuple[Any, Any], size: int, *options: object
-) -> _Block:
-    gpu = _GPUS.get(device) or _GPUS.setdefault(device, _Gpu(device))
-    make_op, make_memory = kinds
+def _gpu_named(device: str) -> _Gpu:
+    return _GPUS.get(device) or _GPUS.setdefault(device, _Gpu(device))
+
+
+def _gpu_op(op: Any, gpu: _Gpu, context: _native.CudaContext) -> Any:
+    """The first use on each device uploads the tables, and waits for that."""
+    if gpu.index not in op._on_gpus:
+        is_retention = isinstance(op._native, _native.Retention)
+        kind = _native.CudaRetention if is_retention else _native.CudaAttention
+        op._on_gpus[gpu.index] = kind(context, op._native)
+    return op._on_gpus[gpu.index]
+
+
+def _make_block(op: Any, device: str, kind: Any, size: int, *options: object) -> _Block:
+    gpu = _gpu_named(device)
     with gpu.use() as context:
-        if gpu.index not in op._on_gpus:
-            op._on_gpus[gpu.index] = make_op(context, op._native)
-        gpu_op = op._on_gpus[gpu.index]
-        return _Block(gpu, op._native, gpu_op, make_memory(context, gpu_op, size, *options), size)
+        gpu_op = _gpu_op(op, gpu, context)
+        return _Block(gpu, op._native, gpu_op, kind(context, gpu_op, size, *options), size)
 
 
 def make_states(op: Any, device: str, streams: int, position: int) -> list[Slot]:
-    block = _make_block(op, device, (_native.CudaRetention, _native.CudaState), streams, position)
+    block = _make_block(op, device, _native.CudaState, streams, position)
     return _WholeBlock(_StateSlot(block, index) for index in range(streams))
 
 
 def make_caches(
     op: Any, device: str, streams: int, position: int, capacity: int, dtype: _native.DType
 ) -> list[Slot]:
-    kinds = (_native.CudaAttention, _native.CudaCache)
-    block = _make_block(op, device, kinds, streams, position, capacity, dtype)
+    block = _make_block(op, device, _native.CudaCache, streams, position, capacity, dtype)
     block.capacity = capacity if op.mask == "causal" else None
     return _WholeBlock(_CacheSlot(block, index) for index in range(streams))
 
@@ -181,7 +188,9 @@ def _on_device(gpu: _Gpu, integers: list[int] | None) -> object:
     torch = _torch()
     if torch.cuda.is_current_stream_capturing():
         raise Error("a CUDA graph can record only a call on a whole state, without lengths")
-    return torch.utils.dlpack.to_dlpack(torch.tensor(integers, dtype=torch.int32, device=gpu.name))
+    # A copy from memory that is not pinned would wait for the stream.
+    pinned = torch.tensor(integers, dtype=torch.int32, device="cpu", pin_memory=True)
+    return torch.utils.dlpack.to_dlpack(pinned.to(gpu.name, non_blocking=True))
 
 
 def _filled(slots: list[Slot], lengths: list[int], capacity: int) -> list[tuple[Slot, int]]:
@@ -205,3 +214,10 @@ def run(slots: list[Slot], tokens: int, lengths: list[int] | None, *arguments: o
         block.gpu_op.run(context, block.memory, *chosen, *arguments)
         for slot, held in filled:
             slot.held = held
+
+
+def run_from_empty(op: Any, device: str, lengths: list[int] | None, *arguments: object) -> None:
+    """Making a state for the call would wait for the stream, and dropping it for the device."""
+    gpu = _gpu_named(device)
+    with gpu.use() as context:
+        _gpu_op(op, gpu, context).run_from_empty(context, _on_device(gpu, lengths), *arguments)

@@ -1,7 +1,7 @@
 """Retention and softmax attention, on the caller's own arrays."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
@@ -36,7 +36,6 @@ class _Call:
             )
         self.streams: int = q.shape[0] if q.ndim == 4 else 1
         self.tokens: int = q.shape[-2]
-        self.dtype = q.dtype
         self.lengths = None if lengths is None else self._checked_lengths(lengths)
 
         batch, axes = tuple(q.shape[:-3]), "streams, " * (q.ndim - 3)
@@ -88,6 +87,11 @@ class _Operator:
             _cuda.run(slots, call.tokens, call.lengths, *call.arrays, *options)
         return call.out
 
+    def _run_from_empty_on_gpu(self, call: _Call, *options: object) -> Any:
+        if call.streams > 0:
+            _cuda.run_from_empty(self, call.device, call.lengths, *call.arrays, *options)
+        return call.out
+
 
 class Retention(_Operator):
     """The operator o_m = Σ_{n ≤ m} score(m, n) · v_n, with the score that `spec` defines.
@@ -124,8 +128,10 @@ class Retention(_Operator):
         """
         native_form = choice("form", form, _native.Form)
         call = _Call(self._spec, q, k, v, out, lengths)
+        if state is None and call.device != "cpu":
+            return cast(Result, self._run_from_empty_on_gpu(call, native_form))
         if state is None:
-            state = _states.State(self, call.streams, device=call.device) if call.streams else []
+            state = _states.State(self, call.streams) if call.streams else []
         slots = _states.State._gather(state, self, call.streams, call.device)
         result: Result = self._run(call, slots, native_form)
         return result
@@ -199,11 +205,10 @@ class Attention(_Operator):
     ) -> Result:
         """As a call of `Retention`, with a cache in place of the state."""
         call = _Call(self._spec, q, k, v, out, lengths)
+        if cache is None and call.device != "cpu":
+            return cast(Result, self._run_from_empty_on_gpu(call))
         if cache is None and call.streams > 0:
-            dtype = "float32" if call.device == "cpu" else call.dtype
-            cache = _states.Cache(
-                self, call.streams, capacity=call.tokens, device=call.device, dtype=dtype
-            )
+            cache = _states.Cache(self, call.streams, capacity=call.tokens)
         slots = _states.Cache._gather(
             [] if cache is None else cache, self, call.streams, call.device
         )

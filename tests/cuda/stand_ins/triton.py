@@ -1,0 +1,1 @@
+"""Stands in for Triton in a rehearsal, which only looks for it."""
