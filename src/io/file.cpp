@@ -122,7 +122,8 @@ void WholeFile::require_unchanged() const {
       now.st_size == opened_.st_size && are_same_time(now.st_mtim, opened_.st_mtim) &&
       (are_same_time(now.st_ctim, opened_.st_ctim) || is_refiled(opened_, now, place_));
   if (!is_as_it_was) {
-    throw BadData(concat(name_, " was overwritten while it was in use; to replace it safely, ",
+    throw BadData(concat(name_,
+                         " was touched or overwritten while it was in use; to replace it safely, ",
                          "rename a new file over it, as mv does"));
   }
   if (guard_ && guard_->has_faulted()) {

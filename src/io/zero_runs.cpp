@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kLeastRun = 4096;
 constexpr std::size_t kLeastLastRun = 64;
+constexpr std::size_t kSector = 512;
 /// Among this many weights, zeros may be chance.
 constexpr std::size_t kFewWeights = 16;
 /// Stands for a weight in a packed matrix, where up to 128 bytes on end belong to different rows.
@@ -60,6 +61,14 @@ struct WeightRows {
     }
     return seen > 0 ? filled / seen : 1;
   }
+
+  /// Whether the weights within a row's length of `zeros` are nearly all filled.
+  bool is_dense_beside(Extent zeros) const {
+    const Extent near = {zeros.begin - std::min(zeros.begin, width),
+                         std::min(size(), zeros.end + width)};
+    return std::min(density({near.begin, zeros.begin}, zeros),
+                    density({zeros.end, near.end}, zeros)) > 0.9;
+  }
 };
 
 /// In the order of the file, with no two that overlap.
@@ -100,6 +109,7 @@ class RunJudge {
         weights_, run.begin, {}, [](const WeightRows& rows) { return rows.in_file.end; });
     const std::string* name = nullptr;
     int cuts = 0;  // The tensors of which it takes a fair part, but not all.
+    int dense_cuts = 0;
     bool takes_matrix = false;
     bool takes_norm = false;
     bool takes_outer_norm = false;
@@ -114,14 +124,18 @@ class RunJudge {
         return name;
       } else if (zeros.size() >= (rows->is_norm ? kFewWeights : rows->width)) {
         ++cuts;
+        if (rows->is_dense_beside(zeros)) ++dense_cuts;
       }
     }
     // A layer may be pruned whole, with its norms, and heads on both sides of a tensor's end.
     const bool is_last = run.end == file_bytes_;
     if (is_last && takes_norm && !is_pruned_ending(first)) return name;
-    const bool is_damage = (takes_norm && cuts > 0) ||
-                           (takes_matrix && cuts >= (is_last ? 1 : 2)) ||
-                           (is_last && takes_norm && (takes_outer_norm || !takes_matrix));
+    // Pruned blocks can take a small matrix whole, but a missing piece ends where a sector does.
+    const bool ends_sector = run.end % kSector < kFewWeights;
+    const bool is_damage =
+        (takes_norm && cuts > 0) ||
+        (takes_matrix && dense_cuts >= (is_last ? 1 : 2) && (is_last || ends_sector)) ||
+        (is_last && takes_norm && (takes_outer_norm || !takes_matrix));
     return is_damage ? name : nullptr;
   }
 

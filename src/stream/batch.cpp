@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "model/forward.hpp"
 #include "ops/views.hpp"
+#include "stream/fingerprint.hpp"
 #include "stream/stream_data.hpp"
 
 namespace retain {
@@ -170,7 +171,12 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
   const Index most_rows =
       std::min(std::max<Index>(input_rows, std::ssize(batch)), detail::kPieceRows);
   detail::BatchRun(first, context, most_rows, outputs).run(batch);
-  files.require_unchanged();
+  try {
+    files.require_unchanged();
+  } catch (...) {
+    for (const StreamItem& item : batch) detail::forget_fingerprint(detail::data_of(item).model);
+    throw;
+  }
 }
 
 }  // namespace retain

@@ -99,9 +99,18 @@ std::string fingerprint_of(const Model& model) {
   const Description& description = description_of(model);
   Fingerprint& fingerprint = *description.fingerprint;
   const std::scoped_lock lock(fingerprint.mutex);
-  if (!fingerprint.value) fingerprint.value = hash_of(description);
-  description.files.require_unchanged();
+  if (!fingerprint.value) {
+    const std::uint64_t value = hash_of(description);
+    description.files.require_unchanged();
+    fingerprint.value = value;
+  }
   return hexadecimal(*fingerprint.value);
+}
+
+void forget_fingerprint(const Model& model) {
+  Fingerprint& fingerprint = *description_of(model).fingerprint;
+  const std::scoped_lock lock(fingerprint.mutex);
+  fingerprint.value.reset();
 }
 
 }  // namespace retain::detail

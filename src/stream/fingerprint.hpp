@@ -16,6 +16,8 @@ std::string fingerprint_of(const Spec& spec, const AttentionOptions& options);
 
 /// Of what the model computes, wherever it came from. Only the first call reads the weights.
 std::string fingerprint_of(const Model& model);
+/// So that no stream is saved under it which may have been computed from other weights.
+void forget_fingerprint(const Model& model);
 
 /// Of what its ids stand for, and of how it cuts some words.
 std::string fingerprint_of(const Tokenizer& tokenizer);

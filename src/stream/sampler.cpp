@@ -33,7 +33,7 @@ void validate(const SamplerOptions& options) {
   require(options.repetition_window >= 0 && options.repetition_window <= kMostRecent,
           "repetition_window must be from 0 to ", kMostRecent, ", not ", options.repetition_window);
   require(options.temperature >= 0 && std::isfinite(options.temperature),
-          "temperature must be 0 or more, not ", options.temperature);
+          "temperature must be finite and 0 or more, not ", options.temperature);
   require(options.top_k >= 0, "top_k must be 0 or more, not ", options.top_k);
   require(options.top_p > 0 && options.top_p <= 1, "top_p must be above 0 and at most 1, not ",
           options.top_p);

@@ -6,6 +6,7 @@
 #include "io/damage.hpp"
 #include "io/file_kind.hpp"
 #include "io/hash.hpp"
+#include "io/model_files.hpp"
 
 namespace retain::detail {
 namespace {
@@ -55,6 +56,10 @@ std::uint64_t StateWriter::write(const Sink& sink) const {
 
 void StateWriter::save(const std::filesystem::path& path, const StateOrigin& origin) const {
   require_replaceable(path, FileKind::state);
+  const bool is_in_model = is_checkpoints_name(path.filename()) &&
+                           is_present(path.parent_path() / kModelConfig) && !is_present(path);
+  require(!is_in_model, path.native(),
+          " would be taken for a part of the model beside it; choose another name or folder");
   OutputFile file(path);
   origin.commit(file, path, write([&](std::span<const std::byte> bytes) { file.write(bytes); }));
 }

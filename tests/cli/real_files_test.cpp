@@ -117,6 +117,14 @@ TEST(SavedText, MayBeCutByAReadAnywhere) {
   }
 }
 
+TEST(SavedText, ThatBeliesItsEncodingIsRefused) {
+  const std::string big_endian = encode_wide(U"\uFEFFIt is a truth", 2, true);
+  EXPECT_EQ(run_retain({"score", "--encoding=utf-16"}, big_endian).status, 0);
+  for (const char* wrong : {"--encoding=utf-16le", "--encoding=latin1"}) {
+    EXPECT_TRUE(run_retain({"score", wrong}, big_endian).refused("give another --encoding"));
+  }
+}
+
 TEST(SavedText, ThatIsNotValidIsRefusedWithItsOffset) {
   const std::vector<std::pair<std::string, int>> faults = {
       {"caf\xE9 au lait", 3},

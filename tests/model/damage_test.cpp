@@ -114,6 +114,29 @@ TEST(Zeros, OfTheModelItselfLoad) {
   }
 }
 
+TEST(Zeros, OfPrunedBlocksInEveryMatrixLoad) {
+  const Zeroed whole;
+  std::mt19937 random(2);
+  for (const Index side : {32, 64}) {
+    for (const unsigned percent : {70, 90, 90, 90, 97}) {
+      Zeroed pruned = whole;
+      for (const auto& [name, tensor] : whole.file().tensors) {
+        if (tensor.type != "BF16" || tensor.dims.size() != 2) continue;
+        const Index width = tensor.dims[1];
+        for (Index row = 0; row < tensor.dims[0]; row += side) {
+          for (Index column = 0; column < width; column += side) {
+            if (random() % 100 >= percent) continue;
+            for (Index i = row; i < row + side; ++i) {
+              pruned.run(whole.start_of(tensor) + 2 * (i * width + column), 2 * side);
+            }
+          }
+        }
+      }
+      EXPECT_EQ(pruned.damage(), "") << side << ' ' << percent;
+    }
+  }
+}
+
 TEST(Zeros, InAConvertedFileAreRefusedWithOrWithoutItsChecksum) {
   const ScratchFolder source;
   const auto is_pruned = [](Index row, Index column) { return row >= 40 || column >= 100; };
@@ -179,6 +202,36 @@ TEST_F(Overwritten, MappedFilesAreNeitherRunNorSavedNorConverted) {
     EXPECT_TRUE(refuses(convert, "overwritten"));
     EXPECT_FALSE(fs::exists(folder / "out"));
   }
+}
+
+TEST_F(Overwritten, MappedFilesLeaveAStreamToBeSavedIfItsModelIsAlreadyKnown) {
+  fs::last_write_time(weights, fs::last_write_time(bundled_model() / "model.safetensors"));
+  Stream stream(detail::load_model(folder.path(), 0));
+  stream.feed(context, tokens);
+  const std::vector<std::byte> before = save_state(stream);
+  overwrite_in_place(weights, other);
+  EXPECT_TRUE(refuses([&] { stream.feed(context, tokens); }, "overwritten"));
+  EXPECT_EQ(save_state(stream), before);
+}
+
+TEST_F(Overwritten, MappedFilesLeaveNoStreamToBeSavedThatWasRunningThen) {
+  fs::last_write_time(weights, fs::last_write_time(bundled_model() / "model.safetensors"));
+  Stream stream(detail::load_model(folder.path(), 0));
+  save_state(stream);
+  const auto meddle = [](void* file, int count, void (*task)(void*, int), void* argument) {
+    fs::last_write_time(*static_cast<fs::path*>(file), fs::file_time_type::clock::now());
+    for (int i = 0; i < count; ++i) task(argument, i);
+  };
+  fs::path file = weights;
+  Context meddling({.threads = 2, .executor = {meddle, &file}});
+  EXPECT_TRUE(refuses([&] { stream.feed(meddling, std::vector<Token>(256, 1)); }, "touched"));
+  EXPECT_TRUE(refuses([&] { save_state(stream); }, "touched"));
+}
+
+TEST_F(Overwritten, IsNoNameThatAModelLooksFor) {
+  const Stream stream(Model::load(folder.path()));
+  EXPECT_TRUE(refuses([&] { save_state(stream, folder / "generation_config.json"); }, "a part of"));
+  save_state(stream, folder / "story");
 }
 
 TEST_F(Overwritten, MappedFilesReadAsZerosPastTheirNewEndAndThatIsAnError) {

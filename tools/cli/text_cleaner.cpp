@@ -93,6 +93,13 @@ std::string TextCleaner::convert() {
     is_invalid_ = true;
     text.resize(taken = valid);
   }
+  // Nearly any bytes are valid in some encodings. U+FFFE is a byte-order mark read backwards.
+  const bool is_text = text.find('\0') == std::string::npos &&
+                       (is_utf8_ || has_begun_ || !text.starts_with("\uFFFE"));
+  require(
+      is_text, name_, " is not text in ", encoding_,
+      ": read so, it has zeros or a reversed byte-order mark; give another --encoding, such as ",
+      "utf-16, unpack it if it is compressed, or take its bytes as they are with --raw");
   pending_.erase(0, taken);
   offset_ += taken;
   return text;

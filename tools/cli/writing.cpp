@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "interrupt.hpp"
+#include "stream/fingerprint.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
@@ -98,11 +99,17 @@ void Writing::show(std::string_view text) {
 
 void Writing::take_turns(const std::function<void()>& turns) const {
   const std::uint64_t start = session.stream().position();
+  // Now, so that the turns can be saved even if the model's file is overwritten between two.
+  if (flags.save_path) detail::fingerprint_of(session.stream().model());
   try {
     turns();
   } catch (const Error& error) {
     if (!flags.save_path || session.stream().position() == start) throw;
-    save();
+    try {
+      save();
+    } catch (const Error& failure) {
+      fail(failure.what(), "; the state of this run is not saved");
+    }
     fail(error.what(), "; the turns so far are saved");
   }
 }
