@@ -80,7 +80,7 @@ lacks said RefusesKept
 holds results/steps.log 'a planted fault' 'No later test could run' 'OK \] CudaHost.RefusesKept'
 tar -xf results/failed-cases.tar
 ends 1 "$pack/bin/retain" check CudaRetention.TakesEveryPreset.chunkwise_f32.safetensors
-holds said '^FAIL +expected.output' '^pass +chunkwise.output'
+holds said '^fail +expected.output' '^pass +chunkwise.output'
 
 echo 'A run with no time left, and one with no GPU'
 sed -i 's/^last_second=.*/last_second=0/' "$pack/gpu-check"
