@@ -1,11 +1,13 @@
 // Judges somebody else's results.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "check/checks.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/error_measures.hpp"
 #include "core/fail.hpp"
+#include "reference/attention.hpp"
 
 namespace retain::detail {
 namespace {
@@ -26,8 +28,20 @@ bool is_out_of_range(Mismatch result, const Tensor& stored) {
   return result.gauge().passes();
 }
 
+bool has_idle_mask(const Case& inputs) {
+  if (!inputs.attention || inputs.attention->mask == Mask::causal) return false;
+  const Index last = inputs.tokens() - 1;
+  const Index to_first_unkept = std::max<Index>(0, last - inputs.attention->keep);
+  return std::cmp_greater_equal(reference::lookback(*inputs.attention, inputs.position + last),
+                                to_first_unkept);
+}
+
 /// Why a result that has not failed proves nothing, if that shows without trying mistakes.
 std::optional<std::string> find_plain_doubt(const Mismatch& result, const char* name) {
+  if (has_idle_mask(result.inputs)) {
+    return "In so few tokens the mask hides no key, so a port without it gives the same output. "
+           "More tokens than it lets a query see would tell, or a smaller block.";
+  }
   const Index heads = result.inputs.spec.shape.heads;
   for (Index head = 0; head < heads; ++head) {
     double largest = 0;
@@ -114,6 +128,9 @@ void check_output(const Trial& trial) {
   } else {
     report.checks.push_back(passing(output, name, against));
     if (found.note) report.notes.push_back(*found.note);
+    if (inputs.tokens() == 1 && inputs.initial_state.empty()) {
+      report.notes.emplace_back("One token with no past shows no decay, rotation or mask.");
+    }
   }
 }
 

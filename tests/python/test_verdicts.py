@@ -142,7 +142,7 @@ def judge(folder, operator, changes, tensors, **results):
     assert report["passed"] == (result.returncode == PASSED)
     assert report["checks"][0]["name"] == "expected.output"
     if result.returncode == CANNOT_TELL:
-        assert "Standard normal q, k and v would tell" in result.stderr.decode()
+        assert " would tell" in result.stderr.decode()
     return result.returncode, report
 
 
@@ -213,6 +213,20 @@ def test_a_missing_decay_shows_in_the_slowest_heads(tmp_path):
     status, report = judge(tmp_path, "plain retnet", mistake, tensors)
     assert (status, report["diagnosis"]["cause"]) == (FAILED, "gamma")
     assert report["diagnosis"]["first"]["head"] >= 8
+
+
+def test_one_head_that_hides_its_decay_is_not_vouched_for(tmp_path):
+    q, k, v = draw(INPUTS["normal"], "bf16", groups=4)
+    q[:, 1, 1:] = 0
+    status, report = judge(tmp_path, "plain retnet", {}, (q, k, v))
+    assert status == CANNOT_TELL
+    assert "no decay in head 1" in report["diagnosis"]["explanation"]
+
+
+@pytest.mark.parametrize(("tokens", "status"), [(24, CANNOT_TELL), (25, PASSED)])
+def test_a_window_must_hide_a_key(tmp_path, tokens, status):
+    tensors = draw(INPUTS["normal"], "f32", (1, 4, tokens, 16))
+    assert judge(tmp_path, "xpos window", {}, tensors)[0] == status
 
 
 def test_two_mistakes_are_both_named(tmp_path):

@@ -96,7 +96,7 @@ std::optional<Mistake> fit_gammas(const Mismatch& output, const Sample& sample) 
                      ", where the case has ", format_number(std::exp(own), 'f', 6), ".");
   }
   if (heads.empty()) return std::nullopt;
-  mistake.description = concat("Its γ differs in these heads: ", heads, ". ", example);
+  mistake.description = concat("Its γ differs at least in these heads: ", heads, ". ", example);
   return mistake;
 }
 

@@ -64,11 +64,11 @@ class Screen {
     // The other heads must not vouch for one that shows nothing.
     Variant halved = right;
     *halved.spec.scale /= 2;
-    for (Index head = 0; head < output_.inputs.spec.shape.heads && !doubt_; ++head) {
-      if (contest(halved, sample_.lanes_of(head)) && is_plain(halved, control().lanes_of(head))) {
-        doubt_ = concat("On this input, half the scale in head ", head,
-                        " would give the same output, to within rounding. ", kBetterInput);
-      }
+    weigh_in_each_head({"scale", "half the scale", halved});
+    if (!output_.inputs.attention) {
+      Variant lasting = right;
+      std::ranges::fill(lasting.spec.log_decay, 0);
+      weigh_in_each_head({"gamma", "no decay", lasting});
     }
     return {.doubt = doubt_, .note = note()};
   }
@@ -119,8 +119,7 @@ class Screen {
     const std::optional<Contest> open = contest(mistake.variant, sample_.lanes());
     if (!open) return;
     const double values = open->rows() * real(output_.inputs.spec.shape.value_dim);
-    const double moved = open->effect() * output_.precision.unit(0);
-    if (can_accuse_ && moved > kFloat32Tolerance / 10 && open->gain() >= kBetterFit &&
+    if (can_accuse_ && moved(*open) > kFloat32Tolerance / 10 && open->gain() >= kBetterFit &&
         open->rows() >= kLeastRowsToAccuse && values >= kLeastValuesToAccuse) {
       // Rounding that all the scores share looks like a slight mistake, and most like a scale.
       const bool is_sure =
@@ -138,10 +137,26 @@ class Screen {
       doubt_ = concat("On this input, a port with this mistake would give the same output, to ",
                       "within rounding in ", name_of(output_.precision.type()), ": \"",
                       mistake.description, "\" ", kBetterInput);
-    } else if (moved > kFloat32Tolerance) {
+    } else if (moved(*open) > kFloat32Tolerance) {
       slight_.insert(mistake.cause);
     }
   }
+
+  void weigh_in_each_head(const Mistake& mistake) {
+    for (Index head = 0; head < output_.inputs.spec.shape.heads && !doubt_; ++head) {
+      const std::optional<Contest> open = contest(mistake.variant, sample_.lanes_of(head));
+      if (!open) continue;
+      if (is_plain(mistake.variant, control().lanes_of(head))) {
+        doubt_ = concat("On this input, ", mistake.description, " in head ", head,
+                        " would give the same output, to within rounding. ", kBetterInput);
+      } else if (moved(*open) > kFloat32Tolerance) {
+        slight_.insert(mistake.cause);
+      }
+    }
+  }
+
+  /// Roughly, as a share of the output.
+  double moved(const Contest& open) const { return open.effect() * output_.precision.unit(0); }
 
   const Sample& control() {
     if (!control_) {
@@ -159,8 +174,8 @@ class Screen {
       Index failing = 0;
       for (std::size_t row = 0; row < lanes[i].rows.size(); ++row) {
         const auto& [right, allowed] = lanes[i].rows[row];
-        const Departure moved(imitation.output(sample_.tokens()[row]), right, allowed);
-        failing += moved.mean_square <= kStrayOfRow * kStrayOfRow ? 0 : 1;
+        const Departure change(imitation.output(sample_.tokens()[row]), right, allowed);
+        failing += change.mean_square <= kStrayOfRow * kStrayOfRow ? 0 : 1;
         if (kPlainShare * failing >= std::ssize(lanes[i].rows)) return true;
       }
     }
