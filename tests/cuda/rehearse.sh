@@ -60,8 +60,8 @@ judged() {
   awk -F, -v OFS=, -v "forward=$1" -v "state=$2" '
     $1 == "name" { for (i = 1; i <= NF; ++i) column[$i] = i; print; next }
     { $column["real_time"] = 1; $column["\"held/s\""] = state
-      $column["\"bytes/s\""] = $1 ~ /copy/ ? 1700 : forward; print }' results/times.csv >times
-  printf '%s\n' "${@:3}" | awk -f "$pack/targets.awk" times - | tail -n 3 | cut -c1-4 | paste -s >said
+      $column["\"bytes/s\""] = $1 ~ /copy/ ? 1700 : forward; print }' results/times.csv >made-up.csv
+  printf '%s\n' "${@:3}" | awk -f "$pack/targets.awk" made-up.csv - | tail -n 3 | cut -c1-4 | paste -s >said
 }
 judged 1001 1361 chunk_retention,3 fused_chunk_retention,2.01 chunk_gla,1
 holds said 'pass.pass.pass'
