@@ -11,17 +11,62 @@ import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier releases cannot parse CUDA 13, and spend most of their time in system headers.
 TIDY, CLANG = "clang-tidy-22", "clang++-22"
-Entry = dict[str, str]
+# Parsing these takes longer than all the checks.
+COSTLY_HEADERS = (
+    "algorithm",
+    "filesystem",
+    "functional",
+    "memory",
+    "string",
+    "vector",
+    "nlohmann/json.hpp",
+    "gtest/gtest.h",
+    "gmock/gmock.h",
+)
 
 
-def without_precompiled_header(entry: Entry) -> Entry:
-    """Clang cannot read g++'s."""
-    return {**entry, "command": re.sub(r" -Winvalid-pch -include \S+", "", entry["command"])}
+@dataclass
+class Compilation:
+    directory: str
+    file: str
+    command: tuple[str, ...]  # Without the file and the output.
+
+    @cached_property
+    def inputs(self) -> list[Path]:
+        command = [*self.command, self.file, "-M"]
+        rule = subprocess.check_output(command, cwd=self.directory, text=True)
+        return [Path(self.directory, name) for name in shlex.split(rule.replace("\\\n", " "))[1:]]
+
+    @cached_property
+    def costly_headers(self) -> tuple[str, ...]:
+        """Only those that it does include, so that a missing #include still shows."""
+        ends = r"/(?:c\+\+/\d+|include)/([\w/]+(?:\.h|\.hpp)?)$"
+        found = {name for path in self.inputs for name in re.findall(ends, str(path))}
+        return tuple(name for name in COSTLY_HEADERS if name in found and self.file[-4:] == ".cpp")
+
+    def fingerprint(self, settings: bytes) -> str:
+        """Covers the command and every file that it reads, and not where the checkout is."""
+        digest = hashlib.sha256(settings + str(self.command).replace(str(ROOT), "").encode())
+        for path in self.inputs:
+            digest.update(path.read_bytes())
+        return digest.hexdigest()
+
+
+def compilations_in(entry: dict[str, str]) -> list[Compilation]:
+    """One for each source file, where the build compiles a folder as one."""
+    command = re.sub(r" -Winvalid-pch -include \S+| -Wno-subobject-linkage", "", entry["command"])
+    words = shlex.split(command)
+    files = [entry["file"]]
+    if "/Unity/" in entry["file"]:
+        files = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
+    return [Compilation(entry["directory"], f, tuple(words[: words.index("-o")])) for f in files]
 
 
 def command_outside_build(file: Path, build: Path) -> str | None:
@@ -43,52 +88,75 @@ def command_outside_build(file: Path, build: Path) -> str | None:
     return f"c++ -std=c++20 {ours} {macros} " + " ".join(f"-isystem {path}" for path in theirs)
 
 
-def compilations(build: Path) -> tuple[list[Entry], list[str]]:
+def compilations(build: Path) -> tuple[list[Compilation], list[str]]:
     """Those to check, and the names of the files that have none."""
-    entries = [
-        without_precompiled_header(entry)
+    found = [
+        compilation
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if not Path(entry["file"]).is_relative_to(build.resolve())
-        and "-DRETAIN_ISA=sse4 " not in entry["command"]  # The same code as for avx2.
+        for compilation in compilations_in(entry)
+        if not Path(compilation.file).is_relative_to(build)
+        and "-DRETAIN_ISA=sse4" not in compilation.command  # The same code as for avx2.
     ]
-    built, skipped = {entry["file"] for entry in entries}, []
+    built, skipped = {compilation.file for compilation in found}, []
     listing = subprocess.check_output(["git", "ls-files", "*.c", "*.cpp", "*.cu"], cwd=ROOT)
     for name in listing.decode().splitlines():
         if (file := str(ROOT / name)) in built:
             continue
         if command := command_outside_build(ROOT / name, build):
-            command = f"{command} -o unused.o -c {file}"
-            entries.append({"directory": str(build.resolve()), "file": file, "command": command})
+            found.append(Compilation(str(build), file, tuple(shlex.split(command))))
         else:
             skipped.append(name)
-    return entries, skipped
+    return found, skipped
 
 
-def fingerprint(entry: Entry, settings: bytes) -> str:
-    """Covers the command and every file that it reads, and not where the checkout is."""
-    command = shlex.split(entry["command"])
-    del command[command.index("-o") : command.index("-o") + 2]
-    rule = subprocess.check_output([*command, "-M"], cwd=entry["directory"], text=True)
-    digest = hashlib.sha256(settings + entry["command"].replace(str(ROOT), "").encode())
-    for name in shlex.split(rule.replace("\\\n", " "))[1:]:
-        digest.update(Path(entry["directory"], name).read_bytes())
-    return digest.hexdigest()
+def precompile(alike: list[Compilation], folder: Path) -> list[str]:
+    """The options that give these their headers, parsed once, if that saves time."""
+    first = alike[0]
+    if len(alike) < 3 or not first.costly_headers:
+        return []
+    header = Path(tempfile.mkdtemp(dir=folder), "costly.hpp")
+    header.write_text("".join(f"#include <{name}>\n" for name in first.costly_headers))
+    # clang-tidy defines this macro, and refuses a header that was parsed without it.
+    options = ["-w", "-Xclang", "-setup-static-analyzer", "-fpch-instantiate-templates"]
+    command = [CLANG, *first.command[1:], *options, str(header), "-o", f"{header}.pch"]
+    subprocess.run(command, cwd=first.directory, check=True)
+    return ["-include-pch", f"{header}.pch"]
 
 
-def passes(entry: Entry, settings: bytes, cache: Path) -> bool:
-    stamp = cache / fingerprint(entry, settings)
-    if stamp.exists():
-        return True
+def passes(compilation: Compilation, options: list[str], stamp: Path) -> bool:
     # A database of one entry, since a kernel file has one for each instruction set.
+    entry = {
+        "directory": compilation.directory,
+        "file": compilation.file,
+        "arguments": [*compilation.command, *options, "-c", compilation.file],
+    }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
-        command = [TIDY, "--quiet", "-p", folder, entry["file"]]
+        command = [TIDY, "--quiet", "-p", folder, compilation.file]
         result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
     else:
         print(result.stdout + result.stderr, flush=True)
     return result.returncode == 0
+
+
+def count_failures(ours: list[Compilation], settings: bytes, cache: Path) -> int:
+    with ThreadPoolExecutor(os.cpu_count()) as pool, tempfile.TemporaryDirectory() as folder:
+        stamps = pool.map(lambda compilation: cache / compilation.fingerprint(settings), ours)
+        groups: dict[object, dict[Path, Compilation]] = {}
+        for each, stamp in zip(ours, stamps, strict=True):
+            if not stamp.exists():
+                groups.setdefault((each.command, each.costly_headers), {})[stamp] = each
+        shared = pool.map(
+            lambda group: precompile([*group.values()], Path(folder)), groups.values()
+        )
+        checks = [
+            pool.submit(passes, compilation, options, stamp)
+            for group, options in zip(groups.values(), shared, strict=True)
+            for stamp, compilation in group.items()
+        ]
+        return sum(not check.result() for check in checks)
 
 
 def main() -> None:
@@ -99,12 +167,11 @@ def main() -> None:
     args.cache.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([TIDY, "--version"])
     settings = version + b"".join(f.read_bytes() for f in sorted(ROOT.glob("**/.clang-tidy")))
-    ours, skipped = compilations(args.build)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(lambda entry: passes(entry, settings, args.cache), ours))
-    print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")
+    ours, skipped = compilations(args.build.resolve())
+    failures = count_failures(ours, settings, args.cache)
+    print(f"clang-tidy: {len(ours) - failures} of {len(ours)} compilations are clean")
     print("Skipped, for lack of their headers:", *skipped)
-    sys.exit(0 if results and all(results) else 1)
+    sys.exit(0 if ours and not failures else 1)
 
 
 if __name__ == "__main__":

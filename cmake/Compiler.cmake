@@ -52,8 +52,8 @@ function(retain_watch)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
 endfunction()
 
-# Parsing the standard headers, and those given, is a third of a cold build. clang-tidy goes without
-# this, so a missing #include still shows.
+# Parsing the standard headers, and those given, is a third of a cold build. clang-tidy gets only
+# what a file includes, so a missing #include still shows.
 function(retain_precompile target)
   if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
@@ -66,10 +66,10 @@ function(retain_optimise_lightly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
-# Where a build is nearly always from cold, each folder is compiled as one file, which takes a
-# fraction of the time. So within a folder, two files must not give one name to different things.
+# Compiles each folder as one file, which from cold takes a fraction of the time. So within a folder,
+# two files must not give one name to different things.
 function(retain_compile_by_folder target)
-  if(NOT PROJECT_IS_TOP_LEVEL OR NOT (RETAIN_SANITIZERS OR CMAKE_CROSSCOMPILING))
+  if(NOT RETAIN_COMPILE_BY_FOLDER)
     return()
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

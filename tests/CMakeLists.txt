@@ -46,7 +46,7 @@ set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
 
 if(RETAIN_SANITIZERS MATCHES fuzzer)
   retain_sources(sources fuzz/libfuzzer)
-  add_executable(retain_fuzz ${sources} fuzz/targets.cpp)
+  add_executable(retain_fuzz ${sources} fuzz/mutate.cpp fuzz/targets.cpp)
   retain_configure(retain_fuzz)
   target_link_libraries(retain_fuzz PRIVATE retain_test_support retain_check)
   target_link_options(retain_fuzz PRIVATE -fsanitize=fuzzer)

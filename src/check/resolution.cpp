@@ -21,7 +21,7 @@ namespace {
 using Complex = std::complex<double>;
 
 /// A few seconds of multiply-adds. Past it, queries are sampled.
-constexpr double kAffordableWork = 2e9;
+constexpr double kWorkBeforeSampling = 2e9;
 constexpr double kMostTableEntries = 1e8;
 
 /// For one head, the mean of q_m · conj(k_(m−n)) for each distance n and pair: [length, P]. It does
@@ -225,7 +225,7 @@ Resolution measured_resolution(const Case& inputs, Index length, Index block) {
   Resolution request = {length, block, *xpos.scale};
   const double work = real(inputs.q.size()) * real(length);
   // Odd, so that the sample falls all over the blocks.
-  request.query_stride = static_cast<Index>(work / kAffordableWork) | 1;
+  request.query_stride = static_cast<Index>(work / kWorkBeforeSampling) | 1;
   return resolve_all(request, xpos,
                      has_slopes ? inputs.attention->alibi_slopes : alibi_slopes(shape.heads),
                      [&](Index head) { return correlate(inputs, head, request); });

@@ -1,5 +1,5 @@
 // Every parser that we wrote, as a function of bytes. tools/fuzz runs these under libFuzzer, and
-// replay_test.cpp runs them on their seeds and on each input that once showed a fault.
+// replay_test.cpp runs them on their seeds, on changed seeds, and on what once showed a fault.
 #pragma once
 
 #include <span>

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import unicodedata
+import warnings
 import zipfile
 
 import families
@@ -13,7 +14,7 @@ from conftest import ROOT
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from sentencepiece import SentencePieceProcessor
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, normalizers
 
 LONG_WORDS = ["Persuasion" * 8_000, "日本語" * 8_000, "'" * 70_000 + ".,'s", "\n" * 70_000]
 TEXTS = awkward_strings(7_000, seed=3)
@@ -74,11 +75,20 @@ def test_gpt2(tmp_path):
     cases.check("HuggingFaces")
 
 
+def gpt2_with_the_rules_of_neox(folder):
+    tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_tokens([" " * length for length in range(24, 1, -1)])
+    tokenizer.save(str(path := folder / "neox.json"))
+    return path
+
+
 def test_neox(tmp_path):
     try:
         path = hf_hub_download("EleutherAI/pythia-70m", "tokenizer.json")
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        pytest.skip(f"Pythia's tokenizer cannot be downloaded: {error}")
+        warnings.warn(f"GPT-2's vocabulary stands in for Pythia's: {error}", stacklevel=1)
+        path = gpt2_with_the_rules_of_neox(tmp_path)
     # Hugging Face normalises by Unicode 9, so later characters are left out.
     characters = map(chr, range(0x10000))
     composed = [c for c in characters if unicodedata.ucd_3_2_0.decomposition(c)]

@@ -10,7 +10,7 @@
 namespace retain::cli {
 namespace {
 
-const detail::RandomCase kDefaults = {
+const detail::RandomCase kBenchedByDefault = {
     .shape = {.heads = 16, .key_dim = 128, .value_dim = 128}, .streams = 1, .tokens = 4096};
 constexpr int kLeastRepetitions = 3;
 constexpr double kLeastSeconds = 2;
@@ -51,7 +51,7 @@ struct BenchOp {
     require(!cuda::detail::is_emulated(), "this program is emulated, and so does not benchmark");
     const auto runner = run.make_runner();
     std::optional<Progress> progress(std::in_place, "measuring");
-    const auto inputs = detail::random_case(random.request(kDefaults), overrides.load());
+    const auto inputs = detail::random_case(random.request(kBenchedByDefault), overrides.load());
     const double speed =
         static_cast<double>(inputs.streams() * inputs.tokens()) / time(*runner, inputs);
     progress.reset();
@@ -76,7 +76,7 @@ void add_bench(Command program) {
   Command command = bench.subcommand("op", "The operator, on random input");
   auto& args = command.action<BenchOp>();
   command.flag("--json", args.as_json, "Print the result as JSON");
-  args.random.add_to(command, kDefaults);
+  args.random.add_to(command, kBenchedByDefault);
   args.overrides.add_operator_flags(command);
   args.run.add_to(command);
   add_bench_model(bench);

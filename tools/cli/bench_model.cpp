@@ -17,8 +17,8 @@ namespace {
 
 using Durations = std::vector<double>;
 
-constexpr int kLeastRepetitions = 3;
-constexpr double kLeastSeconds = 1;
+constexpr int kLeastRunsOfAModel = 3;
+constexpr double kLeastSecondsOfAModel = 1;
 /// The tokens of a call are held, and so is the time of each call.
 constexpr Index kMostTokens = Index{1} << 24;
 
@@ -124,7 +124,8 @@ std::vector<Durations> best_of_several(std::span<Workload> workloads, Index coun
   const Stopwatch stopwatch;
   std::vector<Durations> best;
   double least = 0;
-  for (int done = 0; done < kLeastRepetitions || stopwatch.seconds() < kLeastSeconds; ++done) {
+  for (int done = 0; done < kLeastRunsOfAModel || stopwatch.seconds() < kLeastSecondsOfAModel;
+       ++done) {
     for (Workload& workload : workloads) workload.return_to_mark();
     std::vector<Durations> seconds(workloads.size());
     for (Index given = 0; given < count; given += feed) {

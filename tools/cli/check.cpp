@@ -15,7 +15,7 @@
 namespace retain::cli {
 namespace {
 
-const detail::RandomCase kDefaults = {
+const detail::RandomCase kCheckedByDefault = {
     .shape = {.heads = 4, .key_dim = 64, .value_dim = 64}, .streams = 2, .tokens = 500};
 constexpr Index kModelTokens = 200;
 constexpr std::size_t kLineWidth = 100;
@@ -117,9 +117,9 @@ struct CheckForms {
     require(!case_path || !random.any(),
             "a case file has its own shape; the flags for random input do not go with it");
     const detail::Runners runners(options());
-    const auto inputs = case_path
-                            ? detail::load_case(*case_path, overrides.load())
-                            : detail::random_case(random.request(kDefaults), overrides.load());
+    const auto inputs =
+        case_path ? detail::load_case(*case_path, overrides.load())
+                  : detail::random_case(random.request(kCheckedByDefault), overrides.load());
     Report report = detail::check_case(inputs, runners, options());
     if (case_path && !inputs.expected) {
       report.notes.emplace_back(
@@ -168,7 +168,7 @@ void add_check(Command program) {
   command.flag("--json", args.as_json, "Print the result as JSON");
   command.text("--report", "FILE", args.page_path, "Write one self-contained HTML page");
   command.text("--plot", "FILE", args.plot_path, "Write the charts of errors as SVG");
-  args.random.add_to(command, kDefaults);
+  args.random.add_to(command, kCheckedByDefault);
   args.overrides.add_operator_flags(command);
   args.overrides.add_tensor_flag(command, "expected", "A file with an output to judge");
   args.overrides.add_tensor_flag(command, "expected_state", "A file with a final state to judge");

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "fuzz/libfuzzer/mutate.hpp"
+#include "fuzz/mutate.hpp"
 #include "fuzz/targets.hpp"
 #include "support/files.hpp"
 
@@ -16,6 +16,8 @@ const FuzzTarget* target = nullptr;
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
+extern "C" std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t most);
+
 extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
   const char* name = std::getenv("RETAIN_FUZZ_TARGET");
   for (const FuzzTarget& known : fuzz_targets()) {
@@ -45,6 +47,6 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
 
 extern "C" std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t most,
                                                unsigned seed) {
-  return mutate({data, size}, most, seed).copy(data, most);
+  return mutate({data, size}, most, seed, LLVMFuzzerMutate).copy(data, most);
 }
 // NOLINTEND(readability-identifier-naming)

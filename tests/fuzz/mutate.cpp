@@ -1,4 +1,4 @@
-#include "fuzz/libfuzzer/mutate.hpp"
+#include "fuzz/mutate.hpp"
 
 #include <array>
 #include <cstring>
@@ -7,9 +7,6 @@
 
 #include "io/json_tree.hpp"
 #include "support/files.hpp"
-
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t most);
 
 namespace retain::test {
 namespace {
@@ -32,14 +29,14 @@ constexpr const char* kKeys = R"(["num_kv_heads", "rotary_dim", "mixer", "mask",
 
 class Mutator {
  public:
-  explicit Mutator(unsigned seed) : engine_(seed) {}
+  Mutator(unsigned seed, ByteMutator byte_mutator) : engine_(seed), byte_mutator_(byte_mutator) {}
 
   bool one_in(std::size_t count) { return engine_() % count == 0; }
 
-  static std::string mutate_bytes(std::string bytes, std::size_t most) {
+  std::string mutate_bytes(std::string bytes, std::size_t most) const {
     const std::size_t size = std::min(bytes.size(), most);
     bytes.resize(most);
-    bytes.resize(LLVMFuzzerMutate(bytes.data(), size, most));
+    bytes.resize(byte_mutator_(bytes.data(), size, most));
     return bytes;
   }
 
@@ -112,19 +109,20 @@ class Mutator {
   }
 
   std::minstd_rand engine_;
+  ByteMutator byte_mutator_;
 };
 
 }  // namespace
 
-std::string mutate(std::string input, std::size_t most, unsigned seed) {
-  Mutator mutator(seed);
-  if (mutator.one_in(4)) return Mutator::mutate_bytes(std::move(input), most);
+std::string mutate(std::string input, std::size_t most, unsigned seed, ByteMutator byte_mutator) {
+  Mutator mutator(seed, byte_mutator);
+  if (mutator.one_in(4)) return mutator.mutate_bytes(std::move(input), most);
   if (input.starts_with('{')) return mutator.mutate_json(input);
 
   std::uint64_t length = 0;
   if (input.size() > sizeof length) std::memcpy(&length, input.data(), sizeof length);
   if (length == 0 || length > input.size() - sizeof length) {
-    return Mutator::mutate_bytes(std::move(input), most);
+    return mutator.mutate_bytes(std::move(input), most);
   }
   const std::string header = input.substr(sizeof length, length);
   std::string data = input.substr(sizeof length + length);
@@ -134,7 +132,7 @@ std::string mutate(std::string input, std::size_t most, unsigned seed) {
   }
   // Positions, options and tables have the widest types, and so come first.
   const std::size_t count = std::min<std::size_t>(data.size(), mutator.one_in(2) ? 256 : 2048);
-  Mutator::mutate_bytes(data.substr(0, count), count).copy(data.data(), count);
+  mutator.mutate_bytes(data.substr(0, count), count).copy(data.data(), count);
   return safetensors_bytes(header, data);
 }
 
