@@ -1,5 +1,5 @@
 // The C API, for C99 and later. Contexts, operators and states link from retain::core, and all from
-// "Saved states" on from retain::model. docs/api.md says which threads may use what.
+// "Saved states" on from retain::model. docs/library.md says which threads may use what.
 //
 // Errors. A call that fails returns a status other than RETAIN_OK, leaves a message for
 // retain_last_error, and changes no object. A handle that it should have made is set to NULL.

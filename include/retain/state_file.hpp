@@ -1,5 +1,5 @@
-// Saves a State, a Cache or a Stream, to a file or to the same bytes in memory; docs/streams.md
-// specifies them. All of this links from retain::model.
+// Saves a State, a Cache or a Stream, to a file or to the same bytes in memory, as
+// docs/formats/state.md specifies. All of this links from retain::model.
 //
 // Saving leaves the original untouched, and a file takes the place of an earlier one only once it
 // is complete. It throws Error if that one is no state, is read-only, or is another process's to

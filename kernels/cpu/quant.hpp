@@ -1,4 +1,4 @@
-// Quantised weights, and the seam for products with them. docs/convert.md specifies the packings.
+// Quantised weights, and the seam for products with them. docs/formats/model.md has the packings.
 //
 // A matrix is cut into tiles of 32 outputs × 32 inputs, padded with zeros, and stored as
 // [outputs / 32][inputs / 32] tiles. Each output has a bfloat16 scale in each tile:

@@ -1,4 +1,4 @@
-// How far rounding may move each value of somebody else's result. docs/mathematics.md derives it.
+// How far rounding may move each value of somebody else's result. docs/check.md derives it.
 #pragma once
 
 #include <vector>

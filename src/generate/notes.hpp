@@ -1,4 +1,4 @@
-// What a session keeps among the notes of a state file. docs/streams.md lists them.
+// What a session keeps among the notes of a state file. docs/formats/state.md lists them.
 #pragma once
 
 #include <map>

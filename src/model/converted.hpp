@@ -1,4 +1,4 @@
-// The single file that holds a whole model. docs/convert.md specifies it.
+// The single file that holds a whole model. docs/formats/model.md specifies it.
 #pragma once
 
 #include <string_view>

@@ -1,4 +1,4 @@
-// A model of random tensors, and what docs/models.md says that it computes, in float64.
+// A model of random tensors, and what docs/formats/model.md says that it computes, in float64.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-"""Reads a converted model from nothing but docs/convert.md, and runs it in PyTorch."""
+"""Reads a converted model from nothing but docs/formats/model.md, and runs it in PyTorch."""
 
 import json
 from dataclasses import fields

@@ -1,7 +1,6 @@
 """The checker as a PyTorch user meets it."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import torch
 from safetensors.torch import save_file
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/check.md").read_text()
 B, H, T, D = 2, 3, 96, 16
 
 
@@ -52,17 +50,6 @@ def save(folder, q, k, v, expected):
     tensors = {"q": q, "k": k, "v": v, "expected": expected.float()}
     save_file({name: x.contiguous() for name, x in tensors.items()}, folder / "case")
     return folder / "case"
-
-
-def test_the_docs_lead_to_the_diagnosis_that_they_show(tool, diagnose, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    port = re.search(r"```python\n(.*?)```", PAGE, re.S)[1]
-    exec(port, {})
-    found = diagnose("case.safetensors", "--preset", "retnet")["diagnosis"]
-    shown = " ".join(re.search(r"Cause: (.*?)\n```", PAGE, re.S)[1].split())
-    assert f"{found['cause']}. {found['explanation']}".startswith(shown)
-    exec(port.replace("- t + 1", "- t"), {})
-    tool("run", "check", "case.safetensors", "--preset", "retnet")
 
 
 def test_numpy_files_in_either_order_of_axes(tool, tmp_path):

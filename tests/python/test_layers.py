@@ -1,4 +1,4 @@
-"""Includes point down the table in docs/architecture.md, never up."""
+"""Includes point down the table in CONTRIBUTING.md, never up."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_each_folder_includes_only_those_below_it():
-    rows = re.findall(r"^\| (`[^|]+/`) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    rows = re.findall(r"^\| (`[^|]+/`) \|", (ROOT / "CONTRIBUTING.md").read_text(), re.M)
     layers = [
         folder for row in rows for folder in re.findall(r"`((?:src|kernels|tools)/.+?)`", row)
     ]

@@ -1,4 +1,4 @@
-"""Writes and reads a model directory in retain's own dialect (docs/models.md)."""
+"""Writes and reads a model directory in retain's own dialect (docs/formats/model.md)."""
 
 import json
 import math
