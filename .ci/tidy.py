@@ -120,7 +120,8 @@ def precompile(alike: list[Compilation], folder: Path) -> list[str]:
     options = ["-w", "-Xclang", "-setup-static-analyzer", "-fpch-instantiate-templates"]
     command = [CLANG, *first.command[1:], *options, str(header), "-o", f"{header}.pch"]
     subprocess.run(command, cwd=first.directory, check=True)
-    return ["-include-pch", f"{header}.pch"]
+    # Read this way, libstdc++ 12's stable_sort loses its leave to use what is deprecated.
+    return ["-include-pch", f"{header}.pch", "-Wno-deprecated-declarations"]
 
 
 def passes(compilation: Compilation, options: list[str], stamp: Path) -> bool:

@@ -21,7 +21,8 @@ struct ModelAccess;
 }  // namespace detail
 
 struct ModelInfo {
-  /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale" or "early-xpos".
+  /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale", "early-xpos",
+  /// "llama", "mistral", "qwen2" or "qwen3".
   std::string dialect = {};
   Index vocabulary = 0;
   Index width = 0;

@@ -16,8 +16,11 @@ constexpr const char* kNoConversation =
 
 /// The part of a session that a fork copies.
 struct SessionState {
-  SessionState(const Model& of_model, SessionOptions chosen, bool converses)
-      : model(of_model), options(std::move(chosen)), stream(model, options.stream), writer(model) {
+  SessionState(Model of_model, SessionOptions chosen, bool converses)
+      : model(std::move(of_model)),
+        options(std::move(chosen)),
+        stream(model, options.stream),
+        writer(model) {
     require(options.feed >= 1, "feed must be at least 1, not ", options.feed);
     if (!converses) return;
     stream = conversation.emplace(model, options.system).make_stream(model, options.stream);

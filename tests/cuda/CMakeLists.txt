@@ -15,6 +15,10 @@ retain_sources(emulator_sources emulator)
 retain_add_cuda_objects(retain_emulator ${emulator_sources})
 target_compile_options(retain_emulator PRIVATE -fno-strict-aliasing)
 
+# For the Python module.
+set_target_properties(retain_emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+add_library(retain_shared_emulator SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:retain_emulator>)
+
 add_executable(retain-emulated)
 set_target_properties(retain-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(retain-emulated PRIVATE retain_emulator retain_cli)

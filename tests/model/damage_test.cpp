@@ -74,7 +74,7 @@ TEST(Zeros, OfAStoppedDownloadAreRefusedWhereverItStopped) {
 TEST(Zeros, OfAMissingPieceAreRefused) {
   const Zeroed whole;
   for (const std::size_t size : {4096, 65536}) {
-    for (std::size_t begin = 4 * 4096; begin < whole.bytes.size(); begin += 7 * 4096) {
+    for (std::size_t begin = 4 * 4096UL; begin < whole.bytes.size(); begin += 7 * 4096UL) {
       EXPECT_NE(Zeroed(whole).run(begin, size).damage(), "") << size << " at " << begin;
     }
   }

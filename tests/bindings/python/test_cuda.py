@@ -1,8 +1,10 @@
-"""These need a GPU. Nothing here runs under the emulator."""
+"""These need a GPU, or a module that is linked to the emulator which RETAIN_EMULATOR names."""
 
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import emulated_torch
 import pytest
 import torch
 from definitions import SPEC, attention, draw, error, retention, tokens_of
@@ -11,17 +13,22 @@ import retain
 
 OP = retain.Retention(SPEC)
 CAUSAL = retain.Attention(SPEC)
+EMULATOR = os.environ.get("RETAIN_EMULATOR")
+needs_a_gpu = pytest.mark.skipif(bool(EMULATOR), reason="nothing runs alongside the emulator")
 
 
-def why_not():
+@pytest.fixture(scope="module", autouse=True)
+def device():
+    if EMULATOR:
+        emulator = emulated_torch.Emulator(EMULATOR)
+        with pytest.MonkeyPatch.context() as patch, emulated_torch.installed(emulator, patch):
+            yield
+        return
     try:
         retain.State(OP, device="cuda")
     except retain.Error as missing:
-        return str(missing)
-    return ""
-
-
-pytestmark = pytest.mark.skipif(bool(reason := why_not()), reason=reason)
+        pytest.skip(str(missing))
+    yield
 
 
 def on_gpu(dtype=torch.float32, **sizes):
@@ -80,6 +87,7 @@ def test_chosen_streams_take_their_own_lengths():
         assert not out[0, :, 7:].any()
 
 
+@needs_a_gpu
 def test_work_is_queued_on_the_current_stream_and_follows_earlier_calls():
     source, state = on_gpu(), retain.State(OP, 2, device="cuda")
     late = [torch.zeros_like(x) for x in source]
@@ -102,6 +110,7 @@ def test_work_is_queued_on_the_current_stream_and_follows_earlier_calls():
     assert error(out, retention(*source)) < 1e-5
 
 
+@needs_a_gpu
 def test_no_kind_of_call_waits():
     inputs, state = on_gpu(), retain.State(OP, 2, device="cuda")
     for warming in (True, False):

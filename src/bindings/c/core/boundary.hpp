@@ -51,7 +51,7 @@ void check_array(const void* data, std::size_t count, std::size_t element_size, 
 /// `data` may be null if there are no elements.
 template <class T>
 std::span<T> array(T* data, std::size_t count, const char* name) {
-  check_array(data, count, sizeof(T), name);
+  check_array(static_cast<const void*>(data), count, sizeof(T), name);
   return {data, count};
 }
 
