@@ -23,29 +23,32 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Kernels.cmake)
 
-retain_sources(sources src/core src/ops src/bindings/c/core)
+retain_sources(sources src/base src/ops src/ops/attention src/ops/retention src/ops/rows
+  src/bindings/c/core)
 add_library(retain_core STATIC ${sources} ${RETAIN_KERNEL_OBJECTS})
 retain_configure(retain_core)
 target_link_libraries(retain_core PRIVATE Threads::Threads)
 # Angle::from_radians counts on each product being rounded as it is written.
-set_source_files_properties(src/core/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(src/ops/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 # What sets up, copies or only passes a call on is compiled for size.
 retain_sources(sources src/bindings/c/core)
-set_property(SOURCE ${sources} src/core/code_paths.cpp src/core/engine.cpp src/core/fail.cpp
-  src/core/memory.cpp src/core/spec.cpp src/ops/attention_plan.cpp src/ops/cache.cpp
-  src/core/cgroup.cpp src/ops/history.cpp src/ops/plan.cpp src/ops/snapshot.cpp src/ops/state.cpp
+set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/memory.cpp
+  src/ops/code_paths.cpp src/ops/prepared_spec.cpp src/ops/spec.cpp src/ops/workers.cpp
+  src/ops/attention/cache.cpp src/ops/attention/prepared_attention.cpp
+  src/ops/retention/packed_state.cpp src/ops/retention/state.cpp src/ops/retention/undo_log.cpp
   APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 include(cmake/Cuda.cmake)
 
 if(RETAIN_BUILD_MODEL)
-  retain_sources(sources src/io src/model src/stream src/generate src/text src/text/template
-    src/bindings/c/model)
+  retain_sources(sources src/base/files src/base/strings src/bindings/c/model
+    src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
+    src/import src/import/dialects src/model src/model/mixers src/runtime src/text src/text/template)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)
   retain_compile_by_folder(retain_model)
   # A fused product would give another θ, and so another fingerprint, on another machine.
-  set_source_files_properties(src/model/rope.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+  set_source_files_properties(src/import/rope.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
   target_link_libraries(retain_model PUBLIC retain_core)
   retain_link_dependencies(retain_model Eigen3::Eigen nlohmann_json::nlohmann_json retain_pcre2
     retain_utf8proc retain_xxhash retain_libzip retain_sentencepiece)

@@ -8,9 +8,9 @@
 #include <random>
 #include <vector>
 
+#include "backend/cuda/runtime.hpp"
 #include "backends.hpp"
-#include "core/memory.hpp"
-#include "cuda/runtime.hpp"
+#include "base/memory.hpp"
 
 namespace retain {
 namespace {

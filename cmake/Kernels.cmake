@@ -1,5 +1,5 @@
 # Compiles kernels/cpu once for each instruction set of the target architecture, and leaves the
-# object files in RETAIN_KERNEL_OBJECTS. src/core/code_paths.cpp chooses among them at run time.
+# object files in RETAIN_KERNEL_OBJECTS. src/ops/code_paths.cpp chooses among them at run time.
 
 set(RETAIN_CODE_PATHS "" CACHE STRING "The code paths to build, as in avx2;sse4. Empty means all.")
 set(known_paths "")
@@ -37,9 +37,10 @@ function(retain_add_kernels isa hwy_target sources)
   endif()
 endfunction()
 
-retain_sources(all_kernels kernels/cpu)
+retain_sources(all_kernels kernels/cpu kernels/cpu/attention kernels/cpu/common
+  kernels/cpu/pointwise kernels/cpu/products kernels/cpu/retention)
 # Nothing else gains from an integer dot product, so those paths borrow the rest.
-set(quant_kernels kernels/cpu/quant.cpp)
+set(quant_kernels kernels/cpu/products/quant.cpp)
 
 # -march comes first to override a caller's -march=native.
 if(EMSCRIPTEN)
@@ -80,5 +81,5 @@ foreach(path IN LISTS known_paths)
     string(APPEND path_list "RETAIN_PATH(${path},${base_of_${path}})")
   endif()
 endforeach()
-set_property(SOURCE src/core/code_paths.cpp src/ops/model_kernels.cpp
+set_property(SOURCE src/ops/code_paths.cpp src/ops/rows/model_kernels.cpp
   PROPERTY COMPILE_DEFINITIONS "RETAIN_PATHS=${path_list}")

@@ -19,7 +19,7 @@ function(retain_add_tests target)
 endfunction()
 
 # These need only retain::core.
-retain_sources(sources core ops reference)
+retain_sources(sources ops reference)
 list(FILTER sources EXCLUDE REGEX "/property_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
 target_link_libraries(retain_core_tests PRIVATE Eigen3::Eigen)
@@ -28,7 +28,7 @@ retain_precompile(retain_core_tests <gmock/gmock.h>)
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   add_test(NAME Kernels.ShareNoCodeAcrossInstructionSets
     COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${RETAIN_KERNEL_OBJECTS}"
-      -P ${CMAKE_CURRENT_SOURCE_DIR}/core/kernel_symbols.cmake)
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/ops/kernel_symbols.cmake)
 endif()
 
 if(NOT RETAIN_BUILD_MODEL)
@@ -74,13 +74,13 @@ foreach(target retain_c_tests ${c_tests})
 endforeach()
 
 if(NOT RETAIN_BUILD_CLI)
-  retain_sources(sources generate model stream text)
+  retain_sources(sources generate import model runtime text)
   retain_add_tests(retain_tests ${sources})
   retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
   return()
 endif()
 
-retain_sources(sources check cli fuzz generate io model stream text)
+retain_sources(sources base check cli formats fuzz generate import model runtime text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
 target_link_libraries(retain_tests PRIVATE rapidcheck retain_libedit)
 retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)

@@ -6,8 +6,8 @@
 #include <random>
 #include <string>
 
+#include "base/names.hpp"
 #include "check/error_measures.hpp"
-#include "core/names.hpp"
 #include "reference/retention.hpp"
 #include "retain/retention.hpp"
 

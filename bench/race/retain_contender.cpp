@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "contender.hpp"
-#include "ops/cache.hpp"
+#include "ops/attention/cache.hpp"
 #include "retain/attention.hpp"
 #include "retain/retention.hpp"
 

@@ -14,7 +14,7 @@
 namespace retain {
 
 namespace detail {
-struct AttentionPlan;
+struct PreparedAttention;
 struct CacheData;
 }  // namespace detail
 
@@ -123,7 +123,7 @@ class RETAIN_API Attention {
  private:
   friend class Cache;
   friend struct detail::CacheData;
-  std::shared_ptr<const detail::AttentionPlan> plan_;
+  std::shared_ptr<const detail::PreparedAttention> prepared_;
 };
 
 }  // namespace retain

@@ -10,7 +10,7 @@
 namespace retain {
 
 namespace detail {
-class Engine;
+class Workers;
 }
 
 /// The kernels as compiled for one instruction set.
@@ -55,8 +55,8 @@ class RETAIN_API Context {
   std::string_view code_path() const;
 
  private:
-  friend class detail::Engine;
-  std::unique_ptr<detail::Engine> engine_;
+  friend class detail::Workers;
+  std::unique_ptr<detail::Workers> workers_;
 };
 
 }  // namespace retain

@@ -16,7 +16,7 @@ namespace retain::cuda {
 
 namespace detail {
 struct ContextData;
-struct Plan;
+struct ResidentOperator;
 struct Slots;
 }  // namespace detail
 
@@ -118,7 +118,7 @@ class RETAIN_API Retention {
 
  private:
   friend class State;
-  std::shared_ptr<const detail::Plan> plan_;
+  std::shared_ptr<const detail::ResidentOperator> resident_;
 };
 
 struct CacheOptions {
@@ -165,7 +165,7 @@ class RETAIN_API Attention {
 
  private:
   friend class Cache;
-  std::shared_ptr<const detail::Plan> plan_;
+  std::shared_ptr<const detail::ResidentOperator> resident_;
 };
 
 }  // namespace retain::cuda

@@ -16,7 +16,7 @@
 namespace retain {
 
 namespace detail {
-struct Description;
+struct ModelData;
 struct ModelAccess;
 }  // namespace detail
 
@@ -55,6 +55,9 @@ class RETAIN_API Model {
   const Spec& spec(Index layer) const;
   /// The mask and slopes of a layer of softmax attention, and nothing for one of retention.
   std::optional<AttentionOptions> attention_options(Index layer) const;
+  /// 16 hexadecimal digits for what it computes, which tie saved streams to it. Only the first call
+  /// reads the weights.
+  std::string fingerprint() const;
 
   /// Another Model, on the same weights, whose layers of attention all have this mask. `block` is
   /// as in AttentionOptions. Throws Error for a window or blocks if there is no such layer.
@@ -62,9 +65,9 @@ class RETAIN_API Model {
 
  private:
   friend struct detail::ModelAccess;
-  RETAIN_INTERNAL explicit Model(std::shared_ptr<const detail::Description> description);
+  RETAIN_INTERNAL explicit Model(std::shared_ptr<const detail::ModelData> data);
 
-  std::shared_ptr<const detail::Description> description_;
+  std::shared_ptr<const detail::ModelData> data_;
 };
 
 }  // namespace retain

@@ -14,7 +14,7 @@
 namespace retain {
 
 namespace detail {
-class Plan;
+class PreparedSpec;
 struct StateData;
 }  // namespace detail
 
@@ -118,7 +118,7 @@ class RETAIN_API Retention {
 
  private:
   friend class State;
-  std::shared_ptr<const detail::Plan> plan_;
+  std::shared_ptr<const detail::PreparedSpec> prepared_;
   RetentionOptions options_;
 };
 

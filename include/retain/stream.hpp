@@ -73,6 +73,10 @@ struct StreamOutputs {
 /// calls. In no form does one depend on the threads, or on the other streams of a batch.
 class RETAIN_API Stream {
  public:
+  /// The weights are read once for up to so many tokens, which bounds the activations. They are
+  /// whole chunks, and whole tiles of the matrix product.
+  static constexpr Index kTokensPerPass = 192;
+
   explicit Stream(const Model& model, const StreamOptions& options = {});
   Stream(const Stream&);
   Stream(Stream&&) noexcept;
@@ -105,7 +109,7 @@ class RETAIN_API Stream {
   std::span<const float> feed_vectors(Context& context, std::span<const float> vectors);
 
   /// Advances distinct streams of one Model and one form, each by its own input and from its own
-  /// position and with its own kept tokens. The weights are read once for up to 192 tokens,
+  /// position and with its own kept tokens. Tokens share a pass
   /// whichever streams they belong to. If any item is refused, no stream changes.
   static void feed_batch(Context& context, std::span<const StreamItem> batch,
                          const StreamOutputs& outputs = {});

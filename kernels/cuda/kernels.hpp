@@ -45,7 +45,7 @@ struct Tables {
 };
 
 /// Which keys a query sees, and whether its scores go through a softmax.
-enum class Weights { retention, causal, window, blockwise };
+enum class Weighting { retention, causal, window, blockwise };
 
 /// A long call is cut into segments that run side by side, in three launches.
 enum class Pass {
@@ -82,7 +82,7 @@ struct Call {
   int segments;
   int segment_tokens;
 
-  Weights weights;
+  Weighting weighting;
   int block;
   int ring;  ///< Rows of the cache, which holds keys and values as they came.
   Array cached_keys, cached_values;

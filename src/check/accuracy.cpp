@@ -1,10 +1,10 @@
 // Holds the operators to the float64 reference.
 #include <algorithm>
 
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "check/checks.hpp"
 #include "check/error_measures.hpp"
-#include "core/fail.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

@@ -4,15 +4,15 @@
 #include <cmath>
 #include <random>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "core/names.hpp"
-#include "core/spec.hpp"
+#include "base/fail.hpp"
+#include "base/files/machine_memory.hpp"
+#include "base/memory.hpp"
+#include "base/names.hpp"
+#include "base/strings/counts.hpp"
 #include "cpu/kernels.hpp"
-#include "io/machine_memory.hpp"
-#include "ops/plan.hpp"
+#include "ops/prepared_spec.hpp"
+#include "ops/spec.hpp"
 #include "ops/views.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {
@@ -165,7 +165,7 @@ void require_memory(const Shape& shape, Index streams, Index tokens, Index resul
   const double inputs = real(tokens) * real(2 * shape.key_dim + shape.value_dim);
   const double results = real(tokens) * real(shape.value_dim) + real(shape.key_dim * columns);
   const double floats = real(streams) * (inputs + chunk + real(result_copies) * results);
-  const double needed = sizeof(float) * real(shape.heads) * floats + Plan::bytes_for(shape);
+  const double needed = sizeof(float) * real(shape.heads) * floats + PreparedSpec::bytes_for(shape);
   require_machine_memory(
       needed, concat(streams, " streams of ", shape.heads, " heads and ", tokens, " tokens"));
 }

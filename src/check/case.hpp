@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/tensor.hpp"
+#include "formats/tensor.hpp"
 #include "retain/check.hpp"
 
 namespace retain::detail {

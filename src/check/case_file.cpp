@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/fail.hpp"
+#include "base/files/machine_memory.hpp"
 #include "check/case_settings.hpp"
-#include "core/fail.hpp"
-#include "core/spec.hpp"
-#include "io/machine_memory.hpp"
-#include "io/tensor_files.hpp"
-#include "ops/attention_plan.hpp"
+#include "formats/tensor_files.hpp"
+#include "ops/attention/prepared_attention.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::detail {
 namespace {
@@ -149,7 +149,8 @@ std::optional<Tensor> CaseOptions::find(const std::string& name) const {
 Spec make_spec(Shape shape, const CaseOptions& options) {
   shape.rotary_dim = options.rotary_dim;
   shape = resolve(shape);
-  require_machine_memory(Plan::bytes_for(shape), concat("the tables of ", shape.heads, " heads"));
+  require_machine_memory(PreparedSpec::bytes_for(shape),
+                         concat("the tables of ", shape.heads, " heads"));
   const auto theta = options.find("theta");
   const auto decay = options.find("log_decay");
   require(!options.scale_base || !decay,

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <map>
 
+#include "base/names.hpp"
 #include "check/case.hpp"
-#include "core/names.hpp"
 
 namespace retain::detail {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "io/tensor_files.hpp"
+#include "base/fail.hpp"
+#include "formats/tensor_files.hpp"
 
 namespace retain::detail {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check/case_file.hpp"
-#include "io/safetensors.hpp"
+#include "formats/safetensors.hpp"
 
 namespace retain::detail {
 

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <limits>
 
+#include "base/fail.hpp"
+#include "base/names.hpp"
+#include "base/strings/counts.hpp"
 #include "check/error_measures.hpp"
 #include "check/report/format.hpp"
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "check/runner.hpp"
-#include "core/fail.hpp"
-#include "ops/cache.hpp"
-#include "text/counts.hpp"
+#include "ops/attention/cache.hpp"
 
 namespace retain::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <iterator>
 
+#include "backend/cuda/runtime.hpp"
+#include "base/memory.hpp"
 #include "check/runner.hpp"
-#include "core/memory.hpp"
-#include "cuda/runtime.hpp"
 
 namespace retain::detail {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "check/checks.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/error_measures.hpp"
-#include "core/fail.hpp"
 #include "reference/attention.hpp"
 
 namespace retain::detail {

@@ -5,12 +5,12 @@
 #include <limits>
 #include <numeric>
 
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "check/checks.hpp"
 #include "check/error_measures.hpp"
-#include "core/fail.hpp"
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 #include "reference/attention.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

@@ -2,14 +2,15 @@
 // logits.
 #include <algorithm>
 
+#include "backend/cpu/cpu_device.hpp"
+#include "base/fail.hpp"
+#include "base/names.hpp"
+#include "base/strings/counts.hpp"
 #include "check/checks.hpp"
 #include "check/error_measures.hpp"
-#include "core/fail.hpp"
-#include "core/names.hpp"
 #include "model/forward.hpp"
 #include "model/stream_masks.hpp"
 #include "retain/stream.hpp"
-#include "text/counts.hpp"
 
 namespace retain {
 namespace detail {
@@ -54,14 +55,15 @@ std::vector<float> logits_of(const Model& model, Context& context, std::span<con
   return logits;
 }
 
-bool is_quantised(const Description& model) {
+bool is_quantised(const ModelData& model) {
   return model.head.packing != cpu::Packing::dense ||
          model.layers.front().mixer.output.weights.packing != cpu::Packing::dense;
 }
 
-bool has_retention(const Description& model) {
-  return std::ranges::any_of(model.layers,
-                             [](const Layer& layer) { return layer.mixer.attention() == nullptr; });
+bool has_retention(const ModelData& model) {
+  return std::ranges::any_of(model.layers, [](const Layer& layer) {
+    return layer.mixer.op->attention_options() == nullptr;
+  });
 }
 
 /// Whether the logits are all alike, or are the same after each of several tokens.
@@ -84,8 +86,7 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
   }
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
-    const std::optional<Form> only =
-        has_retention(description_of(model)) ? options.form : Form::chunkwise;
+    const std::optional<Form> only = has_retention(data_of(model)) ? options.form : Form::chunkwise;
     if (only.value_or(form) != form) continue;
     if (form == Form::chunkwise) {
       report.checks.push_back(judged("logits.any_split", "themselves in one call, to the bit",
@@ -95,7 +96,7 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
     const std::string name = concat("logits.", label);
     const double error =
         peak_error(logits(form, options.feed > 0 ? options.feed : whole), chunkwise);
-    if (is_quantised(description_of(model))) {
+    if (is_quantised(data_of(model))) {
       report.measurements.push_back(
           {name, error,
            "Their distance from the chunkwise form's. Quantised products round their inputs to 8 "
@@ -128,10 +129,12 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
                                      runners.main->describe())};
   report.diagnosis = ending.diagnosis;
   std::vector<Check> by_layer;
-  const StreamMasks masks(description_of(model), options.keep);
-  std::vector<LayerState> states = make_states(masks.model(), std::ssize(tokens), options.keep);
-  const Segment segment = {.layers = states, .tokens = tokens};
-  ForwardPass(description_of(model), context, std::ssize(tokens), Form::chunkwise)
+  const StreamMasks masks(data_of(model), options.keep);
+  StreamMemory memory(masks);
+  memory.reserve(std::ssize(tokens));
+  const Segment segment = {&memory, tokens};
+  CpuDevice device(context);
+  ForwardPass(data_of(model), device, std::ssize(tokens), Form::chunkwise)
       .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
         Case inputs = Case::of(model.spec(layer), masks.options(layer, std::ssize(tokens)),
                                CheckInput{q, k, v});
@@ -140,7 +143,7 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
         }
         merge_layer(layer, check_case(inputs, runners, options), by_layer, report);
       });
-  description_of(model).files.require_unchanged();
+  data_of(model).files.require_unchanged();
 
   by_layer.insert(by_layer.end(), ending.checks.begin(), ending.checks.end());
   report.checks.insert(report.checks.begin(), by_layer.begin(), by_layer.end());

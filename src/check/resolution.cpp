@@ -7,13 +7,14 @@
 #include <numbers>
 #include <numeric>
 
+#include "backend/cpu/cpu_device.hpp"
+#include "base/fail.hpp"
+#include "base/files/machine_memory.hpp"
+#include "base/strings/counts.hpp"
 #include "check/decay_parts.hpp"
-#include "core/fail.hpp"
-#include "core/spec.hpp"
-#include "io/machine_memory.hpp"
 #include "model/forward.hpp"
-#include "stream/growth.hpp"
-#include "text/counts.hpp"
+#include "ops/spec.hpp"
+#include "runtime/growth.hpp"
 
 namespace retain::detail {
 namespace {
@@ -234,7 +235,7 @@ Resolution measured_resolution(const Case& inputs, Index length, Index block) {
 std::vector<LayerScores> model_scores(Context& context, const Model& model,
                                       const std::vector<std::vector<Token>>& sequences,
                                       std::optional<Index> keep) {
-  const StreamMasks masks(description_of(model), keep);
+  const StreamMasks masks(data_of(model), keep);
   masks.validate();
   const Index length = std::ssize(sequences.at(0));
   std::vector<LayerScores> layers;
@@ -253,17 +254,19 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
     }
   };
   require_memory_for_caches(masks, length);
-  ForwardPass pass(description_of(model), context, length, Form::chunkwise);
+  CpuDevice device(context);
+  ForwardPass pass(data_of(model), device, length, Form::chunkwise);
   for (const std::vector<Token>& tokens : sequences) {
     // The forward pass would trust them.
     for (const Token token : tokens) {
       require(token >= 0 && token < model.info().vocabulary, "token ", token,
               " is outside the model's vocabulary of ", model.info().vocabulary);
     }
-    std::vector<LayerState> states = make_states(masks.model(), length, keep);
-    const Segment segment = {.layers = states, .tokens = tokens};
+    StreamMemory memory(masks);
+    memory.reserve(length);
+    const Segment segment = {&memory, tokens};
     pass.run({&segment, 1}, add_layer);
-    description_of(model).files.require_unchanged();
+    data_of(model).files.require_unchanged();
   }
   return layers;
 }

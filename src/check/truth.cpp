@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/memory.hpp"
 #include "check/error_measures.hpp"
-#include "core/memory.hpp"
-#include "cpu/attention.hpp"
+#include "cpu/attention/attention.hpp"
 #include "reference/attention.hpp"
 
 namespace retain::detail {

@@ -5,9 +5,9 @@
 #include <ctime>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "stream/stream_data.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
+#include "runtime/stream_data.hpp"
 
 namespace retain::detail {
 namespace {

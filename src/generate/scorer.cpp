@@ -7,9 +7,9 @@
 #include <numbers>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "generate/text_reader.hpp"
-#include "stream/stream_data.hpp"
+#include "runtime/stream_data.hpp"
 
 namespace retain {
 namespace detail {
@@ -19,7 +19,7 @@ struct ScorerData {
       : stream(model, options.stream),
         vocabulary(model.info().vocabulary),
         length(options.length.value_or(std::numeric_limits<Index>::max())),
-        piece(std::min(options.feed, kPieceRows)) {
+        piece(std::min(options.feed, Stream::kTokensPerPass)) {
     require(length >= 1, "length must be at least 1, not ", length);
     require(piece >= 1, "feed must be at least 1, not ", piece);
   }

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "generate/session_data.hpp"
-#include "stream/stream_data.hpp"
+#include "runtime/stream_data.hpp"
 
 namespace retain {
 

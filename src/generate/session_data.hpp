@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "generate/conversation.hpp"
 #include "generate/text_reader.hpp"
 #include "generate/writer.hpp"

@@ -1,7 +1,7 @@
 // A session in a state file: its stream, and the rest as that stream's extras.
+#include "generate/saved_extras.hpp"
 #include "generate/session_data.hpp"
 #include "retain/state_file.hpp"
-#include "stream/state_format.hpp"
 
 namespace retain {
 

@@ -4,9 +4,9 @@
 #include <charconv>
 #include <random>
 
-#include "core/fail.hpp"
-#include "model/description.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
+#include "model/model_data.hpp"
 
 namespace retain::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 
 namespace retain::detail {
 

@@ -8,15 +8,15 @@
 #include <utility>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
+#include "formats/checkpoint/model_files.hpp"
+#include "formats/checkpoint/model_path.hpp"
+#include "formats/json.hpp"
 #include "hub/remote.hpp"
 #include "hub/settings.hpp"
 #include "hub/store.hpp"
-#include "io/json.hpp"
-#include "io/model_files.hpp"
-#include "io/model_path.hpp"
-#include "model/dialects.hpp"
-#include "text/counts.hpp"
+#include "import/dialects.hpp"
 
 namespace retain::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "hub/refusal.hpp"
 
-#include "core/fail.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
+#include "formats/checkpoint/model_path.hpp"
 #include "hub/http.hpp"
 #include "hub/settings.hpp"
-#include "io/model_path.hpp"
 
 namespace retain::detail {
 

@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "hub/refusal.hpp"
 
 namespace retain::detail {

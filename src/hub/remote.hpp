@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "formats/checkpoint/model_path.hpp"
 #include "hub/http.hpp"
 #include "hub/partial_file.hpp"
 #include "hub/pull.hpp"
 #include "hub/remote_file.hpp"
 #include "hub/settings.hpp"
-#include "io/model_path.hpp"
 
 namespace retain::detail {
 

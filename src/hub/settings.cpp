@@ -5,9 +5,9 @@
 #include <initializer_list>
 #include <system_error>
 
-#include "core/fail.hpp"
-#include "io/file.hpp"
-#include "io/model_path.hpp"
+#include "base/fail.hpp"
+#include "base/files/file.hpp"
+#include "formats/checkpoint/model_path.hpp"
 
 namespace retain::detail {
 namespace {

@@ -15,8 +15,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "io/lookalike.hpp"
+#include "base/fail.hpp"
+#include "formats/lookalike.hpp"
 
 namespace retain::detail {
 namespace {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "base/files/file.hpp"
 #include "hub/digest.hpp"
 #include "hub/partial_file.hpp"
 #include "hub/pull.hpp"
 #include "hub/remote_file.hpp"
-#include "io/file.hpp"
 
 namespace retain::detail {
 

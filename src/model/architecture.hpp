@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "ops/pointwise.hpp"
+#include "ops/rows/pointwise.hpp"
 #include "retain/model.hpp"
 
 namespace retain::detail {

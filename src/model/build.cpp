@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/spec.hpp"
+#include "base/fail.hpp"
+#include "model/mixers/attention_mixer.hpp"
+#include "model/mixers/retention_mixer.hpp"
 #include "model/tables.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::detail {
 namespace {
@@ -21,6 +23,21 @@ std::vector<double> log_gammas_of(const Spec& spec) {
   return log_gammas;
 }
 
+PassPlan plan_pass(const ModelData& model) {
+  const Architecture& architecture = model.architecture;
+  PassPlan plan = {.widest = std::max(model.info().width, architecture.ffn_width)};
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    const Mixer& mixer = model.layers[layer].mixer;
+    plan.widest =
+        std::max({plan.widest, mixer.query.linear.weights.outputs, mixer.output.weights.inputs});
+    const auto is_like = [&](Index other) {
+      return architecture.mixer(other) == architecture.mixer(layer);
+    };
+    if (std::ranges::none_of(plan.unlike_layers, is_like)) plan.unlike_layers.push_back(layer);
+  }
+  return plan;
+}
+
 // Parts are made as named locals, since g++ 12 destroys a nested aggregate twice if a later
 // initializer throws.
 class Builder {
@@ -31,31 +48,32 @@ class Builder {
     model_.architecture.info.parameters = 0;
   }
 
-  Description build() && {
+  ModelData build() && {
     const Index vocabulary = model_.info().vocabulary;
     model_.embedding = matrix("embedding", MatrixRole::embedding, vocabulary, width());
-    model_.embedding_norm = norm("embedding_norm", plan_.embedding_norm, width());
+    model_.embedding_norm = norm("embedding_norm", architecture_.embedding_norm, width());
     for (Index index = 0; index < model_.info().layers; ++index) {
       model_.layers.push_back(layer(index));
     }
-    model_.final_norm = norm("final_norm", plan_.final_norm, width());
-    model_.head =
-        plan_.ties_head ? model_.embedding : matrix("head", MatrixRole::head, vocabulary, width());
+    model_.final_norm = norm("final_norm", architecture_.final_norm, width());
+    model_.head = architecture_.ties_head ? model_.embedding
+                                          : matrix("head", MatrixRole::head, vocabulary, width());
+    model_.plan = plan_pass(model_);
     return std::move(model_);
   }
 
  private:
   Layer layer(Index index) {
     const std::string prefix = concat("layers.", index, ".");
-    Norm mixer_norm = norm(prefix + "mixer_norm", plan_.block_norm, width());
+    Norm mixer_norm = norm(prefix + "mixer_norm", architecture_.block_norm, width());
     Mixer the_mixer = mixer(prefix + "mixer.", index);
-    Norm ffn_norm = norm(prefix + "ffn_norm", plan_.block_norm, width());
+    Norm ffn_norm = norm(prefix + "ffn_norm", architecture_.block_norm, width());
     FeedForward ffn = feed_forward(prefix + "ffn.");
     return {std::move(mixer_norm), std::move(the_mixer), std::move(ffn_norm), std::move(ffn)};
   }
 
   Mixer mixer(const std::string& prefix, Index layer) {
-    const MixerOptions& options = plan_.mixer(layer);
+    const MixerOptions& options = architecture_.mixer(layer);
     const Shape& shape = options.heads;
     const Index queries = shape.heads * shape.key_dim;
     const Index keys = *shape.kv_heads * shape.key_dim;
@@ -74,9 +92,7 @@ class Builder {
     Linear output = linear(prefix + "output", width(), mixed, options.has_output_bias);
     // The operator comes last, when tensors have borne out the sizes that its tables are made for.
     const Spec the_spec = spec(prefix, options);
-    MixerOperator op = options.softmax
-                           ? MixerOperator(attention(prefix, the_spec, *options.softmax))
-                           : MixerOperator(Retention(the_spec, {.chunk_offset = layer}));
+    auto op = make_operator(prefix, options, the_spec, layer);
     std::vector<double> log_gammas;
     if (options.divides_by_decay_sum) log_gammas = log_gammas_of(the_spec);
     return {std::move(query),    std::move(key),  std::move(value),        std::move(query_norm),
@@ -121,7 +137,11 @@ class Builder {
     return resolved;
   }
 
-  Attention attention(const std::string& prefix, const Spec& spec, const Softmax& softmax) {
+  std::shared_ptr<const MixerOperator> make_operator(const std::string& prefix,
+                                                     const MixerOptions& mixer, const Spec& spec,
+                                                     Index layer) {
+    if (!mixer.softmax) return make_retention_mixer(spec, layer);
+    const Softmax& softmax = *mixer.softmax;
     AttentionOptions options = {softmax.mask, softmax.block};
     if (softmax.has_alibi) {
       const Tensor slopes = source_.take(prefix + "alibi_slopes", {spec.shape.heads});
@@ -129,17 +149,18 @@ class Builder {
       require_slopes(slopes.label, options.alibi_slopes);
       list(prefix + "alibi_slopes", table_of_slopes(options.alibi_slopes));
     }
-    return Attention(spec, options);
+    return make_attention_mixer(spec, options);
   }
 
   FeedForward feed_forward(const std::string& prefix) {
-    const Index inner = plan_.ffn_width;
+    const Index inner = architecture_.ffn_width;
     std::optional<Linear> gate;
-    if (plan_.has_ffn_gate) gate = linear(prefix + "gate", inner, width(), plan_.has_ffn_bias);
-    Linear up = linear(prefix + "up", inner, width(), plan_.has_ffn_bias);
-    Norm inner_norm = norm(prefix + "inner_norm", plan_.ffn_inner_norm, inner);
-    Linear down = linear(prefix + "down", width(), inner, plan_.has_ffn_bias);
-    return {std::move(gate), std::move(up), plan_.ffn_activation, std::move(inner_norm),
+    if (architecture_.has_ffn_gate)
+      gate = linear(prefix + "gate", inner, width(), architecture_.has_ffn_bias);
+    Linear up = linear(prefix + "up", inner, width(), architecture_.has_ffn_bias);
+    Norm inner_norm = norm(prefix + "inner_norm", architecture_.ffn_inner_norm, inner);
+    Linear down = linear(prefix + "down", width(), inner, architecture_.has_ffn_bias);
+    return {std::move(gate), std::move(up), architecture_.ffn_activation, std::move(inner_norm),
             std::move(down)};
   }
 
@@ -150,7 +171,7 @@ class Builder {
   }
 
   Norm norm(const std::string& name, NormKind kind, Index channels, bool has_weight = true) {
-    Norm result = {.kind = kind, .epsilon = static_cast<float>(plan_.norm_epsilon)};
+    Norm result = {.kind = kind, .epsilon = static_cast<float>(architecture_.norm_epsilon)};
     if (kind == NormKind::none || !has_weight) return result;
     result.weight = floats(name + ".weight", {channels});
     if (kind == NormKind::layer) result.bias = floats(name + ".bias", {channels});
@@ -180,13 +201,13 @@ class Builder {
   Index width() const { return model_.info().width; }
 
   TensorSource& source_;
-  Description model_;
-  const Architecture& plan_ = model_.architecture;
+  ModelData model_;
+  const Architecture& architecture_ = model_.architecture;
 };
 
 }  // namespace
 
-Description describe(const Architecture& architecture, TensorSource& source) {
+ModelData build_model(const Architecture& architecture, TensorSource& source) {
   return Builder(architecture, source).build();
 }
 

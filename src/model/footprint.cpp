@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "io/machine_memory.hpp"
-#include "ops/plan.hpp"
-#include "ops/snapshot.hpp"
+#include "base/fail.hpp"
+#include "base/files/machine_memory.hpp"
+#include "ops/prepared_spec.hpp"
+#include "ops/retention/packed_state.hpp"
 
 namespace retain::detail {
 namespace {
@@ -19,7 +19,8 @@ void require_modest_footprint(const Architecture& model, const std::string& file
   double bytes = 0;
   for (Index layer = 0; layer < model.info.layers; ++layer) {
     const MixerOptions& mixer = model.mixer(layer);
-    bytes += Plan::bytes_for(mixer.heads) + (mixer.softmax ? 0 : Snapshot::bytes_for(mixer.heads));
+    bytes += PreparedSpec::bytes_for(mixer.heads) +
+             (mixer.softmax ? 0 : PackedState::bytes_for(mixer.heads));
   }
   const double most = std::min(kMostBytes, machine_memory_bytes() / 2);
   require(bytes <= most, file, ": the tables and one stream's state would take ",

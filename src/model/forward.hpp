@@ -3,8 +3,8 @@
 #include <functional>
 #include <span>
 
-#include "model/description.hpp"
-#include "model/layer_state.hpp"
+#include "model/model_data.hpp"
+#include "model/stream_memory.hpp"
 
 namespace retain::detail {
 
@@ -12,7 +12,7 @@ namespace retain::detail {
 /// take the place of the embedding's rows. It may be empty. Its causal caches must have room for
 /// it.
 struct Segment {
-  std::span<LayerState> layers;
+  StreamMemory* memory = nullptr;
   std::span<const Token> tokens = {};
   std::span<const float> vectors = {};
 };
@@ -20,12 +20,12 @@ struct Segment {
 /// Is shown what a layer is about to hand to its operator, for each segment.
 using Observer = std::function<void(Index layer, const View& q, const View& k, const View& v)>;
 
-/// The model's arithmetic, on at most a given number of rows at a time, in a context's workspace.
+/// The model's arithmetic, on at most a given number of rows at a time, on a device.
 /// A row's bits do not depend on the other segments, nor on the number of threads.
 class ForwardPass {
  public:
-  /// Allocates, if the context has to grow. Nothing after this does, or throws.
-  ForwardPass(const Description& model, Context& context, Index most_rows, Form form);
+  /// Allocates, if the device has to grow. Nothing after this does, or throws.
+  ForwardPass(const ModelData& model, Device& device, Index most_rows, Form form);
 
   /// Advances distinct streams, reading the weights once. Returns the hidden states after the final
   /// norm, [rows, width], segment after segment. They are the caller's until the next run.
@@ -38,27 +38,40 @@ class ForwardPass {
   void predict(const Activations& hidden, float* logits);
 
  private:
+  /// The workspace's buffers, each as large as the widest activation. A name that repeats a number
+  /// takes over a buffer whose content has been used up.
+  enum Buffer {
+    kResidual,
+    kNormed,
+    kQuery,
+    kKey,
+    kValue,
+    kHeads,
+    kBuffers,
+    kGate = kQuery,
+    kUp = kKey
+  };
+
+  // forward.cpp
+  Activations run_layers();
   template <class Sublayer>
   void add_residual(const Norm& norm, const Activations& x, const Sublayer& add_sublayer);
   void add_mixer(Index layer, const Activations& h, const Activations& x);
   void add_feed_forward(const FeedForward& ffn, const Activations& h, const Activations& x);
 
+  // forward_steps.cpp
   Activations embed();
-  Activations project_into(int buffer, const Activations& h, const Linear& linear);
-  Activations project_into(int buffer, const Activations& h, const Projection& way, Index layer);
+  Activations project_into(Buffer buffer, const Activations& h, const Linear& linear);
+  Activations project_into(Buffer buffer, const Activations& h, const Projection& way, Index layer);
   void add_linear(const Activations& y, const Linear& linear, const Activations& x);
+  void normalize_heads(const Norm& norm, Index heads, const Activations& x);
   Activations mix(Index layer, const Activations& q, const Activations& k, const Activations& v);
-  template <class Item, class Memory, class Run>
-  void mix_in_groups(Index layer, const Activations& q, const Activations& k, const Activations& v,
-                     const Activations& y, const Run& run_group);
-
   template <class Visit>
   Index for_each_segment(const Visit& visit) const;
-  Activations activations(int buffer, Index count, Index width) const;
+  Activations activations(Buffer buffer, Index count, Index width) const;
 
-  const Description& model_;
-  Context& context_;
-  Engine& engine_;
+  const ModelData& model_;
+  Device& device_;
   Form form_;
   Index buffer_floats_;
   float* workspace_;

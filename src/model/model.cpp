@@ -1,104 +1,42 @@
 #include "retain/model.hpp"
 
-#include <system_error>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "io/damage.hpp"
-#include "io/model_path.hpp"
-#include "model/converted.hpp"
-#include "model/description.hpp"
-#include "model/dialects.hpp"
-#include "text/tokenizer_files.hpp"
+#include "base/fail.hpp"
+#include "model/mixers/attention_mixer.hpp"
+#include "model/model_data.hpp"
 
 namespace retain {
 namespace {
 
-namespace fs = std::filesystem;
-
-const detail::Mixer& mixer_of(const Model& model, Index layer) {
+const detail::MixerOperator& operator_of(const Model& model, Index layer) {
   detail::require(layer >= 0 && layer < model.info().layers, "there is no layer ", layer,
                   " in a model of ", model.info().layers);
-  return detail::description_of(model).layers[layer].mixer;
-}
-
-/// The files are read now, so that they are those of these weights. Their faults wait for their
-/// use.
-template <class Read>
-std::shared_ptr<detail::LazyTokenizer> tokenizer_from(const fs::path& origin, const Read& read) {
-  auto tokenizer = std::make_shared<detail::LazyTokenizer>();
-  try {
-    tokenizer->load = [files = read(), origin] { return detail::make_tokenizer(files, origin); };
-  } catch (const Error& error) {
-    tokenizer->refusal = error.what();
-  }
-  return tokenizer;
-}
-
-detail::Description with_tokenizer_in(const fs::path& folder, detail::Description model) {
-  model.tokenizer =
-      tokenizer_from(fs::absolute(folder), [&] { return detail::read_tokenizer_folder(folder); });
-  return model;
-}
-
-detail::Description read_with_tokenizer(const detail::TensorFile& converted) {
-  detail::Description model = read_converted(converted);
-  model.tokenizer = tokenizer_from(converted.path, [&] { return tokenizer_files_in(converted); });
-  return model;
-}
-
-detail::Description read_model(const fs::path& found, detail::WeightFiles& files) {
-  std::error_code ignored;
-  if (fs::is_directory(found, ignored))
-    return with_tokenizer_in(found, read_directory(found, files));
-  detail::TensorFile file = files.load(found);
-  if (is_converted(file)) return read_with_tokenizer(file);
-  return with_tokenizer_in(found.has_parent_path() ? found.parent_path() : ".",
-                           read_file_of_weights(std::move(file)));
+  return *detail::data_of(model).layers[layer].mixer.op;
 }
 
 }  // namespace
 
 struct detail::ModelAccess {
-  static Model make(std::shared_ptr<const Description> inside) { return Model(std::move(inside)); }
-  static const Description* inside(const Model& model) { return model.description_.get(); }
+  static Model make(std::shared_ptr<const ModelData> inside) { return Model(std::move(inside)); }
+  static const ModelData* inside(const Model& model) { return model.data_.get(); }
 };
 
-Model detail::make_model(Description description) {
-  return ModelAccess::make(std::make_shared<const Description>(std::move(description)));
+Model detail::make_model(ModelData data) {
+  return ModelAccess::make(std::make_shared<const ModelData>(std::move(data)));
 }
 
-const detail::Description& detail::description_of(const Model& model) {
+const detail::ModelData& detail::data_of(const Model& model) {
   require(ModelAccess::inside(model) != nullptr, "the model has been moved from");
   return *ModelAccess::inside(model);
 }
 
-Model::Model(std::shared_ptr<const detail::Description> description)
-    : description_(std::move(description)) {}
+Model::Model(std::shared_ptr<const detail::ModelData> data) : data_(std::move(data)) {}
 
-Model detail::load_model(const fs::path& path, std::size_t most_copied) {
-  WeightFiles files(most_copied);
-  Description model = read_model(locate_model(path), files);
-  files.require_unchanged();
-  model.files = std::move(files);
-  return make_model(std::move(model));
-}
-
-Model Model::load(const fs::path& path) { return detail::load_model(path, detail::kSmallFile); }
-
-Model Model::load(std::span<const std::byte> bytes) {
-  const detail::TensorFile file =
-      detail::TensorFile::parse(detail::SharedBytes::borrow(bytes), "the buffer");
-  detail::require(is_converted(file),
-                  "the buffer holds tensors, but no whole model; make one with 'retain convert'");
-  require_intact(file);
-  return make_model(read_with_tokenizer(file));
-}
-
-const ModelInfo& Model::info() const { return detail::description_of(*this).info(); }
+const ModelInfo& Model::info() const { return detail::data_of(*this).info(); }
 
 const Tokenizer* detail::find_tokenizer(const Model& model) {
-  LazyTokenizer& tokenizer = *description_of(model).tokenizer;
+  LazyTokenizer& tokenizer = *data_of(model).tokenizer;
   const std::scoped_lock lock(tokenizer.mutex);
   try {
     if (tokenizer.load) tokenizer.value = tokenizer.load();
@@ -111,19 +49,39 @@ const Tokenizer* detail::find_tokenizer(const Model& model) {
 
 const Tokenizer& Model::tokenizer() const {
   const Tokenizer* found = detail::find_tokenizer(*this);
-  detail::require(found != nullptr, description_->tokenizer->refusal);
+  detail::require(found != nullptr, data_->tokenizer->refusal);
   return *found;
 }
 
-const Spec& Model::spec(Index layer) const { return mixer_of(*this, layer).spec(); }
+const Spec& Model::spec(Index layer) const { return operator_of(*this, layer).spec(); }
 
 std::optional<AttentionOptions> Model::attention_options(Index layer) const {
-  const Attention* op = mixer_of(*this, layer).attention();
-  return op != nullptr ? std::optional(op->options()) : std::nullopt;
+  const AttentionOptions* options = operator_of(*this, layer).attention_options();
+  return options != nullptr ? std::optional(*options) : std::nullopt;
 }
 
 Model Model::with_mask(Mask mask, Index block) const {
-  return make_model(detail::with_mask(detail::description_of(*this), mask, block));
+  detail::ModelData model = detail::data_of(*this);
+  detail::validate(AttentionOptions{mask, block}, 1);
+  bool has_attention = false;
+  for (detail::Layer& layer : model.layers) {
+    const AttentionOptions* own = layer.mixer.op->attention_options();
+    if (own == nullptr) continue;
+    has_attention = true;
+    AttentionOptions options = *own;
+    options.mask = mask;
+    options.block = block;
+    layer.mixer.op = detail::make_attention_mixer(layer.mixer.op->spec(), options);
+  }
+  detail::require(
+      has_attention || mask == Mask::causal,
+      "a window or blocks need softmax attention, but all of this model's layers are retention");
+  if (!model.before_masking) {
+    model.before_masking = std::make_shared<const detail::Architecture>(model.architecture);
+  }
+  model.architecture = *model.before_masking;
+  model.architecture.set_mask(mask, block);
+  return make_model(std::move(model));
 }
 
 }  // namespace retain

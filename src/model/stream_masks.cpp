@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace retain::detail {
 
-StreamMasks::StreamMasks(const Description& model, std::optional<Index> keep)
+StreamMasks::StreamMasks(const ModelData& model, std::optional<Index> keep)
     : model_(model),
       own_(model.before_masking ? *model.before_masking : model.architecture),
       keep_(keep) {
@@ -39,12 +39,11 @@ std::optional<Reach> StreamMasks::of(Index layer) const {
 }
 
 std::optional<AttentionOptions> StreamMasks::options(Index layer, Index tokens) const {
-  const Attention* op = model_.layers[layer].mixer.attention();
-  if (op == nullptr) return std::nullopt;
-  const AttentionOptions& own = op->options();
-  if (own.mask == Mask::causal && tokens <= causal_length().value_or(tokens)) return own;
+  const AttentionOptions* own = model_.layers[layer].mixer.op->attention_options();
+  if (own == nullptr) return std::nullopt;
+  if (own->mask == Mask::causal && tokens <= causal_length().value_or(tokens)) return *own;
   AttentionOptions options = of(layer)->options();
-  options.alibi_slopes = own.alibi_slopes;
+  options.alibi_slopes = own->alibi_slopes;
   return options;
 }
 

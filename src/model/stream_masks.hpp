@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "model/description.hpp"
-#include "ops/attention_plan.hpp"
+#include "model/model_data.hpp"
+#include "ops/attention/prepared_attention.hpp"
 #include "retain/stream.hpp"
 
 namespace retain::detail {
@@ -13,12 +13,12 @@ namespace retain::detail {
 class StreamMasks {
  public:
   /// `keep` is as in StreamOptions. `model` must outlive this.
-  explicit StreamMasks(const Description& model, std::optional<Index> keep = {});
+  explicit StreamMasks(const ModelData& model, std::optional<Index> keep = {});
 
   /// Throws Error if `keep` does not suit the model. Until then the masks may not be valid.
   void validate() const;
 
-  const Description& model() const { return model_; }
+  const ModelData& model() const { return model_; }
   /// Nothing for a layer of retention.
   std::optional<Reach> of(Index layer) const;
   /// The layer's options as they act on a stream's first `tokens`: the model's own, if a window at
@@ -38,7 +38,7 @@ class StreamMasks {
   Reach reach(const Softmax& softmax, const Softmax& own) const;
   bool has_new_window(const Softmax& softmax, const Softmax& own) const;
 
-  const Description& model_;
+  const ModelData& model_;
   const Architecture& own_;
   std::optional<Index> keep_;
   bool any_new_window_ = false;

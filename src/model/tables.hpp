@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "io/tensor.hpp"
+#include "formats/tensor.hpp"
 
 namespace retain::detail {
 

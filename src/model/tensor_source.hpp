@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "io/tensor.hpp"
-#include "ops/quantize.hpp"
+#include "formats/tensor.hpp"
+#include "ops/rows/quantize.hpp"
 
 namespace retain::detail {
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace retain::detail {
 namespace {
@@ -62,12 +62,12 @@ void validate_views(const char* operation, const Shape& shape, const View& q, co
           ": out overlaps an input");
 }
 
-cpu::Head describe_rows(const Plan& plan, const View& q, const View& k, const View& v,
+cpu::Head describe_rows(const PreparedSpec& prepared, const View& q, const View& k, const View& v,
                         const MutableView& out, Index head) {
-  const Shape& shape = plan.spec().shape;
+  const Shape& shape = prepared.spec().shape;
   const Index kv_head = head / (shape.heads / *shape.kv_heads);
-  return {.shape = plan.head_shape(),
-          .tables = plan.tables(head),
+  return {.shape = prepared.head_shape(),
+          .tables = prepared.tables(head),
           .state = {},
           .q = rows_of(q, head),
           .k = rows_of(k, kv_head),

@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
-#include "core/memory.hpp"
+#include "base/memory.hpp"
 #include "cpu/kernels.hpp"
-#include "ops/plan.hpp"
+#include "ops/prepared_spec.hpp"
 #include "retain/spec.hpp"
 #include "retain/view.hpp"
 
@@ -31,7 +31,7 @@ auto rows_of(const BasicView<Void>& view, Index head) {
 }
 
 /// One head of validated views, with no state, position or scratch yet.
-cpu::Head describe_rows(const Plan& plan, const View& q, const View& k, const View& v,
+cpu::Head describe_rows(const PreparedSpec& prepared, const View& q, const View& k, const View& v,
                         const MutableView& out, Index head);
 
 /// Whether `data_of` gives another object for each item. It uses their `in_batch` marks.

@@ -4,7 +4,7 @@
 #include <complex>
 #include <limits>
 
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 #include "reference/head.hpp"
 
 namespace retain::reference {

@@ -1,6 +1,6 @@
 #include "reference/retention.hpp"
 
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 #include "reference/head.hpp"
 
 namespace retain::reference {

@@ -4,8 +4,8 @@
 #include <array>
 #include <set>
 
-#include "core/fail.hpp"
-#include "io/json_text.hpp"
+#include "base/fail.hpp"
+#include "formats/json_text.hpp"
 #include "text/tokenizer_json.hpp"
 
 namespace retain::detail {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/fail.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

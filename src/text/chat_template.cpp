@@ -1,6 +1,6 @@
 #include <ctime>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "retain/chat.hpp"
 #include "text/plain_ranges.hpp"
 #include "text/template/messages.hpp"

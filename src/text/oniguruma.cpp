@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <iterator>
 #include <string>
 
-#include "text/utf8.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

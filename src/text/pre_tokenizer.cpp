@@ -1,7 +1,7 @@
 #include "text/pre_tokenizer.hpp"
 
+#include "base/strings/utf8.hpp"
 #include "text/byte_alphabet.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail {
 

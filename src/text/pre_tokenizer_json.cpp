@@ -2,7 +2,7 @@
 #include <array>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/oniguruma.hpp"
 #include "text/tokenizer_json.hpp"
 

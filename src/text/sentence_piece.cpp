@@ -1,6 +1,6 @@
 // SentencePiece's tokenizer.model. The library normalises and encodes; we cut the text into parts
 // that it can take one at a time.
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/sentence_piece_proto.hpp"
 #include "text/tokenizer_data.hpp"
 

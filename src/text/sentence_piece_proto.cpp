@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <cstring>
 
-#include "io/bytes.hpp"
-#include "io/lookalike.hpp"
+#include "base/strings/utf8.hpp"
+#include "formats/bytes.hpp"
+#include "formats/lookalike.hpp"
 #include "text/tokenizer_data.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "text/splitter.hpp"
 
-#include "text/utf8.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

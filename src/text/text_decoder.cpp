@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/strings/utf8.hpp"
 #include "retain/tokenizer.hpp"
 #include "text/tokenizer_data.hpp"
-#include "text/utf8.hpp"
 
 namespace retain {
 

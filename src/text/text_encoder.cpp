@@ -1,8 +1,8 @@
 #include <utility>
 
+#include "base/strings/utf8.hpp"
 #include "retain/tokenizer.hpp"
 #include "text/tokenizer_data.hpp"
-#include "text/utf8.hpp"
 
 namespace retain {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace retain::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "io/bytes.hpp"
+#include "formats/bytes.hpp"
 #include "text/tokenizer_config.hpp"
 
 namespace retain {

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace retain::detail {
 namespace {

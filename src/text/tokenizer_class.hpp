@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 
 namespace retain::detail {
 

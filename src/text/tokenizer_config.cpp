@@ -5,10 +5,10 @@
 #include <system_error>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 #include "text/auto_tokenizer.hpp"
 #include "text/tokenizer_json.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {

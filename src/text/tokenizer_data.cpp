@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "core/fail.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 

@@ -9,7 +9,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "text/added_tokens.hpp"
 #include "text/normalizer.hpp"
 #include "text/pre_tokenizer.hpp"

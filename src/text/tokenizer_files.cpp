@@ -2,14 +2,14 @@
 
 #include <system_error>
 
-#include "core/fail.hpp"
-#include "io/damage.hpp"
-#include "io/file_kind.hpp"
-#include "io/json.hpp"
-#include "io/json_text.hpp"
-#include "io/lookalike.hpp"
-#include "io/model_path.hpp"
-#include "io/safetensors.hpp"
+#include "base/fail.hpp"
+#include "formats/checkpoint/damage.hpp"
+#include "formats/checkpoint/model_path.hpp"
+#include "formats/file_kind.hpp"
+#include "formats/json.hpp"
+#include "formats/json_text.hpp"
+#include "formats/lookalike.hpp"
+#include "formats/safetensors.hpp"
 
 namespace retain::detail {
 namespace {

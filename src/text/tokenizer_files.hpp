@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/model_files.hpp"
+#include "formats/checkpoint/model_files.hpp"
 #include "retain/tokenizer.hpp"
 
 namespace retain::detail {

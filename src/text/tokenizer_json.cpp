@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/strings/utf8.hpp"
 #include "text/bpe.hpp"
 #include "text/byte_alphabet.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail {
 namespace {

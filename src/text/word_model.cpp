@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/utf8.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <new>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/oniguruma.hpp"
 
 namespace retain::detail {

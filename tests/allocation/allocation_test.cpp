@@ -1,6 +1,6 @@
 #include "allocation/allocator.hpp"
 #include "retain/retain.hpp"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 #include "support/attention_problem.hpp"
 
 namespace retain::test {

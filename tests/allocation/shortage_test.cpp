@@ -1,9 +1,9 @@
 // Memory runs out at one allocation of a call after another.
 #include "allocation/allocator.hpp"
-#include "model/convert.hpp"
+#include "import/convert.hpp"
 #include "retain/retain.h"
 #include "retain/retain.hpp"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 
 namespace retain::test {
 namespace {
@@ -168,8 +168,8 @@ TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
                                [&](const fs::path& path) { save_state(stream, path); });
   Context context;
   replace_file_short_of_memory(converted_model(), [&](const fs::path& path) {
-    write_converted(detail::Engine::of(context), detail::description_of(model),
-                    {detail::WeightType::q8}, path);
+    write_converted(detail::Workers::of(context), detail::data_of(model), {detail::WeightType::q8},
+                    path);
   });
 }
 

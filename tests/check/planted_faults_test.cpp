@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 #include "support/cases.hpp"
 
 namespace retain::test {
@@ -13,7 +13,7 @@ using detail::CaseRun;
 using detail::Runner;
 
 /// What a run has been asked to do.
-struct History {
+struct UndoLog {
   const Case& inputs;
   std::set<Form> forms = {};
   Index calls = 0;
@@ -23,8 +23,8 @@ struct History {
 
 struct Fault {
   std::function<void(Case&)> on_inputs = [](Case&) {};
-  std::function<void(const History&, Floats&)> on_output = [](const History&, Floats&) {};
-  std::function<void(const History&, Floats&)> on_state = [](const History&, Floats&) {};
+  std::function<void(const UndoLog&, Floats&)> on_output = [](const UndoLog&, Floats&) {};
+  std::function<void(const UndoLog&, Floats&)> on_state = [](const UndoLog&, Floats&) {};
 };
 
 class FaultyRun : public CaseRun {
@@ -44,13 +44,13 @@ class FaultyRun : public CaseRun {
   Floats final_state() override { return spoil(fault_.on_state, real_->final_state()); }
 
  private:
-  Floats spoil(const std::function<void(const History&, Floats&)>& change, Floats values) const {
+  Floats spoil(const std::function<void(const UndoLog&, Floats&)>& change, Floats values) const {
     change(history_, values);
     return values;
   }
 
   Case inputs_;
-  History history_ = {inputs_};
+  UndoLog history_ = {inputs_};
   const Fault& fault_;
   std::unique_ptr<CaseRun> real_;
 };
@@ -83,8 +83,8 @@ std::vector<std::string> failures_with(const Fault& fault, const CaseOptions& op
 }
 
 /// Puts results off by 1e-4 when `applies`.
-auto nudge(const std::function<bool(const History&)>& applies) {
-  return [applies](const History& history, Floats& values) {
+auto nudge(const std::function<bool(const UndoLog&)>& applies) {
+  return [applies](const UndoLog& history, Floats& values) {
     for (float& value : values) value *= applies(history) ? 1.0001F : 1;
   };
 }
@@ -98,7 +98,7 @@ TEST(PlantedFault, NoneFailsNothing) { EXPECT_THAT(failures_with({}), testing::I
 TEST(PlantedFault, InOneFormsOutputOrState) {
   for (const auto& [label, form] : detail::kForms) {
     const std::string name(label);
-    const auto fault = nudge([form = form](const History& history) { return history.is(form); });
+    const auto fault = nudge([form = form](const UndoLog& history) { return history.is(form); });
     EXPECT_THAT(failures_with({.on_output = fault}),
                 IsSupersetOf({name + ".output", name == "parallel"
                                                     ? "chunkwise.vs_parallel"
@@ -109,12 +109,12 @@ TEST(PlantedFault, InOneFormsOutputOrState) {
 }
 
 TEST(PlantedFault, WhereAStreamIsCut) {
-  const auto when_cut = [](const History& history) {
+  const auto when_cut = [](const UndoLog& history) {
     return history.calls > 1 && history.forms.size() == 1;
   };
   EXPECT_THAT(failures_with({.on_output = nudge(when_cut)}),
               ElementsAre("parallel.any_split", "chunkwise.any_split", "recurrent.any_split"));
-  const Fault last_bit = {.on_output = [&](const History& history, Floats& output) {
+  const Fault last_bit = {.on_output = [&](const UndoLog& history, Floats& output) {
     if (when_cut(history)) output.back() = std::nextafter(output.back(), INFINITY);
   }};
   EXPECT_THAT(failures_with(last_bit), ElementsAre("chunkwise.any_split"));
@@ -124,12 +124,12 @@ TEST(PlantedFault, WhereAStreamIsCut) {
 
 TEST(PlantedFault, WhereTheFormChanges) {
   EXPECT_THAT(
-      failures_with({.on_output = nudge([](const History& run) { return run.forms.size() > 1; })}),
+      failures_with({.on_output = nudge([](const UndoLog& run) { return run.forms.size() > 1; })}),
       ElementsAre("forms.handover"));
 }
 
 TEST(PlantedFault, ThatMultipliesTheFutureByZero) {
-  const Fault leak = {.on_output = [](const History& history, Floats& output) {
+  const Fault leak = {.on_output = [](const UndoLog& history, Floats& output) {
     output[0] += 0 * history.inputs.v.floats().back();
   }};
   EXPECT_THAT(failures_with(leak),
@@ -153,7 +153,7 @@ TEST(PlantedFault, InAttentionsScores) {
 
 TEST(PlantedFault, ThatDependsOnThePosition) {
   EXPECT_THAT(failures_with(
-                  {.on_output = nudge([](const History& run) { return run.inputs.position > 0; })}),
+                  {.on_output = nudge([](const UndoLog& run) { return run.inputs.position > 0; })}),
               ElementsAre("position.offsets_only"));
 }
 

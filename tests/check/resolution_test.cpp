@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "check/report/textbook.hpp"
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 #include "support/cases.hpp"
 
 namespace retain::test {

@@ -1,6 +1,6 @@
 // The commands on a model with softmax attention.
+#include "formats/state/envelope.hpp"
 #include "retain/state_file.hpp"
-#include "stream/state_format.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {

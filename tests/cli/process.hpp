@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 
 namespace retain::test {
 

@@ -1,12 +1,12 @@
 // generate with saved states, stop strings and turns, and score on a pipe.
 #include <csignal>
 
+#include "base/strings/utf8.hpp"
 #include "cli/process.hpp"
+#include "formats/state/envelope.hpp"
 #include "retain/state_file.hpp"
 #include "retain/tokenizer.hpp"
-#include "stream/state_format.hpp"
 #include "support/files.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {

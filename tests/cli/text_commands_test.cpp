@@ -3,9 +3,9 @@
 #include <iterator>
 #include <sstream>
 
+#include "base/strings/utf8.hpp"
 #include "retain/tokenizer.hpp"
 #include "support/logits.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/memory.hpp"
+#include "base/memory.hpp"
 #include "cuda/failed_case.hpp"
 
 namespace retain::test {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "cuda/runtime.hpp"
-#include "io/safetensors.hpp"
+#include "backend/cuda/runtime.hpp"
+#include "formats/safetensors.hpp"
 #include "retain/cuda.hpp"
 #include "support/attention_problem.hpp"
 

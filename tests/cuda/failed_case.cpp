@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "core/names.hpp"
+#include "base/names.hpp"
 
 namespace retain::test {
 

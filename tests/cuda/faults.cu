@@ -1,4 +1,4 @@
-#include "cuda/ptx.cuh"
+#include "cuda/common/ptx.cuh"
 #include "faults.hpp"
 
 namespace retain::test {

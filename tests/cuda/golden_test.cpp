@@ -1,7 +1,7 @@
 // Other implementations' results, as `apply` would compute them.
+#include "base/names.hpp"
 #include "check/case_file.hpp"
 #include "check/checks.hpp"
-#include "core/names.hpp"
 #include "cuda/device.hpp"
 #include "support/files.hpp"
 

@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "io/json_tree.hpp"
+#include "formats/json_tree.hpp"
 #include "support/files.hpp"
 
 namespace retain::test {

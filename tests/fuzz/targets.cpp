@@ -4,19 +4,20 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "base/files/hash.hpp"
+#include "base/strings/utf8.hpp"
 #include "check/case_file.hpp"
 #include "check/runner.hpp"
-#include "io/hash.hpp"
-#include "io/tensor_files.hpp"
-#include "io/zip_archive.hpp"
-#include "model/convert.hpp"
+#include "formats/state/envelope.hpp"
+#include "formats/tensor_files.hpp"
+#include "formats/zip_archive.hpp"
+#include "import/convert.hpp"
+#include "model/mixers/attention_mixer.hpp"
 #include "retain/retain.hpp"
-#include "stream/state_format.hpp"
 #include "support/files.hpp"
 #include "text/template/messages.hpp"
 #include "text/template/template.hpp"
 #include "text/tokenizer_config.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {
@@ -190,7 +191,7 @@ Seeds converted_seeds() {
   const ScratchFolder folder;
   for (const char* name : {"fla_hybrid_attention", "fla_conv_layers", "early_xpos"}) {
     const Model model = Model::load(checkpoint(name));
-    write_converted(detail::Engine::of(context()), detail::description_of(model),
+    write_converted(detail::Workers::of(context()), detail::data_of(model),
                     {detail::WeightType::bf16}, folder / "model");
     seeds.push_back(read_file(folder / "model"));
   }

@@ -1,8 +1,8 @@
 // Random weights write bytes that make no character, so a reply seldom tokenizes as it was written.
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "retain/session.hpp"
 #include "retain/state_file.hpp"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 
 namespace retain::test {
 namespace {

@@ -1,7 +1,7 @@
 #include "retain/session.hpp"
 
 #include "retain/state_file.hpp"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 
 namespace retain::test {
 namespace {

@@ -9,7 +9,7 @@
 
 namespace retain::test {
 
-using detail::description_of;
+using detail::data_of;
 using Tensors = std::map<std::string, Tensor>;
 using Change = std::function<void(Tensors&)>;
 

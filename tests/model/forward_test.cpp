@@ -1,17 +1,19 @@
 #include "model/forward.hpp"
 
-#include "model/own_dialect.hpp"
+#include "backend/cpu/cpu_device.hpp"
+#include "import/dialects/own.hpp"
 #include "model/plain_model.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {
 namespace {
 
-using detail::Description;
-using detail::description_of;
+using detail::data_of;
 using detail::ForwardPass;
+using detail::ModelData;
 using detail::Segment;
-using States = std::vector<detail::LayerState>;
+using detail::StreamMasks;
+using detail::StreamMemory;
 
 using Options = PathTest;
 RETAIN_IN_EVERY_FORM(Options);
@@ -60,17 +62,18 @@ std::vector<Token> some_tokens(Index count, Index seed = 0) {
 }
 
 /// The logits of all rows.
-Floats run(Context& context, const Description& model, const std::vector<Segment>& segments) {
-  ForwardPass pass(model, context, 400, Form::chunkwise);
+Floats run(Context& context, const ModelData& model, const std::vector<Segment>& segments) {
+  detail::CpuDevice device(context);
+  ForwardPass pass(model, device, 400, Form::chunkwise);
   const detail::Activations hidden = pass.run(segments);
   Floats logits(hidden.count * model.info().vocabulary);
   pass.predict(hidden, logits.data());
   return logits;
 }
 
-Floats run_alone(Context& context, const Description& model, std::span<const Token> tokens) {
-  States states = make_states(model);
-  return run(context, model, {{states, tokens}});
+Floats run_alone(Context& context, const ModelData& model, std::span<const Token> tokens) {
+  StreamMemory memory((StreamMasks(model)));
+  return run(context, model, {{&memory, tokens}});
 }
 
 TEST_P(Options, EachComputesItsDefinition) {
@@ -88,7 +91,7 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
   nlohmann::json options = nlohmann::json::parse(kEverything);
   options["intermediate_size"] = 300;  // Enough for the threads to share.
   const PlainModel plain(options.dump());
-  const Description& model = description_of(plain.model());
+  const ModelData& model = data_of(plain.model());
   std::vector<std::vector<Token>> tokens;
   std::vector<Floats> alone;
   for (Index i = 0; i < kStreams; ++i) {
@@ -97,14 +100,14 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
   }
 
   Context threaded = make_context(3);
-  std::vector<States> states(kStreams, make_states(model));
+  std::vector<StreamMemory> memories(kStreams, StreamMemory(StreamMasks(model)));
   for (Index call = 0; call < 6; ++call) {
     std::vector<Segment> segments;
     Floats expected;
     for (Index i = 0; i < kStreams; ++i) {
-      const auto done = static_cast<Index>(states[i][0].position());
+      const auto done = static_cast<Index>(memories[i].position());
       const Index count = (7 * i + 3 * call) % 11;
-      segments.push_back({states[i], std::span(tokens[i]).subspan(done, count)});
+      segments.push_back({&memories[i], std::span(tokens[i]).subspan(done, count)});
       expected.insert(expected.end(), alone[i].begin() + done * kVocabulary,
                       alone[i].begin() + (done + count) * kVocabulary);
     }
@@ -115,62 +118,68 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
 
 TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
   const PlainModel plain(kEverything);
-  const Description& model = description_of(plain.model());
+  const ModelData& model = data_of(plain.model());
   const std::vector<Token> tokens = some_tokens(9);
   Floats vectors(tokens.size() * kWidth);
   for (std::size_t t = 0; t < tokens.size(); ++t) {
     detail::copy_row(model.embedding, tokens[t], &vectors[t * kWidth]);
   }
-  States first = make_states(model);
-  States second = make_states(model);
+  StreamMemory first((StreamMasks(model)));
+  StreamMemory second = first;
   const Floats both =
-      run(context, model, {{.layers = first, .vectors = vectors}, {second, tokens}});
+      run(context, model, {{.memory = &first, .vectors = vectors}, {&second, tokens}});
   EXPECT_TRUE(
       same_bits(std::span(both).first(9 * kVocabulary), std::span(both).subspan(9 * kVocabulary)));
 }
 
-TEST_P(Forward, AHistoryReachesAsFarBackAsAskedAndNeedsNoReset) {
+TEST_P(Forward, AConvolutionsTailReachesAsFarBackAsAskedAndNeedsNoReset) {
   const PlainModel plain(kEverything);
-  const Description& model = description_of(plain.model());
+  const ModelData& model = data_of(plain.model());
   const std::vector<Token> tokens = some_tokens(30);
   const Floats whole = run_alone(context, model, tokens);
-  States states;
-  for (const detail::Layer& layer : model.layers) {
-    states.emplace_back(layer, 5);
-    std::ranges::fill(states.back().history.floats, NAN);
+  StreamMemory memory(StreamMasks(model), 5);
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
+    std::ranges::fill(memory.tail(layer).floats, NAN);
   }
-  run(context, model, {{states, std::span(tokens).first(20)}});
-  run(context, model, {{states, some_tokens(5, 1)}});
-  for (detail::LayerState& state : states) state.undo(5);
-  EXPECT_TRUE(same_bits(run(context, model, {{states, std::span(tokens).subspan(20)}}),
+  run(context, model, {{&memory, std::span(tokens).first(20)}});
+  run(context, model, {{&memory, some_tokens(5, 1)}});
+  memory.undo(5);
+  EXPECT_TRUE(same_bits(run(context, model, {{&memory, std::span(tokens).subspan(20)}}),
                         std::span(whole).subspan(20 * kVocabulary)));
 }
 
 TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
   const PlainModel plain(kEverything);
-  const Description& model = description_of(plain.model());
+  const ModelData& model = data_of(plain.model());
   const std::vector<Token> tokens = some_tokens(5);
-  States states = make_states(model);
-  const Segment segment = {states, tokens};
-  std::vector<State> replayed;
+  StreamMemory memory((StreamMasks(model)));
+  const Segment segment = {&memory, tokens};
+  std::vector<std::unique_ptr<detail::MixerMemory>> replayed;
   Context context;
   Context other;
-  ForwardPass(model, context, 5, Form::chunkwise)
+  detail::CpuDevice device(context);
+  detail::CpuDevice other_device(other);
+  ForwardPass(model, device, 5, Form::chunkwise)
       .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
         EXPECT_EQ(layer, std::ssize(replayed));
         const Extents size = {q.extents.heads, q.extents.tokens, v.extents.channels};
         Floats out(size.heads * size.tokens * size.channels);
-        replayed.push_back(std::get<State>(states[layer].memory));
-        std::get<Retention>(model.layers[layer].mixer.op)
-            .run(other, replayed.back(), q, k, v, {out.data(), size});
+        replayed.push_back(memory.of_operator(layer).clone());
+        const detail::MixerItem item = {replayed.back().get(), q, k, v, {out.data(), size}};
+        model.layers[layer].mixer.op->run(other_device, {&item, 1}, Form::chunkwise);
       });
   ASSERT_EQ(replayed.size(), 2U);
-  EXPECT_TRUE(same_bits(replayed[1].matrix(), std::get<State>(states[1].memory).matrix()));
+  const auto saved = [](const detail::MixerMemory& part) {
+    detail::StateWriter file({"model", ""});
+    part.save(file, "", 5);
+    return file.bytes();
+  };
+  EXPECT_EQ(saved(*replayed[1]), saved(memory.of_operator(1)));
 }
 
 /// Writes a model out as a directory in our own dialect, and loads that.
 void expect_round_trip(const Model& model) {
-  const Description& description = description_of(model);
+  const ModelData& description = data_of(model);
   const ScratchFolder folder;
   TensorFile file;
   for (const auto& matrix : description.matrices) file.tensors[matrix.name] = matrix.tensor;
@@ -203,8 +212,8 @@ TEST(OwnDialect, HoldsEveryOptionAndEveryOtherDialect) {
 
 TEST(OwnDialect, WritesTheKeysThatItWasGivenAndNoDefault) {
   for (const char* options : kOptionSets) {
-    auto written = nlohmann::json::parse(own_config(description_of(PlainModel(options).model())));
-    auto expected = nlohmann::json::parse(own_config(description_of(PlainModel("{}").model())));
+    auto written = nlohmann::json::parse(own_config(data_of(PlainModel(options).model())));
+    auto expected = nlohmann::json::parse(own_config(data_of(PlainModel("{}").model())));
     EXPECT_EQ(expected.size(), 9U);
     expected.merge_patch(nlohmann::json::parse(options));
     EXPECT_EQ(written, expected);

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "io/zip_archive.hpp"
+#include "formats/zip_archive.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {

@@ -2,8 +2,8 @@
 
 #include <complex>
 
+#include "import/dialects/own.hpp"
 #include "model/build.hpp"
-#include "model/own_dialect.hpp"
 #include "support/activations.hpp"
 #include "support/files.hpp"
 
@@ -46,7 +46,7 @@ class Inventor : public detail::TensorSource {
 
 Model invent(const detail::Architecture& architecture, std::map<std::string, Tensor>& tensors) {
   Inventor inventor(tensors);
-  return make_model(describe(architecture, inventor));
+  return make_model(build_model(architecture, inventor));
 }
 
 template <class Operation>

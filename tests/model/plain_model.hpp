@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/description.hpp"
+#include "model/model_data.hpp"
 
 namespace retain::test {
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/engine.hpp"
+#include "ops/workers.hpp"
 #include "support/attention_problem.hpp"
 
 namespace retain::test {
@@ -149,7 +149,7 @@ TEST_P(Attending, ANanReachesJustTheQueriesThatSeeIt) {
 TEST_P(Attending, NothingIsReadFromScratch) {
   const AttentionProblem problem(Spec::xpos({2, 6, 10}), {Mask::window, 70, {}, 3}, 150);
   const Floats clean = problem.attend(context, {3});
-  std::ranges::fill(detail::Engine::of(context).scratch(0), NAN);
+  std::ranges::fill(detail::Workers::of(context).scratch(0), NAN);
   EXPECT_TRUE(same_bits(problem.attend(context, {3}), clean));
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/state.hpp"
+#include "ops/retention/state.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {

@@ -1,4 +1,4 @@
-#include "ops/pointwise.hpp"
+#include "ops/rows/pointwise.hpp"
 
 #include <array>
 #include <cmath>
@@ -10,8 +10,8 @@ namespace retain::test {
 namespace {
 
 using detail::Activations;
-using detail::Engine;
 using detail::NormKind;
+using detail::Workers;
 
 using Pointwise = PathTest;
 RETAIN_ON_EVERY_PATH(Pointwise);
@@ -31,8 +31,8 @@ TEST_P(Pointwise, NormsMatchTheirDefinitions) {
       const std::vector<double> weighted = plain_norm({x.begin(), x.end()}, norm);
       const std::vector<double> bare = plain_norm({x.begin(), x.end()}, {kind, {}, {}, 0.25F});
       Floats y(width);
-      normalize(Engine::of(context), as_row(x), norm, as_row(y));
-      normalize(Engine::of(context), as_row(x), {kind, {}, {}, 0.25F}, as_row(x));
+      normalize(Workers::of(context), as_row(x), norm, as_row(y));
+      normalize(Workers::of(context), as_row(x), {kind, {}, {}, 0.25F}, as_row(x));
       EXPECT_LE(peak_error(y, weighted), 1e-6);
       EXPECT_LE(peak_error(x, bare), 1e-6);
     }
@@ -41,7 +41,7 @@ TEST_P(Pointwise, NormsMatchTheirDefinitions) {
 
 TEST_P(Pointwise, LayerNormKeepsASmallSpreadAroundALargeMean) {
   Floats x = {4095, 4097, 4095, 4097, 4095, 4097};
-  normalize(Engine::of(context), as_row(x), {.kind = NormKind::layer}, as_row(x));
+  normalize(Workers::of(context), as_row(x), {.kind = NormKind::layer}, as_row(x));
   EXPECT_THAT(x, testing::ElementsAre(-1, 1, -1, 1, -1, 1));
 }
 
@@ -52,8 +52,8 @@ TEST_P(Pointwise, ActivationsAreRightAtAnySizeAndKeepNaN) {
   for (const Activation f : kActivations) {
     Floats alone = inputs;
     Floats gated(inputs.size(), 2);
-    activate(Engine::of(context), f, as_row(alone));
-    apply_gate(Engine::of(context), f, as_row(inputs), as_row(gated));
+    activate(Workers::of(context), f, as_row(alone));
+    apply_gate(Workers::of(context), f, as_row(inputs), as_row(gated));
     for (std::size_t i = 0; i + 1 < inputs.size(); ++i) {
       const double truth = plain_activation(f, inputs[i]);
       // In GELU's left tail the exponent is large, and its rounding is the result's relative error.
@@ -70,7 +70,7 @@ TEST_P(Pointwise, DecaySumsHoldFromNoDecayToTotalDecayAtAnyPosition) {
   const std::vector<double> log_gammas = {0, std::log1p(-0x1p-40), std::log(0.75), -HUGE_VAL};
   const auto divided = [&](std::uint64_t position) {
     Floats x(8, 1);
-    divide_by_decay_sums(Engine::of(context), log_gammas, position, {x.data(), 2, 4});
+    divide_by_decay_sums(Workers::of(context), log_gammas, position, {x.data(), 2, 4});
     return x;
   };
   const auto near = [](const Floats& expected) {

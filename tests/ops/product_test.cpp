@@ -1,4 +1,4 @@
-#include "ops/product.hpp"
+#include "ops/rows/product.hpp"
 
 #include <cmath>
 
@@ -7,7 +7,7 @@
 namespace retain::test {
 namespace {
 
-using detail::Engine;
+using detail::Workers;
 
 using Dense = PathTest;
 RETAIN_ON_EVERY_PATH(Dense);
@@ -28,14 +28,14 @@ void expect_product(Context& single, Context& threaded, DType dtype, Index rows,
   }
 
   Floats together(rows * outputs, NAN);
-  project(Engine::of(threaded), {x.data(), rows, inputs}, weights,
+  project(Workers::of(threaded), {x.data(), rows, inputs}, weights,
           {together.data(), rows, outputs});
   EXPECT_LE(relative_error(together, truth), kTolerance);
 
   Floats singly = normal(rows * outputs, 3);
   for (Index i = 0; i < rows * outputs; ++i) together[i] += singly[i];
   for (Index row = 0; row < rows; ++row) {
-    add_projection(Engine::of(single), {&x[row * inputs], 1, inputs}, weights,
+    add_projection(Workers::of(single), {&x[row * inputs], 1, inputs}, weights,
                    {&singly[row * outputs], 1, outputs});
   }
   EXPECT_TRUE(same_bits(singly, together));

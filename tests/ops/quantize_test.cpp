@@ -1,4 +1,4 @@
-#include "ops/quantize.hpp"
+#include "ops/rows/quantize.hpp"
 
 #include <algorithm>
 #include <cfloat>
@@ -10,9 +10,9 @@
 namespace retain::test {
 namespace {
 
-using detail::Engine;
 using detail::Packing;
 using detail::Weights;
+using detail::Workers;
 
 constexpr std::array kPackings = {Packing::q8, Packing::q4};
 
@@ -21,7 +21,7 @@ struct Packed {
       : bytes(detail::packed_bytes(packing, std::ssize(values) / inputs, inputs), 0x55),
         weights{bytes.data(), DType::f32, std::ssize(values) / inputs, inputs, packing} {
     Context context({.threads = threads});
-    quantize(Engine::of(context), values, inputs, packing, bytes.data());
+    quantize(Workers::of(context), values, inputs, packing, bytes.data());
   }
 
   Floats values() const {
@@ -39,7 +39,7 @@ struct Packed {
 Floats multiply(Context& context, Floats x, const Weights& weights) {
   const Index rows = std::ssize(x) / weights.inputs;
   Floats y(rows * weights.outputs, NAN);
-  project(Engine::of(context), {x.data(), rows, weights.inputs}, weights,
+  project(Workers::of(context), {x.data(), rows, weights.inputs}, weights,
           {y.data(), rows, weights.outputs});
   return y;
 }
@@ -141,7 +141,7 @@ TEST_P(Quantized, ProductsAreAccurateAndTheSameInAnyBatch) {
       Floats singly = normal(rows * outputs, 3);
       for (Index i = 0; i < rows * outputs; ++i) together[i] += singly[i];
       for (Index row = 0; row < rows; ++row) {
-        add_projection(Engine::of(context), {&x[row * inputs], 1, inputs}, packed.weights,
+        add_projection(Workers::of(context), {&x[row * inputs], 1, inputs}, packed.weights,
                        {&singly[row * outputs], 1, outputs});
       }
       EXPECT_TRUE(same_bits(singly, together));

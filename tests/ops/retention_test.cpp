@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/engine.hpp"
+#include "ops/workers.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {
@@ -136,7 +136,7 @@ TEST_P(Operator, ReadsNoScratchThatItDidNotWriteAndNothingPastABuffer) {
   for (Floats* input : {&problem.q, &problem.k, &problem.v}) input->resize(input->size() + 64, NAN);
   State state(problem.op);
   Floats output = problem.blank_output();
-  std::ranges::fill(detail::Engine::of(context).scratch(0), NAN);
+  std::ranges::fill(detail::Workers::of(context).scratch(0), NAN);
   problem.feed(context, state, output, form(), 0, 100);
   EXPECT_THAT(output, testing::Each(testing::Not(testing::IsNan())));
   EXPECT_TRUE(same_bits(output, clean.output));

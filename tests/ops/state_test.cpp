@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/state.hpp"
+#include "ops/retention/state.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {

@@ -1,7 +1,7 @@
 """Writes the golden checkpoints of the installed major version of transformers into a folder.
 
 Run it once with version 4 and once with version 5. Their fingerprints are pinned in
-tests/stream/state_file_test.cpp, so a checkpoint that is there already stays as it is.
+tests/runtime/state_file_test.cpp, so a checkpoint that is there already stays as it is.
 """
 
 import sys

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <vector>
 
-#include "ops/pointwise.hpp"
+#include "ops/rows/pointwise.hpp"
 
 namespace retain::test {
 

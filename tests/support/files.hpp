@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/safetensors.hpp"
+#include "formats/safetensors.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/description.hpp"
+#include "model/model_data.hpp"
 #include "retain/stream.hpp"
 #include "support/files.hpp"
 

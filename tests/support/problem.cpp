@@ -5,8 +5,8 @@
 #include <limits>
 #include <random>
 
+#include "base/names.hpp"
 #include "check/case.hpp"
-#include "core/names.hpp"
 
 namespace retain::test {
 

@@ -1,7 +1,7 @@
 #include <random>
 
+#include "base/strings/utf8.hpp"
 #include "text/samples.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <random>
 
+#include "base/strings/utf8.hpp"
 #include "text/samples.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::test {
 namespace {

@@ -2,9 +2,9 @@
 #include <latch>
 #include <thread>
 
-#include "core/thread_pool.hpp"
+#include "base/thread_pool.hpp"
 #include "retain/retain.hpp"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 
 namespace retain::test {
 namespace {

@@ -1,5 +1,5 @@
 #include "check/case_settings.hpp"
-#include "io/safetensors.hpp"
+#include "formats/safetensors.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 

@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "backend/cuda/runtime.hpp"
 #include "cpu/kernels.hpp"
-#include "cuda/runtime.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 

@@ -3,10 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "cuda/runtime.hpp"
-#include "io/machine_memory.hpp"
+#include "backend/cuda/runtime.hpp"
+#include "base/files/machine_memory.hpp"
 #include "model/stream_masks.hpp"
-#include "ops/cache.hpp"
 #include "options.hpp"
 #include "random_model.hpp"
 #include "retain/stream.hpp"
@@ -27,21 +26,20 @@ double total(const Durations& seconds) { return std::reduce(seconds.begin(), sec
 /// Of a layer's state matrices, or of the keys and values that it sees on average after `tokens`.
 Index remembered_bytes(const detail::StreamMasks& masks, Index layer, Index tokens) {
   const detail::Mixer& mixer = masks.model().layers[layer].mixer;
-  const Shape& shape = mixer.spec().shape;
-  const Attention* attention = mixer.attention();
-  if (attention == nullptr) {
+  const Shape& shape = mixer.op->spec().shape;
+  if (mixer.op->attention_options() == nullptr) {
     return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
   }
   const detail::Reach options = *masks.of(layer);
   const Index seen = options.mask == Mask::causal   ? tokens
                      : options.mask == Mask::window ? options.keep + options.block
                                                     : options.block * 3 / 2;
-  return std::min(tokens, seen) * detail::bytes_per_token(*attention);
+  return std::min(tokens, seen) * mixer.op->bytes_per_token();
 }
 
 /// Of the matrices that a step multiplies by, and of what `streams` streams remember of `tokens`.
 Index bytes_per_step(const detail::StreamMasks& masks, Index streams, Index tokens) {
-  const detail::Description& description = masks.model();
+  const detail::ModelData& description = masks.model();
   Index bytes = detail::bytes_of(description.head);
   for (const detail::NamedMatrix& matrix : description.matrices) {
     if (matrix.role == detail::MatrixRole::layer)
@@ -169,7 +167,7 @@ struct BenchModel {
     Model model = source.load();
     if (!weights) return model;
     return detail::make_model(
-        convert_in_memory(detail::Engine::of(context), detail::description_of(model), *weights));
+        convert_in_memory(detail::Workers::of(context), detail::data_of(model), *weights));
   }
 
   Speeds measure(Context& context, const Model& model) const {
@@ -202,7 +200,7 @@ struct BenchModel {
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model model = make_model(context);
     const Speeds speeds = measure(context, model);
-    const detail::StreamMasks masks(detail::description_of(model), source.keep);
+    const detail::StreamMasks masks(detail::data_of(model), source.keep);
     const Index bytes = bytes_per_step(masks, streams, depth + prompt);
     progress.reset();
 

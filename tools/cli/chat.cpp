@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "base/strings/utf8.hpp"
 #include "interrupt.hpp"
 #include "line_reader.hpp"
-#include "text/utf8.hpp"
 #include "writing.hpp"
 
 namespace retain::cli {

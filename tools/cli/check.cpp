@@ -2,14 +2,14 @@
 #include <random>
 #include <sstream>
 
+#include "base/files/file.hpp"
+#include "base/strings/utf8.hpp"
 #include "check/checks.hpp"
 #include "check/report/format.hpp"
 #include "check/report/pictures.hpp"
-#include "io/file.hpp"
 #include "options.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
-#include "text/utf8.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {

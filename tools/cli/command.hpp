@@ -10,8 +10,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/names.hpp"
+#include "base/fail.hpp"
+#include "base/names.hpp"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;

@@ -1,6 +1,6 @@
-#include "model/convert.hpp"
+#include "import/convert.hpp"
 
-#include "io/model_path.hpp"
+#include "formats/checkpoint/model_path.hpp"
 #include "model/stream_masks.hpp"
 #include "options.hpp"
 #include "retain/tokenizer.hpp"
@@ -35,7 +35,7 @@ struct Convert {
     const fs::path source = detail::locate_model(model.path());
     const Outputs outputs({.model = source, .prints = false},
                           {{output, FileKind::converted_model}});
-    detail::Description loaded = detail::description_of(model.load());
+    detail::ModelData loaded = detail::data_of(model.load());
     loaded.architecture = detail::StreamMasks(loaded, model.keep).as_default();
 
     detail::Conversion conversion = {*weights};
@@ -43,7 +43,7 @@ struct Convert {
     Context context({.threads = threads});
     Progress progress("converting", "weights", static_cast<double>(loaded.info().parameters));
     conversion.on_progress = [&](Index count) { progress.advance(count); };
-    write_converted(detail::Engine::of(context), loaded, conversion, output);
+    write_converted(detail::Workers::of(context), loaded, conversion, output);
     return ExitStatus::success;
   }
 };

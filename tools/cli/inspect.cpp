@@ -4,23 +4,24 @@
 #include <system_error>
 #include <utility>
 
-#include "core/names.hpp"
-#include "core/thread_pool.hpp"
-#include "io/machine_memory.hpp"
-#include "io/model_path.hpp"
-#include "io/tensor_files.hpp"
-#include "model/converted.hpp"
-#include "model/description.hpp"
+#include "base/files/machine_memory.hpp"
+#include "base/names.hpp"
+#include "base/strings/utf8.hpp"
+#include "base/thread_pool.hpp"
+#include "formats/checkpoint/model_path.hpp"
+#include "formats/state/envelope.hpp"
+#include "formats/tensor_files.hpp"
+#include "generate/saved_extras.hpp"
+#include "import/converted.hpp"
+#include "model/mixers/attention_mixer.hpp"
+#include "model/model_data.hpp"
 #include "options.hpp"
 #include "retain/cuda.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
-#include "stream/fingerprint.hpp"
-#include "stream/growth.hpp"
-#include "stream/state_format.hpp"
+#include "runtime/growth.hpp"
 #include "terminal.hpp"
 #include "text/tokenizer_files.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::cli {
 namespace {
@@ -89,7 +90,7 @@ bool turns(const Spec& spec) {
 /// As "2.1 MiB in BF16", for each type or packing of the matrices.
 std::string describe_weights(const Model& model) {
   std::map<std::string, double> sizes;
-  for (const detail::NamedMatrix& matrix : detail::description_of(model).matrices) {
+  for (const detail::NamedMatrix& matrix : detail::data_of(model).matrices) {
     sizes[matrix.tensor.type] += static_cast<double>(matrix.tensor.bytes.size());
   }
   std::string text;
@@ -102,7 +103,7 @@ std::string describe_weights(const Model& model) {
 std::string describe_mixer(const detail::StreamMasks& masks, Index layer) {
   const std::optional<AttentionOptions> attention = masks.options(layer, 0);
   if (!attention) return "retention";
-  const Spec& spec = masks.model().layers[layer].mixer.spec();
+  const Spec& spec = masks.model().layers[layer].mixer.op->spec();
   std::string encodings;
   if (turns(spec)) encodings = decays_per_pair(spec) ? "xPos, " : "RoPE, ";
   if (!attention->alibi_slopes.empty()) encodings += "ALiBi, ";
@@ -112,8 +113,8 @@ std::string describe_mixer(const detail::StreamMasks& masks, Index layer) {
 
 /// Some rows for each kind of layer.
 Table describe_layers(const Model& model, std::optional<Index> keep) {
-  const detail::StreamMasks masks(detail::description_of(model), keep);
-  const detail::Architecture& architecture = detail::description_of(model).architecture;
+  const detail::StreamMasks masks(detail::data_of(model), keep);
+  const detail::Architecture& architecture = detail::data_of(model).architecture;
   std::vector<std::vector<Index>> kinds;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     auto kind = std::ranges::find_if(kinds, [&](const std::vector<Index>& layers) {
@@ -147,7 +148,7 @@ Table describe_layers(const Model& model, std::optional<Index> keep) {
 }
 
 Table describe_stream(const Stream& stream) {
-  const detail::Description& model = detail::description_of(stream.model());
+  const detail::ModelData& model = detail::data_of(stream.model());
   const std::string size = format_bytes(static_cast<double>(stream.bytes()));
   const auto growth = static_cast<double>(detail::growth_per_token(model));
   if (growth == 0) return {{"state", size + " for each stream, at any length"}};
@@ -200,7 +201,7 @@ Table describe_model(const fs::path& path, const ModelFlag& flags) {
   const std::string defaults = describe_defaults(info.sampling);
   if (!defaults.empty()) table.push_back({"sampling", defaults});
   std::ranges::move(describe_stream(stream), std::back_inserter(table));
-  table.push_back({"fingerprint", detail::fingerprint_of(model)});
+  table.push_back({"fingerprint", model.fingerprint()});
   return table;
 }
 

@@ -1,7 +1,7 @@
 // Ctrl-C, SIGTERM and a closed terminal, as requests to stop at the next token.
 #pragma once
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 
 namespace retain::cli {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 
 namespace retain::cli {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 #include "text_cleaner.hpp"
 
 namespace retain::cli {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
-#include "core/names.hpp"
-#include "text/counts.hpp"
+#include "base/names.hpp"
+#include "base/strings/counts.hpp"
 
 namespace retain::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <system_error>
 
 #include "command.hpp"
-#include "io/model_files.hpp"
-#include "io/model_path.hpp"
+#include "formats/checkpoint/model_files.hpp"
+#include "formats/checkpoint/model_path.hpp"
 
 namespace retain::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "io/file_kind.hpp"
-#include "io/output_file.hpp"
+#include "base/files/output_file.hpp"
+#include "formats/file_kind.hpp"
 
 namespace retain::cli {
 

@@ -15,7 +15,7 @@ using detail::Tensor;
 class RandomTensors : public detail::TensorSource {
  public:
   RandomTensors(Context& context, const Shape& heads, detail::WeightType weights)
-      : engine_(detail::Engine::of(context)), tables_(Spec::retnet(heads)), weights_(weights) {}
+      : workers_(detail::Workers::of(context)), tables_(Spec::retnet(heads)), weights_(weights) {}
 
   Tensor take(const std::string& name, const detail::Dims& dims) override {
     if (name.ends_with(".theta")) return tables_.theta;
@@ -31,8 +31,8 @@ class RandomTensors : public detail::TensorSource {
     std::uniform_real_distribution<float> draw(-limit, limit);
     std::vector<float> values(kBand * inputs);
     for (float& value : values) value = draw(random_);
-    const Tensor band = convert_rows(engine_, detail::make_tensor(name, {kBand, inputs}, values), 0,
-                                     kBand, matrix_type(weights_, role, {outputs, inputs}));
+    const Tensor band = convert_rows(workers_, detail::make_tensor(name, {kBand, inputs}, values),
+                                     0, kBand, matrix_type(weights_, role, {outputs, inputs}));
 
     const auto bytes = std::make_shared<detail::AlignedBytes>(outputs / kBand * band.bytes.size());
     for (auto to = bytes->begin(); to != bytes->end();) to = std::ranges::copy(band.bytes, to).out;
@@ -40,7 +40,7 @@ class RandomTensors : public detail::TensorSource {
   }
 
  private:
-  detail::Engine& engine_;
+  detail::Workers& workers_;
   detail::Tables tables_;
   detail::WeightType weights_;
   std::minstd_rand random_;
@@ -60,7 +60,7 @@ detail::Architecture retnet_1_3b() {
 Model random_model(Context& context, const detail::Architecture& architecture,
                    detail::WeightType weights) {
   RandomTensors tensors(context, architecture.heads, weights);
-  return make_model(describe(architecture, tensors));
+  return make_model(build_model(architecture, tensors));
 }
 
 }  // namespace retain::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/convert.hpp"
+#include "import/convert.hpp"
 
 namespace retain::cli {
 

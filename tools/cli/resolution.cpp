@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/names.hpp"
 #include "check/report/pictures.hpp"
-#include "core/names.hpp"
 #include "generate/text_reader.hpp"
 #include "options.hpp"
 #include "terminal.hpp"

@@ -3,11 +3,11 @@
 #include <numbers>
 #include <utility>
 
-#include "io/tensor_files.hpp"
+#include "base/strings/utf8.hpp"
+#include "formats/tensor_files.hpp"
 #include "options.hpp"
 #include "retain/scorer.hpp"
 #include "sight_note.hpp"
-#include "text/utf8.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {

@@ -10,8 +10,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::cli {
 

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "text/counts.hpp"
+#include "base/strings/counts.hpp"
 
 namespace retain::cli {
 

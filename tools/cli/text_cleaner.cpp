@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "text/utf8.hpp"
+#include "base/strings/utf8.hpp"
 
 namespace retain::cli {
 

@@ -5,12 +5,11 @@
 
 #include "command.hpp"
 #include "interrupt.hpp"
-#include "stream/stream_data.hpp"
 
 namespace retain::cli {
 
 Index piece_for(std::optional<Index> feed) {
-  return std::min(feed.value_or(detail::kPieceRows), detail::kPieceRows);
+  return std::min(feed.value_or(Stream::kTokensPerPass), Stream::kTokensPerPass);
 }
 
 void feed_in_pieces(std::span<const Token> tokens, Index piece, const TokenSink& sink) {

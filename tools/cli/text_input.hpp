@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "io/file.hpp"
+#include "base/files/file.hpp"
 #include "retain/stream.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"

@@ -7,9 +7,9 @@
 #include <climits>
 #include <system_error>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
 #include "interrupt.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::cli {
 namespace {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "interrupt.hpp"
-#include "stream/fingerprint.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
@@ -100,7 +99,7 @@ void Writing::show(std::string_view text) {
 void Writing::take_turns(const std::function<void()>& turns) const {
   const std::uint64_t start = session.stream().position();
   // Now, so that the turns can be saved even if the model's file is overwritten between two.
-  if (flags.save_path) detail::fingerprint_of(session.stream().model());
+  if (flags.save_path) session.stream().model().fingerprint();
   try {
     turns();
   } catch (const Error& error) {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "retain/context.hpp"
 #include "retain/view.hpp"
 

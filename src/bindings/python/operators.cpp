@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/spec.hpp"
 #include "native.hpp"
-#include "ops/cache.hpp"
+#include "ops/attention/cache.hpp"
+#include "ops/spec.hpp"
 #include "retain/attention.hpp"
 #include "retain/state_file.hpp"
 

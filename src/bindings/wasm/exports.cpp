@@ -4,8 +4,8 @@
 #include <new>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 
 namespace retain::wasm {
 namespace {

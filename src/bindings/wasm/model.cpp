@@ -1,6 +1,6 @@
 // Models, with their tokenizers.
 #include "retain/model.hpp"
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "exports.hpp"
 
 namespace retain::wasm {

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "core/spec.hpp"
 #include "exports.hpp"
+#include "ops/spec.hpp"
 #include "retain/state_file.hpp"
 
 namespace retain::wasm {

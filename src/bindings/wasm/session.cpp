@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "exports.hpp"
 #include "retain/scorer.hpp"
 

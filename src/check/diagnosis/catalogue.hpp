@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
+#include "base/fail.hpp"
 #include "check/decay_parts.hpp"
 #include "check/diagnosis/variant.hpp"
-#include "core/fail.hpp"
 
 namespace retain::detail {
 

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "check/diagnosis/search.hpp"
 #include "check/error_measures.hpp"
-#include "core/fail.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

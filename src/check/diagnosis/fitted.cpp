@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/fail.hpp"
 #include "check/decay_parts.hpp"
-#include "core/fail.hpp"
 
 namespace retain::detail {
 namespace {

@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
+#include "base/fail.hpp"
 #include "check/decay_parts.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/diagnosis/imitation.hpp"
 #include "check/error_measures.hpp"
 #include "check/runner.hpp"
-#include "core/fail.hpp"
 
 namespace retain::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/runner.hpp"
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::detail {
 namespace {

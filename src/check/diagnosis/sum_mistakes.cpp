@@ -1,6 +1,6 @@
 // Mistakes in how scores are summed: timing, state, masks and normalisers.
+#include "base/strings/counts.hpp"
 #include "check/diagnosis/catalogue.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

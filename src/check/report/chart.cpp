@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/fail.hpp"
 #include "check/report/format.hpp"
-#include "core/fail.hpp"
 
 namespace retain::detail {
 namespace {

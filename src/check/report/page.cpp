@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/fail.hpp"
 #include "check/report/format.hpp"
 #include "check/report/pictures.hpp"
-#include "core/fail.hpp"
-#include "core/spec.hpp"
+#include "ops/spec.hpp"
 
 namespace retain {
 namespace detail {

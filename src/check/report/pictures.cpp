@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "check/decay_parts.hpp"
 #include "check/report/textbook.hpp"
-#include "core/fail.hpp"
-#include "text/counts.hpp"
 
 namespace retain::detail {
 namespace {

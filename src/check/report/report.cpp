@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/fail.hpp"
 #include "check/report/format.hpp"
-#include "core/fail.hpp"
 
 namespace retain {
 

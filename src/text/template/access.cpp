@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/loop.hpp"
 #include "text/template/strings.hpp"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/builtins.hpp"
 
 namespace retain::detail::jinja {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/strings.hpp"
 
 namespace retain::detail::jinja {
@@ -26,7 +26,7 @@ void adopt(Expression& parent, ExpressionPtr operand) {
   parent.operands.push_back(std::move(operand));
 }
 
-std::string description_of(const Lexeme& lexeme) {
+std::string data_of(const Lexeme& lexeme) {
   if (lexeme.type == Lexeme::Type::end) return "the end of the template";
   if (lexeme.type == Lexeme::Type::output_end) return "`}}`";
   if (lexeme.type == Lexeme::Type::tag_end) return "`%}`";
@@ -78,7 +78,7 @@ const Lexeme& ExpressionParser::expect(Lexeme::Type type, std::string_view wante
 }
 
 void ExpressionParser::fail_expecting(std::string_view wanted) const {
-  fail_at(peek().line, concat("expected ", wanted, ", but found ", description_of(peek())));
+  fail_at(peek().line, concat("expected ", wanted, ", but found ", data_of(peek())));
 }
 
 ExpressionPtr ExpressionParser::make(Form type, ExpressionPtr first) const {

@@ -2,7 +2,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/operators.hpp"

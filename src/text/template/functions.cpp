@@ -1,9 +1,9 @@
-#include "core/fail.hpp"
-#include "io/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
+#include "formats/bytes.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/printing.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail::jinja {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/literals.hpp"
 #include "text/template/strings.hpp"
 #include "text/unicode.hpp"

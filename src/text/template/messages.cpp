@@ -3,12 +3,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/fail.hpp"
-#include "io/bytes.hpp"
-#include "io/json.hpp"
-#include "io/json_tree.hpp"
-#include "io/lookalike.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
+#include "formats/bytes.hpp"
+#include "formats/json.hpp"
+#include "formats/json_tree.hpp"
+#include "formats/lookalike.hpp"
 
 namespace retain::detail::jinja {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/loop.hpp"

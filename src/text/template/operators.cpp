@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/access.hpp"
 #include "text/template/strings.hpp"
 

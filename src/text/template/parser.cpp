@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/expression_parser.hpp"
 
 namespace retain::detail::jinja {

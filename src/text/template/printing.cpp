@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/operators.hpp"
 #include "text/template/strings.hpp"
 

@@ -1,7 +1,7 @@
 // The filters that go through a sequence.
 #include <charconv>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/operators.hpp"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/access.hpp"
 #include "text/template/evaluator.hpp"
 #include "text/template/loop.hpp"

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/unicode.hpp"
 
 namespace retain::detail::jinja {

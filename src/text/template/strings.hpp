@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/strings/utf8.hpp"
 #include "text/template/value.hpp"
-#include "text/utf8.hpp"
 
 namespace retain::detail::jinja {
 

@@ -1,6 +1,6 @@
 #include "text/template/template.hpp"
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/evaluator.hpp"
 
 namespace retain::detail::jinja {

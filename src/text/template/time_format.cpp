@@ -1,7 +1,7 @@
 // The C library's strftime follows the host program's locale, and its flags differ by system.
 #include <ctime>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "text/template/builtins.hpp"
 
 namespace retain::detail::jinja {

@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "io/bytes.hpp"
-#include "text/utf8.hpp"
+#include "base/fail.hpp"
+#include "base/strings/utf8.hpp"
+#include "formats/bytes.hpp"
 
 namespace retain::detail::jinja {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "retain/retain.h"
-#include "stream/streams.hpp"
+#include "runtime/streams.hpp"
 
 namespace retain::test {
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <span>
 
-#include "core/fail.hpp"
-#include "core/shortages.hpp"
+#include "base/fail.hpp"
+#include "base/shortages.hpp"
 #include "retain/retain.h"
 #include "retain/types.hpp"
 

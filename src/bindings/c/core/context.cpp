@@ -1,5 +1,5 @@
 #include "bindings/c/core/handles.hpp"
-#include "core/engine.hpp"
+#include "ops/workers.hpp"
 
 namespace retain::c {
 namespace {
@@ -36,7 +36,7 @@ std::size_t context_size(const retain_context_options* options,
   std::unique_ptr<retain_context> trial;
   const std::size_t fixed = measure([&] { trial = make_context(chosen); });
   reserve(trial->context, batch_limit_of(chosen));
-  return fixed + detail::Engine::of(trial->context).bytes();
+  return fixed + detail::Workers::of(trial->context).bytes();
 }
 
 }  // namespace retain::c
@@ -62,7 +62,7 @@ retain_status retain_context_create(const retain_context_options* options,
                    std::unique_ptr<retain_context> fresh = make_context(chosen);
                    fresh->is_placed = arena != nullptr;
                    if (arena != nullptr) {
-                     retain::detail::Engine::of(fresh->context).confine_to(arena->take_rest());
+                     retain::detail::Workers::of(fresh->context).confine_to(arena->take_rest());
                    }
                    return fresh;
                  });

@@ -7,8 +7,8 @@
 #include <memory>
 #include <variant>
 
+#include "base/memory.hpp"
 #include "bindings/c/core/boundary.hpp"
-#include "core/memory.hpp"
 #include "retain/attention.hpp"
 #include "retain/retention.hpp"
 

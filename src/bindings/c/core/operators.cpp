@@ -1,5 +1,5 @@
 #include "bindings/c/core/handles.hpp"
-#include "ops/cache.hpp"
+#include "ops/attention/cache.hpp"
 #include "ops/views.hpp"
 
 namespace retain::c {

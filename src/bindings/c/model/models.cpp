@@ -1,7 +1,8 @@
+#include "backend/cpu/cpu_device.hpp"
 #include "bindings/c/model/handles.hpp"
 #include "model/forward.hpp"
-#include "stream/growth.hpp"
-#include "stream/stream_data.hpp"
+#include "runtime/growth.hpp"
+#include "runtime/stream_data.hpp"
 
 using namespace retain::c;
 using retain::Index;
@@ -41,7 +42,7 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
     const retain::ModelInfo& ours = whole.info();
     Index attention_layers = 0;
     for (Index i = 0; i < ours.layers; ++i) attention_layers += whole.attention_options(i) ? 1 : 0;
-    const Index growth = retain::detail::growth_per_token(retain::detail::description_of(whole));
+    const Index growth = retain::detail::growth_per_token(retain::detail::data_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
            ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth,
            ours.trained_length.value_or(0)},
@@ -53,14 +54,15 @@ retain_status retain_model_context_memory_size(const retain_model* model,
                                                const retain_context_options* options, size_t tokens,
                                                size_t* size) {
   return guard(__func__, [&] {
-    const auto& description = retain::detail::description_of(handle(model, "model").model);
+    const auto& data = retain::detail::data_of(handle(model, "model").model);
     at(size, "size") = context_size(options, [&](retain::Context& context, std::size_t batch) {
-      const std::size_t piece = retain::detail::kPieceRows;
+      const std::size_t piece = retain::Stream::kTokensPerPass;
       const auto most =
           static_cast<Index>(std::min(tokens > 0 ? std::max(tokens, batch) : piece, piece));
+      retain::detail::CpuDevice device(context);
       // Fewer rows may take another way through the products.
       for (Index rows = most; rows > 0; --rows) {
-        const retain::detail::ForwardPass pass(description, context, rows, retain::Form::chunkwise);
+        const retain::detail::ForwardPass pass(data, device, rows, retain::Form::chunkwise);
       }
     });
   });

@@ -1,6 +1,6 @@
 #include "bindings/c/model/handles.hpp"
 #include "generate/notes.hpp"
-#include "ops/cache.hpp"
+#include "ops/attention/cache.hpp"
 #include "retain/state_file.hpp"
 
 namespace retain::c {

@@ -1,0 +1,276 @@
+// The chunkwise form on tensor cores. With c the middle of a chunk of C tokens, and
+// q̃_j = λ^(j−c) R q_j and k̃_n = λ^(c−n) R k_n,
+//
+//     o_j = q̃_jᵀ (λ^(c+1) S) + Σ_{n ≤ j} ⟨q̃_j, k̃_n⟩ v_n
+//     S ← λ^C S + λ^(C−1−c) Σ_{n < C} k̃_n v_nᵀ
+//
+// Everything is computed transposed. Each warp then keeps 16 columns of S in the registers of a
+// Sum, from where they are a left factor as they lie, and S never passes through shared memory.
+// Rows g and g + 8 of the warp's squares are its columns 2g and 2g + 1, so that a lane's outputs
+// are neighbours.
+#include "cuda/common/operands.cuh"
+
+namespace retain::gpu {
+namespace {
+
+template <Kernel K, int KeyDim, int Chunk>
+class Chunks {
+ public:
+  static constexpr int kThreads = kGeometry<K>.threads;
+  static constexpr int kColumns = kGeometry<K>.columns;
+  static constexpr int kWarps = kThreads / kWarp;
+  static constexpr int kKeySquares = KeyDim / kSide;
+  static constexpr int kTokenSquares = Chunk / kSide;
+  static_assert(kColumns == kWarps * kSide && Chunk <= kChunk);
+
+  /// What a chunk does to one pair's rows of S.
+  struct alignas(16) Factors {
+    Fade fade;   ///< λ^C
+    float gain;  ///< λ^(C−1−c)
+    float read;  ///< λ^(c+1)
+  };
+
+  struct Shared {
+    Tile<Chunk, KeyDim> raw_queries, raw_keys;  ///< These three already receive the next chunk
+    Tile<Chunk, kColumns> raw_values;           ///< while the products of this one are formed.
+    Tile<Chunk, KeyDim> queries, keys;
+    Tile<Chunk, Chunk> scores;
+    HeadTables<KeyDim> tables;
+    Factors factors[KeyDim / 2];
+    Segment::Ending ending;  ///< It waits here because the widest has no register to spare.
+  };
+
+  __device__ explicit Chunks(const Work& work)
+      : work_(work),
+        call_(work.call),
+        segment_(work),
+        chunk_(min(Chunk, call_.tables.chunk[work.head])) {}
+
+  __device__ void run() {
+    fetch(segment_.begin);
+    shared_.tables.fill(work_);
+    if (thread() == 0) shared_.ending = segment_.ending;
+    load_matrix();
+    for (int first = segment_.begin; first < segment_.end; first += chunk_) {
+      const int count = min(chunk_, segment_.end - first);
+      wait_for_copies();
+      __syncthreads();
+      if (first == segment_.begin || count < chunk_) set_factors(count);
+      turn(first, count);
+      take_values();
+      __syncthreads();
+      fetch(first + count);
+      if (has_output()) write_outputs(first, count);
+      fold();
+    }
+    __syncthreads();
+    store_matrix(shared_.ending.matrix);
+    shared_.ending.advance(call_);
+  }
+
+ private:
+  __device__ bool has_output() const { return call_.out.data != nullptr; }
+  __device__ int centre() const { return chunk_ / 2; }
+  /// The first of this lane's two, in the slice and in the head.
+  __device__ static int own_column() { return warp() * kSide + 2 * lane_row(); }
+  __device__ int column() const { return work_.slice * kColumns + own_column(); }
+  /// The pair that this lane holds in one half of a square of S.
+  __device__ static int pair_of(int square, int half) { return square * 8 + half * 4 + lane() % 4; }
+
+  /// Calls visit(entries, offset) for each of this lane's 2×2 blocks that the matrix has.
+  template <class Visit>
+  __device__ void for_each_entry(const Visit& visit) {
+    if (column() >= call_.value_dim) return;
+    const Index top = work_.in_matrix(0, column());
+#pragma unroll
+    for (int i = 0; i < 2 * kKeySquares; ++i) {
+      const int pair = pair_of(i / 2, i % 2);
+      if (pair < call_.pairs) visit(matrix_[i / 2].half[i % 2], top + 2 * pair * kPanel);
+    }
+  }
+
+  __device__ void load_matrix() {
+    if (segment_.source == nullptr) return;
+    for_each_entry([&](float(&entries)[4], Index offset) {
+      const float2 a = *reinterpret_cast<const float2*>(segment_.source + offset);
+      const float2 b = *reinterpret_cast<const float2*>(segment_.source + offset + kPanel);
+      entries[0] = a.x, entries[1] = b.x, entries[2] = a.y, entries[3] = b.y;
+    });
+  }
+
+  __device__ void store_matrix(float* matrix) {
+    for_each_entry([&](float(&entries)[4], Index offset) {
+      *reinterpret_cast<float2*>(matrix + offset) = {entries[0], entries[2]};
+      *reinterpret_cast<float2*>(matrix + offset + kPanel) = {entries[1], entries[3]};
+    });
+  }
+
+  __device__ void fetch(int first) const {
+    const int count = min(chunk_, segment_.end - first);
+    if (count == 0) return;
+    const auto into = [&](auto& tile, const Rows& rows, int skipped, int channels) {
+      tile.template fetch<kThreads>(count, channels - skipped, rows.row(first) + 2 * skipped,
+                                    rows.array.token);
+    };
+    if (has_output()) into(shared_.raw_queries, queries_, 0, 2 * call_.pairs);
+    into(shared_.raw_keys, keys_, 0, 2 * call_.pairs);
+    into(shared_.raw_values, values_, work_.slice * kColumns, call_.value_dim);
+  }
+
+  __device__ void set_factors(int count) const {
+    if (thread() >= KeyDim / 2) return;
+    const float log_decay = shared_.tables.log_decay[thread()];
+    shared_.factors[thread()] = {Fade::of(log_decay * count),
+                                 expf(log_decay * (count - 1 - centre())),
+                                 expf(log_decay * (centre() + 1))};
+  }
+
+  __device__ void turn(int first, int count) const {
+    using Turner = Rotor<KeyDim, kThreads>;
+    const Turner rotor(call_, shared_.tables, segment_.position + first);
+#pragma unroll 2
+    for (int rows = 0; rows < Chunk; rows += Turner::kRowStep) {
+      const int row = rows + Turner::first_row();
+      const auto turns = rotor.turns(row);
+      // The rows past the last are zeros, which an infinite factor would spoil.
+      const auto steps = static_cast<float>(min(row, count - 1) - centre());
+      rotor.apply(shared_.raw_keys.at[row], turns, -steps, shared_.keys.at[row]);
+      if (!has_output()) continue;
+      rotor.apply(shared_.raw_queries.at[row], turns, steps, shared_.queries.at[row]);
+    }
+  }
+
+  /// This warp's columns of V, transposed.
+  __device__ void take_values() {
+#pragma unroll
+    for (int i = 0; i < 2 * kTokenSquares; ++i) {
+      const int token = i * 8 + lane_column();
+      const Packed even = shared_.raw_values.template as<Packed>(token, own_column());
+      const Packed odd = shared_.raw_values.template as<Packed>(token + 1, own_column());
+      own_values_[i / 2].quarter[i % 2 * 2] = firsts(even, odd);
+      own_values_[i / 2].quarter[i % 2 * 2 + 1] = seconds(even, odd);
+    }
+    if (call_.v.dtype != DType::f16) return;
+    for (Fragment& square : own_values_) {
+      for (Packed& quarter : square.quarter) quarter = f16_to_bf16(quarter);
+    }
+  }
+
+  /// The warps share out the squares on and below the diagonal.
+  __device__ void score() const {
+#pragma unroll 1
+    for (int index = warp(); index < kTokenSquares * (kTokenSquares + 1) / 2; index += kWarps) {
+      const int square_row = (index >= 1) + (index >= 3) + (index >= 6);
+      const int top = square_row * kSide;
+      const int left = (index - square_row * (square_row + 1) / 2) * kSide;
+      Sum scores;
+#pragma unroll
+      for (int channel = 0; channel < KeyDim; channel += kSide) {
+        scores.add_product(shared_.queries.left(top, channel),
+                           shared_.keys.right_transposed(left, channel));
+      }
+      scores.for_each([&](float& score, int row, int column, int) {
+        if (left + column > top + row) score = 0;
+      });
+      const Fragment rounded = scores.as_left();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        shared_.scores.template as<Packed>(top + i % 2 * 8 + lane_row(),
+                                           left + i / 2 * 8 + lane_column()) = rounded.quarter[i];
+      }
+    }
+  }
+
+  __device__ void write_outputs(int first, int count) const {
+    score();
+    Sum outputs[kTokenSquares];
+#pragma unroll
+    for (int square = 0; square < kKeySquares; ++square) {
+      const Fragment entries = matrix_[square].as_left(shared_.factors[pair_of(square, 0)].read,
+                                                       shared_.factors[pair_of(square, 1)].read);
+#pragma unroll
+      for (int j = 0; j < kTokenSquares; ++j) {
+        outputs[j].add_product(entries,
+                               shared_.queries.right_transposed(j * kSide, square * kSide));
+      }
+    }
+    __syncthreads();
+#pragma unroll
+    for (int j = 0; j < kTokenSquares; ++j) {
+#pragma unroll
+      for (int n = 0; n <= j; ++n) {
+        outputs[j].add_product(own_values_[n],
+                               shared_.scores.right_transposed(j * kSide, n * kSide));
+      }
+    }
+    const int rows = column() < call_.value_dim ? count - lane_column() : 0;
+    char* at = out_.place(first + lane_column(), column());
+    out_.store_twos([&](const auto& store) {
+#pragma unroll
+      for (int i = 0; i < 4 * kTokenSquares; ++i) {
+        const float(&sums)[4] = outputs[i / 4].half[i / 2 % 2];
+        const int row = i / 2 * 8 + i % 2;
+        store(row < rows, at, call_.scale * sums[i % 2], call_.scale * sums[i % 2 + 2]);
+        at += (i % 2 == 0 ? 1 : 7) * call_.out.token;
+      }
+    });
+  }
+
+  /// Tensor cores truncate their sums, so each chunk's starts from zero and joins S in an FMA.
+  __device__ void fold() {
+#pragma unroll
+    for (int square = 0; square < kKeySquares; ++square) {
+      // Keeps ptxas from forming so many updates ahead that the widest spills.
+      if (KeyDim > 128 && square % 4 == 0) __syncwarp();
+      Sum update;
+#pragma unroll
+      for (int n = 0; n < kTokenSquares; ++n) {
+        update.add_product(own_values_[n], shared_.keys.right(n * kSide, square * kSide));
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Factors factors = shared_.factors[pair_of(square, half)];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          float& entry = matrix_[square].half[half][i];
+          entry = factors.fade(entry, factors.gain * update.half[half][i]);
+        }
+      }
+    }
+  }
+
+  const Work& work_;
+  const Call& call_;
+  const Segment segment_;
+  const int chunk_;  ///< Shorter than Chunk for a head whose decay is steep.
+  const Rows queries_ = work_.q(), keys_ = work_.k(), values_ = work_.v(), out_ = work_.out();
+  Shared& shared_ = shared_memory<Shared>();
+  Sum matrix_[kKeySquares];
+  Fragment own_values_[kTokenSquares];
+};
+
+}  // namespace
+
+/// The widest takes half chunks, so that its tiles fit shared memory and its matrix the registers.
+template <Kernel K, int KeyDim>
+using ChunksFor = Chunks<K, KeyDim, KeyDim <= 128 ? kChunk : kChunk / 2>;
+
+template <Kernel K, int KeyDim>
+__global__ __launch_bounds__(kGeometry<K>.threads, kGeometry<K>.resident)  //
+    void chunkwise_mma(const __grid_constant__ Call call) {
+  const Work work(call);
+  if (!work.is_idle()) ChunksFor<K, KeyDim>(work).run();
+}
+
+template <Kernel K, int KeyDim>
+static Entry entry() {
+  return entry_of<typename ChunksFor<K, KeyDim>::Shared>(chunkwise_mma<K, KeyDim>);
+}
+
+Entry chunkwise_mma_entry(Kernel kernel) {
+  if (kernel == Kernel::chunkwise_mma_64) return entry<Kernel::chunkwise_mma_64, 64>();
+  if (kernel == Kernel::chunkwise_mma_128) return entry<Kernel::chunkwise_mma_128, 128>();
+  return entry<Kernel::chunkwise_mma_256, 256>();
+}
+
+}  // namespace retain::gpu

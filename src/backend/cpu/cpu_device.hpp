@@ -1,0 +1,68 @@
+#pragma once
+
+#include <algorithm>
+
+#include "backend/device.hpp"
+
+namespace retain::detail {
+
+/// Works on a context's threads and in its memory, and holds nothing of its own.
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(Context& context) : context_(context), workers_(Workers::of(context)) {}
+
+  float* reserve_rows(Index floats, Index rows, Index inputs) override {
+    float* workspace = workers_.workspace(floats);
+    reserve_products(workers_, rows, inputs);
+    return workspace;
+  }
+  void reserve(const Retention& op) override { op.reserve(context_); }
+  void reserve(const Attention& op) override { op.reserve(context_); }
+
+  void copy_in(std::span<const float> vectors, const Activations& x) override {
+    std::ranges::copy(vectors, x.data);
+  }
+  void look_up(const Weights& weights, std::span<const Token> tokens,
+               const Activations& x) override {
+    for (Index i = 0; i < std::ssize(tokens); ++i) copy_row(weights, tokens[i], x.row(i));
+  }
+  void project(const Activations& x, const Weights& weights, const Activations& y) override {
+    detail::project(workers_, x, weights, y);
+  }
+  void add_projection(const Activations& x, const Weights& weights, const Activations& y) override {
+    detail::add_projection(workers_, x, weights, y);
+  }
+  void add_bias(std::span<const float> bias, const Activations& x) override {
+    detail::add_bias(workers_, bias, x);
+  }
+  void scale(float factor, const Activations& x) override { detail::scale(workers_, factor, x); }
+  void normalize(const Activations& x, const Norm& norm, const Activations& y) override {
+    detail::normalize(workers_, x, norm, y);
+  }
+  void activate(Activation f, const Activations& x) override { detail::activate(workers_, f, x); }
+  void apply_gate(Activation f, const Activations& gate, const Activations& x) override {
+    detail::apply_gate(workers_, f, gate, x);
+  }
+
+  void convolve(const Convolution& convolution, ConvolutionTail& tail, std::uint64_t position,
+                const Activations& x) override {
+    detail::convolve(workers_, convolution, tail, position, x);
+  }
+  void divide_by_decay_sums(std::span<const double> log_gammas, std::uint64_t position,
+                            const Activations& x) override {
+    detail::divide_by_decay_sums(workers_, log_gammas, position, x);
+  }
+
+  void run(const Retention& op, std::span<const RetentionItem> batch, Form form) override {
+    op.run(context_, batch, form);
+  }
+  void run(const Attention& op, std::span<const AttentionItem> batch) override {
+    op.run(context_, batch);
+  }
+
+ private:
+  Context& context_;
+  Workers& workers_;
+};
+
+}  // namespace retain::detail

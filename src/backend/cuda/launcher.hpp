@@ -1,0 +1,48 @@
+// From a caller's batch to a kernel and its grid.
+#pragma once
+
+#include <optional>
+
+#include "backend/cuda/slots.hpp"
+
+namespace retain::cuda::detail {
+
+/// Kernels count a call's tokens and a cache's rows, and their sum, in 32 bits.
+constexpr Index kMostTokens = 1'000'000'000;
+
+class Launcher {
+ public:
+  /// Throws Error, naming `operation`, unless the batch, the slots and the operator fit one
+  /// another.
+  Launcher(const char* operation, Context& context, const ResidentOperator& resident,
+           const Slots& slots, const Batch& batch);
+
+  bool has_work() const { return streams_ > 0 && call.tokens > 0; }
+
+  /// Each is the fastest that the arrays in `call` allow.
+  gpu::Kernel chunkwise_kernel() const;
+  gpu::Kernel tiled_kernel() const;
+  std::optional<gpu::Kernel> one_query_kernel() const;
+
+  /// Into how many segments `kernel` should cut `tokens` to fill the device, if each leaves
+  /// `floats` in the partials.
+  int segments_for(gpu::Kernel kernel, Index tokens, Index floats) const;
+
+  /// With `parts` blocks for each slice of each head, or else as many as the kernel's tokens need.
+  void launch(gpu::Kernel kernel, int parts = 0);
+
+  gpu::Call call;
+
+ private:
+  /// Whether the inputs have one type, and rows that can be read 16 bytes at a time.
+  bool has_tidy_rows() const;
+  gpu::Kernel by_key_dim(gpu::Kernel narrowest) const;
+  Index blocks_per_part(gpu::Kernel kernel) const;
+
+  const char* operation_;
+  const ContextData& context_;
+  Index streams_;
+  bool is_steep_;
+};
+
+}  // namespace retain::cuda::detail

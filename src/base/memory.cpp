@@ -1,0 +1,100 @@
+#include "base/memory.hpp"
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace retain::detail {
+namespace {
+
+thread_local Arena* current_arena = nullptr;
+
+/// A cache line comes before each block, and starts with this. It is as far from the block as it
+/// can be, so that AddressSanitizer can watch the bytes between.
+enum class Origin : std::uint64_t { heap, huge_pages, arena };
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define RETAIN_ADDRESS_SANITIZER
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(RETAIN_ADDRESS_SANITIZER)
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" void __asan_poison_memory_region(const volatile void* start, std::size_t bytes);
+void forbid(const std::byte* start, std::size_t bytes) {
+  __asan_poison_memory_region(start, bytes);
+}
+#else
+void forbid(const std::byte*, std::size_t) {}
+#endif
+
+std::span<std::byte> whole_lines(std::span<std::byte> memory) {
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(kCacheLine, 0, start, size) == nullptr) return {};
+  return {static_cast<std::byte*>(start), size / kCacheLine * kCacheLine};
+}
+
+std::align_val_t alignment_of(Origin origin) {
+  return std::align_val_t{origin == Origin::huge_pages ? kHugePage : kCacheLine};
+}
+
+/// A large model's state is made several times as fast in huge pages. Only whole ones are asked
+/// for, so they add nothing to the resident memory.
+std::byte* allocate_on_heap(std::size_t bytes) {
+#if defined(__linux__)
+  const Origin origin = bytes >= 2 * kHugePage ? Origin::huge_pages : Origin::heap;
+#else
+  const Origin origin = Origin::heap;
+#endif
+  auto* line = static_cast<std::byte*>(::operator new(bytes, alignment_of(origin)));
+#if defined(__linux__)
+  if (origin == Origin::huge_pages) madvise(line, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  new (line) Origin(origin);
+  return line;
+}
+
+}  // namespace
+
+void* allocate_block(std::size_t bytes) {
+  Arena* arena = current_arena;
+  const std::size_t share = (bytes + 2 * kCacheLine - 1) / kCacheLine * kCacheLine;
+  if (share < bytes) throw std::bad_alloc();
+  std::byte* line = nullptr;
+  if (arena == nullptr || arena->only_counts_) {
+    line = allocate_on_heap(kCacheLine + bytes);
+    forbid(line + sizeof(Origin), kCacheLine - sizeof(Origin));
+  } else {
+    if (share > arena->memory_.size() - arena->used_) throw Arena::Full();
+    line = &arena->memory_[arena->used_];
+    new (line) Origin(Origin::arena);
+  }
+  if (arena != nullptr) arena->used_ += share;
+  return line + kCacheLine;
+}
+
+void free_block(void* block) noexcept {
+  if (block == nullptr) return;
+  void* line = static_cast<std::byte*>(block) - kCacheLine;
+  const Origin origin = *static_cast<Origin*>(line);
+  if (origin != Origin::arena) ::operator delete(line, alignment_of(origin));
+}
+
+Arena::Arena(std::span<std::byte> memory)
+    : outer_(std::exchange(current_arena, this)),
+      only_counts_(memory.data() == nullptr),
+      memory_(whole_lines(memory)) {}
+
+Arena::~Arena() { current_arena = outer_; }
+
+std::span<float> Arena::take_rest() {
+  const std::span<std::byte> rest = memory_.subspan(std::exchange(used_, memory_.size()));
+  return {reinterpret_cast<float*>(rest.data()), rest.size() / sizeof(float)};
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,24 @@
+// Counts, as people read them.
+#pragma once
+
+#include <string>
+
+#include "base/fail.hpp"
+#include "retain/types.hpp"
+
+namespace retain::detail {
+
+/// As "4,096", rounded to a whole number.
+template <class Number>
+std::string format_count(Number count) {
+  std::string digits = format_number(static_cast<double>(count), 'f', 0);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, 1, ',');
+  return digits;
+}
+
+/// As "1 stream" or "4,096 tokens".
+inline std::string count_of(Index count, const char* noun) {
+  return concat(format_count(count), " ", noun, count == 1 ? "" : "s");
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,103 @@
+#include "formats/file_kind.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <system_error>
+
+#include "base/fail.hpp"
+#include "formats/checkpoint/model_files.hpp"
+#include "formats/json.hpp"
+#include "formats/numpy.hpp"
+#include "formats/pytorch/torch_file.hpp"
+
+namespace retain::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct KindOfOutput {
+  FileKind kind;
+  const char* name;
+  const char* extension;
+};
+
+constexpr auto kKindsOfOutput = std::to_array<KindOfOutput>({
+    {FileKind::state, "a state file", nullptr},
+    {FileKind::converted_model, "a converted model", ".safetensors"},
+    {FileKind::logits, "a file of logits", ".safetensors"},
+    {FileKind::results, "an output of apply", ".safetensors"},
+    {FileKind::page, "an HTML page", ".html"},
+    {FileKind::picture, "an SVG picture", ".svg"},
+});
+
+FileKind kind_in_header(const Json& header) {
+  if (header["__metadata__"]["format"].string("") == kConvertedFormat) {
+    return FileKind::converted_model;
+  }
+  const auto has_only = [&](std::initializer_list<std::string_view> names) {
+    return header.has(std::string(*names.begin())) &&
+           std::ranges::all_of(header.members(), [&](const auto& member) {
+             return member.first == "__metadata__" || std::ranges::count(names, member.first) > 0;
+           });
+  };
+  if (has_only({"logits"})) return FileKind::logits;
+  return has_only({"output", "final_state"}) ? FileKind::results : FileKind::other_tensors;
+}
+
+FileKind kind_of_safetensors(const fs::path& path, std::string_view start) {
+  std::uint64_t length = 0;
+  std::memcpy(&length, start.data(), sizeof length);
+  if (length > kSmallFile) return FileKind::other_tensors;
+  try {
+    const std::string header = start_of_file(path, sizeof length + length);
+    return kind_in_header(Json::parse(
+        std::string_view(header).substr(std::min(sizeof length, header.size())), path.native()));
+  } catch (const Error&) {
+    return FileKind::other_tensors;
+  }
+}
+
+}  // namespace
+
+FileKind kind_of_file(const fs::path& path) {
+  const std::string start = start_of_file(path, kTellingBytes);
+  std::error_code is_missing;
+  if (start.empty()) {
+    const bool is_unreadable = fs::file_size(path, is_missing) > 0 && !is_missing;
+    return is_unreadable ? FileKind::other : FileKind::nothing;
+  }
+  // The metadata come first, after the header's length. That has a zero byte, as no text does.
+  if (start.find('\0') < sizeof(std::uint64_t) &&
+      start.find(R"("format":"retain.state")") != std::string::npos) {
+    return FileKind::state;
+  }
+  if (is_npy(start) || is_old_torch_file(start) || ZipArchive::recognises(start)) {
+    return FileKind::other_tensors;
+  }
+  if (start.size() > 8 && start[7] == '\0' && start[8] == '{') {
+    return kind_of_safetensors(path, start);
+  }
+  if (start.starts_with("<!DOCTYPE html")) return FileKind::page;
+  return start.starts_with("<svg") ? FileKind::picture : FileKind::other;
+}
+
+bool holds_tensors(FileKind kind) {
+  return kind != FileKind::nothing && kind != FileKind::page && kind != FileKind::picture &&
+         kind != FileKind::other;
+}
+
+void require_replaceable(const fs::path& path, FileKind written) {
+  const FileKind found = kind_of_file(path);
+  if (found == FileKind::nothing || found == written) return;
+  const KindOfOutput& wanted = *std::ranges::find(kKindsOfOutput, written, &KindOfOutput::kind);
+  const bool is_named_so = wanted.extension != nullptr &&
+                           follow_links(path).extension() == wanted.extension &&
+                           !is_checkpoints_name(path.filename());
+  require(found == FileKind::other && is_named_so, path.native(), " is not ", wanted.name, ", and ",
+          written == FileKind::state ? "saving" : "writing",
+          " would lose it; choose another name, or remove it");
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,24 @@
+// What torch.save writes: a pickle, and the storages that its tensors are views of. Since PyTorch
+// 1.6 those are members of a zip archive; before, they followed the pickle. Nothing is executed.
+//
+// The tensors are those of the state dict, which may lie within other dicts. Names of
+// nested containers are joined with dots, and a tensor that stands alone is named after the file.
+// Whatever else lies beside the tensors becomes metadata. Dense tensors are read in place.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "formats/bytes.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/zip_archive.hpp"
+
+namespace retain::detail {
+
+bool is_torch_archive(const ZipArchive& archive);
+TensorFile read_torch_archive(ZipArchive& archive, const std::filesystem::path& path);
+
+bool is_old_torch_file(std::string_view bytes);
+TensorFile read_old_torch_file(const SharedBytes& file, const std::filesystem::path& path);
+
+}  // namespace retain::detail

@@ -1,0 +1,162 @@
+#include "import/convert.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/files/hash.hpp"
+#include "import/checkpoint.hpp"
+#include "import/converted.hpp"
+#include "import/dialects/own.hpp"
+#include "model/build.hpp"
+#include "ops/rows/quantize.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// The head loses more at q4 than any layer does, and up to this size q8 costs only half a
+/// megabyte.
+constexpr Index kMostWeightsOfSmallHead = Index{1} << 20;
+/// About how many weights are converted at a time.
+constexpr Index kPieceWeights = Index{1} << 20;
+
+void require_packable(const Tensor& matrix, Index first_row, const std::vector<float>& values) {
+  const auto bad = std::ranges::find_if_not(
+      values, [](float value) { return std::abs(value) <= kLargestPackedWeight; });
+  if (bad == values.end()) return;
+  const Index at = bad - values.begin();
+  fail(matrix.label, " holds ", *bad, " at ",
+       to_string({first_row + at / matrix.dims[1], at % matrix.dims[1]}),
+       ", which cannot be quantised");
+}
+
+/// One tensor of the file, and what it is made from.
+struct Part {
+  TensorWriter::Entry entry;
+  Tensor source;
+  std::string type;  ///< The Tensor::type that it becomes.
+};
+
+Part copied(const std::string& name, const Tensor& source) {
+  return {{name, source.dims, source.type}, source, source.type};
+}
+
+Part converted(const NamedMatrix& matrix, WeightType weights) {
+  const Dims& dims = matrix.tensor.dims;
+  Part part = copied(matrix.name, matrix.tensor);
+  part.type = part.entry.type = matrix_type(weights, matrix.role, dims);
+  if (const std::optional<Packing> packing = find_packing(part.type)) {
+    part.entry.type = "U8";
+    part.entry.dims = packed_dims(*packing, dims[0], dims[1]);
+  }
+  return part;
+}
+
+std::vector<Part> list_parts(const ModelData& model, const Conversion& conversion) {
+  std::vector<Part> parts;
+  parts.reserve(model.matrices.size() + model.tensors.size() + conversion.tokenizer_files.size());
+  for (const NamedMatrix& matrix : model.matrices) {
+    parts.push_back(converted(matrix, conversion.weights));
+  }
+  for (const auto& [name, tensor] : model.tensors) parts.push_back(copied(name, tensor));
+  for (const auto& [name, bytes] : conversion.tokenizer_files) {
+    parts.push_back(
+        copied(concat(kTokenizerTensorPrefix, name), {name, "U8", {std::ssize(bytes)}, bytes, {}}));
+  }
+  // The format allows no gaps. In this order each tensor is aligned as far as its own size is.
+  std::ranges::stable_sort(parts, std::greater(), [](const Part& part) {
+    return std::gcd(part.entry.bytes(), Index{kCacheLine});
+  });
+  return parts;
+}
+
+void write_part(Workers& workers, const Part& part, const Conversion& conversion,
+                TensorWriter& writer, Hash& hash) {
+  const auto write = [&](const Tensor& tensor) {
+    writer.write_bytes(std::as_bytes(std::span(tensor.bytes)));
+    hash.add(tensor.bytes);
+    conversion.on_progress(tensor.type == "U8" ? 0 : tensor.size());
+  };
+  if (part.type == part.source.type) return write(part.source);
+  const Index rows = part.source.dims[0];
+  const Index step = round_up(divide_up(kPieceWeights, part.source.dims[1]), cpu::kTileOutputs);
+  for (Index first = 0; first < rows; first += step) {
+    write(convert_rows(workers, part.source, first, std::min(step, rows - first), part.type));
+  }
+}
+
+}  // namespace
+
+std::string matrix_type(WeightType weights, MatrixRole role, const Dims& dims) {
+  if (weights == WeightType::f32) return "F32";
+  if (weights == WeightType::bf16) return "BF16";
+  const bool is_spared =
+      role != MatrixRole::layer && element_count(dims) <= kMostWeightsOfSmallHead;
+  return std::string(name_of(weights == WeightType::q8 || is_spared ? Packing::q8 : Packing::q4));
+}
+
+Tensor convert_rows(Workers& workers, const Tensor& matrix, Index first, Index count,
+                    const std::string& type) {
+  const Weights weights = weights_of(matrix);
+  const Dims dims = {count, weights.inputs};
+  std::vector<float> values(element_count(dims));
+  for (Index row = 0; row < count; ++row) {
+    copy_row(weights, first + row, &values[row * weights.inputs]);
+  }
+  const std::optional<Packing> packing = find_packing(type);
+  if (!packing) {
+    return make_tensor(matrix.label, dims, values, type == "F32" ? DType::f32 : DType::bf16);
+  }
+  require_packable(matrix, first, values);
+  const auto bytes = std::make_shared<AlignedBytes>(packed_bytes(*packing, count, weights.inputs));
+  quantize(workers, values, weights.inputs, *packing,
+           reinterpret_cast<std::int8_t*>(bytes->data()));
+  return {matrix.label, type, dims, {bytes->data(), bytes->size()}, bytes};
+}
+
+ModelData convert_in_memory(Workers& workers, const ModelData& model, WeightType weights) {
+  Checkpoint tensors(TensorFile{});
+  for (const auto& [name, tensor] : model.tensors) tensors.put(name, tensor);
+  for (const auto& [name, role, tensor] : model.matrices) {
+    const std::string type = matrix_type(weights, role, tensor.dims);
+    tensors.put(name, type == tensor.type ? tensor
+                                          : convert_rows(workers, tensor, 0, tensor.dims[0], type));
+    tensor.release_pages();
+  }
+  model.files.require_unchanged();
+  ModelData converted = build_model(model.architecture, tensors);
+  converted.files = model.files;
+  converted.before_masking = model.before_masking;
+  return converted;
+}
+
+void write_converted(Workers& workers, const ModelData& model, const Conversion& conversion,
+                     const std::filesystem::path& path) {
+  const std::vector<Part> parts = list_parts(model, conversion);
+  Metadata metadata;
+  metadata["format"] = kConvertedFormat;
+  metadata["format_version"] = concat(kConvertedVersion);
+  metadata["weights"] = name_of(conversion.weights);
+  metadata["config"] = own_config(model);
+  std::vector<TensorWriter::Entry> entries;
+  for (const Part& part : parts) {
+    entries.push_back(part.entry);
+    if (find_packing(part.type)) metadata[concat(kPackingPrefix, part.entry.name)] = part.type;
+  }
+  entries.push_back({kChecksumTensor, {sizeof(std::uint64_t)}, "U8"});
+
+  TensorWriter writer(path, entries, metadata);
+  Hash hash;
+  hash.add(safetensors_header(entries, metadata));
+  for (const Part& part : parts) {
+    write_part(workers, part, conversion, writer, hash);
+    part.source.release_pages();
+  }
+  model.files.require_unchanged();
+  const std::uint64_t checksum = hash.value();
+  writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
+  writer.commit();
+}
+
+}  // namespace retain::detail

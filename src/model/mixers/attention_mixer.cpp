@@ -1,0 +1,128 @@
+#include "model/mixers/attention_mixer.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/names.hpp"
+#include "ops/attention/cache.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr std::uint64_t kMostTakenTokens = std::uint64_t{1} << 62;
+
+class AttentionMemory final : public MemoryOf<AttentionMemory, Cache> {
+ public:
+  using MemoryOf::MemoryOf;
+
+  void reserve(Index tokens) override { held_.reserve(tokens); }
+  void match_size(const MixerMemory& other) override { detail::match_size(held_, held_in(other)); }
+  void undo(Index tokens) override { held_.undo(tokens); }
+  void reset() override { held_.reset(); }
+  void save(StateWriter& file, const std::string& prefix, std::uint64_t) const override {
+    write_cache(file, prefix, held_);
+  }
+  void load(const StateReader& file, const std::string& prefix, std::uint64_t position) override {
+    read_cache(file, prefix, held_, position);
+  }
+};
+
+class AttentionMixer final : public MixerOperator {
+ public:
+  AttentionMixer(const Spec& spec, const AttentionOptions& options) : op_(spec, options) {}
+
+  const Spec& spec() const override { return op_.spec(); }
+  const char* memory_name() const override { return "cache"; }
+  std::unique_ptr<MixerMemory> make_memory(Index undo,
+                                           const std::optional<Reach>& reach) const override {
+    return std::make_unique<AttentionMemory>(
+        CacheData::make(op_, reach.value_or(Reach::of(op_.options())), undo));
+  }
+  void reserve(Device& device) const override { device.reserve(op_); }
+  void run(Device& device, std::span<const MixerItem> items, Form) const override {
+    const auto batch = items_for<AttentionItem, AttentionMemory>(items);
+    device.run(op_, std::span(batch).first(items.size()));
+  }
+  const AttentionOptions* attention_options() const override { return &op_.options(); }
+  Index bytes_per_token() const override { return detail::bytes_per_token(op_); }
+
+ private:
+  Attention op_;
+};
+
+void write_mask(StateWriter& file, const std::string& prefix, const Reach& reach) {
+  file.add_number(prefix + "cache.mask", static_cast<Index>(reach.mask));
+  file.add_number(prefix + "cache.block", reach.block);
+  if (reach.keep == 0) return;
+  file.require_version(2);
+  file.add_number(prefix + "cache.keep", reach.keep);
+}
+
+}  // namespace
+
+std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
+                                                          const AttentionOptions& options) {
+  return std::make_shared<AttentionMixer>(spec, options);
+}
+
+void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache) {
+  const PreparedAttention& prepared = *CacheData::of(cache).prepared;
+  const Shape& shape = prepared.spec().shape;
+  const Index tokens = held_tokens(cache);
+  write_mask(file, prefix, CacheData::of(cache).reach);
+  std::vector<TensorWriter::Entry> entries;
+  entries.push_back({prefix + "cache.keys", {prepared.cached_heads, tokens, shape.key_dim}});
+  entries.push_back({prefix + "cache.values", {prepared.cached_heads, tokens, shape.value_dim}});
+  file.add_later(std::move(entries), [&cache](const StateWriter::Sink& sink) {
+    const CacheContent content = export_cache(cache);
+    sink(std::as_bytes(std::span(content.keys)));
+    sink(std::as_bytes(std::span(content.values)));
+  });
+}
+
+void read_cache(const StateReader& file, const std::string& prefix, Cache& cache,
+                std::optional<std::uint64_t> taken) {
+  const PreparedAttention& prepared = *CacheData::of(cache).prepared;
+  const Shape& shape = prepared.spec().shape;
+  const std::string name = prefix + "cache.";
+  CacheContent content = {.position = file.number<std::uint64_t>("position")};
+  const Reach& reach = CacheData::of(cache).reach;
+  const Index visible = reach.visible(content.position);
+  const Index tokens = taken ? static_cast<Index>(std::min<std::uint64_t>(*taken, visible)) : -1;
+  content.keys = file.get<float>(name + "keys", {prepared.cached_heads, tokens, shape.key_dim});
+  content.tokens = std::ssize(content.keys) / (prepared.cached_heads * shape.key_dim);
+  require(content.tokens <= visible, file.file().at(name + "keys").label, " holds ", content.tokens,
+          " tokens, but the mask shows only ", visible);
+  content.values =
+      file.get<float>(name + "values", {prepared.cached_heads, content.tokens, shape.value_dim});
+  if (reach.keep > 0) {
+    require(*taken <= kMostTakenTokens, file.file().path.native(), " has had ", *taken,
+            " tokens, but kept ones can be followed by at most 2^62");
+    content.dropped = static_cast<Index>(*taken) - content.tokens;
+  }
+  import_cache(cache, content);
+}
+
+AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {
+  const std::string name = prefix + "cache.mask";
+  const auto mask = file.number<Index>(name);
+  require(mask >= 0 && mask < std::ssize(kMasks), file.file().at(name).label, " is ", mask,
+          ", which is no mask that this release knows");
+  AttentionOptions options = {static_cast<Mask>(mask), file.number<Index>(prefix + "cache.block")};
+  const std::string keep = prefix + "cache.keep";
+  if (file.file().find(keep) != nullptr) options.keep = file.number<Index>(keep);
+  try {
+    validate(options, 1);
+  } catch (const Error& error) {
+    fail(file.file().at(name).label, ": ", error.what());
+  }
+  return options;
+}
+
+void require_same_mask(const StateReader& file, const std::string& prefix, const Reach& own) {
+  const AttentionOptions saved = read_mask(file, prefix);
+  require(Reach::of(saved) == own, file.file().path.native(), " was saved with ",
+          describe_mask(saved), ", and cannot go on with ", describe_mask(own.options()));
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "model/mixers/mixer_operator.hpp"
+
+namespace retain::detail {
+
+std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
+                                                          const AttentionOptions& options);
+
+// A cache's tensors in a state file, but for its position and θ.
+void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache);
+/// `taken` is how many tokens the cache has had, if that is known, as it must be with kept tokens.
+void read_cache(const StateReader& file, const std::string& prefix, Cache& cache,
+                std::optional<std::uint64_t> taken);
+
+/// The mask, block and kept tokens that the cache under `prefix` was saved with.
+AttentionOptions read_mask(const StateReader& file, const std::string& prefix);
+/// Throws Error unless those are `own`.
+void require_same_mask(const StateReader& file, const std::string& prefix, const Reach& own);
+
+}  // namespace retain::detail

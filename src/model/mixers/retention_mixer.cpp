@@ -1,0 +1,76 @@
+#include "model/mixers/retention_mixer.hpp"
+
+#include "ops/retention/state.hpp"
+
+namespace retain::detail {
+namespace {
+
+class RetentionMemory final : public MemoryOf<RetentionMemory, State> {
+ public:
+  using MemoryOf::MemoryOf;
+
+  void undo(Index tokens) override { held_.undo(tokens); }
+  void reset() override { held_.reset(); }
+  void save(StateWriter& file, const std::string& prefix, std::uint64_t) const override {
+    write_retention(file, prefix, held_);
+  }
+  void load(const StateReader& file, const std::string& prefix, std::uint64_t) override {
+    read_retention(file, prefix, held_);
+  }
+};
+
+class RetentionMixer final : public MixerOperator {
+ public:
+  RetentionMixer(const Spec& spec, Index chunk_offset)
+      : op_(spec, {.chunk_offset = chunk_offset}) {}
+
+  const Spec& spec() const override { return op_.spec(); }
+  const char* memory_name() const override { return "retention"; }
+  std::unique_ptr<MixerMemory> make_memory(Index undo, const std::optional<Reach>&) const override {
+    return std::make_unique<RetentionMemory>(State(op_, {.undo = undo}));
+  }
+  void reserve(Device& device) const override { device.reserve(op_); }
+  void run(Device& device, std::span<const MixerItem> items, Form form) const override {
+    const auto batch = items_for<RetentionItem, RetentionMemory>(items);
+    device.run(op_, std::span(batch).first(items.size()), form);
+  }
+
+ private:
+  Retention op_;
+};
+
+}  // namespace
+
+std::shared_ptr<const MixerOperator> make_retention_mixer(const Spec& spec, Index chunk_offset) {
+  return std::make_shared<RetentionMixer>(spec, chunk_offset);
+}
+
+void write_retention(StateWriter& file, const std::string& prefix, const State& state) {
+  const Shape& shape = spec_of(state).shape;
+  const Index pending = pending_tokens(state);
+  std::vector<TensorWriter::Entry> entries;
+  entries.push_back({prefix + "retention.matrix", {shape.heads, shape.key_dim, shape.value_dim}});
+  entries.push_back({prefix + "retention.keys", {shape.heads, pending, shape.key_dim}});
+  entries.push_back({prefix + "retention.values", {shape.heads, pending, shape.value_dim}});
+  file.add_later(std::move(entries), [&state](const StateWriter::Sink& sink) {
+    const StateContent content = export_state(state);
+    for (const std::vector<float>* array : {&content.matrix, &content.keys, &content.values}) {
+      sink(std::as_bytes(std::span(*array)));
+    }
+  });
+}
+
+void read_retention(const StateReader& file, const std::string& prefix, State& state) {
+  const Shape& shape = spec_of(state).shape;
+  const std::string name = prefix + "retention.";
+  StateContent content;
+  content.matrix = file.get<float>(name + "matrix", {shape.heads, shape.key_dim, shape.value_dim});
+  content.keys = file.get<float>(name + "keys", {shape.heads, -1, shape.key_dim});
+  content.pending = std::ssize(content.keys) / (shape.heads * shape.key_dim);
+  content.values =
+      file.get<float>(name + "values", {shape.heads, content.pending, shape.value_dim});
+  content.folded_position = file.number<std::uint64_t>("position") - content.pending;
+  import_state(state, content);
+}
+
+}  // namespace retain::detail

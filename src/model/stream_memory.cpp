@@ -1,0 +1,80 @@
+#include "model/stream_memory.hpp"
+
+#include "model/mixers/convolution_memory.hpp"
+
+namespace retain::detail {
+
+/// Calls `visit(part, index)` on each that is there.
+template <class Visit>
+void StreamMemory::for_each_part(const Visit& visit) const {
+  for (Index i = 0; i < std::ssize(parts_); ++i) {
+    if (parts_[i]) visit(*parts_[i], i);
+  }
+}
+
+StreamMemory::StreamMemory(const StreamMasks& masks, Index undo)
+    : parts_(kPartsPerLayer * masks.model().layers.size()) {
+  for (Index layer = 0; layer < masks.model().info().layers; ++layer) {
+    const Mixer& mixer = masks.model().layers[layer].mixer;
+    parts_[kPartsPerLayer * layer] = mixer.op->make_memory(undo, masks.of(layer));
+    if (const std::optional<Convolution>& last = mixer.value.convolution) {
+      parts_[kPartsPerLayer * layer + 1] = std::make_unique<ConvolutionMemory>(
+          last->first_channel + mixer.value.linear.weights.outputs, last->taps, undo);
+    }
+  }
+}
+
+StreamMemory::StreamMemory(const StreamMemory& other)
+    : position_(other.position_), parts_(other.parts_.size()) {
+  other.for_each_part([&](const MixerMemory& part, Index i) { parts_[i] = part.clone(); });
+}
+
+StreamMemory& StreamMemory::operator=(const StreamMemory& other) {
+  if (this == &other) return *this;
+  for_each_part([&](MixerMemory& part, Index i) { part.assign(*other.parts_[i]); });
+  position_ = other.position_;
+  return *this;
+}
+
+ConvolutionTail& StreamMemory::tail(Index layer) {
+  return ConvolutionMemory::held_in(*parts_[kPartsPerLayer * layer + 1]);
+}
+
+std::size_t StreamMemory::bytes() const {
+  std::size_t bytes = 0;
+  for_each_part([&](const MixerMemory& part, Index) { bytes += part.bytes(); });
+  return bytes;
+}
+
+void StreamMemory::reserve(Index tokens) {
+  for_each_part([&](MixerMemory& part, Index) { part.reserve(tokens); });
+}
+
+void StreamMemory::match_size(const StreamMemory& other) {
+  for_each_part([&](MixerMemory& part, Index i) { part.match_size(*other.parts_[i]); });
+}
+
+void StreamMemory::undo(Index tokens) {
+  for_each_part([&](MixerMemory& part, Index) { part.undo(tokens); });
+  position_ -= tokens;
+}
+
+void StreamMemory::reset() {
+  for_each_part([](MixerMemory& part, Index) { part.reset(); });
+  position_ = 0;
+}
+
+void StreamMemory::save(StateWriter& file) const {
+  for_each_part([&](const MixerMemory& part, Index i) {
+    part.save(file, layer_prefix(i / kPartsPerLayer), position_);
+  });
+}
+
+void StreamMemory::load(const StateReader& file) {
+  position_ = file.number<std::uint64_t>("position");
+  for_each_part([&](MixerMemory& part, Index i) {
+    part.load(file, layer_prefix(i / kPartsPerLayer), position_);
+  });
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "model/stream_masks.hpp"
+
+namespace retain::detail {
+
+/// All that one stream remembers in a model's layers.
+class StreamMemory {
+ public:
+  /// Empty. It can go back to any position within `undo` of the furthest that it has reached.
+  explicit StreamMemory(const StreamMasks& masks, Index undo = 0);
+  StreamMemory(const StreamMemory& other);
+  StreamMemory(StreamMemory&&) = default;
+  /// From another of the same model. It allocates nothing if both have one size.
+  StreamMemory& operator=(const StreamMemory& other);
+  StreamMemory& operator=(StreamMemory&&) = default;
+
+  MixerMemory& of_operator(Index layer) { return *parts_[kPartsPerLayer * layer]; }
+  /// The layer must have convolutions.
+  ConvolutionTail& tail(Index layer);
+
+  std::uint64_t position() const { return position_; }
+  /// Once every layer has had the tokens.
+  void advance(Index tokens) { position_ += tokens; }
+
+  // Each is as in MixerMemory, for every part.
+  std::size_t bytes() const;
+  void reserve(Index tokens);
+  void match_size(const StreamMemory& other);
+  void undo(Index tokens);
+  void reset();
+  void save(StateWriter& file) const;
+  void load(const StateReader& file);
+
+ private:
+  /// The operator's, and the convolutions' or null.
+  static constexpr Index kPartsPerLayer = 2;
+
+  template <class Visit>
+  void for_each_part(const Visit& visit) const;
+
+  std::uint64_t position_ = 0;
+  AlignedVector<std::unique_ptr<MixerMemory>> parts_;
+};
+
+}  // namespace retain::detail

@@ -1,0 +1,86 @@
+#include "ops/prepared_spec.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/spec.hpp"
+
+namespace retain::detail {
+namespace {
+
+constexpr Index kPowers = cpu::kChunk + 1;
+
+}  // namespace
+
+cpu::HeadShape head_shape_of(const Shape& shape) {
+  return {.pairs = shape.key_dim / 2,
+          .split_pairs = 0,
+          .value_dim = shape.value_dim,
+          .padded_pairs = round_up(shape.key_dim / 2, cpu::kPanel),
+          .padded_value_dim = round_up(shape.value_dim, cpu::kPanel),
+          .scale = 1};
+}
+
+PreparedSpec::PreparedSpec(const Spec& spec)
+    : spec_(resolve(spec)),
+      head_shape_(head_shape_of(spec_.shape)),
+      theta_(spec_.shape.heads * head_shape_.padded_pairs),
+      rotation_(theta_.size() * cpu::kAnchor * 2),
+      log_decay_(theta_.size()),
+      power_(theta_.size() * kPowers),
+      power_m1_(theta_.size() * kPowers) {
+  head_shape_.split_pairs = split_pairs(spec_);
+  head_shape_.scale = static_cast<float>(*spec_.scale);
+  for (Index head = 0; head < spec_.shape.heads; ++head) {
+    for (Index pair = 0; pair < head_shape_.pairs; ++pair) fill_tables(head, pair);
+  }
+}
+
+double PreparedSpec::bytes_for(const Shape& shape) {
+  constexpr Index kPairBytes =
+      3 * sizeof(Angle) + (2 * cpu::kAnchor + 1 + 2 * kPowers) * sizeof(float);
+  return static_cast<double>(shape.heads * round_up(shape.key_dim / 2, cpu::kPanel) * kPairBytes);
+}
+
+void PreparedSpec::fill_tables(Index head, Index pair) {
+  const Index width = head_shape_.padded_pairs;
+  const Angle theta = spec_.theta[head * head_shape_.pairs + pair];
+  const double log_decay = spec_.log_decay[head * head_shape_.pairs + pair];
+  theta_[head * width + pair] = theta.units;
+  log_decay_[head * width + pair] = static_cast<float>(std::max(log_decay, kSteepestLogDecay));
+  // RetNet's heads share their angles and its pairs their decay, and a large model loads sooner if
+  // those are copied.
+  const bool turns_as_first_head = head > 0 && theta.units == theta_[pair];
+  for (Index j = 0; j < cpu::kAnchor; ++j) {
+    const double phase = Angle{theta.units * j}.radians();
+    const Index first = j * 2 * width + pair;
+    const Index at = head * cpu::kAnchor * 2 * width + first;
+    rotation_[at] = turns_as_first_head ? rotation_[first] : static_cast<float>(std::cos(phase));
+    rotation_[at + width] =
+        turns_as_first_head ? rotation_[first + width] : static_cast<float>(std::sin(phase));
+  }
+  const bool decays_as_first_pair =
+      pair > 0 && log_decay == spec_.log_decay[head * head_shape_.pairs];
+  for (Index j = 0; j < kPowers; ++j) {
+    const Index at = (head * kPowers + j) * width + pair;
+    const double exponent = log_power(log_decay, j);
+    power_[at] = decays_as_first_pair ? power_[at - pair] : static_cast<float>(std::exp(exponent));
+    power_m1_[at] =
+        decays_as_first_pair ? power_m1_[at - pair] : static_cast<float>(std::expm1(exponent));
+  }
+}
+
+cpu::HeadTables PreparedSpec::tables(Index head) const {
+  const Index first = head * head_shape_.padded_pairs;
+  return {.theta = &theta_[first],
+          .rotation = &rotation_[first * cpu::kAnchor * 2],
+          .log_decay = &log_decay_[first],
+          .power = &power_[first * kPowers],
+          .power_m1 = &power_m1_[first * kPowers]};
+}
+
+bool PreparedSpec::shares_states_with(const PreparedSpec& other) const {
+  return this == &other || spec_ == other.spec_;
+}
+
+}  // namespace retain::detail

@@ -1,0 +1,111 @@
+#include "ops/retention/packed_state.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/layout.hpp"
+#include "ops/spec.hpp"
+
+namespace retain::detail {
+namespace {
+
+Index matrix_floats(const cpu::HeadShape& shape) {
+  return 2 * shape.pairs * shape.padded_value_dim;
+}
+Index key_floats(const cpu::HeadShape& shape) { return cpu::kChunk * 2 * shape.padded_pairs; }
+Index head_floats(const cpu::HeadShape& shape) {
+  return matrix_floats(shape) + key_floats(shape) + cpu::kChunk * shape.padded_value_dim;
+}
+
+float flush(double value) {
+  return std::abs(value) < std::numeric_limits<float>::min() ? 0 : static_cast<float>(value);
+}
+
+/// Calls `match(entry, index)` for each entry of `content`, with its index in PackedState::floats.
+template <class Content, class Match>
+void for_each_entry(const PreparedSpec& prepared, Content& content, const Match& match) {
+  const cpu::HeadShape& shape = prepared.head_shape();
+  const Index key_dim = 2 * shape.pairs;
+  for (Index head = 0; head < prepared.spec().shape.heads; ++head) {
+    const Index matrix = head * head_floats(shape);
+    const Index keys = matrix + matrix_floats(shape);
+    const Index values = keys + key_floats(shape);
+    for (Index row = 0; row < key_dim; ++row) {
+      const Index pair = row % shape.pairs;
+      const Index half = row / shape.pairs;
+      const Index channel = channel_of(shape.split_pairs, pair, half);
+      for (Index column = 0; column < shape.value_dim; ++column) {
+        match(content.matrix[(head * key_dim + channel) * shape.value_dim + column],
+              matrix + in_panels(key_dim, row, column));
+      }
+      for (Index n = 0; n < content.pending; ++n) {
+        match(content.keys[(head * content.pending + n) * key_dim + channel],
+              keys + (2 * n + half) * shape.padded_pairs + pair);
+      }
+    }
+    for (Index n = 0; n < content.pending; ++n) {
+      for (Index column = 0; column < shape.value_dim; ++column) {
+        match(content.values[(head * content.pending + n) * shape.value_dim + column],
+              values + in_panels(cpu::kChunk, n, column));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+PackedState::PackedState(const PreparedSpec& prepared, std::uint64_t start)
+    : position(start), floats(prepared.spec().shape.heads * head_floats(prepared.head_shape())) {}
+
+double PackedState::bytes_for(const Shape& shape) {
+  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape))) * sizeof(float);
+}
+
+cpu::HeadState PackedState::head(const PreparedSpec& prepared, Index head) {
+  const cpu::HeadShape& shape = prepared.head_shape();
+  float* matrix = &floats[head * head_floats(shape)];
+  float* keys = matrix + matrix_floats(shape);
+  return {.matrix = matrix, .keys = keys, .values = keys + key_floats(shape)};
+}
+
+StateContent PackedState::read(const PreparedSpec& prepared) const {
+  const Shape& shape = prepared.spec().shape;
+  StateContent content = {.folded_position = position - pending, .pending = pending};
+  content.matrix.resize(shape.heads * shape.key_dim * shape.value_dim);
+  content.keys.resize(shape.heads * pending * shape.key_dim);
+  content.values.resize(shape.heads * pending * shape.value_dim);
+  for_each_entry(prepared, content, [&](float& entry, Index index) { entry = floats[index]; });
+  return content;
+}
+
+void PackedState::write(const PreparedSpec& prepared, const StateContent& content) {
+  std::ranges::fill(floats, 0.0F);
+  for_each_entry(prepared, content, [&](float entry, Index index) { floats[index] = entry; });
+  pending = content.pending;
+  position = content.folded_position + pending;
+}
+
+StateContent fold_pending(const PreparedSpec& prepared, StateContent content) {
+  const cpu::HeadShape& shape = prepared.head_shape();
+  const Index key_dim = 2 * shape.pairs;
+  for (Index row = 0; row < prepared.spec().shape.heads * key_dim; ++row) {
+    const Index head = row / key_dim;
+    const Index pair = row % shape.pairs;
+    const Index channel = channel_of(shape.split_pairs, pair, row % key_dim / shape.pairs);
+    const double decay = std::exp(prepared.spec().log_decay[head * shape.pairs + pair]);
+    float* entries = &content.matrix[(head * key_dim + channel) * shape.value_dim];
+    for (Index column = 0; column < shape.value_dim; ++column) {
+      double entry = entries[column];
+      for (Index n = head * content.pending; n < (head + 1) * content.pending; ++n) {
+        const double key = content.keys[n * key_dim + channel];
+        entry = decay * entry + key * content.values[n * shape.value_dim + column];
+      }
+      entries[column] = flush(entry);
+    }
+  }
+  return {.folded_position = content.folded_position + content.pending,
+          .matrix = std::move(content.matrix)};
+}
+
+}  // namespace retain::detail

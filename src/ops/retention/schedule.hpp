@@ -1,0 +1,65 @@
+// Cuts calls of retention into heads, columns and chunks, and hands those to the kernels.
+#pragma once
+
+#include "ops/retention/packed_state.hpp"
+#include "ops/workers.hpp"
+#include "retain/retention.hpp"
+
+namespace retain::detail {
+
+/// Throws Error if `form` is none of those that there are.
+void validate_form(Form form);
+
+/// All that decides the bits of a call, beside its input.
+struct Method {
+  const cpu::Kernels* kernels = nullptr;
+  Form form = Form::chunkwise;
+  Index chunk_offset = 0;
+
+  bool operator==(const Method&) const = default;
+};
+
+/// Tokens [first, first + tokens) of the views of `item`, to go into `state`.
+struct Job {
+  PackedState& state;
+  const RetentionItem& item;
+  Index first;
+  Index tokens;
+};
+
+/// For one call or more. The workers must have the scratch that the spec needs.
+class Schedule {
+ public:
+  Schedule(Workers& workers, const PreparedSpec& prepared)
+      : workers_(workers), prepared_(prepared) {}
+
+  /// Runs `job_at(i)` for each i below `count`, on distinct states.
+  template <class JobAt>
+  void run(const Method& method, Index count, const JobAt& job_at) const {
+    const auto call = [](const void* erased, Index i) -> Job {
+      return (*static_cast<const JobAt*>(erased))(i);
+    };
+    run(method, Jobs{call, &job_at, count});
+  }
+
+  void run(const Method& method, const Job& job) const {
+    run(method, 1, [&](Index) { return job; });
+  }
+
+ private:
+  struct Jobs {
+    Job (*call)(const void* job_at, Index i);
+    const void* job_at;
+    Index count;
+
+    Job operator[](Index i) const { return call(job_at, i); }
+  };
+  class Pass;
+
+  void run(const Method& method, const Jobs& jobs) const;
+
+  Workers& workers_;
+  const PreparedSpec& prepared_;
+};
+
+}  // namespace retain::detail

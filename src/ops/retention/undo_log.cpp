@@ -1,0 +1,164 @@
+#include "ops/retention/undo_log.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ops/views.hpp"
+
+namespace retain::detail {
+namespace {
+
+/// `to` has the type of `from`, and dense rows.
+void copy_tokens(const View& from, const MutableView& to) {
+  const Index size = size_of(from.dtype);
+  const Index channels = from.extents.channels;
+  for (Index head = 0; head < from.extents.heads; ++head) {
+    const cpu::InputRows source = rows_of(from, head);
+    const cpu::OutputRows target = rows_of(to, head);
+    const Index run = source.channel_stride == size ? channels : 1;
+    for (Index t = 0; t < from.extents.tokens; ++t) {
+      for (Index c = 0; c < channels; c += run) {
+        std::memcpy(target.data + t * target.token_stride + c * size,
+                    source.data + t * source.token_stride + c * source.channel_stride, run * size);
+      }
+    }
+  }
+}
+
+/// Moves items [dropped, used) to the front, where an item is `width` elements.
+template <class T>
+void drop_front(AlignedVector<T>& items, Index dropped, Index used, Index width = 1) {
+  std::copy(items.begin() + dropped * width, items.begin() + used * width, items.begin());
+}
+
+}  // namespace
+
+UndoLog::UndoLog(const PreparedSpec& prepared, Index bound)
+    : shape_(prepared.spec().shape),
+      bound_(bound),
+      piece_(std::max(bound, cpu::kChunk)),
+      earlier_(prepared, 0),
+      pieces_(2 * piece_),
+      keys_(2 * piece_ * *shape_.kv_heads * shape_.key_dim),
+      values_(2 * piece_ * *shape_.kv_heads * shape_.value_dim),
+      unused_output_(shape_.heads * shape_.value_dim) {}
+
+std::size_t UndoLog::bytes() const {
+  return (earlier_.floats.size() + keys_.size() + values_.size() + unused_output_.size()) *
+             sizeof(float) +
+         pieces_.size() * sizeof(Piece);
+}
+
+void UndoLog::begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
+                         PackedState& now) {
+  const Index tokens = item.q.extents.tokens;
+  if (tokens == 0) return;
+  restore(schedule, now);
+
+  // The first `passed` tokens are whole pieces that no undo can reach, so they are not recorded.
+  // They run `step` at a time: all at once, unless the form is parallel, whose bits show the cuts.
+  const Index passed = std::max<Index>(tokens - bound_, 0) / piece_ * piece_;
+  const Index step = method.form == Form::parallel ? piece_ : passed;
+  for (Index first = 0; first < passed; first += step) {
+    schedule.run(method, {now, item, first, step});
+  }
+  if (passed > 0) clear();
+
+  for (Index first = passed; first < tokens; first += piece_) {
+    const Job job = {now, item, first, std::min(piece_, tokens - first)};
+    make_room(schedule, job.tokens);
+    record(method, job);
+    if (first + piece_ < tokens) schedule.run(method, job);
+  }
+}
+
+void UndoLog::make_room(const Schedule& schedule, Index tokens) {
+  if (tokens_ + tokens <= 2 * piece_) return;
+  Index pieces = 0;
+  Index dropped = 0;
+  while (pieces < piece_count_ && tokens_ + tokens - dropped - pieces_[pieces].tokens >= bound_) {
+    dropped += pieces_[pieces++].tokens;
+  }
+  // With no piece left, `record` starts again from a copy, which is cheaper.
+  for (Index i = 0, first = 0; i < pieces && dropped < tokens_; first += pieces_[i++].tokens) {
+    replay(schedule, pieces_[i], first, earlier_);
+  }
+  drop_front(pieces_, pieces, piece_count_);
+  drop_front(keys_, dropped, tokens_, *shape_.kv_heads * shape_.key_dim);
+  drop_front(values_, dropped, tokens_, *shape_.kv_heads * shape_.value_dim);
+  piece_count_ -= pieces;
+  tokens_ -= dropped;
+}
+
+void UndoLog::record(const Method& method, const Job& job) {
+  const View k = job.item.k.slice(job.first, job.tokens);
+  const View v = job.item.v.slice(job.first, job.tokens);
+  if (piece_count_ == 0) earlier_ = job.state;
+  copy_tokens(k, kept(keys_, k.dtype, shape_.key_dim, tokens_));
+  copy_tokens(v, kept(values_, v.dtype, shape_.value_dim, tokens_));
+  tokens_ += job.tokens;
+  undoable_ = std::min(undoable_ + job.tokens, bound_);
+
+  // One long piece runs faster than many short ones.
+  Piece* last = piece_count_ > 0 ? &pieces_[piece_count_ - 1] : nullptr;
+  if (last != nullptr && method.form != Form::parallel && last->method == method &&
+      last->key_type == k.dtype && last->value_type == v.dtype &&
+      last->tokens + job.tokens <= piece_) {
+    last->tokens += job.tokens;
+  } else {
+    pieces_[piece_count_++] = {method, k.dtype, v.dtype, job.tokens};
+  }
+}
+
+void UndoLog::undo(Index tokens, PackedState& now) {
+  is_stale_ |= tokens > now.pending;
+  now.pending = is_stale_ ? 0 : now.pending - tokens;
+  now.position -= tokens;
+  undoable_ -= tokens;
+  tokens_ -= tokens;
+  for (Index left = tokens; left > 0;) {
+    Piece& last = pieces_[piece_count_ - 1];
+    const Index cut = std::min(left, last.tokens);
+    left -= cut;
+    last.tokens -= cut;
+    if (last.tokens == 0) --piece_count_;
+  }
+}
+
+void UndoLog::restore(const Schedule& schedule, PackedState& now) {
+  if (!is_stale_) return;
+  now = earlier_;
+  for (Index i = 0, first = 0; i < piece_count_; first += pieces_[i++].tokens) {
+    replay(schedule, pieces_[i], first, now);
+  }
+  is_stale_ = false;
+}
+
+void UndoLog::clear() {
+  undoable_ = piece_count_ = tokens_ = 0;
+  is_stale_ = false;
+}
+
+void UndoLog::replay(const Schedule& schedule, const Piece& piece, Index first,
+                     PackedState& state) {
+  const View k = kept(keys_, piece.key_type, shape_.key_dim, first);
+  // Queries leave no trace in a state, so one key stands in for them all.
+  const RetentionItem item = {
+      .q = View(k.data, k.dtype, {shape_.heads, piece.tokens, shape_.key_dim}, {0, 0, 1}),
+      .k = k,
+      .v = kept(values_, piece.value_type, shape_.value_dim, first),
+      .out = MutableView(unused_output_.data(), {shape_.heads, piece.tokens, shape_.value_dim},
+                         {shape_.value_dim, 0, 1})};
+  schedule.run(piece.method, {state, item, 0, piece.tokens});
+}
+
+MutableView UndoLog::kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const {
+  const Index heads = *shape_.kv_heads;
+  const Index row = channels * size_of(DType::f32) / size_of(dtype);
+  return {&rows[first * heads * channels],
+          dtype,
+          {heads, 2 * piece_ - first, channels},
+          {row, heads * row, 1}};
+}
+
+}  // namespace retain::detail

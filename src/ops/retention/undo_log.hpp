@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+
+#include "ops/retention/schedule.hpp"
+
+namespace retain::detail {
+
+/// What a state keeps in order to go back: an earlier copy, and the calls that lead from there
+/// to now. Running some of those again gives the bits that they gave, in any form and on any code
+/// path. Nothing allocates but the constructor.
+///
+/// Calls are kept in pieces of at most max(bound, 16) tokens, cut from each call's start, so that a
+/// call which ended earlier would have had the same pieces.
+class UndoLog {
+ public:
+  UndoLog(const PreparedSpec& prepared, Index bound);
+
+  Index bound() const { return bound_; }
+  Index undoable() const { return undoable_; }
+  std::size_t bytes() const;
+
+  /// How many of a call's `tokens` make its last piece.
+  Index last_piece(Index tokens) const { return tokens == 0 ? 0 : (tokens - 1) % piece_ + 1; }
+  /// Takes note of a call, and runs all of it but the last piece.
+  void begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
+                  PackedState& now);
+
+  /// Sets the position of `now` back. If the tokens have reached its matrix, the rest of it is
+  /// stale until `restore`, which has the threads and the scratch to do that work.
+  void undo(Index tokens, PackedState& now);
+  bool is_stale() const { return is_stale_; }
+  void restore(const Schedule& schedule, PackedState& now);
+
+  void clear();
+
+ private:
+  struct Piece {
+    Method method = {};
+    DType key_type = DType::f32;
+    DType value_type = DType::f32;
+    Index tokens = 0;
+  };
+
+  void make_room(const Schedule& schedule, Index tokens);
+  void record(const Method& method, const Job& job);
+  void replay(const Schedule& schedule, const Piece& piece, Index first, PackedState& state);
+  /// The kept tokens from `first` on, of the keys or the values.
+  MutableView kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const;
+
+  Shape shape_;
+  Index bound_;
+  Index piece_;
+  Index undoable_ = 0;
+  bool is_stale_ = false;
+
+  PackedState earlier_;          ///< Before the first piece, if there is one.
+  AlignedVector<Piece> pieces_;  ///< The first `piece_count_` are in use.
+  Index piece_count_ = 0;
+  Index tokens_ = 0;  ///< Of all pieces.
+  // [2·piece_, kv_heads, Dk or Dv]. A row keeps the caller's type, and may be half empty.
+  AlignedFloats keys_;
+  AlignedFloats values_;
+  AlignedFloats unused_output_;  ///< [H, Dv]
+};
+
+}  // namespace retain::detail

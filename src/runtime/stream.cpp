@@ -1,0 +1,167 @@
+#include "retain/stream.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/cpu_device.hpp"
+#include "base/fail.hpp"
+#include "base/shortages.hpp"
+#include "model/forward.hpp"
+#include "ops/attention/prepared_attention.hpp"
+#include "ops/retention/schedule.hpp"
+#include "ops/retention/state.hpp"
+#include "runtime/growth.hpp"
+#include "runtime/stream_data.hpp"
+
+namespace retain {
+
+using detail::StreamData;
+
+namespace detail {
+namespace {
+
+const StreamOptions& validated(const Model& model, const StreamOptions& options) {
+  validate_form(options.form);
+  require(options.undo >= 0 && options.undo <= kMostUndo, "undo must be from 0 to ", kMostUndo,
+          ", not ", options.undo);
+  require(options.token_limit >= 0, "token_limit must not be negative, but is ",
+          options.token_limit);
+  StreamMasks(data_of(model), options.keep).validate();
+  return options;
+}
+
+}  // namespace
+
+StreamData::StreamData(Model of_model, const StreamOptions& chosen)
+    : model(std::move(of_model)),
+      options(validated(model, chosen)),
+      given_model(model),
+      given_keep(options.keep),
+      growth(plan_growth(StreamMasks(data_of(model), options.keep), options.token_limit)),
+      memory(StreamMasks(data_of(model), options.keep), options.undo),
+      hidden((options.undo + 1) * model.info().width),
+      logits(model.info().vocabulary) {}
+
+void StreamData::make_room(std::uint64_t tokens, bool spare) {
+  constexpr const char* kInLess =
+      "use a window or blocks, as with --mask window --block N and perhaps --keep K";
+  const auto& [token_limit, most_capacity] = growth;
+  if (token_limit && std::cmp_greater(tokens, *token_limit)) {
+    throw TokenLimit(concat("the stream would have ", tokens, " tokens, but its token limit is ",
+                            *token_limit, ", since causal attention keeps them all; raise the ",
+                            "limit with --token-limit, or ", kInLess));
+  }
+  const auto needed = static_cast<Index>(std::min<std::uint64_t>(tokens, most_capacity));
+  if (needed <= capacity) return;
+  const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, most_capacity);
+  const Index room = std::max(needed, spare ? ample : 0);
+  const bool is_for_ever = !token_limit && room == most_capacity;
+  try {
+    memory.reserve(is_for_ever ? kMostCachedTokens : room);
+  } catch (const std::bad_alloc&) {
+    fail("there is no memory for the keys and values of ", room, " tokens; ", kInLess);
+  }
+  capacity = room;
+}
+
+StreamData& StreamData::of(const Stream& stream) {
+  require(stream.data_ != nullptr, "the stream has been moved from");
+  return *stream.data_;
+}
+
+std::span<float> StreamData::hidden_before(std::uint64_t position) {
+  const Index width = model.info().width;
+  return std::span(hidden).subspan(position % (options.undo + 1) * width, width);
+}
+
+}  // namespace detail
+
+Stream::Stream(const Model& model, const StreamOptions& options)
+    : data_(std::make_unique<StreamData>(model, options)) {}
+
+Stream::Stream(const Stream& other) : data_(std::make_unique<StreamData>(StreamData::of(other))) {}
+Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(Stream&&) noexcept = default;
+Stream::~Stream() = default;
+
+Stream& Stream::operator=(const Stream& other) {
+  const StreamData& source = StreamData::of(other);
+  if (data_ != nullptr && data_->options.undo == source.options.undo &&
+      data_->capacity == source.capacity && bytes() == other.bytes() &&
+      &detail::data_of(data_->model) == &detail::data_of(source.model)) {
+    *data_ = source;
+  } else {
+    *this = Stream(other);
+  }
+  return *this;
+}
+
+const Model& Stream::model() const { return StreamData::of(*this).model; }
+
+const StreamOptions& Stream::options() const { return StreamData::of(*this).options; }
+
+std::optional<Sight> Stream::sight() const {
+  return detail::StreamMasks(detail::data_of(model()), options().keep).sight();
+}
+
+void Stream::reserve(Context& context) const {
+  const StreamData& data = StreamData::of(*this);
+  detail::CpuDevice device(context);
+  const detail::ForwardPass largest(detail::data_of(data.model), device, Stream::kTokensPerPass,
+                                    data.options.form);
+}
+
+void Stream::reserve_tokens(Index tokens) {
+  detail::require(tokens >= 0, "cannot reserve ", tokens, " tokens");
+  StreamData::of(*this).make_room(tokens);
+}
+
+std::span<const float> Stream::feed(Context& context, std::span<const Token> tokens) {
+  detail::AlignedFloats& logits = StreamData::of(*this).logits;
+  const StreamItem item = {.stream = this, .tokens = tokens};
+  feed_batch(context, {&item, 1}, {.logits = logits});
+  return position() > 0 ? logits : std::span<const float>();
+}
+
+void Stream::feed(Context& context, std::span<const Token> tokens, std::span<float> logits) {
+  detail::require(tokens.empty() || !logits.empty(), "logits is empty, but must be [",
+                  tokens.size(), ", ", model().info().vocabulary, "]");
+  const StreamItem item = {.stream = this, .tokens = tokens};
+  feed_batch(context, {&item, 1}, {.rows = OutputRows::every, .logits = logits});
+}
+
+std::span<const float> Stream::feed_vectors(Context& context, std::span<const float> vectors) {
+  const StreamItem item = {.stream = this, .vectors = vectors};
+  feed_batch(context, {&item, 1});
+  return position() > 0 ? data_->last_hidden() : std::span<const float>();
+}
+
+Index Stream::undoable() const { return StreamData::of(*this).undoable; }
+
+void Stream::undo(Index tokens) {
+  detail::require(tokens >= 0 && tokens <= undoable(), "cannot undo ", tokens, " tokens: only ",
+                  undoable(), " can be taken back");
+  // The ring of hidden states only follows the position.
+  data_->memory.undo(tokens);
+  data_->undoable -= tokens;
+}
+
+void Stream::reset() {
+  StreamData& data = StreamData::of(*this);
+  data.memory.reset();
+  data.undoable = 0;
+  std::ranges::fill(data.last_hidden(), 0.0F);
+}
+
+std::uint64_t Stream::position() const { return StreamData::of(*this).position(); }
+
+std::size_t Stream::bytes() const {
+  const StreamData& data = StreamData::of(*this);
+  return data.hidden.size() * sizeof(float) + data.memory.bytes();
+}
+
+std::optional<Index> Stream::token_limit() const {
+  return StreamData::of(*this).growth.token_limit;
+}
+
+}  // namespace retain
