@@ -5,10 +5,11 @@ from typing import Any, Literal, Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
-from . import _arrays, _cuda, _native, _states
+from . import _arrays, _cuda, _native
 from ._arguments import choice, instance, integer
 from ._native import Error
 from ._spec import Spec
+from ._states import Cache, State
 
 Form = Literal["chunkwise", "parallel", "recurrent"]
 Mask = Literal["causal", "window", "blockwise"]
@@ -108,7 +109,7 @@ class Retention(_Operator):
         q: Result,
         k: Array,
         v: Array,
-        state: "_states.State | Sequence[_states.State] | None" = None,
+        state: State | Sequence[State] | None = None,
         *,
         form: Form = "chunkwise",
         lengths: ArrayLike | None = None,
@@ -131,8 +132,8 @@ class Retention(_Operator):
         if state is None and call.device != "cpu":
             return cast(Result, self._run_from_empty_on_gpu(call, native_form))
         if state is None:
-            state = _states.State(self, call.streams) if call.streams else []
-        slots = _states.State._gather(state, self, call.streams, call.device)
+            state = State(self, call.streams) if call.streams else []
+        slots = State._gather(state, self, call.streams, call.device)
         result: Result = self._run(call, slots, native_form)
         return result
 
@@ -198,7 +199,7 @@ class Attention(_Operator):
         q: Result,
         k: Array,
         v: Array,
-        cache: "_states.Cache | Sequence[_states.Cache] | None" = None,
+        cache: Cache | Sequence[Cache] | None = None,
         *,
         lengths: ArrayLike | None = None,
         out: Result | None = None,
@@ -208,10 +209,8 @@ class Attention(_Operator):
         if cache is None and call.device != "cpu":
             return cast(Result, self._run_from_empty_on_gpu(call))
         if cache is None and call.streams > 0:
-            cache = _states.Cache(self, call.streams, capacity=call.tokens)
-        slots = _states.Cache._gather(
-            [] if cache is None else cache, self, call.streams, call.device
-        )
+            cache = Cache(self, call.streams, capacity=call.tokens)
+        slots = Cache._gather([] if cache is None else cache, self, call.streams, call.device)
         result: Result = self._run(call, slots)
         return result
 

@@ -1,16 +1,26 @@
 """What the operators remember of each stream."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _arrays, _cuda, _native, _operators
-from ._arguments import PathLike, file_name, instance, integer, unsigned
+from . import _arrays, _cuda, _native
+from ._arguments import PathLike, file_name, instance, integer, unsigned, wrong_type
 from ._native import Error
+from ._spec import Spec
 
 Saved = PathLike | bytes | bytearray | memoryview
+
+
+class Operator(Protocol):
+    """A `Retention` or an `Attention`."""
+
+    _native: Any
+
+    @property
+    def spec(self) -> Spec: ...
 
 
 def load_into(native: Any, source: Saved) -> None:
@@ -158,7 +168,9 @@ class _Streams:
         streams = "1 stream" if len(self) == 1 else f"{len(self)} streams"
         return f"<retain.{type(self).__name__}: {streams} on {self._device}, {self.nbytes:,} bytes>"
 
-    def _prepare(self, op: object, undo: int, device: object) -> None:
+    def _prepare(self, op: Operator, kind: type, undo: int, device: object) -> None:
+        if not isinstance(getattr(op, "_native", None), kind):
+            raise wrong_type("op", f"a retain.{kind.__name__}", op)
         self._op, self._undo, self._device = op, integer("undo", undo), _cuda.device_name(device)
         if self._undo > 0 and self._device != "cpu":
             raise Error("undo must be 0 on a GPU")
@@ -173,14 +185,14 @@ class State(_Streams):
 
     def __init__(
         self,
-        op: "_operators.Retention",
+        op: Operator,
         streams: int = 1,
         *,
         position: int = 0,
         undo: int = 0,
         device: object = "cpu",
     ) -> None:
-        self._prepare(instance("op", op, _operators.Retention), undo, device)
+        self._prepare(op, _native.Retention, undo, device)
         streams, position = integer("streams", streams, least=1), unsigned("position", position)
         if self._device == "cpu":
             self._slots = [_native.State(op._native, position, self._undo) for _ in range(streams)]
@@ -234,7 +246,7 @@ class Cache(_Streams):
 
     def __init__(
         self,
-        op: "_operators.Attention",
+        op: Operator,
         streams: int = 1,
         *,
         position: int = 0,
@@ -243,7 +255,7 @@ class Cache(_Streams):
         device: object = "cpu",
         dtype: object = "float32",
     ) -> None:
-        self._prepare(instance("op", op, _operators.Attention), undo, device)
+        self._prepare(op, _native.Attention, undo, device)
         streams, position = integer("streams", streams, least=1), unsigned("position", position)
         capacity, stored = integer("capacity", capacity), _arrays.native_dtype(dtype)
         if self._device != "cpu":
