@@ -42,7 +42,8 @@ include(cmake/Cuda.cmake)
 if(RETAIN_BUILD_MODEL)
   retain_sources(sources src/base/files src/base/strings src/bindings/c/model
     src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
-    src/import src/import/dialects src/model src/model/mixers src/runtime src/text src/text/template)
+    src/import src/import/dialects src/inspect src/model src/model/mixers src/runtime src/text
+    src/text/template)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)
@@ -81,8 +82,9 @@ if(RETAIN_HAS_LIBCURL)
   retain_compile_by_folder(retain_hub)
   # It opens the two libraries itself, once it needs them.
   target_include_directories(retain_hub SYSTEM PRIVATE ${RETAIN_LIBCURL_INCLUDE_DIRS})
-  target_link_directories(retain_hub INTERFACE ${RETAIN_LIBCURL_LIBRARY_DIRS})
-  target_link_libraries(retain_hub PRIVATE retain_model nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  target_link_directories(retain_hub INTERFACE "$<BUILD_INTERFACE:${RETAIN_LIBCURL_LIBRARY_DIRS}>")
+  target_link_libraries(retain_hub PUBLIC retain_model PRIVATE ${CMAKE_DL_LIBS})
+  retain_link_dependencies(retain_hub nlohmann_json::nlohmann_json)
 endif()
 
 include(cmake/PublicTargets.cmake)

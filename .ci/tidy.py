@@ -27,6 +27,7 @@ COSTLY_HEADERS = (
     "string",
     "vector",
     "nlohmann/json.hpp",
+    "CLI/CLI.hpp",
     "gtest/gtest.h",
     "gmock/gmock.h",
 )

@@ -21,7 +21,7 @@ using cuda::detail::DeviceMemory;
 constexpr Index kQueued = 16;
 
 Index or_emulated(Index size, Index small) {
-  return cuda::detail::is_emulated() ? std::min(size, small) : size;
+  return cuda::is_emulated() ? std::min(size, small) : size;
 }
 
 /// One stretch of normal numbers over and over. Zeros would draw less power, and so run faster.
@@ -87,7 +87,7 @@ void measure(benchmark::State& bench, cuda::Context& context, const Work& work, 
     for (Index i = 0; i < queued; ++i) call();
     context.synchronize();
     const std::chrono::duration<double> taken = Clock::now() - start;
-    bench.SetIterationTime(cuda::detail::is_emulated() ? NAN : taken.count());
+    bench.SetIterationTime(cuda::is_emulated() ? NAN : taken.count());
     bench.ResumeTiming();
   }
   constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
@@ -128,7 +128,7 @@ void attention(benchmark::State& bench, DType dtype) {
 }
 
 benchmark::internal::Benchmark* timed(benchmark::internal::Benchmark* bench) {
-  if (cuda::detail::is_emulated()) bench->Iterations(1);
+  if (cuda::is_emulated()) bench->Iterations(1);
   return bench->UseManualTime();
 }
 

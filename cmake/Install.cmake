@@ -65,6 +65,9 @@ else()
   if(RETAIN_BUILD_CHECK)
     retain_install_part(check retain_reference)
   endif()
+  if(RETAIN_HAS_LIBCURL)
+    retain_install_part(hub)
+  endif()
 endif()
 
 configure_package_config_file(cmake/retainConfig.cmake.in retainConfig.cmake

@@ -1,11 +1,11 @@
 # Defines retain::core and the like, and lists the parts that there are in RETAIN_PARTS.
 #
-# The command and the tests reach past the public API, so the parts are always static libraries.
+# The tests reach past the public API, so the parts are always static libraries.
 # With BUILD_SHARED_LIBS they are also joined into one libretain.so, for which every name then
 # stands. A shared library for each part would have to export what the parts use of each other.
 
 set(RETAIN_PARTS "")
-foreach(part core cuda model check)
+foreach(part core cuda model check hub)
   if(TARGET retain_${part})
     list(APPEND RETAIN_PARTS ${part})
   endif()

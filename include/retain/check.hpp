@@ -74,9 +74,13 @@ struct RETAIN_API Report {
   bool failed() const;
   /// As "All 31 checks pass; 2 were skipped."
   std::string summary() const;
+  /// What `retain check` prints.
+  std::string text(bool in_colour = false) const;
   std::string json() const;
   /// One self-contained page.
   std::string html() const;
+  /// The charts of errors.
+  std::string svg() const;
 };
 
 enum class Backend { cpu, cuda };
@@ -121,6 +125,9 @@ RETAIN_API Report check(const Attention& op, const RandomCheckInput& input,
                         const CheckOptions& options = {});
 /// A case file, in any format that `retain check` reads.
 RETAIN_API Report check(const std::filesystem::path& case_file, const CheckOptions& options = {});
+
+/// A model's check holds the activations and the logits of all its tokens at once.
+constexpr Index kMostModelTokens = 4096;
 /// Every layer, on the q, k and v that these tokens give it, and then the logits.
 RETAIN_API Report check(const Model& model, std::span<const Token> tokens,
                         const CheckOptions& options = {});

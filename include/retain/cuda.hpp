@@ -23,6 +23,9 @@ struct Slots;
 /// The same type as cudaStream_t. Null is the default stream.
 using StreamHandle = CUstream_st*;
 
+/// Whether the program is linked against the tests' emulator of a GPU, on which times mean nothing.
+RETAIN_API bool is_emulated();
+
 /// Scratch memory on the current device, and the CUDA stream that work is queued on. It serves any
 /// operator of that device, for one caller at a time.
 class RETAIN_API Context {

@@ -1,12 +1,17 @@
-// The whole C++ API but for cuda.hpp and eigen.hpp. The operators link from retain::core, `check`
-// from retain::check, and the rest from retain::model.
+// The whole C++ API but for cuda.hpp, eigen.hpp and pull.hpp. The operators link from retain::core,
+// checks, cases and resolution from retain::check, and the rest from retain::model.
 #pragma once
 
 #include "retain/attention.hpp"
+#include "retain/case.hpp"
 #include "retain/chat.hpp"
 #include "retain/check.hpp"
+#include "retain/convert.hpp"
 #include "retain/error.hpp"
+#include "retain/files.hpp"
+#include "retain/inspect.hpp"
 #include "retain/model.hpp"
+#include "retain/resolution.hpp"
 #include "retain/retention.hpp"
 #include "retain/sampler.hpp"
 #include "retain/scorer.hpp"

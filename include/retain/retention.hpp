@@ -94,6 +94,9 @@ struct RetentionOptions {
 /// It is immutable and cheap to copy, and any number of threads may share it.
 class RETAIN_API Retention {
  public:
+  /// On the CPU, the chunkwise form folds so many tokens into the matrix at a time.
+  static constexpr Index kChunkTokens = 16;
+
   /// Throws Error if `spec` is not valid.
   explicit Retention(const Spec& spec, const RetentionOptions& options = {});
 

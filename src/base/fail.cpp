@@ -1,18 +1,17 @@
 #include "base/fail.hpp"
 
-#include <cstdio>
+#include <charconv>
 
 namespace retain::detail {
 
 std::string format_number(double value, char conversion, int precision) {
-  const char format[] = {'%', '.', '*', conversion, '\0'};
-  std::string text(std::snprintf(nullptr, 0, format, precision, value), '\0');
-  std::snprintf(text.data(), text.size() + 1, format, precision, value);
-  // The host's locale may have another decimal point, even one of several bytes.
-  const std::size_t point = text.find_first_not_of("+-0123456789einfa");
-  if (point != std::string::npos) {
-    text.replace(point, text.find_first_of("0123456789", point) - point, 1, '.');
-  }
+  const std::chars_format format = conversion == 'e'   ? std::chars_format::scientific
+                                   : conversion == 'f' ? std::chars_format::fixed
+                                                       : std::chars_format::general;
+  // The largest double has 309 digits before its point.
+  std::string text(precision + 320, '\0');
+  text.resize(std::to_chars(text.data(), text.data() + text.size(), value, format, precision).ptr -
+              text.data());
   return text;
 }
 

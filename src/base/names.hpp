@@ -8,6 +8,8 @@
 
 #include "base/fail.hpp"
 #include "retain/attention.hpp"
+#include "retain/case.hpp"
+#include "retain/convert.hpp"
 #include "retain/retention.hpp"
 
 namespace retain::detail {
@@ -22,6 +24,19 @@ constexpr auto kLayouts = std::to_array<Named<PairLayout>>(
 constexpr auto kMasks = std::to_array<Named<Mask>>(
     {{"causal", Mask::causal}, {"window", Mask::window}, {"blockwise", Mask::blockwise}});
 
+constexpr auto kWeightTypes = std::to_array<Named<WeightType>>({{"f32", WeightType::f32},
+                                                                {"bf16", WeightType::bf16},
+                                                                {"q8", WeightType::q8},
+                                                                {"q4", WeightType::q4}});
+constexpr auto kOperators = std::to_array<Named<Operator>>(
+    {{"retention", Operator::retention}, {"attention", Operator::attention}});
+constexpr auto kPresets = std::to_array<Named<Preset>>({{"xpos-retention", Preset::xpos_retention},
+                                                        {"retnet", Preset::retnet},
+                                                        {"xpos", Preset::xpos},
+                                                        {"rope", Preset::rope},
+                                                        {"alibi", Preset::alibi}});
+constexpr auto kAxes = std::to_array<Named<Axes>>({{"bhtd", Axes::bhtd}, {"bthd", Axes::bthd}});
+
 /// The first name that `value` has in `names`.
 template <class Names, class Value>
 constexpr std::string_view name_in(const Names& names, Value value) {
@@ -34,6 +49,7 @@ constexpr std::string_view name_in(const Names& names, Value value) {
 constexpr std::string_view name_of(Form form) { return name_in(kForms, form); }
 constexpr std::string_view name_of(PairLayout layout) { return name_in(kLayouts, layout); }
 constexpr std::string_view name_of(Mask mask) { return name_in(kMasks, mask); }
+constexpr std::string_view name_of(WeightType weights) { return name_in(kWeightTypes, weights); }
 
 /// As "the causal mask", "a window of 64", "a window of 64 and 4 kept tokens" or "blocks of 64".
 inline std::string describe_mask(const AttentionOptions& options) {

@@ -8,14 +8,11 @@
 #include <vector>
 
 #include "formats/tensor.hpp"
-#include "retain/check.hpp"
+#include "retain/case.hpp"
 
 namespace retain::detail {
 
 inline double real(Index count) { return static_cast<double>(count); }
-
-/// The order in which q, k, v and outputs are stored.
-enum class Axes { bhtd, bthd };
 
 /// Ends what is said of input that cannot tell right from wrong.
 constexpr const char* kBetterInput =

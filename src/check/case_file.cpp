@@ -53,7 +53,7 @@ std::vector<Angle> angles_of(const Tensor& theta) {
   return angles;
 }
 
-Spec preset_spec(Shape shape, const CaseOptions& options) {
+Spec preset_spec(Shape shape, const CaseSettings& options) {
   const Preset preset = options.preset.value_or(
       options.op == Operator::attention ? Preset::xpos : Preset::xpos_retention);
   const double scale_base = options.scale_base.value_or(Spec::kScaleBase);
@@ -64,7 +64,7 @@ Spec preset_spec(Shape shape, const CaseOptions& options) {
   return preset == Preset::retnet ? Spec::retnet(shape) : Spec::rope(shape);
 }
 
-std::optional<AttentionOptions> make_attention(Index heads, const CaseOptions& options) {
+std::optional<AttentionOptions> make_attention(Index heads, const CaseSettings& options) {
   const auto slopes = options.find("alibi_slopes");
   const Mask mask = options.mask.value_or(Mask::causal);
   if (options.op != Operator::attention) {
@@ -97,7 +97,7 @@ Tensor arrange(const Tensor& tensor, Axes axes) {
   return axes == Axes::bhtd ? tensor : swap_middle_axes(tensor);
 }
 
-Tensor read_input(const Tensor& stored, const CaseOptions& options) {
+Tensor read_input(const Tensor& stored, const CaseSettings& options) {
   const Tensor tensor = arrange(stored, options.axes.value_or(Axes::bhtd));
   const bool keeps_type = !options.dtype || options.dtype == tensor.dtype();
   return keeps_type ? tensor.readable()
@@ -111,7 +111,7 @@ void require_dims(const Tensor& tensor, Dims dims, Axes axes) {
 }
 
 /// A state's keys are turned by their positions, so it goes on only from where it stopped.
-void set_position(Case& inputs, const CaseOptions& options) {
+void set_position(Case& inputs, const CaseSettings& options) {
   const std::optional<std::uint64_t>& own = options.state_position;
   inputs.position = options.position.value_or(own.value_or(0));
   require(own.value_or(inputs.position) == inputs.position, "the initial state stands at position ",
@@ -124,7 +124,7 @@ void set_position(Case& inputs, const CaseOptions& options) {
           options.final_position.value_or(0), ", but the case ends at position ", end);
 }
 
-void add_states_and_results(Case& inputs, const CaseOptions& options) {
+void add_states_and_results(Case& inputs, const CaseSettings& options) {
   set_position(inputs, options);
   if (const auto expected = options.find("expected")) {
     const Axes axes = options.expected_axes.value_or(options.axes.value_or(Axes::bhtd));
@@ -141,12 +141,12 @@ void add_states_and_results(Case& inputs, const CaseOptions& options) {
 
 }  // namespace
 
-std::optional<Tensor> CaseOptions::find(const std::string& name) const {
-  const auto found = tensors.find(name);
-  return found != tensors.end() ? std::optional(found->second) : std::nullopt;
+std::optional<Tensor> CaseSettings::find(const std::string& name) const {
+  const auto found = arrays.find(name);
+  return found != arrays.end() ? std::optional(found->second) : std::nullopt;
 }
 
-Spec make_spec(Shape shape, const CaseOptions& options) {
+Spec make_spec(Shape shape, const CaseSettings& options) {
   shape.rotary_dim = options.rotary_dim;
   shape = resolve(shape);
   require_machine_memory(PreparedSpec::bytes_for(shape),
@@ -164,13 +164,14 @@ Spec make_spec(Shape shape, const CaseOptions& options) {
   return resolve(spec);
 }
 
-Case load_case(const std::filesystem::path& path, const CaseOptions& overrides) {
+Case load_case(const std::filesystem::path& path, const CaseOptions& overrides, bool needs_values) {
+  const CaseSettings given(overrides);
   const TensorFile file = load_tensors(path);
-  const CaseOptions options = merge(overrides, file);
+  const CaseSettings options = merge(given, file);
   Case inputs = {.spec = {}, .stored_axes = options.axes.value_or(Axes::bhtd)};
   inputs.q = read_input(file.at("q"), options);
   inputs.k = read_input(file.at("k"), options);
-  const Tensor& v = file.at(options.needs_values || file.find("v") != nullptr ? "v" : "k");
+  const Tensor& v = file.at(needs_values || file.find("v") != nullptr ? "v" : "k");
   inputs.v = read_input(v, options);
 
   const Dims& q = inputs.q.dims;
@@ -187,7 +188,8 @@ Case load_case(const std::filesystem::path& path, const CaseOptions& overrides) 
   return inputs;
 }
 
-Case random_case(const RandomCase& request, const CaseOptions& options) {
+Case random_case(const RandomCase& request, const CaseOptions& settings) {
+  const CaseSettings options(settings);
   const Shape shape = resolve(request.shape);
   require_memory(shape, request.streams, request.tokens);
   const Spec spec = make_spec(shape, options);

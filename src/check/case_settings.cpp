@@ -166,10 +166,10 @@ std::string applied_name(const std::string& name) {
   return name == "expected" ? "output" : name.ends_with("_state") ? "final_state" : name;
 }
 
-void merge_tensors(CaseOptions& options, const TensorFile& file, bool is_swapped) {
+void merge_tensors(CaseSettings& options, const TensorFile& file, bool is_swapped) {
   const auto add = [&](const std::string& name, const std::optional<Tensor>& tensor) {
     const bool is_special = name == "alibi_slopes" || name.ends_with("_state");
-    if (tensor && !(is_swapped && is_special)) options.tensors.insert({name, *tensor});
+    if (tensor && !(is_swapped && is_special)) options.arrays.insert({name, *tensor});
   };
   for (const std::string_view name : kTables) {
     if (!options.preset) add(std::string(name), numbers_in(file, std::string(name)));
@@ -183,6 +183,20 @@ void merge_tensors(CaseOptions& options, const TensorFile& file, bool is_swapped
   }
 }
 
+void add_file(CaseSettings& options, const std::string& name, const std::filesystem::path& path) {
+  const TensorFile file = load_tensors(path);
+  const std::string other = applied_name(name);
+  const std::string stored = file.find(name) != nullptr    ? name
+                             : file.tensors.size() == 1    ? file.tensors.begin()->first
+                             : file.find(other) != nullptr ? other
+                                                           : name;
+  options.arrays[name] = file.at(stored);
+  if (name == "expected") options.expected_axes = setting(file, "axes", kAxes);
+  if (name != "initial_state") return;
+  options.state_position = position_in(file, stored == other ? kFinalPosition : "position");
+  options.is_state_from_elsewhere = stored == other;
+}
+
 }  // namespace
 
 std::vector<double> numbers_of(const Tensor& tensor) {
@@ -191,7 +205,7 @@ std::vector<double> numbers_of(const Tensor& tensor) {
   return {integers.begin(), integers.end()};
 }
 
-CaseOptions merge(CaseOptions options, const TensorFile& file) {
+CaseSettings merge(CaseSettings options, const TensorFile& file) {
   require_known_names(file);
   const std::optional<Operator> own_operator = setting(file, "op", kOperators);
   // What only the file's own operator can use goes when a flag chooses the other.
@@ -220,22 +234,17 @@ CaseOptions merge(CaseOptions options, const TensorFile& file) {
   return options;
 }
 
-void CaseOptions::add_number(const std::string& name, const std::string& label, double number) {
-  tensors[name] = table_of(label, {}, {number});
-}
-
-void CaseOptions::add_file(const std::string& name, const std::filesystem::path& path) {
-  const TensorFile file = load_tensors(path);
-  const std::string other = applied_name(name);
-  const std::string stored = file.find(name) != nullptr    ? name
-                             : file.tensors.size() == 1    ? file.tensors.begin()->first
-                             : file.find(other) != nullptr ? other
-                                                           : name;
-  tensors[name] = file.at(stored);
-  if (name == "expected") expected_axes = setting(file, "axes", kAxes);
-  if (name != "initial_state") return;
-  state_position = position_in(file, stored == other ? kFinalPosition : "position");
-  is_state_from_elsewhere = stored == other;
+CaseSettings::CaseSettings(const CaseOptions& options) : CaseOptions(options) {
+  for (const auto& [name, source] : tensors) {
+    require(is_one_of(kTables, name) || name == "initial_state" || name == "expected" ||
+                name == "expected_state",
+            name, " is no tensor that a case can be given");
+    if (const double* number = std::get_if<double>(&source)) {
+      arrays[name] = table_of(name, {}, {*number});
+    } else {
+      add_file(*this, name, std::get<std::filesystem::path>(source));
+    }
+  }
 }
 
 }  // namespace retain::detail

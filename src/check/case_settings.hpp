@@ -10,7 +10,7 @@ namespace retain::detail {
 constexpr const char* kFinalPosition = "final_position";
 
 /// Fills in from the file whatever `options` leaves open. Throws Error for what no case has.
-CaseOptions merge(CaseOptions options, const TensorFile& file);
+CaseSettings merge(CaseSettings options, const TensorFile& file);
 
 /// Of any type of number.
 std::vector<double> numbers_of(const Tensor& tensor);

@@ -103,8 +103,7 @@ std::vector<Way> ways_to_run(const Case& inputs, const CheckOptions& options) {
   return ways;
 }
 
-Runners::Runners(const CheckOptions& options)
-    : main(make_runner(options.backend.value_or(Backend::cpu), options.threads)) {
+Runners::Runners(const CheckOptions& options) : main(make_runner(options)) {
   if (options.backend == Backend::cuda) return;
   for (const CodePath& path : code_paths()) {
     const std::string name(path.name);

@@ -11,8 +11,6 @@ namespace retain::detail {
 
 constexpr const char* kReference = "float64 reference";
 constexpr const char* kProvesNothing = "this input cannot tell right from wrong";
-/// A model's check holds the activations and the logits of all its tokens at once.
-constexpr Index kMostModelTokens = 4096;
 
 /// A check that passes if `error` is within `tolerance`, or is skipped if any answer would be.
 Check judged(std::string name, std::string against, double error, double tolerance);

@@ -1,4 +1,4 @@
-#include "check/resolution.hpp"
+#include "retain/resolution.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +11,7 @@
 #include "base/fail.hpp"
 #include "base/files/machine_memory.hpp"
 #include "base/strings/counts.hpp"
+#include "check/case_file.hpp"
 #include "check/decay_parts.hpp"
 #include "model/forward.hpp"
 #include "ops/spec.hpp"
@@ -130,6 +131,7 @@ void add_head(Encoding& encoding, const Tables& tables, Index head,
 template <class CorrelationOf>
 Resolution resolve_all(Resolution result, const Spec& xpos, const std::vector<double>& slopes,
                        const CorrelationOf& correlation_of) {
+  result.key_dim = xpos.shape.key_dim;
   const Index pairs = xpos.shape.key_dim / 2;
   Spec rope = xpos;
   std::ranges::fill(rope.log_decay, 0);
@@ -183,7 +185,15 @@ std::vector<double> own_scores(const Case& inputs) {
   return scores;
 }
 
+/// A quarter, as in the paper: blocks of half the training length, on text of twice that length.
+Index usual_block(Index length) { return std::max<Index>(1, length / 4); }
+
 }  // namespace
+}  // namespace retain::detail
+
+namespace retain {
+
+using namespace detail;
 
 double attention_resolution(std::span<const double> scores) {
   const double largest = std::ranges::max(scores);
@@ -203,7 +213,12 @@ double Encoding::far_size(std::span<const double> share) {
                    real(std::ssize(far)));
 }
 
-Resolution expected_resolution(const Spec& xpos, Index length, Index block) {
+Resolution expected_resolution(const Shape& shape, CaseOptions settings, Index length,
+                               std::optional<Index> chosen_block) {
+  settings.preset = Preset::xpos;
+  settings.scale = settings.scale.value_or(1);
+  const Spec xpos = make_spec(shape, CaseSettings(settings));
+  const Index block = chosen_block.value_or(usual_block(length));
   require_sizes(xpos.shape, length, block);
   const std::vector<Complex> ones(length * xpos.shape.key_dim / 2, 1);
   Correlation perfect = {ones, ones, std::vector<bool>(length)};
@@ -212,7 +227,14 @@ Resolution expected_resolution(const Spec& xpos, Index length, Index block) {
                      [&](Index) -> const Correlation& { return perfect; });
 }
 
-Resolution measured_resolution(const Case& inputs, Index length, Index block) {
+Resolution measured_resolution(const std::filesystem::path& case_file, const CaseOptions& overrides,
+                               std::optional<Index> chosen_length,
+                               std::optional<Index> chosen_block) {
+  const Case inputs = load_case(case_file, overrides, false);
+  const Index length = chosen_length.value_or(inputs.tokens());
+  const bool has_blocks = inputs.attention && inputs.attention->mask == Mask::blockwise;
+  const Index block =
+      chosen_block.value_or(has_blocks ? inputs.attention->block : usual_block(length));
   const Shape& shape = inputs.spec.shape;
   require(inputs.streams() > 0 && length <= inputs.tokens(), "the length is ", length,
           ", but the case has ", count_of(inputs.streams(), "stream"), " of ",
@@ -237,7 +259,8 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
                                       std::optional<Index> keep) {
   const StreamMasks masks(data_of(model), keep);
   masks.validate();
-  const Index length = std::ssize(sequences.at(0));
+  require(!sequences.empty(), "there are no sequences to measure on");
+  const Index length = std::ssize(sequences[0]);
   std::vector<LayerScores> layers;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     require_sizes(model.spec(layer).shape, length, 1);
@@ -258,6 +281,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
   ForwardPass pass(data_of(model), device, length, Form::chunkwise);
   for (const std::vector<Token>& tokens : sequences) {
     // The forward pass would trust them.
+    require(std::ssize(tokens) == length, "the sequences must all have one length");
     for (const Token token : tokens) {
       require(token >= 0 && token < model.info().vocabulary, "token ", token,
               " is outside the model's vocabulary of ", model.info().vocabulary);
@@ -271,4 +295,4 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
   return layers;
 }
 
-}  // namespace retain::detail
+}  // namespace retain

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.hpp"
 #include "check/case.hpp"
 
 namespace retain::detail {
@@ -76,8 +77,10 @@ std::unique_ptr<Runner> make_cpu_runner(const ContextOptions& options);
 /// Throws Error, saying what is missing, if CUDA cannot run here.
 std::unique_ptr<Runner> make_cuda_runner();
 
-inline std::unique_ptr<Runner> make_runner(Backend backend, int threads) {
-  return backend == Backend::cuda ? make_cuda_runner() : make_cpu_runner({.threads = threads});
+inline std::unique_ptr<Runner> make_runner(const CheckOptions& options) {
+  require(options.feed >= 0, "feed must be at least 0, not ", options.feed);
+  return options.backend == Backend::cuda ? make_cuda_runner()
+                                          : make_cpu_runner({.threads = options.threads});
 }
 
 }  // namespace retain::detail

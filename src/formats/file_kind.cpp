@@ -61,11 +61,22 @@ FileKind kind_of_safetensors(const fs::path& path, std::string_view start) {
 
 }  // namespace
 
-FileKind kind_of_file(const fs::path& path) {
+bool holds_tensors(FileKind kind) {
+  return kind != FileKind::nothing && kind != FileKind::page && kind != FileKind::picture &&
+         kind != FileKind::other;
+}
+
+}  // namespace retain::detail
+
+namespace retain {
+
+using namespace detail;
+
+FileKind kind_of_file(const std::filesystem::path& path) {
   const std::string start = start_of_file(path, kTellingBytes);
   std::error_code is_missing;
   if (start.empty()) {
-    const bool is_unreadable = fs::file_size(path, is_missing) > 0 && !is_missing;
+    const bool is_unreadable = std::filesystem::file_size(path, is_missing) > 0 && !is_missing;
     return is_unreadable ? FileKind::other : FileKind::nothing;
   }
   // The metadata come first, after the header's length. That has a zero byte, as no text does.
@@ -83,12 +94,9 @@ FileKind kind_of_file(const fs::path& path) {
   return start.starts_with("<svg") ? FileKind::picture : FileKind::other;
 }
 
-bool holds_tensors(FileKind kind) {
-  return kind != FileKind::nothing && kind != FileKind::page && kind != FileKind::picture &&
-         kind != FileKind::other;
-}
-
-void require_replaceable(const fs::path& path, FileKind written) {
+void require_replaceable(const std::filesystem::path& path, FileKind written) {
+  require(std::ranges::count(kKindsOfOutput, written, &KindOfOutput::kind) > 0,
+          "no file of that kind is ever written");
   const FileKind found = kind_of_file(path);
   if (found == FileKind::nothing || found == written) return;
   const KindOfOutput& wanted = *std::ranges::find(kKindsOfOutput, written, &KindOfOutput::kind);
@@ -100,4 +108,4 @@ void require_replaceable(const fs::path& path, FileKind written) {
           " would lose it; choose another name, or remove it");
 }
 
-}  // namespace retain::detail
+}  // namespace retain

@@ -1,4 +1,4 @@
-#include "hub/pull.hpp"
+#include "retain/pull.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -51,8 +51,9 @@ class Pull {
     std::vector<StoredFile> stored;
     stored.reserve(files.size());
     for (const RemoteFile& file : files) stored.push_back({file.name, fetch(file)});
-    require(config || holds_converted_model(stored.front().content), name_.repository, " has no ",
-            kModelConfig, ", and its ", kModelWeights, " is not a converted model");
+    require(config || kind_of_file(stored.front().content) == FileKind::converted_model,
+            name_.repository, " has no ", kModelConfig, ", and its ", kModelWeights,
+            " is not a converted model");
     fs::path snapshot = store_->publish(stored, remote_.absent_files(), name_.revision);
     warn_of_unchecked(files);
     return snapshot;
@@ -200,9 +201,7 @@ fs::path find_offline(const RepositoryName& name, const fs::path& cache, const c
        is_full ? kMakeRoom : "; set HF_HUB_CACHE to a folder where you can write files and links");
 }
 
-}  // namespace
-
-fs::path pull_model(const std::string& name, PullObserver& observer) {
+fs::path pull(const std::string& name, PullObserver& observer) {
   std::optional<RepositoryName> wanted = RepositoryName::parse(name);
   // Two dashes stand for the slash in a folder's name, so they could lead into another's.
   require(wanted && wanted->repository.find("--") == std::string::npos, "'", name,
@@ -221,4 +220,9 @@ fs::path pull_model(const std::string& name, PullObserver& observer) {
   }
 }
 
+}  // namespace
 }  // namespace retain::detail
+
+std::filesystem::path retain::pull_model(const std::string& name, PullObserver& observer) {
+  return detail::pull(name, observer);
+}

@@ -9,9 +9,9 @@
 #include "formats/checkpoint/model_path.hpp"
 #include "hub/http.hpp"
 #include "hub/partial_file.hpp"
-#include "hub/pull.hpp"
 #include "hub/remote_file.hpp"
 #include "hub/settings.hpp"
+#include "retain/pull.hpp"
 
 namespace retain::detail {
 

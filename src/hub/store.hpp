@@ -10,8 +10,8 @@
 #include "base/files/file.hpp"
 #include "hub/digest.hpp"
 #include "hub/partial_file.hpp"
-#include "hub/pull.hpp"
 #include "hub/remote_file.hpp"
+#include "retain/pull.hpp"
 
 namespace retain::detail {
 

@@ -6,11 +6,14 @@
 
 #include "base/fail.hpp"
 #include "base/files/hash.hpp"
+#include "base/names.hpp"
 #include "import/checkpoint.hpp"
 #include "import/converted.hpp"
 #include "import/dialects/own.hpp"
 #include "model/build.hpp"
+#include "model/stream_masks.hpp"
 #include "ops/rows/quantize.hpp"
+#include "text/tokenizer_files.hpp"
 
 namespace retain::detail {
 namespace {
@@ -29,6 +32,18 @@ void require_packable(const Tensor& matrix, Index first_row, const std::vector<f
   fail(matrix.label, " holds ", *bad, " at ",
        to_string({first_row + at / matrix.dims[1], at % matrix.dims[1]}),
        ", which cannot be quantised");
+}
+
+/// A file that carried a broken tokenizer would fail only once its source may be gone.
+TokenizerFiles read_usable_tokenizer(const std::filesystem::path& source) {
+  require(!source.empty(), "the model was not loaded from files, so its tokenizer cannot be kept");
+  try {
+    TokenizerFiles files = read_tokenizer_files(source);
+    if (!files.empty()) make_tokenizer(files, locate_tokenizer(source));
+    return files;
+  } catch (const Error& error) {
+    fail(error.what(), "; --no-tokenizer converts the model without it");
+  }
 }
 
 /// One tensor of the file, and what it is made from.
@@ -53,14 +68,15 @@ Part converted(const NamedMatrix& matrix, WeightType weights) {
   return part;
 }
 
-std::vector<Part> list_parts(const ModelData& model, const Conversion& conversion) {
+std::vector<Part> list_parts(const ModelData& model, WeightType weights,
+                             const TokenizerFiles& tokenizer) {
   std::vector<Part> parts;
-  parts.reserve(model.matrices.size() + model.tensors.size() + conversion.tokenizer_files.size());
+  parts.reserve(model.matrices.size() + model.tensors.size() + tokenizer.size());
   for (const NamedMatrix& matrix : model.matrices) {
-    parts.push_back(converted(matrix, conversion.weights));
+    parts.push_back(converted(matrix, weights));
   }
   for (const auto& [name, tensor] : model.tensors) parts.push_back(copied(name, tensor));
-  for (const auto& [name, bytes] : conversion.tokenizer_files) {
+  for (const auto& [name, bytes] : tokenizer) {
     parts.push_back(
         copied(concat(kTokenizerTensorPrefix, name), {name, "U8", {std::ssize(bytes)}, bytes, {}}));
   }
@@ -71,12 +87,12 @@ std::vector<Part> list_parts(const ModelData& model, const Conversion& conversio
   return parts;
 }
 
-void write_part(Workers& workers, const Part& part, const Conversion& conversion,
+void write_part(Workers& workers, const Part& part, const ConvertOptions& options,
                 TensorWriter& writer, Hash& hash) {
   const auto write = [&](const Tensor& tensor) {
     writer.write_bytes(std::as_bytes(std::span(tensor.bytes)));
     hash.add(tensor.bytes);
-    conversion.on_progress(tensor.type == "U8" ? 0 : tensor.size());
+    if (options.on_progress) options.on_progress(tensor.type == "U8" ? 0 : tensor.size());
   };
   if (part.type == part.source.type) return write(part.source);
   const Index rows = part.source.dims[0];
@@ -115,30 +131,42 @@ Tensor convert_rows(Workers& workers, const Tensor& matrix, Index first, Index c
   return {matrix.label, type, dims, {bytes->data(), bytes->size()}, bytes};
 }
 
-ModelData convert_in_memory(Workers& workers, const ModelData& model, WeightType weights) {
+}  // namespace retain::detail
+
+namespace retain {
+
+using namespace detail;
+
+Model convert(Context& context, const Model& model, WeightType weights) {
+  Workers& workers = Workers::of(context);
+  const ModelData& data = data_of(model);
   Checkpoint tensors(TensorFile{});
-  for (const auto& [name, tensor] : model.tensors) tensors.put(name, tensor);
-  for (const auto& [name, role, tensor] : model.matrices) {
+  for (const auto& [name, tensor] : data.tensors) tensors.put(name, tensor);
+  for (const auto& [name, role, tensor] : data.matrices) {
     const std::string type = matrix_type(weights, role, tensor.dims);
     tensors.put(name, type == tensor.type ? tensor
                                           : convert_rows(workers, tensor, 0, tensor.dims[0], type));
     tensor.release_pages();
   }
-  model.files.require_unchanged();
-  ModelData converted = build_model(model.architecture, tensors);
-  converted.files = model.files;
-  converted.before_masking = model.before_masking;
-  return converted;
+  data.files.require_unchanged();
+  ModelData result = build_model(data.architecture, tensors);
+  result.files = data.files;
+  result.before_masking = data.before_masking;
+  return make_model(std::move(result));
 }
 
-void write_converted(Workers& workers, const ModelData& model, const Conversion& conversion,
-                     const std::filesystem::path& path) {
-  const std::vector<Part> parts = list_parts(model, conversion);
+void convert(Context& context, const Model& model, const std::filesystem::path& path,
+             const ConvertOptions& options) {
+  ModelData data = data_of(model);
+  data.architecture = StreamMasks(data, options.keep).as_default();
+  const TokenizerFiles tokenizer =
+      options.keeps_tokenizer ? read_usable_tokenizer(data.tokenizer->origin) : TokenizerFiles();
+  const std::vector<Part> parts = list_parts(data, options.weights, tokenizer);
   Metadata metadata;
   metadata["format"] = kConvertedFormat;
   metadata["format_version"] = concat(kConvertedVersion);
-  metadata["weights"] = name_of(conversion.weights);
-  metadata["config"] = own_config(model);
+  metadata["weights"] = name_of(options.weights);
+  metadata["config"] = own_config(data);
   std::vector<TensorWriter::Entry> entries;
   for (const Part& part : parts) {
     entries.push_back(part.entry);
@@ -150,13 +178,13 @@ void write_converted(Workers& workers, const ModelData& model, const Conversion&
   Hash hash;
   hash.add(safetensors_header(entries, metadata));
   for (const Part& part : parts) {
-    write_part(workers, part, conversion, writer, hash);
+    write_part(Workers::of(context), part, options, writer, hash);
     part.source.release_pages();
   }
-  model.files.require_unchanged();
+  data.files.require_unchanged();
   const std::uint64_t checksum = hash.value();
   writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
   writer.commit();
 }
 
-}  // namespace retain::detail
+}  // namespace retain

@@ -1,6 +1,6 @@
 // Memory runs out at one allocation of a call after another.
 #include "allocation/allocator.hpp"
-#include "import/convert.hpp"
+#include "retain/convert.hpp"
 #include "retain/retain.h"
 #include "retain/retain.hpp"
 #include "runtime/streams.hpp"
@@ -168,8 +168,7 @@ TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
                                [&](const fs::path& path) { save_state(stream, path); });
   Context context;
   replace_file_short_of_memory(converted_model(), [&](const fs::path& path) {
-    write_converted(detail::Workers::of(context), detail::data_of(model), {detail::WeightType::q8},
-                    path);
+    retain::convert(context, model, path, {.weights = WeightType::q8, .keeps_tokenizer = false});
   });
 }
 

@@ -8,8 +8,11 @@ namespace {
 
 TEST(CaseFile, TablesBroadcastAsInNumPy) {
   const auto log_decay_from = [](const detail::Dims& dims, const Floats& values) {
-    return load_case(a_case(), {.tensors = {{"log_decay", make_tensor("log_decay", dims, values)}}})
-        .spec.log_decay;
+    const ScratchFolder folder;
+    TensorFile file;
+    file.tensors["log_decay"] = make_tensor("log_decay", dims, values);
+    write_tensors(file, folder / "table");
+    return load_case(a_case(), {.tensors = {{"log_decay", folder / "table"}}}).spec.log_decay;
   };
   EXPECT_THAT(log_decay_from({}, {-1}), testing::Each(-1));
   EXPECT_THAT(log_decay_from({3, 1}, {-1, -2, -3}),
@@ -26,8 +29,7 @@ TEST(CaseFile, NeedsOnlyItsInputsAndDefaultsToXposRetention) {
     std::erase_if(file.tensors, [](const auto& entry) { return entry.first.size() > 1; });
   });
   EXPECT_EQ(bare.spec, Retention(Spec::xpos_retention({3, 8, 12})).spec());
-  EXPECT_EQ(load_case(a_case(), {.preset = detail::Preset::rope}).spec.log_decay,
-            std::vector<double>(12));
+  EXPECT_EQ(load_case(a_case(), {.preset = Preset::rope}).spec.log_decay, std::vector<double>(12));
 }
 
 TEST(CaseFile, RefusesByNameWhatMakesNoSense) {
@@ -66,7 +68,7 @@ TEST(CaseFile, TakesTokensBeforeHeadsOnRequest) {
     }
   };
   const Case plain = load_case(a_case());
-  const Case swapped = load_changed(swap_all, {.axes = detail::Axes::bthd});
+  const Case swapped = load_changed(swap_all, {.axes = Axes::bthd});
   EXPECT_EQ(swap_middle_axes(plain.v).floats()[12], plain.v.floats()[130UL * 12]);
   EXPECT_EQ(swapped.k.floats(), plain.k.floats());
   EXPECT_EQ(swapped.expected->floats(), plain.expected->floats());
@@ -84,8 +86,8 @@ TEST(CaseFile, ReadsAttentionsSettingsFromMetadataOrFromNumbers) {
   EXPECT_EQ(inputs.spec.scale, 0.5);
   EXPECT_EQ(inputs.spec.log_decay, Spec::xpos({3, 8, 12}).log_decay);
   EXPECT_EQ(load_changed(as_attention, {.mask = Mask::causal}).attention, AttentionOptions{});
-  EXPECT_FALSE(load_changed(as_attention, {.op = detail::Operator::retention}).attention);
-  const Case alibi = load_changed(as_attention, {.preset = detail::Preset::alibi});
+  EXPECT_FALSE(load_changed(as_attention, {.op = Operator::retention}).attention);
+  const Case alibi = load_changed(as_attention, {.preset = Preset::alibi});
   EXPECT_EQ(alibi.attention->alibi_slopes, alibi_slopes(3));
   EXPECT_EQ(alibi.spec.shape.rotary_dim, 0);
 }
@@ -101,7 +103,7 @@ TEST(CaseFile, KeepsTokensOnlyBesideAWindow) {
   EXPECT_EQ(load_changed(window).attention, (AttentionOptions{Mask::window, 9, {}, 3}));
   EXPECT_EQ(load_changed(window, {.keep = 0}).attention, (AttentionOptions{Mask::window, 9}));
   EXPECT_EQ(load_changed(window, {.mask = Mask::causal}).attention, AttentionOptions{});
-  EXPECT_FALSE(load_changed(window, {.op = detail::Operator::retention}).attention);
+  EXPECT_FALSE(load_changed(window, {.op = Operator::retention}).attention);
   EXPECT_TRUE(refuses([&] { load_changed(keeping("blockwise", "3")); }, "only a window"));
   EXPECT_TRUE(refuses([&] { load_changed(keeping("window", "-1")); }, "keep must be"));
   EXPECT_TRUE(refuses([&] { load_changed(keeping("window", "four")); }, "keep"));

@@ -85,8 +85,7 @@ TEST(Check, DoesNotBlameTheFormsWhereTheResultCancelsOrFadesAway) {
         options);
   };
   // 710 radians are 113 turns, so the keys sum to almost nothing.
-  EXPECT_THAT(failures(with_input(710, 710, 1, {.preset = detail::Preset::rope})),
-              testing::IsEmpty());
+  EXPECT_THAT(failures(with_input(710, 710, 1, {.preset = Preset::rope})), testing::IsEmpty());
   EXPECT_THAT(failures(with_input(4096, 1, 1, {})), testing::IsEmpty());
   EXPECT_THAT(failures(with_input(100, 100, 1e-13F, {})), testing::IsEmpty());
 }
@@ -101,16 +100,14 @@ TEST(Check, SeesAnExpectedOutputThatIsSlightlyOff) {
 }
 
 TEST(Check, PassesOnAwkwardShapesAndTables) {
-  const auto number = [](double value) { return tensor_of<double>("F64", {}, {value}); };
-  for (CaseOptions options :
-       std::vector<CaseOptions>{{.scale_base = 1, .dtype = DType::f16},
-                                {.layout = PairLayout::half, .rotary_dim = 2},
-                                {.scale = 0},
-                                {.scale = 1e-40},
-                                {.scale = 30},
-                                {.position = ~std::uint64_t{0} - 50},
-                                {.tensors = {{"log_decay", number(-INFINITY)}}}}) {
-    for (const auto op : {detail::Operator::retention, detail::Operator::attention}) {
+  for (CaseOptions options : std::vector<CaseOptions>{{.scale_base = 1, .dtype = DType::f16},
+                                                      {.layout = PairLayout::half, .rotary_dim = 2},
+                                                      {.scale = 0},
+                                                      {.scale = 1e-40},
+                                                      {.scale = 30},
+                                                      {.position = ~std::uint64_t{0} - 50},
+                                                      {.tensors = {{"log_decay", -HUGE_VAL}}}}) {
+    for (const auto op : {Operator::retention, Operator::attention}) {
       options.op = op;
       for (const Index tokens : {1, 2, 3, 7, 100}) {
         EXPECT_THAT(failures(detail::random_case({{4, 6, 1, 2}, 1, tokens}, options)), IsEmpty())
@@ -146,9 +143,8 @@ TEST(Check, SamplesLongStreamsAndSaysSo) {
   const Case retention = detail::random_case({{1, 2, 1}, 1, 5000});
   EXPECT_THAT(check_quickly(retention).notes, Contains(HasSubstr("sampled rows")));
 
-  Case attention =
-      detail::random_case({{1, 2, 2}, 1, 40'000},
-                          {.op = detail::Operator::attention, .mask = Mask::window, .block = 9});
+  Case attention = detail::random_case(
+      {{1, 2, 2}, 1, 40'000}, {.op = Operator::attention, .mask = Mask::window, .block = 9});
   const std::vector<Index> rows = detail::affordable_rows(attention);
   EXPECT_EQ(rows.back(), 39'999);
   const Index unsampled =

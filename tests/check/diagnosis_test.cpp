@@ -111,7 +111,7 @@ MATCHER_P2(Names, cause, part, "") {  // NOLINT(*-naming): as GoogleTest names i
   return arg.cause == cause && arg.explanation.find(part) != std::string::npos;
 }
 
-const CaseOptions kAttention = {.op = detail::Operator::attention};
+const CaseOptions kAttention = {.op = Operator::attention};
 
 TEST(Diagnosis, FindsNothingInARightPort) {
   EXPECT_EQ(diagnose({}).cause, "none");
@@ -146,7 +146,7 @@ TEST(Diagnosis, NamesMistakesInTheScoresOfEitherOperator) {
   EXPECT_THAT(diagnose({.theta = [](double i) { return to_bf16(Port().theta(i)); }}),
               Names("rounding", "θ to bfloat16"));
   EXPECT_THAT(diagnose({.scale = 0.777}), Names("scale", "0.777"));
-  EXPECT_THAT(diagnose({}, {.preset = detail::Preset::retnet}), Names("zeta", "does not have"));
+  EXPECT_THAT(diagnose({}, {.preset = Preset::retnet}), Names("zeta", "does not have"));
 }
 
 TEST(Diagnosis, NamesEveryMistakeThatItTakes) {
@@ -215,7 +215,7 @@ TEST(Diagnosis, NamesMasks) {
   EXPECT_THAT(diagnose({.sees = [](Index m, Index n) { return m - n <= 20; }}, window),
               Names("mask", "window of 21"));
   CaseOptions biased = kAttention;
-  biased.tensors["alibi_slopes"] = make_tensor("", {}, {0.1F});
+  biased.tensors["alibi_slopes"] = 0.1;
   EXPECT_THAT(diagnose({}, biased), Names("alibi", "no ALiBi"));
 }
 
@@ -259,7 +259,7 @@ TEST(Diagnosis, NamesAnOverflowOfTheTextbookFormula) {
 }
 
 TEST(Diagnosis, NamesAnOverflowInTheMaskedFuture) {
-  const Case inputs = make_case({.tensors = {{"log_decay", make_tensor("", {}, {-1})}}});
+  const Case inputs = make_case({.tensors = {{"log_decay", -1.0}}});
   Floats output =
       Port{.gamma = [](double) { return std::exp(-1); }, .scale_base = INFINITY}.run(inputs);
   for (Index row = 0; row < kHeads * kTokens; ++row) {
@@ -302,7 +302,7 @@ TEST(Diagnosis, NamesNoOverflowThatWouldLoseOtherRows) {
 }
 
 TEST(Diagnosis, FailsNonsenseEvenWhereRoundingIsLarge) {
-  const Case inputs = make_case({.op = detail::Operator::attention, .scale = 1e6});
+  const Case inputs = make_case({.op = Operator::attention, .scale = 1e6});
   EXPECT_EQ(diagnose(inputs, Floats(kHeads * kTokens * kValueDim, 12345)).cause, "unknown");
 }
 

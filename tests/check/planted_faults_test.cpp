@@ -118,7 +118,7 @@ TEST(PlantedFault, WhereAStreamIsCut) {
     if (when_cut(history)) output.back() = std::nextafter(output.back(), INFINITY);
   }};
   EXPECT_THAT(failures_with(last_bit), ElementsAre("chunkwise.any_split"));
-  EXPECT_THAT(failures_with(last_bit, {.op = detail::Operator::attention}),
+  EXPECT_THAT(failures_with(last_bit, {.op = Operator::attention}),
               ElementsAre("attention.any_split"));
 }
 
@@ -134,8 +134,7 @@ TEST(PlantedFault, ThatMultipliesTheFutureByZero) {
   }};
   EXPECT_THAT(failures_with(leak),
               ElementsAre("parallel.causality", "chunkwise.causality", "recurrent.causality"));
-  EXPECT_THAT(failures_with(leak, {.op = detail::Operator::attention}),
-              ElementsAre("attention.causality"));
+  EXPECT_THAT(failures_with(leak, {.op = Operator::attention}), ElementsAre("attention.causality"));
 }
 
 TEST(PlantedFault, InAttentionsScores) {
@@ -147,7 +146,7 @@ TEST(PlantedFault, InAttentionsScores) {
   EXPECT_THAT(failures_with(scale_by(1.0001)),
               IsSupersetOf({"softmax.scores", "softmax.restored"}));
   EXPECT_THAT(failures_with(scale_by(1.05)), Contains("softmax.first_order"));
-  EXPECT_THAT(failures_with(scale_by(1.0001), {.op = detail::Operator::attention}),
+  EXPECT_THAT(failures_with(scale_by(1.0001), {.op = Operator::attention}),
               Contains("attention.output"));
 }
 
@@ -174,7 +173,7 @@ TEST(PlantedFault, InTheBlockwiseMask) {
 
 TEST(PlantedFault, InTheKeptTokens) {
   const CaseOptions kept = {
-      .op = detail::Operator::attention, .mask = Mask::window, .block = 20, .keep = 4};
+      .op = Operator::attention, .mask = Mask::window, .block = 20, .keep = 4};
   const auto keep_more = [](Index change) {
     return Fault{.on_inputs = [change](Case& inputs) {
       if (inputs.attention && inputs.attention->keep > 0) inputs.attention->keep += change;

@@ -1,23 +1,14 @@
-#include "check/resolution.hpp"
+#include "retain/resolution.hpp"
 
 #include <cmath>
 
 #include "check/report/textbook.hpp"
-#include "ops/spec.hpp"
 #include "support/cases.hpp"
 
 namespace retain::test {
 namespace {
 
-using detail::attention_resolution;
-using detail::Encoding;
-using detail::Resolution;
-
-Resolution papers() {
-  Spec xpos = Spec::xpos({8, 64, 1});
-  xpos.scale = 1;
-  return detail::expected_resolution(detail::resolve(xpos), 1024, 256);
-}
+Resolution papers() { return expected_resolution({8, 64, 1}, {}, 1024, 256); }
 
 TEST(Resolution, IsOneForAOneHotCurveAndZeroForAFlatOne) {
   EXPECT_EQ(attention_resolution(std::vector<double>{1000, -INFINITY, -INFINITY}), 1);
@@ -49,12 +40,17 @@ TEST(Resolution, ShowsZetaDampingTheFastPairs) {
 TEST(Resolution, OfACaseIsTheMeanOfTheSubdiagonalsOfItsScores) {
   constexpr Index kTokens = 30;
   constexpr Index kBlock = 4;
-  const Case inputs = detail::random_case(
-      {{4, 8, 1, 2}, 1, kTokens},
-      {.preset = detail::Preset::xpos, .scale_base = 8, .layout = PairLayout::half});
+  const CaseOptions settings = {
+      .preset = Preset::xpos, .scale_base = 8, .layout = PairLayout::half};
+  const Case inputs = detail::random_case({{4, 8, 1, 2}, 1, kTokens}, settings);
+  const ScratchFolder folder;
+  TensorFile file;
+  file.tensors = {{"q", inputs.q}, {"k", inputs.k}};
+  write_tensors(file, folder / "case");
   const std::vector<double> scores =
       reference::scores(inputs.spec, Case::view(inputs.q, 0), Case::view(inputs.k, 0));
-  const Encoding xpos = detail::measured_resolution(inputs, kTokens, kBlock).encodings[1];
+  const Encoding xpos =
+      measured_resolution(folder / "case", settings, kTokens, kBlock).encodings[1];
   for (const Index n : {0, 1, 6, 7, 29}) {
     const auto mean = [&](bool in_blocks) {
       double sum = 0;

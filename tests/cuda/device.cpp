@@ -140,7 +140,7 @@ void DeviceTest::SetUp() {
     // Kernels that do not load on a GPU that is there are a failure, and no reason to skip.
     const bool is_ours = std::strstr(error.what(), "loading the kernels") != nullptr ||
                          std::strstr(error.what(), "allocating") != nullptr;
-    if (is_ours || cuda::detail::is_emulated()) throw;
+    if (is_ours || cuda::is_emulated()) throw;
     GTEST_SKIP() << "No GPU to test: " << error.what();
   }
   ASSERT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);

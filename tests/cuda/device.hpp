@@ -68,9 +68,7 @@ inline double tolerance_of(DType dtype) {
 }
 
 /// Under the emulator, a small shape in place of one that fills a GPU.
-inline Shape or_small(const Shape& shape) {
-  return cuda::detail::is_emulated() ? Shape{1, 8, 8} : shape;
-}
+inline Shape or_small(const Shape& shape) { return cuda::is_emulated() ? Shape{1, 8, 8} : shape; }
 
 /// Works on a CUDA stream of its own, and skips where there is no GPU.
 ///

@@ -290,7 +290,7 @@ TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
 
 TEST_P(CudaRetention, TakesOneLongStream) {
   Problem problem(with_decays({.heads = 1, .key_dim = 40, .value_dim = 8}, {0, -2e-3, -0.02, -3}),
-                  cuda::detail::is_emulated() ? 1100 : 4096);
+                  cuda::is_emulated() ? 1100 : 4096);
   problem.position = 5;
   problem.randomize_initial_matrix();
   EXPECT_TRUE(agrees(problem));

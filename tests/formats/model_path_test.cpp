@@ -8,8 +8,6 @@
 namespace retain::test {
 namespace {
 
-using detail::locate_model;
-
 constexpr const char* kCommit = "0123456789abcdef0123456789abcdef01234567";
 
 /// A home of its own, with none of the variables that move the cache.

@@ -11,8 +11,8 @@
 #include "formats/state/envelope.hpp"
 #include "formats/tensor_files.hpp"
 #include "formats/zip_archive.hpp"
-#include "import/convert.hpp"
 #include "model/mixers/attention_mixer.hpp"
+#include "retain/convert.hpp"
 #include "retain/retain.hpp"
 #include "support/files.hpp"
 #include "text/template/messages.hpp"
@@ -191,8 +191,8 @@ Seeds converted_seeds() {
   const ScratchFolder folder;
   for (const char* name : {"fla_hybrid_attention", "fla_conv_layers", "early_xpos"}) {
     const Model model = Model::load(checkpoint(name));
-    write_converted(detail::Workers::of(context()), detail::data_of(model),
-                    {detail::WeightType::bf16}, folder / "model");
+    retain::convert(context(), model, folder / "model",
+                    {.weights = WeightType::bf16, .keeps_tokenizer = false});
     seeds.push_back(read_file(folder / "model"));
   }
   return seeds;

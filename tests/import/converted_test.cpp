@@ -1,6 +1,7 @@
 #include <cmath>
 #include <functional>
 
+#include "base/names.hpp"
 #include "import/convert.hpp"
 #include "import/converted.hpp"
 #include "import/load.hpp"
@@ -12,7 +13,6 @@ namespace {
 
 using detail::data_of;
 using detail::MatrixRole;
-using detail::WeightType;
 
 /// Rounding the inputs of each product to eight bits moves the logits by about 1%.
 constexpr double kQuantizedTolerance = 3e-2;
@@ -24,7 +24,8 @@ fs::path kept(const std::string& name) {
 
 void convert(const fs::path& source, WeightType weights, const fs::path& path, int threads = 1) {
   Context context({.threads = threads});
-  write_converted(detail::Workers::of(context), data_of(Model::load(source)), {weights}, path);
+  retain::convert(context, Model::load(source), path,
+                  {.weights = weights, .keeps_tokenizer = false});
 }
 
 Floats few_logits(const Model& model) {
@@ -53,8 +54,7 @@ TEST_P(KeptModel, OfEachPackingGivesPyTorchsLogits) {
     const std::vector<double> expected = TensorFile::load(kept("logits")).at(name).doubles();
     const Model model = Model::load(kept(name));
     EXPECT_LE(peak_error(logits_of(context, model, ids), expected), kQuantizedTolerance);
-    const Model wide = make_model(
-        convert_in_memory(detail::Workers::of(context), data_of(model), WeightType::f32));
+    const Model wide = retain::convert(context, model, WeightType::f32);
     EXPECT_LE(peak_error(logits_of(context, wide, ids), expected), kLogitTolerance);
     EXPECT_EQ(Tokenizer::load(kept(name)).encode("Permission is granted, café."), ids);
   }
@@ -116,8 +116,7 @@ TEST(Converted, AMatrixOfSeveralPiecesIsAsIfConvertedWhole) {
   convert(folder.path(), WeightType::q4, folder / "q4");
 
   Context context;
-  const Model whole = make_model(convert_in_memory(
-      detail::Workers::of(context), data_of(Model::load(folder.path())), WeightType::q4));
+  const Model whole = retain::convert(context, Model::load(folder.path()), WeightType::q4);
   EXPECT_TRUE(same_bits(few_logits(Model::load(folder / "q4")), few_logits(whole)));
   EXPECT_EQ(TensorFile::load(folder / "q4").at("embedding.weight").size() * 8, 8224 * 128 * 4.5);
 }

@@ -5,10 +5,11 @@
 #include <fstream>
 #include <random>
 
+#include "base/names.hpp"
 #include "formats/checkpoint/zero_runs.hpp"
-#include "import/convert.hpp"
 #include "import/load.hpp"
 #include "model/changed.hpp"
+#include "retain/convert.hpp"
 #include "retain/state_file.hpp"
 #include "runtime/fingerprint.hpp"
 
@@ -146,8 +147,8 @@ TEST(Zeros, InAConvertedFileAreRefusedWithOrWithoutItsChecksum) {
   const fs::path path = source / "converted";
   Context context;
   for (const auto& [name, weights] : detail::kWeightTypes) {
-    write_converted(detail::Workers::of(context), data_of(Model::load(source.path())), {weights},
-                    path);
+    retain::convert(context, Model::load(source.path()), path,
+                    {.weights = weights, .keeps_tokenizer = false});
     for (const char* complaint : {"checksum does not match", "bytes of zeros"}) {
       Model::load(path);
       const TensorFile whole = TensorFile::load(path);
@@ -197,8 +198,8 @@ TEST_F(Overwritten, MappedFilesAreNeitherRunNorSavedNorConverted) {
     EXPECT_TRUE(refuses([&] { stream.feed(context, tokens); }, "overwritten while it was in use"));
     EXPECT_TRUE(refuses([&] { save_state(stream); }, "overwritten"));
     const auto convert = [&] {
-      write_converted(detail::Workers::of(context), data_of(model), {detail::WeightType::bf16},
-                      folder / "out");
+      retain::convert(context, model, folder / "out",
+                      {.weights = WeightType::bf16, .keeps_tokenizer = false});
     };
     EXPECT_TRUE(refuses(convert, "overwritten"));
     EXPECT_FALSE(fs::exists(folder / "out"));
@@ -293,9 +294,7 @@ TEST(AnotherTokenizer, IsRefusedByAStateButTheSameSavedOtherwiseIsNot) {
   });
 
   Context context;
-  write_converted(detail::Workers::of(context), data_of(Model::load(bundled_model())),
-                  {detail::WeightType::bf16, detail::read_tokenizer_files(bundled_model())},
-                  folder / "converted");
+  convert(context, Model::load(bundled_model()), folder / "converted", {WeightType::bf16});
   load(folder / "converted");
   EXPECT_NE(detail::tokenizer_fingerprint_of(Model::load(folder / "converted")), "");
   fs::remove(folder / "tokenizer.json");

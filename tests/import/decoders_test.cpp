@@ -1,7 +1,7 @@
 // How Llama and its kin are read. logits_test.cpp and tests/python hold them to transformers.
-#include "import/convert.hpp"
 #include "import/dialects/own.hpp"
 #include "model/changed.hpp"
+#include "retain/convert.hpp"
 
 namespace retain::test {
 namespace {
@@ -23,8 +23,8 @@ Model with_generation_config(const fs::path& model, const std::string& text) {
 Model converted_copy(const Model& model) {
   const ScratchFolder folder;
   Context context;
-  write_converted(detail::Workers::of(context), data_of(model), {detail::WeightType::f32},
-                  folder / "file");
+  retain::convert(context, model, folder / "file",
+                  {.weights = WeightType::f32, .keeps_tokenizer = false});
   return Model::load(folder / "file");
 }
 

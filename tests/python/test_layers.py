@@ -1,12 +1,20 @@
 """Includes point down the table in CONTRIBUTING.md, never up."""
 
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_each_folder_includes_only_those_below_it():
+def includes(folder: str) -> list[tuple[Path, str]]:
+    files = (ROOT / folder).rglob("*.[ch]*")
+    found = [(f, name) for f in files for name in re.findall(r'#include "(.+)"', f.read_text())]
+    assert found, folder
+    return found
+
+
+def test_each_folder_includes_only_those_below_it() -> None:
     rows = re.findall(r"^\| (`[^|]+/`) \|", (ROOT / "CONTRIBUTING.md").read_text(), re.M)
     layers = [
         folder for row in rows for folder in re.findall(r"`((?:src|kernels|tools)/.+?)`", row)
@@ -14,6 +22,20 @@ def test_each_folder_includes_only_those_below_it():
     assert {f"src/{folder.name}/" for folder in (ROOT / "src").iterdir()} <= set(layers)
     for depth, layer in enumerate(layers):
         above = tuple(name.removeprefix("src/") for name in layers[:depth])
-        for file in (ROOT / layer).rglob("*.[ch]*"):
-            for name in re.findall(r'#include "(.+)"', file.read_text()):
-                assert not (name.startswith(above) and (ROOT / "src" / name).exists()), (file, name)
+        for file, name in includes(layer):
+            assert not (name.startswith(above) and (ROOT / "src" / name).exists()), (file, name)
+
+
+def test_the_command_includes_only_public_headers_and_plumbing() -> None:
+    for file, name in includes("tools/cli"):
+        is_own = "/" not in name and (file.parent / name).exists()
+        assert is_own or re.fullmatch(r"(retain|base)/[\w/]+\.h(pp)?", name), (file, name)
+
+
+def test_the_python_modules_import_in_no_circle() -> None:
+    imports = {}
+    for file in (ROOT / "src/bindings/python/retain").glob("_[a-z]*.py"):
+        found = re.findall(r"^ *from \.(\w*) import (.+)", file.read_text(), re.M)
+        imports[file.stem] = {name for one, many in found for name in (one or many).split(", ")}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("_states") < order.index("_operators")

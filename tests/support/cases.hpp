@@ -9,7 +9,6 @@
 namespace retain::test {
 
 using detail::Case;
-using detail::CaseOptions;
 using detail::load_case;
 
 inline fs::path a_case() { return test_data() / "golden/ops/ret_fla_gla_pairs_state.safetensors"; }

@@ -3,11 +3,12 @@
 #include <numeric>
 #include <random>
 
-#include "backend/cuda/runtime.hpp"
 #include "base/files/machine_memory.hpp"
-#include "model/stream_masks.hpp"
+#include "base/memory.hpp"
 #include "options.hpp"
-#include "random_model.hpp"
+#include "retain/convert.hpp"
+#include "retain/cuda.hpp"
+#include "retain/inspect.hpp"
 #include "retain/stream.hpp"
 #include "terminal.hpp"
 
@@ -22,34 +23,6 @@ constexpr double kLeastSecondsOfAModel = 1;
 constexpr Index kMostTokens = Index{1} << 24;
 
 double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
-
-/// Of a layer's state matrices, or of the keys and values that it sees on average after `tokens`.
-Index remembered_bytes(const detail::StreamMasks& masks, Index layer, Index tokens) {
-  const detail::Mixer& mixer = masks.model().layers[layer].mixer;
-  const Shape& shape = mixer.op->spec().shape;
-  if (mixer.op->attention_options() == nullptr) {
-    return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
-  }
-  const detail::Reach options = *masks.of(layer);
-  const Index seen = options.mask == Mask::causal   ? tokens
-                     : options.mask == Mask::window ? options.keep + options.block
-                                                    : options.block * 3 / 2;
-  return std::min(tokens, seen) * mixer.op->bytes_per_token();
-}
-
-/// Of the matrices that a step multiplies by, and of what `streams` streams remember of `tokens`.
-Index bytes_per_step(const detail::StreamMasks& masks, Index streams, Index tokens) {
-  const detail::ModelData& description = masks.model();
-  Index bytes = detail::bytes_of(description.head);
-  for (const detail::NamedMatrix& matrix : description.matrices) {
-    if (matrix.role == detail::MatrixRole::layer)
-      bytes += detail::bytes_of(weights_of(matrix.tensor));
-  }
-  for (Index layer = 0; layer < description.info().layers; ++layer) {
-    bytes += streams * remembered_bytes(masks, layer, tokens);
-  }
-  return bytes;
-}
 
 /// Streams that go through made-up text together.
 class Workload {
@@ -151,8 +124,8 @@ struct Speeds {
 
 struct BenchModel {
   ModelFlag source;
-  std::optional<detail::Architecture> shape;
-  std::optional<detail::WeightType> weights;
+  bool is_random = false;
+  std::optional<WeightType> weights;
   Index depth = 0;
   Index prompt = 512;
   int steps = 32;
@@ -161,13 +134,11 @@ struct BenchModel {
   RunFlags run;
 
   Model make_model(Context& context) const {
-    require(!shape || !source.given, "give --shape or --model, not both");
-    require(!shape || !source.chooses_mask(), "--mask, --block and --keep need --model");
-    if (shape) return random_model(context, *shape, weights.value_or(detail::WeightType::q4));
+    require(!is_random || !source.given, "give --shape or --model, not both");
+    require(!is_random || !source.chooses_mask(), "--mask, --block and --keep need --model");
+    if (is_random) return random_retnet(context, weights.value_or(WeightType::q4));
     Model model = source.load();
-    if (!weights) return model;
-    return detail::make_model(
-        convert_in_memory(detail::Workers::of(context), detail::data_of(model), *weights));
+    return weights ? convert(context, model, *weights) : model;
   }
 
   Speeds measure(Context& context, const Model& model) const {
@@ -183,7 +154,7 @@ struct BenchModel {
     }
     for (Workload& workload : workloads) workload.fork(streams);
     // Whole chunks, so that a repetition pays for its share of the folds.
-    const Index count = detail::round_up(steps, cpu::kChunk);
+    const Index count = detail::round_up(steps, Retention::kChunkTokens);
     std::vector<Durations> seconds = best_of_several(workloads, count, 1);
     std::ranges::sort(seconds.front());
     const auto tokens = static_cast<double>(streams * count);
@@ -194,14 +165,14 @@ struct BenchModel {
             .slowest_step = seconds.front().back()};
   }
 
-  ExitStatus operator()() const {
-    require(!cuda::detail::is_emulated(), "this program is emulated, and so does not benchmark");
+  void operator()() const {
+    require(!cuda::is_emulated(), "this program is emulated, and so does not benchmark");
     Context context = run.make_context();
     std::optional<Progress> progress(std::in_place, "measuring");
     const Model model = make_model(context);
     const Speeds speeds = measure(context, model);
-    const detail::StreamMasks masks(detail::data_of(model), source.keep);
-    const Index bytes = bytes_per_step(masks, streams, depth + prompt);
+    const Index bytes =
+        bytes_per_step(Stream(model, source.stream_options(run)), streams, depth + prompt);
     progress.reset();
 
     if (as_json) {
@@ -216,7 +187,7 @@ struct BenchModel {
           {"code_path", context.code_path()},
           {"threads", context.threads()}};
       print(result.dump() + "\n");
-      return ExitStatus::success;
+      return;
     }
     const auto rate = [](double speed) { return format_fixed(speed, 1) + " tokens/s"; };
     const auto milliseconds = [](double seconds) { return format_fixed(1e3 * seconds, 3) + " ms"; };
@@ -229,28 +200,28 @@ struct BenchModel {
                                {"median step", milliseconds(speeds.median_step)},
                                {"slowest step", milliseconds(speeds.slowest_step)},
                                {"a step reads", format_bytes(static_cast<double>(bytes))}})));
-    return ExitStatus::success;
   }
 };
 
 }  // namespace
 
-void add_bench_model(Command bench) {
-  Command command = bench.subcommand("model", "A whole model, reading a prompt and decoding");
-  auto& args = command.action<BenchModel>();
-  command.flag("--json", args.as_json, "Print the result as JSON");
+void add_bench_model(CLI::App& bench) {
+  CLI::App& command =
+      *bench.add_subcommand("model", "A whole model, reading a prompt and decoding");
+  auto& args = add_action<BenchModel>(command);
+  command.add_flag("--json", args.as_json, "Print the result as JSON");
   args.source.add_to(command);
   args.source.add_mask_to(command);
   args.source.add_token_limit_to(command);
   args.source.add_dtype_to(command);
-  command.choice<detail::Architecture>("--shape", args.shape, {{"retnet-1.3b", retnet_1_3b()}},
-                                       "Random weights in this shape, in place of --model");
-  command.choice<detail::WeightType>("--weights", args.weights, detail::kWeightTypes,
-                                     "Converts the matrices first (default: q4 for --shape)");
-  command.number("--depth", args.depth, "Tokens taken before anything is timed", 0);
-  command.number("--prompt-tokens", args.prompt, "Tokens of the prompt", 1);
-  command.number("--steps", args.steps, "Steps of decoding, rounded up to whole chunks", 1);
-  command.number("--streams", args.streams, "Streams that decode together", 1);
+  add_choice<bool>(command, "--shape", args.is_random, {{"retnet-1.3b", true}},
+                   "Random weights in this shape, in place of --model");
+  add_choice<WeightType>(command, "--weights", args.weights, detail::kWeightTypes,
+                         "Converts the matrices first (default: q4 for --shape)");
+  add_number(command, "--depth", args.depth, "Tokens taken before anything is timed", 0);
+  add_number(command, "--prompt-tokens", args.prompt, "Tokens of the prompt", 1);
+  add_number(command, "--steps", args.steps, "Steps of decoding, rounded up to whole chunks", 1);
+  add_number(command, "--streams", args.streams, "Streams that decode together", 1);
   args.run.add_to(command);
 }
 

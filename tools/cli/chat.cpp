@@ -12,7 +12,7 @@ struct ChatFlags : WritingFlags {
   std::optional<std::string> system;
   bool as_json = false;
 
-  ExitStatus operator()() const;
+  void operator()() const;
 };
 
 /// It is UTF-8 whatever the input is, but may well be the contents of a file.
@@ -96,20 +96,20 @@ class Chat : Writing {
   bool as_json_;
 };
 
-ExitStatus ChatFlags::operator()() const {
+void ChatFlags::operator()() const {
   const Outputs outputs = validate();
   Chat(*this).run();
-  return ExitStatus::success;
 }
 
 }  // namespace
 
-void add_chat(Command program) {
-  Command command =
-      program.subcommand("chat", "Hold a conversation, a line of input for each turn");
-  auto& args = command.action<ChatFlags>();
-  command.text("--system", "TEXT", args.system, "The system prompt, which always stays in sight");
-  command.flag("--json", args.as_json, "Print one JSON object for each turn");
+void add_chat(CLI::App& program) {
+  CLI::App& command =
+      *program.add_subcommand("chat", "Hold a conversation, a line of input for each turn");
+  auto& args = add_action<ChatFlags>(command);
+  add_text(command, "--system", "TEXT", args.system,
+           "The system prompt, which always stays in sight");
+  command.add_flag("--json", args.as_json, "Print one JSON object for each turn");
   args.add_to(command, GenerateOptions::kReplyTokens);
 }
 

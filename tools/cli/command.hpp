@@ -1,7 +1,9 @@
+// Arguments that are stricter than CLI11's own. A target must last until the command has run, and
+// a std::optional stays empty only if its argument is not given.
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <charconv>
-#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -10,20 +12,10 @@
 #include <type_traits>
 #include <vector>
 
-#include "base/fail.hpp"
 #include "base/names.hpp"
-
-namespace CLI {  // NOLINT(readability-identifier-naming)
-class App;
-}
+#include "terminal.hpp"
 
 namespace retain::cli {
-
-using detail::concat;
-using detail::fail;
-using detail::require;
-
-enum class ExitStatus { success = 0, check_failed = 1, bad_input = 2 };
 
 /// Reads the whole of `text` as a decimal number. CLI11's own conversion would take 010 for 8, and
 /// would wrap −1 round to the largest unsigned number.
@@ -35,104 +27,82 @@ std::optional<Number> parse_number(std::string_view text) {
                                                                   : std::nullopt;
 }
 
-/// A subcommand and its arguments, over CLI11, whose headers are slow to compile in every file.
-/// A name with no dash in front is positional. Targets must last until the command has run, and
-/// a std::optional stays empty unless its argument is given.
-class Command {
- public:
-  /// Sets up the program with `define`, parses the arguments and runs the chosen command.
-  static ExitStatus run_program(int argc, char** argv, const std::function<void(Command)>& define);
+/// Makes the object that holds a command's arguments, and that is called if the command is chosen.
+template <class Action>
+Action& add_action(CLI::App& command) {
+  const auto action = std::make_shared<Action>();
+  command.callback([action] { (*action)(); });
+  return *action;
+}
 
-  Command subcommand(const std::string& name, const std::string& help);
+/// Gives `store` the argument as it was typed. CLI11 would take an empty one for none.
+inline CLI::Option* add_argument(CLI::App& command, const std::string& name,
+                                 const std::string& kind, const std::string& help,
+                                 const std::function<void(const std::string&)>& store) {
+  const auto take = [store](const CLI::results_t& values) {
+    store(values.back());
+    return true;
+  };
+  return command.add_option(name, take, help)->type_name(kind);
+}
 
-  /// Makes the object that holds this command's arguments, and that is called if it is chosen.
-  template <class Action>
-  Action& action() {
-    const auto action = std::make_shared<Action>();
-    on_run([action] { return (*action)(); });
-    return *action;
-  }
+template <class Target>
+CLI::Option* add_text(CLI::App& command, const std::string& name, const std::string& kind,
+                      Target& target, const std::string& help) {
+  return add_argument(command, name, kind, help,
+                      [&target](const std::string& given) { target = given; });
+}
 
-  void flag(const std::string& name, bool& target, const std::string& help);
+template <class Number>
+Number number_for(const std::string& name, const std::string& given, Number least) {
+  constexpr bool kIsWhole = std::is_integral_v<Number>;
+  const std::optional<Number> value = parse_number<Number>(given);
+  if (value && *value >= least) return *value;
+  fail(name, " must be a ",
+       kIsWhole ? concat("whole number from ", least, " to ", std::numeric_limits<Number>::max())
+                : "number",
+       ", not '", given, "'");
+}
 
-  template <class Target>
-  void text(const std::string& name, const std::string& kind, Target& target,
-            const std::string& help) {
-    add(name, kind, help, [&target](const std::string& value) { target = value; });
-  }
-  void required_text(const std::string& name, const std::string& kind, std::string& target,
-                     const std::string& help);
-  /// May be given any number of times, with one value each.
-  void repeated_text(const std::string& name, const std::string& kind,
-                     std::vector<std::string>& target, const std::string& help);
+template <class Number>
+void add_number(CLI::App& command, const std::string& name, std::optional<Number>& target,
+                const std::string& help,
+                std::type_identity_t<Number> least = std::numeric_limits<Number>::lowest()) {
+  add_argument(command, name, std::is_integral_v<Number> ? "N" : "X", help,
+               [=, &target](const std::string& given) { target = number_for(name, given, least); });
+}
 
-  template <class Number>
-  void number(const std::string& name, Number& target, const std::string& help,
-              std::type_identity_t<Number> least = kLowest<Number>) {
-    add_number<Number>(name, concat(help, " (default: ", target, ")"), target, least);
-  }
-  template <class Number>
-  void number(const std::string& name, std::optional<Number>& target, const std::string& help,
-              std::type_identity_t<Number> least = kLowest<Number>) {
-    add_number<Number>(name, help, target, least);
-  }
+template <std::integral Number>
+void add_number(CLI::App& command, const std::string& name, Number& target, const std::string& help,
+                std::type_identity_t<Number> least) {
+  add_argument(command, name, "N", concat(help, " (default: ", target, ")"),
+               [=, &target](const std::string& given) { target = number_for(name, given, least); });
+}
 
-  template <class Value, class Target, class Choices = std::vector<detail::Named<Value>>>
-  void choice(const std::string& name, Target& target, const Choices& choices,
-              const std::string& help) {
-    std::string names;
-    for (const auto& choice : choices) names += concat(names.empty() ? "" : "|", choice.first);
-    add(name, names, help, [=, &target](const std::string& given) {
-      for (const auto& [label, value] : choices) {
-        if (label != given) continue;
-        target = value;
-        return;
-      }
-      fail(name, " must be ", names, ", not '", given, "'");
-    });
-  }
-
- private:
-  template <class Number>
-  static constexpr Number kLowest = std::numeric_limits<Number>::lowest();
-
-  Command(CLI::App& app, ExitStatus& status) : app_(&app), status_(&status) {}
-
-  template <class Number, class Target>
-  void add_number(const std::string& name, const std::string& help, Target& target, Number least) {
-    add(name, std::is_integral_v<Number> ? "N" : "X", help, [=, &target](const std::string& given) {
-      const std::optional<Number> value = parse_number<Number>(given);
-      if (!value || !(*value >= least)) {
-        fail(name, " must be a ", std::is_integral_v<Number> ? "whole " : "", "number",
-             std::is_integral_v<Number>
-                 ? concat(" from ", least, " to ", std::numeric_limits<Number>::max())
-                 : "",
-             ", not '", given, "'");
-      }
-      target = *value;
-    });
-  }
-
-  void on_run(std::function<ExitStatus()> action);
-  void add(const std::string& name, const std::string& kind, const std::string& help,
-           const std::function<void(const std::string&)>& store, bool is_required = false);
-
-  CLI::App* app_;
-  ExitStatus* status_;
-};
+template <class Value, class Target, class Choices = std::vector<detail::Named<Value>>>
+void add_choice(CLI::App& command, const std::string& name, Target& target, const Choices& choices,
+                const std::string& help) {
+  std::string names;
+  for (const auto& choice : choices) names += concat(names.empty() ? "" : "|", choice.first);
+  add_argument(command, name, names, help, [=, &target](const std::string& given) {
+    const auto found = std::ranges::find(choices, given, &detail::Named<Value>::first);
+    require(found != choices.end(), name, " must be ", names, ", not '", given, "'");
+    target = found->second;
+  });
+}
 
 // One file each.
-void add_generate(Command program);
-void add_chat(Command program);
-void add_score(Command program);
-void add_tokenize(Command program);
-void add_pull(Command program);
-void add_convert(Command program);
-void add_apply(Command program);
-void add_check(Command program);
-void add_resolution(Command program);
-void add_inspect(Command program);
-void add_bench(Command program);
-void add_bench_model(Command bench);
+void add_generate(CLI::App& program);
+void add_chat(CLI::App& program);
+void add_score(CLI::App& program);
+void add_tokenize(CLI::App& program);
+void add_pull(CLI::App& program);
+void add_convert(CLI::App& program);
+void add_apply(CLI::App& program);
+void add_check(CLI::App& program);
+void add_resolution(CLI::App& program);
+void add_inspect(CLI::App& program);
+void add_bench(CLI::App& program);
+void add_bench_model(CLI::App& bench);
 
 }  // namespace retain::cli

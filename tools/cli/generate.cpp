@@ -10,7 +10,7 @@ struct GenerateFlags : WritingFlags {
   std::string prompt;
   bool is_interactive = false;
 
-  ExitStatus operator()() const;
+  void operator()() const;
 };
 
 class Continuation : Writing {
@@ -142,21 +142,21 @@ class Continuation : Writing {
   bool is_full_ = false;
 };
 
-ExitStatus GenerateFlags::operator()() const {
+void GenerateFlags::operator()() const {
   require(!is_interactive || prompt != "-",
           "--interactive reads standard input, so the prompt cannot come from there");
   const Outputs outputs = validate();
   Continuation(*this).run();
-  return ExitStatus::success;
 }
 
 }  // namespace
 
-void add_generate(Command program) {
-  Command command = program.subcommand("generate", "Continue a prompt, token by token");
-  auto& args = command.action<GenerateFlags>();
-  command.text("PROMPT", "", args.prompt, "The text to continue; - is standard input");
-  command.flag("-i,--interactive", args.is_interactive, "Take turns: read a line, and continue it");
+void add_generate(CLI::App& program) {
+  CLI::App& command = *program.add_subcommand("generate", "Continue a prompt, token by token");
+  auto& args = add_action<GenerateFlags>(command);
+  add_text(command, "PROMPT", "", args.prompt, "The text to continue; - is standard input");
+  command.add_flag("-i,--interactive", args.is_interactive,
+                   "Take turns: read a line, and continue it");
   args.add_to(command, GenerateOptions::kTextTokens);
 }
 

@@ -67,7 +67,7 @@ class Libedit final : public LineEditor {
   }
 
   detail::InputFile& terminal_;
-  std::unique_ptr<UndoLog, decltype(&history_end)> history_{history_init(), history_end};
+  std::unique_ptr<History, decltype(&history_end)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
 };
 

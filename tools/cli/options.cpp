@@ -10,8 +10,6 @@ namespace retain::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::Axes;
-using detail::Preset;
 
 std::string flag_for(std::string tensor) {
   std::ranges::replace(tensor, '_', '-');
@@ -20,12 +18,13 @@ std::string flag_for(std::string tensor) {
 
 }  // namespace
 
-void RunFlags::add_to(Command& command) {
-  command.choice<Form>("--form", form, detail::kForms, "How retention is computed");
-  command.choice<Backend>("--backend", backend, {{"cpu", Backend::cpu}, {"cuda", Backend::cuda}},
-                          "Where it is computed (default: cpu)");
-  command.number("--threads", threads, "Threads; 0 is one for each core", 0);
-  command.number("--feed", feed, "Tokens handed over in each call", 1);
+void RunFlags::add_to(CLI::App& command) {
+  add_choice<Form>(command, "--form", form, detail::kForms, "How retention is computed");
+  add_choice<Backend>(command, "--backend", backend,
+                      {{"cpu", Backend::cpu}, {"cuda", Backend::cuda}},
+                      "Where it is computed (default: cpu)");
+  add_number(command, "--threads", threads, "Threads; 0 is one for each core", 0);
+  add_number(command, "--feed", feed, "Tokens handed over in each call", 1);
 }
 
 Context RunFlags::make_context() const {
@@ -34,33 +33,27 @@ Context RunFlags::make_context() const {
   return Context({.threads = threads});
 }
 
-std::unique_ptr<detail::Runner> RunFlags::make_runner() const {
-  return detail::make_runner(backend.value_or(Backend::cpu), threads);
+void ModelFlag::add_to(CLI::App& command) {
+  add_text(command, "--model", "PATH", given,
+           "A checkpoint's directory or name, or a converted file (default: the bundled model)");
 }
 
-void ModelFlag::add_to(Command& command) {
-  command.text(
-      "--model", "PATH", given,
-      "A checkpoint's directory or name, or a converted file (default: the bundled model)");
+void ModelFlag::add_dtype_to(CLI::App& command) {
+  add_choice<DType>(command, "--dtype", activations, {{"f32", DType::f32}},
+                    "A model computes in float32, whatever its weights are");
 }
 
-void ModelFlag::add_dtype_to(Command& command) {
-  command.choice<DType>("--dtype", activations, {{"f32", DType::f32}},
-                        "A model computes in float32, whatever its weights are");
+void ModelFlag::add_mask_to(CLI::App& command) {
+  add_choice<Mask>(command, "--mask", mask, detail::kMasks,
+                   "The mask of a model's layers of softmax attention (default: its own)");
+  add_number(command, "--block", block, "The size of the window or of a block", 1);
+  add_number(command, "--keep", keep,
+             "First tokens that stay in sight beside a window (default: what inspect shows)", 0);
 }
 
-void ModelFlag::add_mask_to(Command& command) {
-  command.choice<Mask>("--mask", mask, detail::kMasks,
-                       "The mask of a model's layers of softmax attention (default: its own)");
-  command.number("--block", block, "The size of the window or of a block", 1);
-  command.number("--keep", keep,
-                 "First tokens that stay in sight beside a window (default: what inspect shows)",
-                 0);
-}
-
-void ModelFlag::add_token_limit_to(Command& command) {
-  command.number("--token-limit", token_limit,
-                 "Most tokens for causal attention to keep (default: what inspect shows)", 1);
+void ModelFlag::add_token_limit_to(CLI::App& command) {
+  add_number(command, "--token-limit", token_limit,
+             "Most tokens for causal attention to keep (default: what inspect shows)", 1);
 }
 
 Model ModelFlag::load() const {
@@ -92,55 +85,53 @@ fs::path ModelFlag::path() const {
   return *bundled;
 }
 
-void CaseFlags::add_score_flags(Command& command, const std::string& default_scale) {
-  command.number("--scale-base", options.scale_base, "xPos's scale base (default: 512)");
-  command.choice<PairLayout>("--layout", options.layout, detail::kLayouts,
-                             "Which channels make a pair (default: interleaved)");
-  command.number("--scale", options.scale,
-                 concat("The factor on every score (default: ", default_scale, ")"));
-  command.number("--rotary-dim", options.rotary_dim, "How many channels turn (default: all)", 0);
-  command.choice<Axes>("--axes", options.axes, detail::kAxes,
-                       "Whether heads or tokens come first in q, k, v and outputs (default: bhtd)");
+void CaseFlags::add_score_flags(CLI::App& command, const std::string& default_scale) {
+  add_number(command, "--scale-base", settings.scale_base, "xPos's scale base (default: 512)");
+  add_choice<PairLayout>(command, "--layout", settings.layout, detail::kLayouts,
+                         "Which channels make a pair (default: interleaved)");
+  add_number(command, "--scale", settings.scale,
+             concat("The factor on every score (default: ", default_scale, ")"));
+  add_number(command, "--rotary-dim", settings.rotary_dim, "How many channels turn (default: all)",
+             0);
+  add_choice<Axes>(command, "--axes", settings.axes, detail::kAxes,
+                   "Whether heads or tokens come first in q, k, v and outputs (default: bhtd)");
   add_tensor_flag(command, "theta", "Radians per token: a file, or one number");
   add_tensor_flag(command, "log_decay", "ln λ: a file, or one number");
 }
 
-void CaseFlags::add_operator_flags(Command& command) {
-  command.choice<detail::Operator>("--op", options.op, detail::kOperators,
-                                   "The operator (default: retention)");
-  command.choice<Preset>("--preset", options.preset, detail::kPresets,
-                         "Fills the tables (default: xpos-retention, and for attention xpos)");
+void CaseFlags::add_operator_flags(CLI::App& command) {
+  add_choice<Operator>(command, "--op", settings.op, detail::kOperators,
+                       "The operator (default: retention)");
+  add_choice<Preset>(command, "--preset", settings.preset, detail::kPresets,
+                     "Fills the tables (default: xpos-retention, and for attention xpos)");
   add_score_flags(command);
-  command.choice<Mask>("--mask", options.mask, detail::kMasks,
-                       "Attention's mask (default: causal)");
-  command.number("--block", options.block, "The size of the window or of a block", 1);
-  command.number("--keep", options.keep,
-                 "First tokens that stay in sight beside a window (default: 0, or the model's)", 0);
+  add_choice<Mask>(command, "--mask", settings.mask, detail::kMasks,
+                   "Attention's mask (default: causal)");
+  add_number(command, "--block", settings.block, "The size of the window or of a block", 1);
+  add_number(command, "--keep", settings.keep,
+             "First tokens that stay in sight beside a window (default: 0, or the model's)", 0);
   add_tensor_flag(command, "alibi_slopes", "Attention's bias for each head: a file, or one number");
-  command.choice<DType>("--dtype", options.dtype,
-                        {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
-                        "Rounds q, k and v to this type");
-  command.number("--position", options.position,
-                 "The position of the first token (default: the initial state's, or 0)");
+  add_choice<DType>(command, "--dtype", settings.dtype,
+                    {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
+                    "Rounds q, k and v to this type");
+  add_number(command, "--position", settings.position,
+             "The position of the first token (default: the initial state's, or 0)");
   add_tensor_flag(command, "initial_state", "A file with the state to start from");
 }
 
-void CaseFlags::add_tensor_flag(Command& command, const std::string& tensor,
+void CaseFlags::add_tensor_flag(CLI::App& command, const std::string& tensor,
                                 const std::string& help) {
-  command.text(flag_for(tensor), "FILE", tensor_sources[tensor], help);
+  add_text(command, flag_for(tensor), "FILE", tensor_sources[tensor], help);
 }
 
-detail::CaseOptions CaseFlags::load() const {
-  detail::CaseOptions loaded = options;
+CaseOptions CaseFlags::options() const {
+  CaseOptions all = settings;
   for (const auto& [name, source] : tensor_sources) {
     if (!source) continue;
-    if (const std::optional<double> number = parse_number<double>(*source)) {
-      loaded.add_number(name, flag_for(name), *number);
-    } else {
-      loaded.add_file(name, *source);
-    }
+    all.tensors[name] = *source;
+    if (const auto number = parse_number<double>(*source)) all.tensors[name] = *number;
   }
-  return loaded;
+  return all;
 }
 
 std::vector<std::optional<std::string>> CaseFlags::sources() const {
@@ -150,17 +141,17 @@ std::vector<std::optional<std::string>> CaseFlags::sources() const {
 }
 
 bool CaseFlags::any() const {
-  return options.op || options.preset || options.scale_base || options.layout || options.scale ||
-         options.rotary_dim || options.mask || options.block || options.keep ||
-         options.axes == Axes::bthd || options.dtype.value_or(DType::f32) != DType::f32 ||
-         options.position.value_or(0) != 0 ||
+  return settings.op || settings.preset || settings.scale_base || settings.layout ||
+         settings.scale || settings.rotary_dim || settings.mask || settings.block ||
+         settings.keep || settings.axes == Axes::bthd ||
+         settings.dtype.value_or(DType::f32) != DType::f32 || settings.position.value_or(0) != 0 ||
          std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
 }
 
-void RandomFlags::add_to(Command& command, const detail::RandomCase& defaults) {
+void RandomFlags::add_to(CLI::App& command, const RandomCase& defaults) {
   const auto add = [&](const char* name, std::optional<Index>& target, const char* help,
                        const auto& fallback) {
-    command.number(name, target, concat(help, " (default: ", fallback, ")"), 1);
+    add_number(command, name, target, concat(help, " (default: ", fallback, ")"), 1);
   };
   add("--streams", streams, "Streams of random input", defaults.streams);
   add("--heads", heads, "Heads", defaults.shape.heads);
@@ -168,10 +159,11 @@ void RandomFlags::add_to(Command& command, const detail::RandomCase& defaults) {
   add("--tokens", tokens, "Tokens in each stream", defaults.tokens);
   add("--key-dim", key_dim, "Channels of q and k in each head", defaults.shape.key_dim);
   add("--value-dim", value_dim, "Channels of v in each head", defaults.shape.value_dim);
-  command.number("--seed", seed, concat("Seeds the random input (default: ", defaults.seed, ")"));
+  add_number(command, "--seed", seed,
+             concat("Seeds the random input (default: ", defaults.seed, ")"));
 }
 
-detail::RandomCase RandomFlags::request(const detail::RandomCase& defaults) const {
+RandomCase RandomFlags::request(const RandomCase& defaults) const {
   return {.shape = {.heads = heads.value_or(defaults.shape.heads),
                     .key_dim = key_dim.value_or(defaults.shape.key_dim),
                     .value_dim = value_dim.value_or(defaults.shape.value_dim),

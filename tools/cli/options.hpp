@@ -6,10 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "check/case_file.hpp"
-#include "check/runner.hpp"
 #include "command.hpp"
 #include "outputs.hpp"
+#include "retain/case.hpp"
 #include "retain/stream.hpp"
 
 namespace retain::cli {
@@ -21,11 +20,12 @@ struct RunFlags {
   int threads = 0;
   std::optional<Index> feed;
 
-  void add_to(Command& command);
+  void add_to(CLI::App& command);
   /// For a model.
   Context make_context() const;
-  /// For a case.
-  std::unique_ptr<detail::Runner> make_runner() const;
+  CheckOptions check_options(std::optional<Index> keep = {}) const {
+    return {backend, form, feed.value_or(0), threads, keep};
+  }
   Form chosen_form() const { return form.value_or(Form::chunkwise); }
 };
 
@@ -38,11 +38,11 @@ struct ModelFlag {
   std::optional<Index> keep;
   std::optional<Index> token_limit;
 
-  void add_to(Command& command);
-  void add_dtype_to(Command& command);
+  void add_to(CLI::App& command);
+  void add_dtype_to(CLI::App& command);
   /// --mask, --block and --keep
-  void add_mask_to(Command& command);
-  void add_token_limit_to(Command& command);
+  void add_mask_to(CLI::App& command);
+  void add_token_limit_to(CLI::App& command);
 
   bool chooses_mask() const { return mask || block || keep; }
   /// The bundled model's, if none was given.
@@ -56,16 +56,16 @@ struct ModelFlag {
 
 /// Those that override a case file.
 struct CaseFlags {
-  detail::CaseOptions options;
+  CaseOptions settings;
   std::map<std::string, std::optional<std::string>> tensor_sources;
 
   /// Those that define the scores.
-  void add_score_flags(Command& command, const std::string& default_scale = "1/√Dk");
+  void add_score_flags(CLI::App& command, const std::string& default_scale = "1/√Dk");
   /// Those and the rest.
-  void add_operator_flags(Command& command);
-  void add_tensor_flag(Command& command, const std::string& tensor, const std::string& help);
-  /// The options, with the tensors that flags name read in.
-  detail::CaseOptions load() const;
+  void add_operator_flags(CLI::App& command);
+  void add_tensor_flag(CLI::App& command, const std::string& tensor, const std::string& help);
+  /// The settings, and the tensors that flags name.
+  CaseOptions options() const;
   std::vector<std::optional<std::string>> sources() const;
   bool any() const;
 };
@@ -75,10 +75,10 @@ struct RandomFlags {
   std::optional<Index> streams, heads, kv_heads, tokens, key_dim, value_dim;
   std::optional<std::uint64_t> seed;
 
-  void add_to(Command& command, const detail::RandomCase& defaults);
+  void add_to(CLI::App& command, const RandomCase& defaults);
   bool gives_shape() const { return streams || heads || kv_heads || key_dim || value_dim; }
   bool any() const { return gives_shape() || tokens || seed; }
-  detail::RandomCase request(const detail::RandomCase& defaults) const;
+  RandomCase request(const RandomCase& defaults) const;
 };
 
 /// Where the bundled model is, if it can be found.

@@ -5,9 +5,7 @@
 
 #include <system_error>
 
-#include "command.hpp"
-#include "formats/checkpoint/model_files.hpp"
-#include "formats/checkpoint/model_path.hpp"
+#include "terminal.hpp"
 
 namespace retain::cli {
 namespace {
@@ -53,14 +51,13 @@ void require_folder_is_safe(const fs::path& folder, const fs::path& output, File
     const bool is_output =
         output == "-" ? leads_to(STDOUT_FILENO, file) : are_one_file(file, output);
     if (!is_output) continue;
-    const FileKind found = detail::kind_of_file(file);
+    const FileKind found = kind_of_file(file);
     if (found != kind && found != FileKind::nothing) require_other_than(file, output);
   }
   if (output == "-") return;
   for (const fs::path& name : {"." / output, detail::follow_links(output)}) {
-    const bool is_looked_for =
-        detail::is_checkpoints_name(name.filename()) || name.extension() == ".npy";
-    const bool is_earlier_state = kind == FileKind::state && detail::kind_of_file(name) == kind;
+    const bool is_looked_for = is_checkpoints_name(name.filename()) || name.extension() == ".npy";
+    const bool is_earlier_state = kind == FileKind::state && kind_of_file(name) == kind;
     require(
         !is_looked_for || is_earlier_state || !fs::equivalent(folder, name.parent_path(), ignored),
         output.native(), " would be taken for a part of the input; choose another name or folder");
@@ -77,11 +74,11 @@ void require_inputs_are_safe(const Outputs::Run& run, const fs::path& output, Fi
     if (fs::is_directory(*input, ignored)) require_folder_is_safe(*input, output, kind);
   }
   if (!run.model) return;
-  const fs::path model = detail::locate_model(*run.model);
+  const fs::path model = locate_model(*run.model);
   require_other_than(model, output);
   if (fs::is_directory(model, ignored)) return require_folder_is_safe(model, output, kind);
   // A bare file of weights has its configuration and tokenizer beside it.
-  if (!detail::holds_converted_model(model)) {
+  if (kind_of_file(model) != FileKind::converted_model) {
     require_folder_is_safe(("." / model).parent_path(), output, kind);
   }
 }
@@ -125,7 +122,7 @@ Outputs::Outputs(const Run& run, const std::vector<File>& files) {
     require_streams_are_safe(run, path, kind);
     require(!is_in_hub_cache(path), *name,
             " is part of a model in the Hugging Face cache; choose another name");
-    detail::require_replaceable(path, kind);
+    require_replaceable(path, kind);
 
     std::error_code reported_on_opening;
     // To open and close a pipe would tell its reader that all has been written.

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "base/files/output_file.hpp"
-#include "formats/file_kind.hpp"
+#include "retain/files.hpp"
 
 namespace retain::cli {
-
-using detail::FileKind;
 
 /// Made ahead of the work, so that a bad path costs none, and kept until the files are written.
 class Outputs {

@@ -10,26 +10,25 @@ struct PullCommand {
   std::filesystem::path download() const {
 #if RETAIN_HAS_LIBCURL
     PullProgress progress;
-    return detail::pull_model(name, progress);
+    return pull_model(name, progress);
 #else
     fail("pull needs libcurl, which this build was made without; install its headers and ",
          "OpenSSL's, and build again with -DRETAIN_USE_LIBCURL=ON, or run: hf download ", name);
 #endif
   }
 
-  ExitStatus operator()() const {
-    print(download().native() + "\n");
-    return ExitStatus::success;
-  }
+  void operator()() const { print(download().native() + "\n"); }
 };
 
 }  // namespace
 
-void add_pull(Command program) {
-  Command command = program.subcommand("pull", "Download a model into the Hugging Face cache");
-  auto& args = command.action<PullCommand>();
-  command.required_text("model", "OWNER/NAME[@REVISION]", args.name,
-                        "A repository, at main or at a branch, tag or commit");
+void add_pull(CLI::App& program) {
+  CLI::App& command =
+      *program.add_subcommand("pull", "Download a model into the Hugging Face cache");
+  auto& args = add_action<PullCommand>(command);
+  add_text(command, "model", "OWNER/NAME[@REVISION]", args.name,
+           "A repository, at main or at a branch, tag or commit")
+      ->required();
 }
 
 }  // namespace retain::cli

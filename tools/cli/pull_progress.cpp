@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "command.hpp"
+#include "terminal.hpp"
 
 namespace retain::cli {
 namespace {

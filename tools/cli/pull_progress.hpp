@@ -4,13 +4,13 @@
 #include <string>
 #include <string_view>
 
-#include "hub/pull.hpp"
+#include "retain/pull.hpp"
 #include "terminal.hpp"
 
 namespace retain::cli {
 
 /// A bar on standard error if that is a terminal, which is erased when this is destroyed.
-class PullProgress final : public detail::PullObserver {
+class PullProgress final : public PullObserver {
  public:
   ~PullProgress() override { erase(); }
 

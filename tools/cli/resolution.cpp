@@ -1,21 +1,15 @@
-#include "check/resolution.hpp"
+#include "retain/resolution.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/names.hpp"
-#include "check/report/pictures.hpp"
-#include "generate/text_reader.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 #include "text_input.hpp"
 
 namespace retain::cli {
 namespace {
-
-using detail::attention_resolution;
-using detail::Encoding;
-using detail::Resolution;
 
 constexpr Index kKeyDim = 64;
 constexpr Index kLength = 1024;
@@ -71,13 +65,13 @@ std::string format_text(const Resolution& result) {
                               : "");
 }
 
-double mean_resolution(const std::vector<detail::LayerScores>& layers) {
+double mean_resolution(const std::vector<LayerScores>& layers) {
   double sum = 0;
-  for (const detail::LayerScores& layer : layers) sum += attention_resolution(layer.scores);
-  return sum / detail::real(std::ssize(layers));
+  for (const LayerScores& layer : layers) sum += attention_resolution(layer.scores);
+  return sum / static_cast<double>(layers.size());
 }
 
-std::string format_json(const std::vector<detail::LayerScores>& layers, Index sequences) {
+std::string format_json(const std::vector<LayerScores>& layers, Index sequences) {
   nlohmann::ordered_json all = {{"length", layers.front().scores.size()},
                                 {"sequences", sequences},
                                 {"resolution", mean_resolution(layers)}};
@@ -95,7 +89,7 @@ std::string format_json(const std::vector<detail::LayerScores>& layers, Index se
   return all.dump() + "\n";
 }
 
-std::string format_text(const std::vector<detail::LayerScores>& layers, Index sequences) {
+std::string format_text(const std::vector<LayerScores>& layers, Index sequences) {
   std::vector<std::vector<std::string>> rows = {{"layer", "resolution", "mixer"}};
   bool has_retention = false;
   for (const auto& [attention, scores] : layers) {
@@ -123,40 +117,21 @@ struct MeasureResolution {
   std::optional<std::string> plot_path;
   CaseFlags overrides;
 
-  /// A quarter, as in the paper: blocks of half the training length, on text of twice that length.
-  Index block_for(Index distances) const {
-    return model.block.value_or(std::max<Index>(1, distances / 4));
+  Resolution from_tables() const {
+    return expected_resolution({heads.value_or(kHeads), key_dim.value_or(kKeyDim), 1},
+                               overrides.options(), length.value_or(kLength), model.block);
   }
 
-  Resolution from_tables(std::string& subject) const {
-    detail::CaseOptions options = overrides.load();
-    options.preset = detail::Preset::xpos;
-    options.scale = options.scale.value_or(1);
-    const Shape shape = {heads.value_or(kHeads), key_dim.value_or(kKeyDim), 1};
-    const Index distances = length.value_or(kLength);
-    subject = concat("expected scores, ", shape.key_dim, " channels");
-    return detail::expected_resolution(detail::make_spec(shape, options), distances,
-                                       block_for(distances));
-  }
-
-  Resolution from_case(std::string& subject) const {
+  Resolution from_case() const {
     require(!key_dim && !heads,
             "a case file has its own shape; --key-dim and --heads do not go with it");
-    detail::CaseOptions options = overrides.load();
-    options.needs_values = false;
-    const detail::Case inputs = detail::load_case(*case_path, options);
-    const Index distances = length.value_or(inputs.tokens());
-    const bool has_blocks = inputs.attention && inputs.attention->mask == Mask::blockwise;
-    subject = concat("mean scores of the case's q and k, ", inputs.spec.shape.key_dim, " channels");
-    return detail::measured_resolution(
-        inputs, distances,
-        has_blocks && !model.block ? inputs.attention->block : block_for(distances));
+    return measured_resolution(*case_path, overrides.options(), length, model.block);
   }
 
   /// The start of the text in whole sequences, each of which begins as a text does.
   std::vector<std::vector<Token>> read_sequences(const Model& loaded) const {
     const Tokenizer& tokenizer = loaded.tokenizer();
-    const std::vector<Token> start = detail::begin_tokens(loaded);
+    const std::vector<Token> start = tokenizer.tokens_before_text(loaded.info().begin_token);
     const Index wanted = length.value_or(kLength);
     require(wanted <= kMostModelLength && wanted > std::ssize(start), "--length must be from ",
             std::max<std::size_t>(2, start.size() + 1), " to ", kMostModelLength,
@@ -176,7 +151,7 @@ struct MeasureResolution {
     return result;
   }
 
-  ExitStatus measure_model() {
+  void measure_model() {
     require(case_path.has_value(), "--model needs a text to measure on: a file, or -");
     require(!key_dim && !heads && !overrides.any(),
             "a model has its own shape and tables; only --length, --sequences, --mask, --block "
@@ -185,17 +160,14 @@ struct MeasureResolution {
     const Model loaded = model.load();
     const std::vector<std::vector<Token>> texts = read_sequences(loaded);
     Context context({.threads = threads});
-    const std::vector<detail::LayerScores> layers =
-        detail::model_scores(context, loaded, texts, model.keep);
-    if (plot_path)
-      write_text_file(*plot_path, detail::to_svg({detail::layer_scores_chart(layers)}));
+    const std::vector<LayerScores> layers = model_scores(context, loaded, texts, model.keep);
+    if (plot_path) write_text_file(*plot_path, to_svg(layers));
     progress.reset();
     print(as_json ? format_json(layers, std::ssize(texts))
                   : format_text(layers, std::ssize(texts)));
-    return ExitStatus::success;
   }
 
-  ExitStatus operator()() {
+  void operator()() {
     const Outputs outputs({{case_path}, overrides.sources(), model.given},
                           {{plot_path, FileKind::picture}});
     if (model.given) return measure_model();
@@ -203,43 +175,44 @@ struct MeasureResolution {
     require(!model.keep, "--keep needs --model");
     require(!text_flags.encoding && !text_flags.is_raw, "--encoding and --raw need --model");
     std::optional<Progress> progress(std::in_place, "measuring");
-    std::string subject;
-    const Resolution result = case_path ? from_case(subject) : from_tables(subject);
-    if (plot_path)
-      write_text_file(*plot_path, detail::to_svg(detail::resolution_charts(result), 2));
+    const Resolution result = case_path ? from_case() : from_tables();
+    if (plot_path) write_text_file(*plot_path, to_svg(result));
     progress.reset();
 
-    print(as_json ? format_json(result)
-                  : concat(subject, ", ", detail::count_of(result.length, "distance"), ", scale ",
-                           result.scale, "\n\n", format_text(result)));
-    return ExitStatus::success;
+    print(as_json
+              ? format_json(result)
+              : concat(case_path ? "mean scores of the case's q and k, " : "expected scores, ",
+                       result.key_dim, " channels, ", detail::count_of(result.length, "distance"),
+                       ", scale ", result.scale, "\n\n", format_text(result)));
   }
 };
 
 }  // namespace
 
-void add_resolution(Command program) {
-  Command command = program.subcommand(
+void add_resolution(CLI::App& program) {
+  CLI::App& command = *program.add_subcommand(
       "resolution", "Attention resolution and the score by distance, of encodings or of a model");
-  auto& args = command.action<MeasureResolution>();
-  command.text("CASE", "", args.case_path,
-               "A file with q and k, or with --model a text (default: measure on the tables)");
-  command.text("--model", "PATH", args.model.given, "Measure this model, layer by layer");
-  command.number("--sequences", args.sequences,
-                 "With --model: most sequences to take from the text (default: 32)", 1);
-  command.choice<Mask>("--mask", args.model.mask, detail::kMasks,
-                       "With --model: its attention's mask (default: its own)");
-  command.number("--key-dim", args.key_dim, "Channels of q and k in each head (default: 64)", 2);
-  command.number("--heads", args.heads, "Heads, which set ALiBi's slopes (default: 8)", 1);
-  command.number("--length", args.length, "Distances (default: 1024, or the case's tokens)", 2);
-  command.number("--block", args.model.block,
-                 "The size of a block (default: a quarter of the length, or the model's)", 1);
-  command.number(
-      "--keep", args.model.keep,
-      "With --model: first tokens in sight beside a window (default: what inspect shows)", 0);
-  command.number("--threads", args.threads, "Threads; 0 is one for each core", 0);
-  command.flag("--json", args.as_json, "Print the result and the curves as JSON");
-  command.text("--plot", "FILE", args.plot_path, "Write the curves as SVG");
+  auto& args = add_action<MeasureResolution>(command);
+  add_text(command, "CASE", "", args.case_path,
+           "A file with q and k, or with --model a text (default: measure on the tables)");
+  add_text(command, "--model", "PATH", args.model.given, "Measure this model, layer by layer");
+  add_number(command, "--sequences", args.sequences,
+             "With --model: most sequences to take from the text (default: 32)", 1);
+  add_choice<Mask>(command, "--mask", args.model.mask, detail::kMasks,
+                   "With --model: its attention's mask (default: its own)");
+  add_number(command, "--key-dim", args.key_dim, "Channels of q and k in each head (default: 64)",
+             2);
+  add_number(command, "--heads", args.heads, "Heads, which set ALiBi's slopes (default: 8)", 1);
+  add_number(command, "--length", args.length, "Distances (default: 1024, or the case's tokens)",
+             2);
+  add_number(command, "--block", args.model.block,
+             "The size of a block (default: a quarter of the length, or the model's)", 1);
+  add_number(command, "--keep", args.model.keep,
+             "With --model: first tokens in sight beside a window (default: what inspect shows)",
+             0);
+  add_number(command, "--threads", args.threads, "Threads; 0 is one for each core", 0);
+  command.add_flag("--json", args.as_json, "Print the result and the curves as JSON");
+  add_text(command, "--plot", "FILE", args.plot_path, "Write the curves as SVG");
   args.text_flags.add_to(command);
   args.overrides.add_score_flags(command, "1 on the tables, 1/√Dk on a case");
 }

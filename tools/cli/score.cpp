@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/strings/utf8.hpp"
-#include "formats/tensor_files.hpp"
 #include "options.hpp"
 #include "retain/scorer.hpp"
 #include "sight_note.hpp"
@@ -12,23 +11,6 @@
 
 namespace retain::cli {
 namespace {
-
-std::vector<Token> read_ids(const std::string& path, Index vocabulary) {
-  const auto file = detail::load_tensors(path);
-  // A lone array is named after its file.
-  const bool is_lone_array =
-      file.tensors.size() == 1 && file.find(std::filesystem::path(path).stem()) != nullptr;
-  const detail::Tensor& ids = is_lone_array ? file.tensors.begin()->second : file.at("input_ids");
-  require(!ids.dims.empty() && ids.size() == ids.dims.back(), ids.label, " is ",
-          detail::to_string(ids.dims), ", but must be one sequence, [T] or [1, T]");
-  std::vector<Token> tokens;
-  for (const Index id : ids.integers()) {
-    require(id >= 0 && id < vocabulary, ids.label, " holds ", id,
-            ", which is outside the model's vocabulary of ", vocabulary);
-    tokens.push_back(static_cast<Token>(id));
-  }
-  return tokens;
-}
 
 /// Prints a JSON object for each line as soon as it ends. Each line is tokenized on its own, so
 /// that none waits for the next, but the model remembers them all.
@@ -147,12 +129,9 @@ struct ScoreFlags {
                           {{logits_path, FileKind::logits}});
     Scorer scorer = make_scorer();
     const Index vocabulary = scorer.stream().model().info().vocabulary;
-    const std::vector<Token> tokens = read_ids(*ids_path, vocabulary);
-    std::optional<detail::TensorWriter> writer;
-    if (logits_path) {
-      writer.emplace(*logits_path, std::vector<detail::TensorWriter::Entry>{
-                                       {"logits", {std::ssize(tokens), vocabulary}}});
-    }
+    const std::vector<Token> tokens = load_token_ids(*ids_path, vocabulary);
+    std::optional<LogitsWriter> writer;
+    if (logits_path) writer.emplace(*logits_path, std::ssize(tokens), vocabulary);
     scorer.reserve_tokens(std::ssize(tokens));
     SightNote sight;
     const Stopwatch stopwatch;
@@ -162,7 +141,7 @@ struct ScoreFlags {
       feed_in_pieces(tokens, piece_for(run.feed), [&](std::span<const Token> piece) {
         logits.resize(piece.size() * vocabulary);
         scorer.add(context, piece, logits);
-        if (writer) writer->write(std::span<const float>(logits));
+        if (writer) writer->write(logits);
         progress.advance(piece.size());
         sight.follow(scorer.stream());
       });
@@ -171,7 +150,7 @@ struct ScoreFlags {
     if (!writer || as_json) report(scorer, stopwatch.seconds());
   }
 
-  ExitStatus operator()() const {
+  void operator()() const {
     require(!ids_path || !text_path, "give either a text or --ids, not both");
     require(!ids_path || !by_line, "--lines needs a text, not --ids");
     require(!ids_path || (!text.encoding && !text.is_raw),
@@ -180,24 +159,25 @@ struct ScoreFlags {
     require(logits_path != "-" || !as_json, "--logits - and --json cannot share standard output");
     Context context = run.make_context();
     ids_path ? score_ids(context) : score_text(context);
-    return ExitStatus::success;
   }
 };
 
 }  // namespace
 
-void add_score(Command program) {
-  Command command =
-      program.subcommand("score", "Measure how well the model predicts a text of any length");
-  auto& args = command.action<ScoreFlags>();
-  command.text("FILE", "", args.text_path, "The text; - is standard input, the default");
-  command.flag("--json", args.as_json, "Print the result as JSON");
-  command.flag("--lines", args.by_line, "Print each line's surprise as JSON, as the line arrives");
-  command.number("--length", args.length, "Start afresh after every N tokens (default: never)", 1);
-  command.text("--ids", "FILE", args.ids_path,
-               "Feed the tensor input_ids of this file instead of text");
-  command.text("--logits", "FILE", args.logits_path,
-               "With --ids, write logits [T, vocabulary] here");
+void add_score(CLI::App& program) {
+  CLI::App& command =
+      *program.add_subcommand("score", "Measure how well the model predicts a text of any length");
+  auto& args = add_action<ScoreFlags>(command);
+  add_text(command, "FILE", "", args.text_path, "The text; - is standard input, the default");
+  command.add_flag("--json", args.as_json, "Print the result as JSON");
+  command.add_flag("--lines", args.by_line,
+                   "Print each line's surprise as JSON, as the line arrives");
+  add_number(command, "--length", args.length, "Start afresh after every N tokens (default: never)",
+             1);
+  add_text(command, "--ids", "FILE", args.ids_path,
+           "Feed the tensor input_ids of this file instead of text");
+  add_text(command, "--logits", "FILE", args.logits_path,
+           "With --ids, write logits [T, vocabulary] here");
   args.text.add_to(command);
   args.model.add_to(command);
   args.model.add_mask_to(command);

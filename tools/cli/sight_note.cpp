@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "command.hpp"
 #include "terminal.hpp"
 
 namespace retain::cli {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -14,14 +15,9 @@
 #include "base/strings/utf8.hpp"
 
 namespace retain::cli {
-
-using detail::concat;
-
 namespace {
 
 constexpr std::chrono::milliseconds kRepaintInterval{500};
-/// A longer cell sticks out, or every other row would be padded to its length.
-constexpr std::size_t kWidestColumn = 120;
 /// At each end of a message that a name from a file has made very long.
 constexpr std::size_t kKeptOfError = 600;
 constexpr std::string_view kEraseLine = "\r\x1B[K";
@@ -31,10 +27,6 @@ void write_to_errors(std::string_view text) { std::fwrite(text.data(), 1, text.s
 bool is_capable_terminal(int descriptor) {
   const char* term = std::getenv("TERM");
   return isatty(descriptor) != 0 && (term == nullptr || std::string_view(term) != "dumb");
-}
-
-std::size_t characters(std::string_view text) {
-  return text.size() - std::ranges::count_if(text, detail::is_continuation);
 }
 
 }  // namespace
@@ -61,12 +53,9 @@ void print_cue(std::string_view text) { write_to_errors(text); }
 bool output_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
 bool errors_are_terminal() { return isatty(STDERR_FILENO) != 0; }
 
-std::string colour_verdict(std::string_view text, bool is_good) {
+bool output_takes_colour() {
   const char* no_colour = std::getenv("NO_COLOR");
-  if (!is_capable_terminal(STDOUT_FILENO) || (no_colour != nullptr && *no_colour != '\0')) {
-    return std::string(text);
-  }
-  return concat(is_good ? "\x1B[32m" : "\x1B[31m", text, "\x1B[0m");
+  return is_capable_terminal(STDOUT_FILENO) && (no_colour == nullptr || *no_colour == '\0');
 }
 
 std::string json_line(std::string_view json) {
@@ -80,35 +69,6 @@ std::string json_line(std::string_view json) {
     json.remove_prefix(bytes.size());
   }
   return line + "\n";
-}
-
-std::string format_table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      if (row[i].size() <= kWidestColumn) widths[i] = std::max(widths[i], characters(row[i]));
-    }
-  }
-  std::string table;
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      table += row[i];
-      const std::size_t padding = widths[i] - std::min(widths[i], characters(row[i]));
-      table += i + 1 < row.size() ? std::string(padding + 2, ' ') : "\n";
-    }
-  }
-  return table;
-}
-
-std::string format_fixed(double value, int decimals) {
-  return detail::format_number(value, 'f', decimals);
-}
-
-std::string format_bytes(double bytes) {
-  if (bytes < 0x1p10) return format_count(bytes) + " bytes";
-  return bytes < 0x1p20 ? format_count(bytes / 0x1p10) + " KiB"
-                        : format_fixed(bytes / 0x1p20, 1) + " MiB";
 }
 
 Progress::Progress(std::string activity, std::string unit, std::optional<double> total,

@@ -3,20 +3,27 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
-#include <vector>
 
+#include "base/stopwatch.hpp"
 #include "base/strings/counts.hpp"
+#include "base/strings/table.hpp"
 
 namespace retain::cli {
 
+using detail::concat;
+using detail::fail;
+using detail::format_bytes;
 using detail::format_count;
+using detail::format_fixed;
+using detail::format_table;
+using detail::require;
+using detail::Stopwatch;
 
 /// Writes to standard output at once. Throws Error if that fails.
 void print(std::string_view text);
@@ -29,26 +36,11 @@ void print_cue(std::string_view text);
 bool output_is_terminal();
 bool errors_are_terminal();
 
-/// Green or red, if standard output is a terminal and NO_COLOR is not set.
-std::string colour_verdict(std::string_view text, bool is_good);
+/// Whether standard output is a terminal, and NO_COLOR is not set.
+bool output_takes_colour();
 
 /// With a line break, and with escapes for the control characters that JSON would let through.
 std::string json_line(std::string_view json);
-
-/// Aligned columns.
-std::string format_table(const std::vector<std::vector<std::string>>& rows);
-std::string format_bytes(double bytes);
-std::string format_fixed(double value, int decimals);
-
-class Stopwatch {
- public:
-  double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 /// A line that appears once work has taken half a second, and is erased when this is destroyed.
 class Progress {

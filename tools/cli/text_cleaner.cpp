@@ -12,10 +12,10 @@
 
 namespace retain::cli {
 
-void TextFlags::add_to(Command& command) {
-  command.text("--encoding", "NAME", encoding,
-               "The text's encoding, as 'iconv --list' names it (default: UTF-8)");
-  command.flag("--raw", is_raw, "Take the text's bytes as they are, line ends too");
+void TextFlags::add_to(CLI::App& command) {
+  add_text(command, "--encoding", "NAME", encoding,
+           "The text's encoding, as 'iconv --list' names it (default: UTF-8)");
+  command.add_flag("--raw", is_raw, "Take the text's bytes as they are, line ends too");
 }
 
 TextCleaner::TextCleaner(const TextFlags& flags, std::string name, std::string_view half_character)

@@ -17,7 +17,7 @@ struct TextFlags {
   std::optional<std::string> encoding;
   bool is_raw = false;
 
-  void add_to(Command& command);
+  void add_to(CLI::App& command);
 };
 
 /// Turns text as people save it, cut anywhere, into UTF-8 with no byte-order mark, and with \n for

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "command.hpp"
 #include "interrupt.hpp"
+#include "terminal.hpp"
 
 namespace retain::cli {
 

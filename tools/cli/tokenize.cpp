@@ -43,7 +43,7 @@ struct Tokenize {
   std::optional<std::string> chat_path;
   ModelFlag model;
 
-  ExitStatus operator()() const {
+  void operator()() const {
     require(!path || !chat_path, "give either FILE or --chat, not both");
     detail::InputFile input(chat_path.value_or(path.value_or("-")));
     const Tokenizer tokenizer = Tokenizer::load(model.path());
@@ -62,18 +62,17 @@ struct Tokenize {
       read_tokens(input, tokenizer, progress, print_ids);
     }
     if (*separator != '\0') print("\n");
-    return ExitStatus::success;
   }
 };
 
 }  // namespace
 
-void add_tokenize(Command program) {
-  Command command = program.subcommand("tokenize", "Print the token ids of a text");
-  auto& args = command.action<Tokenize>();
-  command.text("FILE", "", args.path, "The text; - is standard input, the default");
-  command.text("--chat", "F", args.chat_path,
-               "In place of a text, a JSON list of messages for the model's chat template");
+void add_tokenize(CLI::App& program) {
+  CLI::App& command = *program.add_subcommand("tokenize", "Print the token ids of a text");
+  auto& args = add_action<Tokenize>(command);
+  add_text(command, "FILE", "", args.path, "The text; - is standard input, the default");
+  add_text(command, "--chat", "F", args.chat_path,
+           "In place of a text, a JSON list of messages for the model's chat template");
   args.model.add_to(command);
 }
 

@@ -17,11 +17,11 @@ std::string naming_the_flag(std::string complaint) {
 
 }  // namespace
 
-void WritingFlags::add_to(Command& command, Index default_count) {
-  command.number("-n,--tokens", count,
-                 concat("Most tokens to write; -1 is no limit (default: ", default_count, ")"), -1);
+void WritingFlags::add_to(CLI::App& command, Index default_count) {
+  add_number(command, "-n,--tokens", count,
+             concat("Most tokens to write; -1 is no limit (default: ", default_count, ")"), -1);
   const auto add = [&](const char* name, auto& target, const char* help, const char* fallback) {
-    command.number(name, target, concat(help, " (default: the model's, or ", fallback, ")"));
+    add_number(command, name, target, concat(help, " (default: the model's, or ", fallback, ")"));
   };
   add("--temperature", sampling.temperature, "0 always takes the likeliest token", "0.8");
   add("--top-k", sampling.top_k, "Keeps the likeliest tokens; 0 keeps all", "0");
@@ -29,16 +29,23 @@ void WritingFlags::add_to(Command& command, Index default_count) {
   add("--min-p", sampling.min_p, "Keeps those with this share of the top probability", "0");
   add("--repetition-penalty", sampling.repetition_penalty,
       "Above 1, makes recent tokens less likely", "1");
-  command.number("--repetition-window", sampling.repetition_window,
-                 "How many tokens are recent (default: 64, or 4096 if the model has a penalty)");
-  command.number("--seed", sampling.seed, "Seeds the sampling (default: a new seed each time)");
-  command.repeated_text("--stop", "TEXT", stops,
-                        "Stops at this text, and leaves it out; may be given again");
-  command.text(
-      "--load-state", "FILE", load_path,
-      "Go on from a saved state, whose sampling flags and stop strings become the defaults");
-  command.text("--save-state", "FILE", save_path, "Save the state at the end, or on Ctrl-C");
-  command.flag("--stats", shows_stats, "Report speed and state size, even if not on a terminal");
+  add_number(command, "--repetition-window", sampling.repetition_window,
+             "How many tokens are recent (default: 64, or 4096 if the model has a penalty)");
+  add_number(command, "--seed", sampling.seed,
+             "Seeds the sampling (default: a new seed each time)");
+  const auto take_stops = [this](const CLI::results_t& values) {
+    stops = values;
+    return true;
+  };
+  command
+      .add_option("--stop", take_stops, "Stops at this text, and leaves it out; may be given again")
+      ->type_name("TEXT")
+      ->take_all();
+  add_text(command, "--load-state", "FILE", load_path,
+           "Go on from a saved state, whose sampling flags and stop strings become the defaults");
+  add_text(command, "--save-state", "FILE", save_path, "Save the state at the end, or on Ctrl-C");
+  command.add_flag("--stats", shows_stats,
+                   "Report speed and state size, even if not on a terminal");
   text.add_to(command);
   model.add_to(command);
   model.add_mask_to(command);

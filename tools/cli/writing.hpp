@@ -26,7 +26,7 @@ struct WritingFlags {
   ModelFlag model;
   RunFlags run;
 
-  void add_to(Command& command, Index default_count);
+  void add_to(CLI::App& command, Index default_count);
   /// Ahead of the work, so that a bad flag or path costs none. Keep the result until the end.
   [[nodiscard]] Outputs validate() const;
 };

@@ -25,9 +25,6 @@ struct Device {
 Device open_device();
 int current_device();
 
-/// Whether the program is linked against the emulator. It needs no driver.
-bool is_emulated();
-
 struct Release {
   void operator()(char* memory) const noexcept;
 

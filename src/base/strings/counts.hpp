@@ -21,4 +21,14 @@ inline std::string count_of(Index count, const char* noun) {
   return concat(format_count(count), " ", noun, count == 1 ? "" : "s");
 }
 
+inline std::string format_fixed(double value, int decimals) {
+  return format_number(value, 'f', decimals);
+}
+
+inline std::string format_bytes(double bytes) {
+  if (bytes < 0x1p10) return format_count(bytes) + " bytes";
+  return bytes < 0x1p20 ? format_count(bytes / 0x1p10) + " KiB"
+                        : format_fixed(bytes / 0x1p20, 1) + " MiB";
+}
+
 }  // namespace retain::detail

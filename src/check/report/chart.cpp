@@ -189,7 +189,7 @@ class Drawing {
 
 }  // namespace
 
-std::string to_svg(const std::vector<Chart>& charts, std::size_t columns) {
+std::string draw_charts(const std::vector<Chart>& charts, std::size_t columns) {
   const double width = kWidth / static_cast<double>(columns);
   const std::size_t rows = (charts.size() + columns - 1) / columns;
   const double height = kHeight * static_cast<double>(rows);

@@ -35,6 +35,6 @@ struct Chart {
 };
 
 /// One picture, with the charts in rows of `columns`. It does as a file or inside a page.
-std::string to_svg(const std::vector<Chart>& charts, std::size_t columns = 1);
+std::string draw_charts(const std::vector<Chart>& charts, std::size_t columns = 1);
 
 }  // namespace retain::detail

@@ -83,13 +83,12 @@ std::string remarks(const Report& report) {
 
 std::string curves(const Spec& spec) {
   const double scale_base = scale_base_of(spec);
-  Spec xpos = Spec::xpos({8, std::min<Index>(spec.shape.key_dim, 1024), 1}, scale_base);
-  xpos.scale = 1;
+  const Shape shape = {8, std::min<Index>(spec.shape.key_dim, 1024), 1};
   const Index length = std::llround(std::clamp(kLengthPerScaleBase * scale_base, 64.0, 4096.0));
   return paragraph(concat("The expected score at distance n, Σ cos(n·θ)·ζ^n over the pairs, for ",
-                          xpos.shape.key_dim, " channels, the usual θ and a scale base of ",
-                          scale_base, ". Fast pairs make a whole turn within this length.")) +
-         to_svg(resolution_charts(expected_resolution(resolve(xpos), length, length / 4)), 2);
+                          shape.key_dim, " channels, the usual θ and a scale base of ", scale_base,
+                          ". Fast pairs make a whole turn within this length.")) +
+         to_svg(expected_resolution(shape, {.scale_base = scale_base}, length));
 }
 
 }  // namespace
@@ -99,12 +98,12 @@ std::string Report::html() const {
   using namespace detail;
   const Spec resolved = resolve(spec);
   return concat(
-      kHead, opening(*this), "<h2>Error by position</h2>\n", to_svg({error_chart(*this)}),
+      kHead, opening(*this), "<h2>Error by position</h2>\n", draw_charts({error_chart(*this)}),
       table(*this, false), remarks(*this), "<h2>Where the textbook formula overflows</h2>\n",
       paragraph("Most implementations multiply q by ζ^n and k by ζ^(−n). Here that formula and "
                 "retain's kernels both ran a few tokens at each position. A line ends where its "
                 "output stops being finite."),
-      to_svg({overflow_chart(resolved)}), "<h2>What ζ is for</h2>\n", curves(resolved),
+      draw_charts({overflow_chart(resolved)}), "<h2>What ζ is for</h2>\n", curves(resolved),
       "</body>\n</html>\n");
 }
 

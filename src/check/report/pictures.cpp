@@ -8,6 +8,7 @@
 #include "base/strings/counts.hpp"
 #include "check/decay_parts.hpp"
 #include "check/report/textbook.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::detail {
 namespace {
@@ -65,7 +66,18 @@ Chart overflow_chart(const Spec& spec) {
   return chart;
 }
 
-std::vector<Chart> resolution_charts(const Resolution& resolution) {
+}  // namespace retain::detail
+
+namespace retain {
+
+using namespace detail;
+
+std::string Report::svg() const {
+  return draw_charts({error_chart(*this), overflow_chart(resolve(spec))});
+}
+
+std::string to_svg(const Resolution& resolution) {
+  require(resolution.encodings.size() >= 2, "the resolution lacks the curves of RoPE and xPos");
   const Encoding& rope = resolution.encodings[0];
   const Encoding& xpos = resolution.encodings[1];
   std::vector<double> distances(resolution.length);
@@ -89,10 +101,11 @@ std::vector<Chart> resolution_charts(const Resolution& resolution) {
     charts.back().lines.push_back({"fast pairs", distances, encoding->fast});
     charts.back().lines.push_back({"slow pairs", distances, encoding->slow});
   }
-  return charts;
+  return draw_charts(charts, 2);
 }
 
-Chart layer_scores_chart(const std::vector<LayerScores>& layers) {
+std::string to_svg(const std::vector<LayerScores>& layers) {
+  require(!layers.empty(), "there are no layers to draw");
   constexpr std::size_t kMostLines = 5;
   std::vector<double> distances(layers.front().scores.size());
   std::iota(distances.begin(), distances.end(), 0);
@@ -102,7 +115,7 @@ Chart layer_scores_chart(const std::vector<LayerScores>& layers) {
     const std::size_t layer = line * (layers.size() - 1) / std::max<std::size_t>(lines - 1, 1);
     chart.lines.push_back({concat("layer ", layer), distances, layers[layer].scores});
   }
-  return chart;
+  return draw_charts({chart});
 }
 
-}  // namespace retain::detail
+}  // namespace retain

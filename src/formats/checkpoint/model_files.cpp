@@ -44,7 +44,8 @@ std::set<fs::path> shards_in(const fs::path& index) {
 bool may_be_weights(const fs::path& file) {
   const std::string name = file.filename();
   const auto starts_name = [&](const char* start) { return name.starts_with(start); };
-  return std::ranges::none_of(kNotWeights, starts_name) && !holds_converted_model(file);
+  return std::ranges::none_of(kNotWeights, starts_name) &&
+         kind_of_file(file) != FileKind::converted_model;
 }
 
 /// Empty if there is none.
@@ -102,8 +103,16 @@ std::set<fs::path> files_of_weights(const fs::path& folder) {
   return files;
 }
 
-bool is_checkpoints_name(const fs::path& name) {
-  const auto is_among = [](const fs::path& part, const auto& names) {
+bool is_converted(const TensorFile& file) {
+  const auto format = file.metadata.find("format");
+  return format != file.metadata.end() && format->second == kConvertedFormat;
+}
+
+}  // namespace retain::detail
+
+bool retain::is_checkpoints_name(const std::filesystem::path& name) {
+  using namespace detail;
+  const auto is_among = [](const std::filesystem::path& part, const auto& names) {
     return std::ranges::find(names, part.native()) != names.end();
   };
   constexpr std::array kOthers = {kModelConfig, kGenerationConfig, kTokenizerJson, kTokenizerModel};
@@ -114,14 +123,3 @@ bool is_checkpoints_name(const fs::path& name) {
          is_among(name, kUsualWeights) || is_among(name, kOthers) ||
          is_among(name, kTokenizerSettings) || is_among(name, kSignsOfTokenizer);
 }
-
-bool is_converted(const TensorFile& file) {
-  const auto format = file.metadata.find("format");
-  return format != file.metadata.end() && format->second == kConvertedFormat;
-}
-
-bool holds_converted_model(const fs::path& path) {
-  return kind_of_file(path) == FileKind::converted_model;
-}
-
-}  // namespace retain::detail

@@ -46,13 +46,8 @@ std::map<std::string, Json> shards_named_by(const Json& index);
 /// One file, or the shards. Throws Error if there are none, or if several may be meant.
 std::set<std::filesystem::path> files_of_weights(const std::filesystem::path& folder);
 
-/// Whether a converted model of this name could be taken for a part of the checkpoint beside it.
-bool is_checkpoints_name(const std::filesystem::path& name);
-
 constexpr std::string_view kConvertedFormat = "retain.model";
 
 bool is_converted(const TensorFile& file);
-/// False if it cannot be read.
-bool holds_converted_model(const std::filesystem::path& path);
 
 }  // namespace retain::detail

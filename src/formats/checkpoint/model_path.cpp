@@ -206,12 +206,13 @@ std::optional<fs::path> hub_token_file() {
   return std::nullopt;
 }
 
-fs::path locate_model(const fs::path& name) {
-  fs::path path = path_of(name);
-  if (path.filename() == kModelConfig && is_file(path)) {
+}  // namespace retain::detail
+
+std::filesystem::path retain::locate_model(const std::filesystem::path& name) {
+  std::filesystem::path path = detail::path_of(name);
+  if (path.filename() == detail::kModelConfig && detail::is_file(path)) {
     path = path.has_parent_path() ? path.parent_path() : ".";
   }
-  return holds_converted_model(path / kModelWeights) ? path / kModelWeights : path;
+  const std::filesystem::path weights = path / detail::kModelWeights;
+  return kind_of_file(weights) == FileKind::converted_model ? weights : path;
 }
-
-}  // namespace retain::detail

@@ -8,6 +8,8 @@
 
 namespace retain {
 
+static_assert(Retention::kChunkTokens == cpu::kChunk);
+
 using detail::PreparedSpec;
 using detail::require;
 using detail::StateData;

@@ -1,7 +1,8 @@
 #include <cmath>
 
+#include "base/names.hpp"
 #include "bindings/c/handles.hpp"
-#include "import/convert.hpp"
+#include "retain/convert.hpp"
 #include "retain/state_file.hpp"
 #include "retain/tokenizer.hpp"
 
@@ -169,8 +170,7 @@ TEST(CModel, IsReadFromABufferAtAnyAlignment) {
   const std::vector<Token> tokens = some_tokens(source, 9);
   for (const auto& [name, weights] : detail::kWeightTypes) {
     const fs::path path = folder / std::string(name);
-    detail::write_converted(detail::Workers::of(resources), detail::data_of(source), {weights},
-                            path);
+    retain::convert(resources, source, path, {.weights = weights, .keeps_tokenizer = false});
     const std::string file = read_file(path);
     for (const int offset : {0, 1, 16}) {
       detail::AlignedBytes buffer(offset + file.size());

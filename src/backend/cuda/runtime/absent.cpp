@@ -12,7 +12,6 @@ namespace {
 
 Device open_device() { refuse(); }
 int current_device() { refuse(); }
-bool is_emulated() { return false; }
 void Release::operator()(char*) const noexcept {}
 DeviceMemory allocate(std::size_t) { refuse(); }
 void upload(StreamHandle, void*, const void*, std::size_t) { refuse(); }
@@ -24,3 +23,5 @@ void copy(StreamHandle, void*, const void*, std::size_t) { refuse(); }
 void launch(StreamHandle, gpu::Kernel, unsigned, int, const gpu::Call&) { refuse(); }
 
 }  // namespace retain::cuda::detail
+
+bool retain::cuda::is_emulated() { return false; }

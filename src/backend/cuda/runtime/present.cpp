@@ -86,11 +86,6 @@ int current_device() {
   return index;
 }
 
-bool is_emulated() {
-  int version = -1;  // The emulator gives 0, which no release has.
-  return cudaRuntimeGetVersion(&version) == cudaSuccess && version == 0;
-}
-
 void Release::operator()(char* memory) const noexcept {
   if (stream) {
     cudaFreeAsync(memory, *stream);
@@ -146,3 +141,8 @@ void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int thread
 }
 
 }  // namespace retain::cuda::detail
+
+bool retain::cuda::is_emulated() {
+  int version = -1;  // The emulator gives 0, which no release has.
+  return cudaRuntimeGetVersion(&version) == cudaSuccess && version == 0;
+}

@@ -1,5 +1,5 @@
-// Downloads a model into the Hugging Face cache. Only the command links this folder, so nothing
-// else can touch the network.
+// Downloads a model into the Hugging Face cache. It links from retain::hub, the only part that
+// can touch the network.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,9 @@
 #include <string>
 #include <string_view>
 
-namespace retain::detail {
+#include "retain/export.h"
+
+namespace retain {
 
 class PullObserver {
  public:
@@ -21,6 +23,6 @@ class PullObserver {
 
 /// Gets the files of OWNER/NAME[@REVISION] that we read, and returns their snapshot, which appears
 /// only once it has them all. Throws Error, saying what to do; a later call goes on from there.
-std::filesystem::path pull_model(const std::string& name, PullObserver& observer);
+RETAIN_API std::filesystem::path pull_model(const std::string& name, PullObserver& observer);
 
-}  // namespace retain::detail
+}  // namespace retain
