@@ -18,6 +18,9 @@ target_compile_options(retain_emulator PRIVATE -fno-strict-aliasing)
 # For the Python module.
 set_target_properties(retain_emulator PROPERTIES CXX_VISIBILITY_PRESET default)
 add_library(retain_shared_emulator SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:retain_emulator>)
+target_link_libraries(retain_shared_emulator PRIVATE retain_core)
+# A version on each symbol, or the module would call the CUDA runtime that PyTorch has loaded.
+target_link_options(retain_shared_emulator PRIVATE LINKER:--default-symver)
 
 add_executable(retain-emulated)
 set_target_properties(retain-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

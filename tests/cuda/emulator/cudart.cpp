@@ -10,6 +10,7 @@
 #include <limits>
 #include <list>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -52,6 +53,7 @@ struct Runtime {
   cudaError_t last = cudaSuccess;
   std::string message;
   bool has_launched = false;
+  std::mutex turn;  ///< Any thread may call CUDA.
 };
 
 /// Made on first use and never destroyed, since nvcc's objects call in before and after main.
@@ -63,6 +65,7 @@ Runtime& runtime() {
 template <class Call>
 cudaError_t guarded(const Call& call) {
   Runtime& state = runtime();
+  const std::scoped_lock lock(state.turn);
   if (state.sticky != cudaSuccess) return state.last = state.sticky;
   try {
     call();
@@ -194,7 +197,11 @@ cudaError_t __cudaLaunchKernel(void*, dim3, dim3, void**, size_t, cudaStream_t) 
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-cudaError_t cudaGetLastError() { return std::exchange(runtime().last, runtime().sticky); }
+cudaError_t cudaGetLastError() {
+  const std::scoped_lock lock(runtime().turn);
+  return std::exchange(runtime().last, runtime().sticky);
+}
+
 const char* cudaGetErrorString(cudaError_t) { return runtime().message.c_str(); }
 
 cudaError_t cudaDriverGetVersion(int* version) {
