@@ -10,8 +10,10 @@ names() { cut -d' ' -f3- | sed -E 's/^(typeinfo( name)?|vtable) for //; s/\[abi:
 exported=$(nm -DC --defined-only "$1/libretain.so" | names)
 
 in_c=$(grep -vE '^static|^ *//' "$headers/retain.h" | grep -oE '\bretain_\w+\(' | tr -d '(')
-internal=$(grep -hoP 'RETAIN_INTERNAL[^(;]*?\b\K\w+(?=[(;])' "$headers"/*.hpp | paste -sd'|')
-in_cpp=$(nm -C --defined-only "$1"/libretain_*.a | grep ' T retain::' | names |
+# An internal constructor has the name of the public ones, so it is known by its parameters.
+constructor='::(\w+)::\1\(.*detail::'
+internal=$(grep -hoP 'RETAIN_INTERNAL(?! explicit)[^(;]*?\b\K\w+(?=[(;])' "$headers"/*.hpp | paste -sd'|')
+in_cpp=$(nm -C --defined-only "$1"/libretain_*.a | grep ' T retain::' | grep -vE "$constructor" | names |
   grep -vE "::(detail|cpu|c|gpu|reference)::|::($internal)$")
 
 diff <(printf '%s\n' "$in_c" "$in_cpp" retain::Error | sort -u) <(echo "$exported")
