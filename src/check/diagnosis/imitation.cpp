@@ -305,7 +305,8 @@ class Imitation::Work {
         const double carried = state_before(m - j).cwiseAbs().colwise().sum().maxCoeff() *
                                std::abs(*variant_.spec.scale) /
                                decay_sum(log_gamma_, variant_.chunk - 1);
-        return std::max(scores.tail(j + 1).lpNorm<1>(),
+        const Index earlier = std::max<Index>(0, chunk_start(m) - first_seen(m));
+        return std::max(scores.tail(scores.size() - earlier).lpNorm<1>(),
                         std::sqrt(decay_sum(log_gamma_, j)) * std::max(1.0, carried));
       }
       case Normaliser::root_mean_square:
