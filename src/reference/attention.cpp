@@ -44,7 +44,9 @@ std::vector<double> plain_rope_scores(const View& q, const View& k) {
 AttentionResult attention(const Spec& spec, const AttentionOptions& options, const Inputs& inputs,
                           std::span<const Index> rows) {
   const Spec resolved = detail::resolve(spec);
-  const auto [heads, tokens, key_dim] = inputs.q.extents;
+  const Index heads = inputs.q.extents.heads;
+  const Index tokens = inputs.q.extents.tokens;
+  const Index key_dim = inputs.q.extents.channels;
   const Index value_dim = spec.shape.value_dim;
   const Index count = rows.empty() ? tokens : std::ssize(rows);
   AttentionResult result = {.output = std::vector<double>(heads * count * value_dim)};

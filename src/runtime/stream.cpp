@@ -20,7 +20,7 @@ using detail::StreamData;
 namespace detail {
 namespace {
 
-const StreamOptions& validated(const Model& model, const StreamOptions& options) {
+StreamOptions validated(const Model& model, const StreamOptions& options) {
   validate_form(options.form);
   require(options.undo >= 0 && options.undo <= kMostUndo, "undo must be from 0 to ", kMostUndo,
           ", not ", options.undo);

@@ -13,7 +13,7 @@ constexpr std::uint64_t kMostTakenTokens = std::uint64_t{1} << 62;
 
 class AttentionMemory final : public MemoryOf<AttentionMemory, Cache> {
  public:
-  using MemoryOf::MemoryOf;
+  explicit AttentionMemory(Cache cache) : MemoryOf(std::move(cache)) {}
 
   void reserve(Index tokens) override { held_.reserve(tokens); }
   void match_size(const MixerMemory& other) override { detail::match_size(held_, held_in(other)); }

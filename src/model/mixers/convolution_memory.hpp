@@ -8,7 +8,7 @@ namespace retain::detail {
 /// The latest inputs to a layer's convolutions: q, k and v side by side.
 class ConvolutionMemory final : public MemoryOf<ConvolutionMemory, ConvolutionTail> {
  public:
-  using MemoryOf::MemoryOf;
+  explicit ConvolutionMemory(ConvolutionTail tail) : MemoryOf(std::move(tail)) {}
   /// Empty, and able to go back `undo` tokens.
   ConvolutionMemory(Index width, Index taps, Index undo);
 

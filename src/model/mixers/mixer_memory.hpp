@@ -40,8 +40,6 @@ class MixerMemory : public Placeable {
 template <class Derived, class Held>
 class MemoryOf : public MixerMemory {
  public:
-  explicit MemoryOf(Held held) : held_(std::move(held)) {}
-
   /// `memory` must be a Derived.
   static Held& held_in(MixerMemory& memory) { return static_cast<MemoryOf&>(memory).held_; }
   static const Held& held_in(const MixerMemory& memory) {
@@ -52,7 +50,10 @@ class MemoryOf : public MixerMemory {
   std::unique_ptr<MixerMemory> clone() const final { return std::make_unique<Derived>(held_); }
   void assign(const MixerMemory& other) final { held_ = held_in(other); }
 
- protected:
+ private:
+  friend Derived;
+  explicit MemoryOf(Held held) : held_(std::move(held)) {}
+
   Held held_;
 };
 

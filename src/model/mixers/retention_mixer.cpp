@@ -7,7 +7,7 @@ namespace {
 
 class RetentionMemory final : public MemoryOf<RetentionMemory, State> {
  public:
-  using MemoryOf::MemoryOf;
+  explicit RetentionMemory(State state) : MemoryOf(std::move(state)) {}
 
   void undo(Index tokens) override { held_.undo(tokens); }
   void reset() override { held_.reset(); }
