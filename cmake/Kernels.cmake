@@ -24,8 +24,8 @@ function(retain_add_kernels isa hwy_target sources)
   target_compile_options(${target} PRIVATE
     ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
   if(RETAIN_SANITIZERS MATCHES address)
-    # Marking the scope of each vector in an unrolled tile would triple the time to compile.
-    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope)
+    # Unrolling a tile, and marking the scope of each of its vectors, each triple the time to compile.
+    target_compile_options(${target} PRIVATE -O1 -fno-sanitize-address-use-after-scope)
   endif()
   if(RETAIN_SANITIZERS MATCHES fuzzer)
     # Tracing their loops would slow the fuzzer down and teach it nothing about a file.
