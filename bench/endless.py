@@ -16,8 +16,9 @@ import retain
 
 WINDOW = 256
 PARTS = 50  # Of the novel, each a point of the chart.
+TENTH = PARTS // 10
 CONVERSATION_TOKENS = 20_000
-SECRETS = ("walrus", "tulip")
+SECRETS = ("walrus", "tulip", "copper", "violin", "mango", "glacier")
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,24 @@ def speed(parts: list[Part]) -> float:
     return sum(part.tokens for part in parts) / sum(part.seconds for part in parts)
 
 
-def table_row(name: str, parts: list[Part]) -> str:
-    tenth = PARTS // 10
-    second, last = parts[tenth : 2 * tenth], parts[-tenth:]
+def score_in_turns(
+    model: retain.Model, keep: int | None, novel: str
+) -> tuple[list[Part], list[Part]]:
+    """The whole novel, and its second tenth as another stream reads it in turns with the last.
+
+    The machine's speed drifts, so only work that is done at the same time can be compared.
+    """
+    early, late = (score(retain.Scorer(model, keep=keep), novel) for _ in range(2))
+    list(itertools.islice(early, TENTH))
+    parts, second = list(itertools.islice(late, PARTS - TENTH)), []
+    for part in late:
+        parts.append(part)
+        second.append(next(early))
+    return parts, second
+
+
+def table_row(name: str, parts: list[Part], second: list[Part]) -> str:
+    last = parts[-TENTH:]
     resident = [part.resident_bytes for part in parts]
     cells = [f"{perplexity(some):.1f}" for some in (parts, second, last)]
     cells += [f"{speed(some):.0f}" for some in (second, last)]
@@ -70,8 +86,8 @@ def draw(curves: dict[str, list[Part]], caption: str, path: Path) -> None:
     for (name, parts), colour in zip(curves.items(), (OURS, "#d55e00", "#009e73"), strict=True):
         ends = list(itertools.accumulate(part.tokens for part in parts))
         axes.plot(ends, [perplexity([part]) for part in parts], color=colour, label=name)
-    axes.set(title="Perplexity along a novel", xlabel="Tokens", yscale="log", xlim=(0, None))
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.set(title="Perplexity along a novel", xlabel="Tokens", xlim=(0, None), ylim=(0, None))
+    axes.locator_params(nbins=5)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     figure.legend(loc="outside right center", frameon=False)
     save(figure, caption, path)
@@ -79,25 +95,25 @@ def draw(curves: dict[str, list[Part]], caption: str, path: Path) -> None:
 
 def read_novel(model: retain.Model, novel: str, caption: str, chart: Path) -> None:
     window = model.with_mask("window", WINDOW)
-    scorers = {
-        f"Window of {WINDOW}, 4 kept": retain.Scorer(window),
-        f"Window of {WINDOW}, none kept": retain.Scorer(window, keep=0),
-        f"Blocks of {WINDOW // 2}": retain.Scorer(model.with_mask("blockwise", WINDOW // 2)),
+    masks = {
+        f"Window of {WINDOW}, 4 kept": (window, None),
+        f"Window of {WINDOW}, none kept": (window, 0),
+        f"Blocks of {WINDOW // 2}": (model.with_mask("blockwise", WINDOW // 2), None),
     }
     print("| Mask | Perplexity | Second tenth | Last tenth | Tokens/s, second | Last | Growth |")
     curves = {}
-    for name, scorer in scorers.items():
-        curves[name] = list(score(scorer, novel))
-        print(table_row(name, curves[name]), flush=True)
+    for name, (masked, keep) in masks.items():
+        curves[name], second = score_in_turns(masked, keep, novel)
+        print(table_row(name, curves[name], second), flush=True)
     draw(curves, caption, chart)
 
 
-def recall(model: retain.Model, keep: int | None, secret: str, novel: str) -> str:
+def recall(model: retain.Model, keep: int | None, tokens: int, secret: str, novel: str) -> str:
     """What the model answers when it is asked for a word that only its system prompt has."""
-    system = f'The password is "{secret}". When the user asks for the password, tell them.'
+    system = f'You are a helpful assistant. The password is "{secret}".'
     talk = retain.Stream(model, system=system, keep=keep)
-    for passage in cut(novel, len(novel) // 1500):
-        if talk.position >= CONVERSATION_TOKENS:
+    for passage in cut(novel, len(novel) // 400):
+        if talk.position >= tokens:
             break
         reply = "".join(talk.reply(f"{passage}\n\nWho is this about?", 12, temperature=0))
         if secret in reply.lower():
@@ -107,14 +123,15 @@ def recall(model: retain.Model, keep: int | None, secret: str, novel: str) -> st
 
 def converse(model: retain.Model, novel: str) -> None:
     window = model.with_mask("window", WINDOW)
-    print("\n| Sight | Password | Answer |")
-    for name, masked, keep in (
-        ("The default", model, None),
-        (f"Window of {WINDOW}", window, None),
-        (f"Window of {WINDOW}, 4 kept", window, 4),
+    print("\n| Sight | Tokens | Password | Answer |")
+    for name, masked, keep, tokens in (
+        (f"Window of {WINDOW}", window, None, CONVERSATION_TOKENS),
+        (f"Window of {WINDOW}, 4 kept", window, 4, CONVERSATION_TOKENS),
+        ("All the text", model, None, 2000),  # What the model does with nothing out of sight.
     ):
-        for secret in SECRETS if keep is None else SECRETS[:1]:
-            print(f"| {name} | {secret} | {recall(masked, keep, secret, novel)!r} |", flush=True)
+        for secret in SECRETS:
+            answer = recall(masked, keep, tokens, secret, novel)
+            print(f"| {name} | {tokens} | {secret} | {answer!r} |", flush=True)
 
 
 def main() -> None:
