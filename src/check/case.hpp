@@ -16,7 +16,8 @@ inline double real(Index count) { return static_cast<double>(count); }
 
 /// Ends what is said of input that cannot tell right from wrong.
 constexpr const char* kBetterInput =
-    "Standard normal q, k and v would tell, with a scale that leaves the scores at about 1.";
+    "Standard normal q, k and v would tell, with 16 tokens or more and a scale that leaves the "
+    "scores at about 1.";
 
 struct Case {
   Spec spec;                                       ///< Resolved.

@@ -243,3 +243,12 @@ def test_a_model_of_zeros_proves_nothing(tool, tmp_path):
     weights.unlink()
     save_file(tensors, weights)
     assert "prove nothing" in tool("run", "check", "--model", weights.parent, status=CANNOT_TELL)
+
+
+@pytest.mark.parametrize("tokens", [3, 8])
+@pytest.mark.parametrize("mistake", ["zeta missing", "gamma missing in half"])
+def test_a_sequence_too_short_to_show_a_decay_does_not_pass(tmp_path, mistake, tokens):
+    torch.manual_seed(0)
+    tensors = [torch.randn(1, 4, tokens, 32).bfloat16() for _ in range(3)]
+    assert judge(tmp_path, *WRONG[mistake], tensors)[0] != PASSED
+    assert judge(tmp_path, WRONG[mistake][0], {}, tensors)[0] != FAILED

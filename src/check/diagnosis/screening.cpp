@@ -25,6 +25,8 @@ constexpr double kLeastErrorToAccuse = 2e-5;
 constexpr double kUsualRounding = 0.42;
 /// A mistake shows plainly if one in so many of a head's rows would fail.
 constexpr Index kPlainShare = 4;
+/// Ordinary input has at least so many.
+constexpr Index kOrdinaryTokens = 16;
 
 /// Ordinary input for the case's operator. A mistake that even this hides is too slight for the
 /// type and the length, and the user's input is not to blame.
@@ -160,8 +162,13 @@ class Screen {
 
   const Sample& control() {
     if (!control_) {
-      ordinary_ = ordinary_case(output_.inputs, sample_.tokens().back() + 1);
-      control_.emplace(*ordinary_, output_.precision, sample_.tokens());
+      std::vector<Index> tokens = sample_.tokens();
+      // One step is a case in its own right. A sequence may be to blame for being so short.
+      if (output_.inputs.tokens() > 1) {
+        while (tokens.back() + 1 < kOrdinaryTokens) tokens.push_back(tokens.back() + 1);
+      }
+      ordinary_ = ordinary_case(output_.inputs, tokens.back() + 1);
+      control_.emplace(*ordinary_, output_.precision, tokens);
     }
     return *control_;
   }
@@ -174,7 +181,7 @@ class Screen {
       Index failing = 0;
       for (std::size_t row = 0; row < lanes[i].rows.size(); ++row) {
         const auto& [right, allowed] = lanes[i].rows[row];
-        const Departure change(imitation.output(sample_.tokens()[row]), right, allowed);
+        const Departure change(imitation.output(control_->tokens()[row]), right, allowed);
         failing += change.mean_square <= kStrayOfRow * kStrayOfRow ? 0 : 1;
         if (kPlainShare * failing >= std::ssize(lanes[i].rows)) return true;
       }
