@@ -163,8 +163,8 @@ class Screen {
   const Sample& control() {
     if (!control_) {
       std::vector<Index> tokens = sample_.tokens();
-      // One step is a case in its own right. A sequence may be to blame for being so short.
-      if (output_.inputs.tokens() > 1) {
+      // In 16 bits, a short sequence hides a decay. One step is a case in its own right.
+      if (output_.precision.is_narrow() && output_.inputs.tokens() > 1) {
         while (tokens.back() + 1 < kOrdinaryTokens) tokens.push_back(tokens.back() + 1);
       }
       ordinary_ = ordinary_case(output_.inputs, tokens.back() + 1);
