@@ -120,10 +120,13 @@ TEST_F(Chat, AModelsControlCharactersDoNotReachATerminal) {
 TEST_F(Chat, InATerminalALineCanBeEditedAndRecalled) {
   if (RETAIN_HAS_LIBEDIT == 0) GTEST_SKIP() << "This build has no libedit.";
   Process chat(command({"-n", "0", "--save-state", state}), Process::Link::terminal);
-  for (const char* keys : {"Wé?\x1B[D\x1B[Dh\n", "\x1B[A\x7F!\n", "\x04"}) {
-    chat.read_until("> ");
+  chat.read_until("> ");
+  for (const char* keys : {"Wé?\x1B[D\x1B[Dh\n", "\x1B[A\x7F!\n"}) {
     chat.type(keys);
+    chat.read_until("\n");  // Until then, a cue is only the same line drawn again.
+    chat.read_until("> ");
   }
+  chat.type("\x04");
   chat.read_to_end();
   EXPECT_EQ(chat.wait(), 0);
   EXPECT_EQ(saved_messages().at(0).content, "Whé?");
