@@ -72,6 +72,18 @@ class RETAIN_API State {
   std::unique_ptr<detail::StateData> data_;
 };
 
+/// What the input chooses at each token. Give each if the spec asks for it, and otherwise leave it
+/// empty.
+struct Gates {
+  View g = {};     ///< [H, T, Spec::gate_dim()]: a logarithm, from 0 down to −∞.
+  View beta = {};  ///< [H, T, 1]: the delta rule's β, from 0 to 2.
+
+  /// As View::slice. An empty one stays empty.
+  Gates slice(Index first, Index count) const {
+    return {g.data ? g.slice(first, count) : g, beta.data ? beta.slice(first, count) : beta};
+  }
+};
+
 /// One stream's share of a batch, as in the one-stream Retention::run.
 struct RetentionItem {
   State* state = nullptr;
@@ -79,6 +91,7 @@ struct RetentionItem {
   View k = {};
   View v = {};
   MutableView out = {};
+  Gates gates = {};
 };
 
 struct RetentionOptions {
@@ -90,6 +103,11 @@ struct RetentionOptions {
 /// The operator o_m = Σ_{n ≤ m} score(m, n) · v_n, with the score that Spec defines. Equally,
 ///
 ///     S_m = diag(λ) · S_(m−1) + (R(m·θ) k_m) v_mᵀ        o_m = scale · S_mᵀ (R(m·θ) q_m)
+///
+/// A gate adds g_m to ln λ at token m. The delta rule writes u_m in place of v_m, where k_m is
+/// turned and S′ is diag(λ) · S_(m−1):
+///
+///     u_m = β_m · (v_m − S′ᵀ k_m)
 ///
 /// It is immutable and cheap to copy, and any number of threads may share it.
 class RETAIN_API Retention {
@@ -107,11 +125,14 @@ class RETAIN_API Retention {
   /// allocates. The first call does this if the caller has not.
   void reserve(Context& context) const;
 
-  /// Advances `state` by T ≥ 0 tokens. q [H, T, Dk], k [kv_heads, T, Dk] and v [kv_heads, T, Dv]
-  /// come unrotated and unscaled. `out` [H, T, Dv] must overlap neither them nor itself. Each of
-  /// the four may have its own type and strides.
+  /// Advances `state` by T ≥ 0 tokens. q and k [heads, T, Dk] and v [heads, T, Dv], each with the
+  /// heads that Shape gives it, come unrotated and unscaled. `out` [H, T, Dv] must overlap neither
+  /// them nor itself. Each of the four may have its own type and strides.
   void run(Context& context, State& state, const View& q, const View& k, const View& v,
            const MutableView& out, Form form = Form::chunkwise) const;
+  /// The same with gates. A g or β that is out of range or NaN is refused, and nothing changes.
+  void run(Context& context, State& state, const View& q, const View& k, const View& v,
+           const Gates& gates, const MutableView& out, Form form = Form::chunkwise) const;
 
   /// Advances distinct streams, each by its own T and from its own position. Each gets the bits
   /// that it would get alone. No `out` may overlap a view of another item. If any item is refused,

@@ -29,6 +29,13 @@ enum class PairLayout {
   half,         ///< (i, i + R/2)
 };
 
+/// How many numbers each token brings to add to a head's ln λ.
+enum class Gate {
+  none,
+  head,     ///< One, as in Mamba-2 and Gated DeltaNet.
+  channel,  ///< One for each of the Dk channels, as in GLA and KDA.
+};
+
 struct Shape {
   Index heads = 0;      ///< H
   Index key_dim = 0;    ///< Dk, even. A head has P = Dk/2 pairs.
@@ -37,6 +44,13 @@ struct Shape {
   std::optional<Index> kv_heads = {};
   /// How many leading channels turn: even, from 0 to Dk, which is the default.
   std::optional<Index> rotary_dim = {};
+  /// Retention only, in place of kv_heads: q and k have these heads, and v has H. Head h reads the
+  /// q and k of ⌊h / (H / qk_heads)⌋. An operator's own spec leaves it empty if it is H.
+  std::optional<Index> qk_heads = {};
+
+  Index query_heads() const { return qk_heads.value_or(heads); }
+  Index key_heads() const { return query_heads() < heads ? query_heads() : value_heads(); }
+  Index value_heads() const { return kv_heads.value_or(heads); }
 
   bool operator==(const Shape&) const = default;
 };
@@ -57,6 +71,9 @@ struct RETAIN_API Spec {
   std::vector<double> log_decay = {};  ///< [H, P]: ln λ, from 0 down to −∞.
   PairLayout layout = PairLayout::interleaved;
   std::optional<double> scale = {};  ///< 1/√Dk by default.
+  // Retention only. With either, each call brings Gates.
+  Gate gate = Gate::none;
+  bool delta_rule = false;
 
   static constexpr double kScaleBase = 512;
 
@@ -64,6 +81,11 @@ struct RETAIN_API Spec {
   static Spec xpos(const Shape& shape, double scale_base = kScaleBase);            ///< γ = 1
   static Spec retnet(const Shape& shape);                                          ///< ζ = 1
   static Spec rope(const Shape& shape);                                            ///< γ = ζ = 1
+  /// No turn and no decay, for an operator that has only its gates.
+  static Spec gated(const Shape& shape, Gate gate, bool delta_rule = false);
+
+  /// The channels of Gates::g: 0, 1 or Dk.
+  Index gate_dim() const { return gate == Gate::channel ? shape.key_dim : gate == Gate::head; }
 
   bool operator==(const Spec&) const = default;
 };

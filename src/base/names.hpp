@@ -21,6 +21,8 @@ constexpr auto kForms = std::to_array<Named<Form>>(
     {{"parallel", Form::parallel}, {"chunkwise", Form::chunkwise}, {"recurrent", Form::recurrent}});
 constexpr auto kLayouts = std::to_array<Named<PairLayout>>(
     {{"interleaved", PairLayout::interleaved}, {"half", PairLayout::half}});
+constexpr auto kGates = std::to_array<Named<Gate>>(
+    {{"none", Gate::none}, {"head", Gate::head}, {"channel", Gate::channel}});
 constexpr auto kMasks = std::to_array<Named<Mask>>(
     {{"causal", Mask::causal}, {"window", Mask::window}, {"blockwise", Mask::blockwise}});
 
@@ -48,6 +50,7 @@ constexpr std::string_view name_in(const Names& names, Value value) {
 
 constexpr std::string_view name_of(Form form) { return name_in(kForms, form); }
 constexpr std::string_view name_of(PairLayout layout) { return name_in(kLayouts, layout); }
+constexpr std::string_view name_of(Gate gate) { return name_in(kGates, gate); }
 constexpr std::string_view name_of(Mask mask) { return name_in(kMasks, mask); }
 constexpr std::string_view name_of(WeightType weights) { return name_in(kWeightTypes, weights); }
 

@@ -1,5 +1,6 @@
 #include "ops/spec.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -67,6 +68,14 @@ Spec Spec::xpos(const Shape& shape, double scale_base) {
 Spec Spec::retnet(const Shape& shape) { return preset(shape, Gamma::per_head, kNoZeta); }
 Spec Spec::rope(const Shape& shape) { return preset(shape, Gamma::one, kNoZeta); }
 
+Spec Spec::gated(const Shape& shape, Gate gate, bool delta_rule) {
+  Spec spec = rope(shape);
+  std::ranges::fill(spec.theta, Angle{});
+  spec.gate = gate;
+  spec.delta_rule = delta_rule;
+  return spec;
+}
+
 Shape detail::resolve(const Shape& shape) {
   const auto require_range = [](const char* name, Index value, Index least, Index most) {
     require(value >= least && value <= most, name, " must be from ", least, " to ", most, ", not ",
@@ -83,7 +92,16 @@ Shape detail::resolve(const Shape& shape) {
   require(rotary_dim % 2 == 0, "rotary_dim must be even, not ", rotary_dim);
   require(shape.heads % kv_heads == 0, "kv_heads (", kv_heads, ") must divide heads (", shape.heads,
           ")");
-  return {shape.heads, shape.key_dim, shape.value_dim, kv_heads, rotary_dim};
+  Shape resolved = {shape.heads, shape.key_dim, shape.value_dim, kv_heads, rotary_dim};
+  const Index qk_heads = shape.query_heads();
+  if (qk_heads == shape.heads) return resolved;
+  require_range("qk_heads", qk_heads, 1, shape.heads);
+  require(shape.heads % qk_heads == 0, "qk_heads (", qk_heads, ") must divide heads (", shape.heads,
+          ")");
+  require(kv_heads == shape.heads, "only one of qk_heads (", qk_heads, ") and kv_heads (", kv_heads,
+          ") can be below heads (", shape.heads, ")");
+  resolved.qk_heads = qk_heads;
+  return resolved;
 }
 
 Spec detail::resolve(const Spec& spec) {
@@ -94,6 +112,8 @@ Spec detail::resolve(const Spec& spec) {
           "scale must be finite in float32, not ", *resolved.scale);
   require(spec.layout == PairLayout::interleaved || spec.layout == PairLayout::half,
           "layout must be interleaved or half");
+  require(spec.gate == Gate::none || spec.gate == Gate::head || spec.gate == Gate::channel,
+          "gate must be none, head or channel");
 
   const Index pairs = spec.shape.key_dim / 2;
   const auto require_table = [&](const char* name, Index size) {

@@ -46,9 +46,9 @@ void validate_inputs(const char* operation, const Shape& shape, const View& q, c
                      const View& v) {
   const Index tokens = q.extents.tokens;
   require(tokens >= 0, operation, ": q has ", tokens, " tokens");
-  validate_view(operation, "q", q, {shape.heads, tokens, shape.key_dim});
-  validate_view(operation, "k", k, {*shape.kv_heads, tokens, shape.key_dim});
-  validate_view(operation, "v", v, {*shape.kv_heads, tokens, shape.value_dim});
+  validate_view(operation, "q", q, {shape.query_heads(), tokens, shape.key_dim});
+  validate_view(operation, "k", k, {shape.key_heads(), tokens, shape.key_dim});
+  validate_view(operation, "v", v, {shape.value_heads(), tokens, shape.value_dim});
 }
 
 void validate_views(const char* operation, const Shape& shape, const View& q, const View& k,
@@ -65,13 +65,15 @@ void validate_views(const char* operation, const Shape& shape, const View& q, co
 cpu::Head describe_rows(const PreparedSpec& prepared, const View& q, const View& k, const View& v,
                         const MutableView& out, Index head) {
   const Shape& shape = prepared.spec().shape;
-  const Index kv_head = head / (shape.heads / *shape.kv_heads);
+  const auto shared = [&](const View& view, Index heads) {
+    return rows_of(view, heads == shape.heads ? head : head / (shape.heads / heads));
+  };
   return {.shape = prepared.head_shape(),
           .tables = prepared.tables(head),
           .state = {},
-          .q = rows_of(q, head),
-          .k = rows_of(k, kv_head),
-          .v = rows_of(v, kv_head),
+          .q = shared(q, shape.query_heads()),
+          .k = shared(k, shape.key_heads()),
+          .v = shared(v, shape.value_heads()),
           .out = rows_of(out, head),
           .tokens = q.extents.tokens,
           .position = 0,

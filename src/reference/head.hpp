@@ -36,6 +36,10 @@ class Head {
   Head(const Spec& spec, Index head) : spec_(spec), head_(head), pairs_(spec.shape.key_dim / 2) {}
 
   Index kv_head() const { return head_ * *spec_.shape.kv_heads / spec_.shape.heads; }
+  /// This head's row of an input that may have fewer heads.
+  Vector input(const View& view, Index token) const {
+    return token_of(view, head_ * view.extents.heads / spec_.shape.heads, token);
+  }
 
   /// R(steps·θ) x
   Vector rotate(const Vector& x, std::uint64_t steps) const {

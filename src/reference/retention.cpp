@@ -7,7 +7,9 @@ namespace retain::reference {
 
 Result retention(const Spec& spec, const Inputs& inputs) {
   const Spec resolved = detail::resolve(spec);
-  const auto [heads, tokens, key_dim] = inputs.q.extents;
+  const Index heads = spec.shape.heads;
+  const Index tokens = inputs.q.extents.tokens;
+  const Index key_dim = spec.shape.key_dim;
   const Index value_dim = spec.shape.value_dim;
   Result result = {.output = std::vector<double>(heads * tokens * value_dim),
                    .matrix = {inputs.initial_matrix.begin(), inputs.initial_matrix.end()}};
@@ -15,17 +17,25 @@ Result retention(const Spec& spec, const Inputs& inputs) {
 
   for (Index h = 0; h < heads; ++h) {
     const Head head(resolved, h);
-    const Vector lambda = head.decay();
+    const Vector fixed_decay = head.decay();
     Eigen::Map<Matrix> state(result.matrix.data() + h * key_dim * value_dim, key_dim, value_dim);
     Eigen::Map<Matrix> output(result.output.data() + h * tokens * value_dim, tokens, value_dim);
     Eigen::ArrayXd energy = state.rowwise().squaredNorm();
     for (Index m = 0; m < tokens; ++m) {
-      const Vector q = head.rotate(token_of(inputs.q, h, m), inputs.position + m);
-      const Vector k = head.rotate(token_of(inputs.k, head.kv_head(), m), inputs.position + m);
-      const Vector v = token_of(inputs.v, head.kv_head(), m);
-      state = lambda.asDiagonal() * state + k.lazyProduct(v.transpose());
+      const Vector q = head.rotate(head.input(inputs.q, m), inputs.position + m);
+      const Vector k = head.rotate(head.input(inputs.k, m), inputs.position + m);
+      Vector lambda = fixed_decay;
+      if (spec.gate != Gate::none) {
+        const Vector g = head.input(inputs.gates.g, m);
+        for (Index c = 0; c < key_dim; ++c) lambda[c] *= std::exp(g[c % g.size()]);
+      }
+      Vector u = head.input(inputs.v, m);
+      if (spec.delta_rule) {
+        u = head.input(inputs.gates.beta, m)[0] * (u - state.transpose() * lambda.cwiseProduct(k));
+      }
+      state = lambda.asDiagonal() * state + k.lazyProduct(u.transpose());
       output.row(m) = *resolved.scale * q.transpose() * state;
-      energy = lambda.array().square() * energy + k.array().square() * v.squaredNorm();
+      energy = lambda.array().square() * energy + k.array().square() * u.squaredNorm();
       result.output_energy.push_back(((*resolved.scale * q).array().square() * energy).sum());
     }
     result.matrix_energy += energy.sum();
@@ -44,8 +54,8 @@ std::vector<double> scores(const Spec& spec, const View& q, const View& k) {
     for (Index m = 0; m < tokens; ++m) {
       for (Index n = 0; n <= m; ++n) {
         const Vector decay = lambda.array().pow(static_cast<double>(m - n));
-        const Vector query = head.rotate(token_of(q, h, m), m - n).cwiseProduct(decay);
-        score(m, n) = *resolved.scale * query.dot(token_of(k, head.kv_head(), n));
+        const Vector query = head.rotate(head.input(q, m), m - n).cwiseProduct(decay);
+        score(m, n) = *resolved.scale * query.dot(head.input(k, n));
       }
     }
   }

@@ -6,8 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "retain/spec.hpp"
-#include "retain/view.hpp"
+#include "retain/retention.hpp"
 
 namespace retain::reference {
 
@@ -16,6 +15,7 @@ struct Inputs {
   View q, k, v;
   std::uint64_t position = 0;
   std::span<const float> initial_matrix = {};  ///< [H, Dk, Dv], or empty for zeros
+  Gates gates = {};
 };
 
 struct Result {
@@ -30,7 +30,8 @@ struct Result {
 /// By the recurrence, in time linear in T.
 Result retention(const Spec& spec, const Inputs& inputs);
 
-/// The definition: score(m, n) as [H, T, T], zero where n > m. It uses the offset m − n alone.
+/// The definition: score(m, n) as [H, T, T], zero where n > m. It uses the offset m − n alone,
+/// and so no gate.
 std::vector<double> scores(const Spec& spec, const View& q, const View& k);
 
 }  // namespace retain::reference

@@ -33,6 +33,11 @@ std::uint64_t hash_of(const Spec& spec) {
   add_rounded(hash, *spec.scale);
   for (const Angle theta : spec.theta) add_rounded(hash, theta.radians());
   for (const double log_decay : spec.log_decay) add_rounded(hash, log_decay);
+  if (spec.gate_dim() > 0 || spec.delta_rule || shape.qk_heads) {
+    for (const Index number : {shape.query_heads(), spec.gate_dim(), Index{spec.delta_rule}}) {
+      add_plain(hash, number);
+    }
+  }
   return hash.value();
 }
 

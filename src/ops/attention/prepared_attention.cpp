@@ -70,6 +70,8 @@ PreparedAttention::PreparedAttention(const Spec& spec, AttentionOptions chosen)
       cached_heads(count_cached_heads(scores.spec())),
       falloff(make_falloff(scores.spec())) {
   validate(options, spec.shape.heads);
+  require(spec.gate == Gate::none && !spec.delta_rule && !scores.spec().shape.qk_heads,
+          "attention: a gate, the delta rule and qk_heads are for retention only");
 }
 
 }  // namespace detail

@@ -47,7 +47,12 @@ void Retention::reserve(Context& context) const {
 
 void Retention::run(Context& context, State& state, const View& q, const View& k, const View& v,
                     const MutableView& out, Form form) const {
-  const RetentionItem item = {&state, q, k, v, out};
+  run(context, state, q, k, v, {}, out, form);
+}
+
+void Retention::run(Context& context, State& state, const View& q, const View& k, const View& v,
+                    const Gates& gates, const MutableView& out, Form form) const {
+  const RetentionItem item = {&state, q, k, v, out, gates};
   run(context, {&item, 1}, form);
 }
 
