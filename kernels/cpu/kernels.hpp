@@ -32,6 +32,8 @@ struct HeadShape {
   Index padded_pairs;  ///< W
   Index padded_value_dim;
   float scale;
+  Index gate_width;  ///< Floats in a token's gate: none, one, or a planar row.
+  bool delta_rule;
 };
 
 struct HeadTables {
@@ -45,7 +47,8 @@ struct HeadTables {
 struct HeadState {
   float* matrix;  ///< S up to the first pending token, [Dk, Dv] in panels
   float* keys;    ///< Pending keys, rotated but not decayed: kChunk planar rows
-  float* values;  ///< Pending values, [kChunk, Dv] in panels
+  float* values;  ///< Pending values, or the delta rule's u: [kChunk, Dv] in panels
+  float* gates;   ///< Pending gates: [kChunk][gate_width]
 };
 
 /// One head of a caller's array. Strides are in bytes.
@@ -69,9 +72,10 @@ struct Head {
   Index tokens;
   std::uint64_t position;  ///< Of token 0.
   float* scratch;          ///< Of any content. See Kernels::retention_scratch.
+  InputRows g, beta;
   // These two only guide the prefetching.
-  Index pending = 0;           ///< Before token 0.
-  const Head* next = nullptr;  ///< What this thread takes next, if it is unlikely to be cached.
+  Index pending;     ///< Before token 0.
+  const Head* next;  ///< What this thread takes next, if it is unlikely to be cached.
 };
 
 /// The tokens of a call that fall into one chunk.
@@ -85,10 +89,11 @@ struct ChunkSpan {
 struct AttentionKernels;  // In attention.hpp.
 
 struct Kernels {
-  /// Floats for each thread: room for kChunk planar keys, and after that Head::scratch.
+  /// Floats for each thread: room for kChunk keys and gates, and after that Head::scratch.
   Index (*retention_scratch)(const HeadShape& shape);
-  /// Writes the outputs of one span, whose keys and values join the pending ones.
-  void (*chunkwise)(const Head& head, const ChunkSpan& span);
+  /// Writes the outputs of one span, whose tokens join the pending ones. Several heads must have
+  /// the same q, k, tables and scratch, and no gate for each channel.
+  void (*chunkwise)(const Head* heads, Index count, const ChunkSpan& span);
   /// Folds `pending` tokens into the matrix, ahead of their chunk's end.
   void (*fold)(const Head& head, Index pending);
   /// These two run the whole call, from a state with no pending token, and leave none.

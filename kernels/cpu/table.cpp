@@ -6,7 +6,7 @@ namespace {
 Index max(Index a, Index b) { return a > b ? a : b; }
 
 Index retention_scratch(const HeadShape& shape) {
-  return kChunk * 2 * shape.padded_pairs +
+  return kChunk * (2 * shape.padded_pairs + shape.gate_width) +
          max(chunkwise_scratch(shape), max(parallel_scratch(shape), recurrent_scratch(shape)));
 }
 

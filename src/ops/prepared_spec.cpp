@@ -10,26 +10,42 @@ namespace {
 
 constexpr Index kPowers = cpu::kChunk + 1;
 
+Index count_alike_heads(const Spec& spec) {
+  if (spec.gate == Gate::channel) return 1;
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index group = spec.shape.heads / spec.shape.query_heads();
+  for (Index i = 0; i < std::ssize(spec.theta); ++i) {
+    const Index first = i - i / pairs % group * pairs;
+    if (spec.theta[i] != spec.theta[first] || spec.log_decay[i] != spec.log_decay[first]) return 1;
+  }
+  return group;
+}
+
 }  // namespace
 
-cpu::HeadShape head_shape_of(const Shape& shape) {
+cpu::HeadShape head_shape_of(const Shape& shape, Gate gate) {
+  const Index padded_pairs = round_up(shape.key_dim / 2, cpu::kPanel);
   return {.pairs = shape.key_dim / 2,
           .split_pairs = 0,
           .value_dim = shape.value_dim,
-          .padded_pairs = round_up(shape.key_dim / 2, cpu::kPanel),
+          .padded_pairs = padded_pairs,
           .padded_value_dim = round_up(shape.value_dim, cpu::kPanel),
-          .scale = 1};
+          .scale = 1,
+          .gate_width = gate == Gate::channel ? 2 * padded_pairs : Index{gate == Gate::head},
+          .delta_rule = false};
 }
 
 PreparedSpec::PreparedSpec(const Spec& spec)
     : spec_(resolve(spec)),
-      head_shape_(head_shape_of(spec_.shape)),
+      head_shape_(head_shape_of(spec_.shape, spec_.gate)),
+      alike_heads_(count_alike_heads(spec_)),
       theta_(spec_.shape.heads * head_shape_.padded_pairs),
       rotation_(theta_.size() * cpu::kAnchor * 2),
       log_decay_(theta_.size()),
       power_(theta_.size() * kPowers),
       power_m1_(theta_.size() * kPowers) {
   head_shape_.split_pairs = split_pairs(spec_);
+  head_shape_.delta_rule = spec_.delta_rule;
   head_shape_.scale = static_cast<float>(*spec_.scale);
   for (Index head = 0; head < spec_.shape.heads; ++head) {
     for (Index pair = 0; pair < head_shape_.pairs; ++pair) fill_tables(head, pair);

@@ -21,6 +21,9 @@ class PreparedSpec {
   const cpu::HeadShape& head_shape() const { return head_shape_; }
   cpu::HeadTables tables(Index head) const;
 
+  /// Each run of so many heads has the same scores but for its gates, which need computing once.
+  Index alike_heads() const { return alike_heads_; }
+
   /// Whether a state of one means the same to the other.
   bool shares_states_with(const PreparedSpec& other) const;
 
@@ -29,6 +32,7 @@ class PreparedSpec {
 
   Spec spec_;
   cpu::HeadShape head_shape_;
+  Index alike_heads_;
   std::vector<std::uint64_t> theta_;
   AlignedFloats rotation_;
   AlignedFloats log_decay_;
@@ -37,6 +41,6 @@ class PreparedSpec {
 };
 
 /// With interleaved pairs, and a scale of 1.
-cpu::HeadShape head_shape_of(const Shape& shape);
+cpu::HeadShape head_shape_of(const Shape& shape, Gate gate = Gate::none);
 
 }  // namespace retain::detail

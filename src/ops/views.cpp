@@ -77,7 +77,11 @@ cpu::Head describe_rows(const PreparedSpec& prepared, const View& q, const View&
           .out = rows_of(out, head),
           .tokens = q.extents.tokens,
           .position = 0,
-          .scratch = nullptr};
+          .scratch = nullptr,
+          .g = {},
+          .beta = {},
+          .pending = 0,
+          .next = nullptr};
 }
 
 }  // namespace retain::detail

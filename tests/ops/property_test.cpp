@@ -1,4 +1,4 @@
-// Random shapes, tables and splits. The seed is fixed unless RC_PARAMS says otherwise.
+// Random shapes, tables, gates and splits. The seed is fixed unless RC_PARAMS says otherwise.
 #include <rapidcheck.h>
 
 #include <cmath>
@@ -32,6 +32,9 @@ Problem any_problem() {
                          2 * (pairs - any(0, pairs))},
                .layout = *rc::gen::element(PairLayout::interleaved, PairLayout::half),
                .scale = *rc::gen::element(1.0, 0.1, -3.0)};
+  spec.gate = *rc::gen::element(Gate::none, Gate::head, Gate::channel);
+  spec.delta_rule = *rc::gen::arbitrary<bool>();
+  if (*rc::gen::arbitrary<bool>()) std::swap(spec.shape.kv_heads, spec.shape.qk_heads);
   // Each entry has its own angle, and its own decay from none to total.
   std::mt19937_64 tables(any_bits());
   for (Index i = 0; i < spec.shape.heads * pairs; ++i) {
@@ -40,6 +43,12 @@ Problem any_problem() {
     spec.log_decay.push_back(steepness == 0   ? 0
                              : steepness == 1 ? -INFINITY
                                               : -std::ldexp(1.0, steepness - 27));
+  }
+  if (*rc::gen::arbitrary<bool>()) {  // Heads then share their scores, if they share q and k.
+    for (Index i = pairs; i < spec.shape.heads * pairs; ++i) {
+      spec.theta[i] = spec.theta[i % pairs];
+      spec.log_decay[i] = spec.log_decay[i % pairs];
+    }
   }
   Problem problem(spec, any(8, 200), any_bits());
   problem.position = any_bits();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "base/names.hpp"
@@ -45,9 +47,21 @@ testing::AssertionResult refuses(const std::function<void()>& call, const std::s
 Problem::Problem(const Spec& spec, Index token_count, std::uint64_t seed)
     : op(spec),
       tokens(token_count),
-      q(normal(shape().heads * tokens * shape().key_dim, 3 * seed)),
-      k(normal(*shape().kv_heads * tokens * shape().key_dim, 3 * seed + 1)),
-      v(normal(*shape().kv_heads * tokens * shape().value_dim, 3 * seed + 2)) {}
+      q(normal(shape().query_heads() * tokens * shape().key_dim, 3 * seed)),
+      k(normal(shape().key_heads() * tokens * shape().key_dim, 3 * seed + 1)),
+      v(normal(shape().value_heads() * tokens * shape().value_dim, 3 * seed + 2)),
+      g(shape().heads * tokens * spec.gate_dim()),
+      beta(spec.delta_rule ? shape().heads * tokens : 0) {
+  std::mt19937_64 engine(seed);
+  std::uniform_real_distribution<float> uniform;
+  std::ranges::generate(g, [&] { return -std::pow(1e-3F, uniform(engine)); });
+  std::ranges::generate(beta, [&] { return 2 * uniform(engine); });
+  for (auto row = k.begin(); spec.delta_rule && row != k.end(); row += shape().key_dim) {
+    const auto end = row + shape().key_dim;
+    const float length = std::sqrt(std::inner_product(row, end, row, 0.0F));
+    std::transform(row, end, row, [&](float x) { return x / length; });
+  }
+}
 
 void Problem::randomize_initial_matrix() {
   initial_matrix = normal(shape().heads * shape().key_dim * shape().value_dim, 0);
@@ -66,17 +80,23 @@ Floats Problem::blank_output() const {
 }
 
 RetentionItem Problem::item(State& state, Floats& output, Index first, Index count) const {
-  return {
-      &state, View(q.data(), {shape().heads, tokens, shape().key_dim}).slice(first, count),
-      View(k.data(), {*shape().kv_heads, tokens, shape().key_dim}).slice(first, count),
-      View(v.data(), {*shape().kv_heads, tokens, shape().value_dim}).slice(first, count),
-      MutableView(output.data(), {shape().heads, tokens, shape().value_dim}).slice(first, count)};
+  const auto part = [&](const Floats& array, Index heads, Index channels) {
+    return channels > 0 ? View(array.data(), {heads, tokens, channels}).slice(first, count)
+                        : View();
+  };
+  const Index heads = shape().heads;
+  return {&state,
+          part(q, shape().query_heads(), shape().key_dim),
+          part(k, shape().key_heads(), shape().key_dim),
+          part(v, shape().value_heads(), shape().value_dim),
+          MutableView(output.data(), {heads, tokens, shape().value_dim}).slice(first, count),
+          {part(g, heads, op.spec().gate_dim()), part(beta, heads, op.spec().delta_rule ? 1 : 0)}};
 }
 
 void Problem::feed(Context& context, State& state, Floats& output, Form form, Index first,
                    Index count) const {
   const RetentionItem call = item(state, output, first, count);
-  op.run(context, state, call.q, call.k, call.v, call.out, form);
+  op.run(context, state, call.q, call.k, call.v, call.gates, call.out, form);
 }
 
 Outcome Problem::run(Context& context, Form form, const std::vector<Index>& pieces) const {
@@ -95,7 +115,8 @@ reference::Result Problem::truth() const {
   State unused_state(op);
   Floats unused_output;
   const RetentionItem all = item(unused_state, unused_output, 0, tokens);
-  return reference::retention(op.spec(), {all.q, all.k, all.v, position, initial_matrix});
+  return reference::retention(op.spec(),
+                              {all.q, all.k, all.v, position, initial_matrix, all.gates});
 }
 
 testing::AssertionResult is_close(const Outcome& outcome, const reference::Result& truth,

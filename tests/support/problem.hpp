@@ -34,7 +34,8 @@ struct Outcome {
   Floats matrix;
 };
 
-/// Dense arrays, [heads, tokens, channels], which start as standard normal numbers.
+/// Dense arrays, [heads, tokens, channels], which start as standard normal numbers. But gates are
+/// spread from −10⁻³ to −1, and under the delta rule β from 0 to 2, with keys of unit length.
 struct Problem {
   Problem(const Spec& spec, Index token_count, std::uint64_t seed = 1);
 
@@ -54,7 +55,7 @@ struct Problem {
 
   Retention op;
   Index tokens;
-  Floats q, k, v;
+  Floats q, k, v, g, beta;
   std::uint64_t position = 0;
   Floats initial_matrix;
 };

@@ -146,6 +146,7 @@ class RowPrefetcher {
     // q and k are fetched last, so that they are still in the nearest cache when the chunk starts.
     add_rows(head.k, 2 * head.shape.pairs);
     add_rows(head.q, 2 * head.shape.pairs);
+    if (head.shape.gate_width > 1) add_rows(head.g, 2 * head.shape.pairs);
     add_rows(head.v, head.shape.value_dim);
     add_rows(head.out, head.shape.value_dim);
   }
@@ -154,11 +155,13 @@ class RowPrefetcher {
     const Index rows = min(kChunk, head.pending + head.tokens);
     const Index key_bytes = 2 * head.shape.padded_pairs * kFloatBytes;
     add(head.state.keys, rows, key_bytes, key_bytes);
+    const Index gate_bytes = head.shape.gate_width * kFloatBytes;
+    if (gate_bytes > 0) add(head.state.gates, rows, gate_bytes, gate_bytes);
     add(head.state.values, head.shape.padded_value_dim / kPanel, kChunk * kPanel * kFloatBytes,
         rows * kPanel * kFloatBytes);
   }
 
-  Region regions_[6];  ///< Taken from the last to the first.
+  Region regions_[8];  ///< Taken from the last to the first.
   Index left_ = 0;
   Region now_ = {};
   Index done_ = 0;  ///< Bytes of the present row.

@@ -118,6 +118,12 @@ HWY_INLINE const float* dense_row(const InputRows& source, Index token, Index ch
   return spare;
 }
 
+/// Of an input that has one number for each token.
+void widen_column(InputRows source, Index first, Index count, float* to) {
+  source.channel_stride = source.token_stride;
+  widen_row(source.data + first * source.token_stride, source, count, to);
+}
+
 }  // namespace
 
 void RowMover::move_anchor(const Head& head, std::uint64_t position) {
@@ -195,6 +201,24 @@ void RowMover::load_values(const Head& head, Index first, Index count, const Pan
     if (c == channels) continue;
     for (Index i = 0; i < kPanel; ++i) panel[i] = c + i < channels ? value[c + i] : 0;
   }
+}
+
+void RowMover::load_gates(const Head& head, Index first, Index count, float* gates) {
+  const HeadShape shape = head.shape;
+  if (shape.gate_width == 0) return;
+  if (shape.gate_width == 1) return widen_column(head.g, first, count, gates);
+  for (Index t = 0; t < count; ++t, gates += shape.gate_width) {
+    const float* row = dense_row(head.g, first + t, 2 * shape.pairs, widened_);
+    for_each_pairs(shape, [&](Index i, auto load_pairs) {
+      const Pairs gate = load_pairs(row);
+      store(gate.a, gates + i);
+      store(gate.b, gates + shape.padded_pairs + i);
+    });
+  }
+}
+
+void RowMover::load_betas(const Head& head, Index first, Index count, float* betas) {
+  widen_column(head.beta, first, count, betas);
 }
 
 void RowMover::store_outputs(const Head& head, Index first, Index count, const Panels& sums) {

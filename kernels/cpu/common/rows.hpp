@@ -26,6 +26,10 @@ class RowMover {
   /// The same tokens of v, into rows [row, row + count) of `values`.
   void load_values(const Head& head, Index first, Index count, const Panels& values, Index row);
 
+  /// The same tokens of g, in rows of HeadShape::gate_width.
+  void load_gates(const Head& head, Index first, Index count, float* gates);
+  static void load_betas(const Head& head, Index first, Index count, float* betas);
+
   /// Rows [0, count) of `sums`, times the scale, as the outputs of those tokens.
   void store_outputs(const Head& head, Index first, Index count, const Panels& sums);
 

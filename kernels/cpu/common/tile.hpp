@@ -86,6 +86,13 @@ class Tile {
     }
   }
 
+  HWY_INLINE void read_from(const Panels& source) {
+    const float* corner = source.at(row_, column_);
+    RETAIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      sums_[i] = load(corner + i / Vectors * kPanel + source.offset(i % Vectors));
+    }
+  }
   HWY_INLINE void write_to(const Panels& target) const {
     merge_into(target, [](Index) { return [](Vec sum, Vec) { return sum; }; });
   }

@@ -1,6 +1,8 @@
 // The recurrent form. With q and k rotated, at every token
 //
-//     S ← λ S + k vᵀ        o = Sᵀ q
+//     S ← λ S + k uᵀ        o = Sᵀ q
+//
+// where λ includes the token's gate, and u is v, or under the delta rule β (v − (λ S)ᵀ k).
 #include "cpu/common/decay.hpp"
 #include "cpu/common/rows.hpp"
 #include "cpu/entry.hpp"
@@ -15,7 +17,9 @@ constexpr int kStepVectors = 4;
 struct Scratch {
   Scratch(const HeadShape& shape, Carver&& memory)
       : mover(shape, memory),
-        fade(shape, memory),
+        fades(shape, memory, shape.gate_width > 0 ? kBatch : 1),
+        gates(memory.take(kBatch * shape.gate_width)),
+        betas(memory.take(kBatch)),
         queries(memory.take(kBatch * 2 * shape.padded_pairs)),
         keys(memory.take(kBatch * 2 * shape.padded_pairs)),
         values{memory.take(kBatch * shape.padded_value_dim), kBatch},
@@ -23,7 +27,9 @@ struct Scratch {
         size(memory.used()) {}
 
   RowMover mover;
-  Fade fade;
+  Fade fades;  ///< With a gate, one for each token.
+  float* gates;
+  float* betas;
   float* queries;  ///< planar
   float* keys;     ///< planar
   Panels values;
@@ -31,13 +37,37 @@ struct Scratch {
   Index size;
 };
 
+/// Turns a strip of token t's v into u.
+template <int Vectors>
+HWY_INLINE void correct(const Head& head, const Scratch& scratch, const Fade& fade, Index t,
+                        Index column, Vec (&value)[Vectors]) {
+  const Index pairs = head.shape.pairs;
+  const Panels matrix = {head.state.matrix, 2 * pairs};
+  Vec recalled[Vectors];
+  RETAIN_UNROLL
+  for (int c = 0; c < Vectors; ++c) recalled[c] = zero();
+  for (Index half = 0; half < 2; ++half) {
+    const float* key = scratch.keys + (2 * t + half) * head.shape.padded_pairs;
+    const float* row = matrix.at(half * pairs, column);
+    for (Index i = 0; i < pairs; ++i, row += kPanel) {
+      const Vec k = splat(key[i] * fade.factor(half * pairs + i));
+      RETAIN_UNROLL
+      for (int c = 0; c < Vectors; ++c) {
+        recalled[c] = hn::MulAdd(k, load(row + matrix.offset(c)), recalled[c]);
+      }
+    }
+  }
+  RETAIN_UNROLL
+  for (int c = 0; c < Vectors; ++c) value[c] = splat(scratch.betas[t]) * (value[c] - recalled[c]);
+}
+
 /// Token `t` of the batch, on one strip of the matrix.
 template <int Vectors>
 void step(const Head& head, const Scratch& scratch, Index t, Index column) {
   const Index pairs = head.shape.pairs;
   const Index width = head.shape.padded_pairs;
   const Panels matrix = {head.state.matrix, 2 * pairs};
-  const Fade fade = scratch.fade;
+  const Fade fade = scratch.fades.at(head.shape, head.shape.gate_width > 0 ? t : 0);
   Vec value[Vectors];
   Vec output[Vectors];
   RETAIN_UNROLL
@@ -45,6 +75,7 @@ void step(const Head& head, const Scratch& scratch, Index t, Index column) {
     value[c] = load(scratch.values.at(t, column + c * kLanes));
     output[c] = zero();
   }
+  if (head.shape.delta_rule) correct(head, scratch, fade, t, column, value);
   for (Index half = 0; half < 2; ++half) {
     const float* query = scratch.queries + (2 * t + half) * width;
     const float* key = scratch.keys + (2 * t + half) * width;
@@ -72,12 +103,17 @@ Index recurrent_scratch(const HeadShape& shape) { return Scratch(shape, Carver()
 
 void recurrent(const Head& head) {
   Scratch scratch(head.shape, Carver(head.scratch));
-  const Index width = head.shape.padded_pairs;
-  scratch.fade.set(head.shape, head.tables.power + width, head.tables.power_m1 + width);
+  const Index gate_width = head.shape.gate_width;
+  if (gate_width == 0) scratch.fades.set_from_tables(head, 1);
   for (Index first = 0; first < head.tokens; first += kBatch) {
     const Index count = min(kBatch, head.tokens - first);
     scratch.mover.load_rotated(head, first, count, scratch.queries, scratch.keys);
     scratch.mover.load_values(head, first, count, scratch.values, 0);
+    scratch.mover.load_gates(head, first, count, scratch.gates);
+    for (Index t = 0; gate_width > 0 && t < count; ++t) {
+      scratch.fades.at(head.shape, t).set(head, 1, scratch.gates + t * gate_width);
+    }
+    if (head.shape.delta_rule) RowMover::load_betas(head, first, count, scratch.betas);
     for_each_strip<kStepVectors>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
       for (Index t = 0; t < count; ++t) step<Vectors>(head, scratch, t, column);
     });

@@ -52,9 +52,12 @@ void write_retention(StateWriter& file, const std::string& prefix, const State& 
   entries.push_back({prefix + "retention.matrix", {shape.heads, shape.key_dim, shape.value_dim}});
   entries.push_back({prefix + "retention.keys", {shape.heads, pending, shape.key_dim}});
   entries.push_back({prefix + "retention.values", {shape.heads, pending, shape.value_dim}});
+  const Index gate_dim = spec_of(state).gate_dim();
+  if (gate_dim > 0)
+    entries.push_back({prefix + "retention.gates", {shape.heads, pending, gate_dim}});
   file.add_later(std::move(entries), [&state](const StateWriter::Sink& sink) {
     const StateContent content = export_state(state);
-    for (const std::vector<float>* array : {&content.matrix, &content.keys, &content.values}) {
+    for (const auto* array : {&content.matrix, &content.keys, &content.values, &content.gates}) {
       sink(std::as_bytes(std::span(*array)));
     }
   });
@@ -69,6 +72,9 @@ void read_retention(const StateReader& file, const std::string& prefix, State& s
   content.pending = std::ssize(content.keys) / (shape.heads * shape.key_dim);
   content.values =
       file.get<float>(name + "values", {shape.heads, content.pending, shape.value_dim});
+  if (const Index gate_dim = spec_of(state).gate_dim(); gate_dim > 0) {
+    content.gates = file.get<float>(name + "gates", {shape.heads, content.pending, gate_dim});
+  }
   content.folded_position = file.number<std::uint64_t>("position") - content.pending;
   import_state(state, content);
 }

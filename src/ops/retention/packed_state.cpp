@@ -14,8 +14,10 @@ Index matrix_floats(const cpu::HeadShape& shape) {
   return 2 * shape.pairs * shape.padded_value_dim;
 }
 Index key_floats(const cpu::HeadShape& shape) { return cpu::kChunk * 2 * shape.padded_pairs; }
+Index value_floats(const cpu::HeadShape& shape) { return cpu::kChunk * shape.padded_value_dim; }
 Index head_floats(const cpu::HeadShape& shape) {
-  return matrix_floats(shape) + key_floats(shape) + cpu::kChunk * shape.padded_value_dim;
+  return matrix_floats(shape) + key_floats(shape) + value_floats(shape) +
+         cpu::kChunk * shape.gate_width;
 }
 
 float flush(double value) {
@@ -31,6 +33,7 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
     const Index matrix = head * head_floats(shape);
     const Index keys = matrix + matrix_floats(shape);
     const Index values = keys + key_floats(shape);
+    const Index gates = values + value_floats(shape);
     for (Index row = 0; row < key_dim; ++row) {
       const Index pair = row % shape.pairs;
       const Index half = row / shape.pairs;
@@ -40,11 +43,14 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
               matrix + in_panels(key_dim, row, column));
       }
       for (Index n = 0; n < content.pending; ++n) {
-        match(content.keys[(head * content.pending + n) * key_dim + channel],
-              keys + (2 * n + half) * shape.padded_pairs + pair);
+        const Index dense = (head * content.pending + n) * key_dim + channel;
+        const Index planar = (2 * n + half) * shape.padded_pairs + pair;
+        match(content.keys[dense], keys + planar);
+        if (shape.gate_width > 1) match(content.gates[dense], gates + planar);
       }
     }
     for (Index n = 0; n < content.pending; ++n) {
+      if (shape.gate_width == 1) match(content.gates[head * content.pending + n], gates + n);
       for (Index column = 0; column < shape.value_dim; ++column) {
         match(content.values[(head * content.pending + n) * shape.value_dim + column],
               values + in_panels(cpu::kChunk, n, column));
@@ -58,15 +64,16 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
 PackedState::PackedState(const PreparedSpec& prepared, std::uint64_t start)
     : position(start), floats(prepared.spec().shape.heads * head_floats(prepared.head_shape())) {}
 
-double PackedState::bytes_for(const Shape& shape) {
-  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape))) * sizeof(float);
+double PackedState::bytes_for(const Shape& shape, Gate gate) {
+  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape, gate))) * sizeof(float);
 }
 
 cpu::HeadState PackedState::head(const PreparedSpec& prepared, Index head) {
   const cpu::HeadShape& shape = prepared.head_shape();
   float* matrix = &floats[head * head_floats(shape)];
   float* keys = matrix + matrix_floats(shape);
-  return {.matrix = matrix, .keys = keys, .values = keys + key_floats(shape)};
+  float* values = keys + key_floats(shape);
+  return {.matrix = matrix, .keys = keys, .values = values, .gates = values + value_floats(shape)};
 }
 
 StateContent PackedState::read(const PreparedSpec& prepared) const {
@@ -75,6 +82,7 @@ StateContent PackedState::read(const PreparedSpec& prepared) const {
   content.matrix.resize(shape.heads * shape.key_dim * shape.value_dim);
   content.keys.resize(shape.heads * pending * shape.key_dim);
   content.values.resize(shape.heads * pending * shape.value_dim);
+  content.gates.resize(shape.heads * pending * prepared.spec().gate_dim());
   for_each_entry(prepared, content, [&](float& entry, Index index) { entry = floats[index]; });
   return content;
 }
@@ -89,20 +97,24 @@ void PackedState::write(const PreparedSpec& prepared, const StateContent& conten
 StateContent fold_pending(const PreparedSpec& prepared, StateContent content) {
   const cpu::HeadShape& shape = prepared.head_shape();
   const Index key_dim = 2 * shape.pairs;
+  const Index gate_dim = prepared.spec().gate_dim();
+  std::vector<double> sums(shape.value_dim);
   for (Index row = 0; row < prepared.spec().shape.heads * key_dim; ++row) {
     const Index head = row / key_dim;
     const Index pair = row % shape.pairs;
     const Index channel = channel_of(shape.split_pairs, pair, row % key_dim / shape.pairs);
-    const double decay = std::exp(prepared.spec().log_decay[head * shape.pairs + pair]);
+    const double log_decay = prepared.spec().log_decay[head * shape.pairs + pair];
     float* entries = &content.matrix[(head * key_dim + channel) * shape.value_dim];
-    for (Index column = 0; column < shape.value_dim; ++column) {
-      double entry = entries[column];
-      for (Index n = head * content.pending; n < (head + 1) * content.pending; ++n) {
-        const double key = content.keys[n * key_dim + channel];
-        entry = decay * entry + key * content.values[n * shape.value_dim + column];
+    std::copy_n(entries, shape.value_dim, sums.begin());
+    for (Index n = head * content.pending; n < (head + 1) * content.pending; ++n) {
+      const double gate = gate_dim > 0 ? content.gates[n * gate_dim + channel % gate_dim] : 0;
+      const double decay = std::exp(log_decay + gate);
+      const double key = content.keys[n * key_dim + channel];
+      for (Index column = 0; column < shape.value_dim; ++column) {
+        sums[column] = decay * sums[column] + key * content.values[n * shape.value_dim + column];
       }
-      entries[column] = flush(entry);
     }
+    std::ranges::transform(sums, entries, flush);
   }
   return {.folded_position = content.folded_position + content.pending,
           .matrix = std::move(content.matrix)};

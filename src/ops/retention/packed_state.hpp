@@ -16,16 +16,17 @@ struct StateContent {
   Index pending = 0;                  ///< How many tokens follow from there. Any count will do.
   std::vector<float> matrix = {};     ///< [H, Dk, Dv], without the scale
   std::vector<float> keys = {};       ///< [H, pending, Dk], turned to their positions, not decayed
-  std::vector<float> values = {};     ///< [H, pending, Dv]
+  std::vector<float> values = {};     ///< [H, pending, Dv]: v, or the delta rule's u
+  std::vector<float> gates = {};      ///< [H, pending, Spec::gate_dim()]
 };
 
 /// The same as the CPU kernels keep it. The matrix holds the tokens before `position − pending`,
-/// and the keys and values of the rest wait beside it.
+/// and the rest wait beside it.
 struct PackedState {
   /// Empty, before the token at `start`.
   PackedState(const PreparedSpec& prepared, std::uint64_t start);
 
-  static double bytes_for(const Shape& shape);
+  static double bytes_for(const Shape& shape, Gate gate = Gate::none);
 
   cpu::HeadState head(const PreparedSpec& prepared, Index head);
 

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "ops/prepared_spec.hpp"
+#include "ops/retention/gates.hpp"
 #include "ops/retention/state.hpp"
 #include "ops/views.hpp"
 #include "ops/workers.hpp"
@@ -23,6 +24,12 @@ void validate(const PreparedSpec& prepared, const RetentionItem& item) {
   require(prepared.shares_states_with(*state->prepared),
           "retention: the state belongs to an operator with another spec");
   detail::validate_views("retention", prepared.spec().shape, item.q, item.k, item.v, item.out);
+  const Gates& gates = item.gates;
+  detail::validate_gate_views(prepared.spec(), gates, item.q.extents.tokens);
+  if (item.q.extents.tokens == 0) return;
+  require(item.out.data != gates.g.data && item.out.data != gates.beta.data,
+          "retention: out overlaps an input");
+  detail::validate_gate_values(gates);
 }
 
 /// All of an item, or what its undo log has left to run.

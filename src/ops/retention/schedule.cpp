@@ -1,6 +1,7 @@
 #include "ops/retention/schedule.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/fail.hpp"
 #include "ops/views.hpp"
@@ -20,6 +21,10 @@ constexpr Index kSliceStep = 2 * cpu::kPanel;
 constexpr double kWorkPerTask = 2e6;
 /// States of up to this many floats in all may stay in a core's cache from one call to the next.
 constexpr Index kCachedFloats = 400'000;
+/// Heads that share their scores take each chunk together, so their matrices must all stay in the
+/// cache. With this many, little of the shared work is left to save.
+constexpr Index kMostBundled = 8;
+constexpr Index kMostBundledFloats = 65'536;
 
 /// Cuts a job at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
 /// left pending.
@@ -66,6 +71,20 @@ Index slice_width(Index columns, Index heads, Index threads) {
   return best;
 }
 
+/// How many alike heads make a bundle, such that no thread is left with much less than another.
+Index bundle_size(const PreparedSpec& prepared, Index heads, Index threads) {
+  const cpu::HeadShape& shape = prepared.head_shape();
+  for (Index size = std::min(kMostBundled, prepared.alike_heads()); size > 1; --size) {
+    const Index bundles = heads / size;
+    if (prepared.alike_heads() % size == 0 &&
+        size * 2 * shape.pairs * shape.padded_value_dim <= kMostBundledFloats &&
+        (bundles % threads == 0 || bundles >= 8 * threads)) {
+      return size;
+    }
+  }
+  return 1;
+}
+
 /// Makes `call` one on columns [first, first + width) of v, the state and the output. No sum runs
 /// across columns, so their bits stay the same.
 void narrow(cpu::Head& call, Index first, Index width) {
@@ -79,8 +98,8 @@ void narrow(cpu::Head& call, Index first, Index width) {
 
 }  // namespace
 
-/// One fork and join. Its units are the slices of each job of each head, so that neighbours share
-/// their tables, and a task is a run of them.
+/// One fork and join. Its units are the slices of each job of each head, or else of each bundle of
+/// heads, so that neighbours share their tables. A task is a run of them.
 class Schedule::Pass {
  public:
   Pass(const Schedule& schedule, const Method& method, const Jobs& jobs, Tokens tokens)
@@ -97,13 +116,17 @@ class Schedule::Pass {
       width_ = slice_width(columns, jobs.count * heads_, workers_.threads());
     }
     slices_ = divide_up(columns, width_);
+    if (method.form == Form::chunkwise && !slices_heads()) {
+      const Index threads = workers_.shares(work_) ? workers_.threads() : 1;
+      bundle_ = bundle_size(prepared_, jobs.count * heads_, threads);
+    }
   }
 
   bool slices_heads() const { return slices_ > 1; }
 
   void run() const {
     if (work_ == 0) return;
-    const Index units = jobs_.count * heads_ * slices_;
+    const Index units = jobs_.count * heads_ / bundle_ * slices_;
     const auto worthwhile = static_cast<Index>(std::min(work_ / kWorkPerTask, 1e9)) + 1;
     const Index tasks =
         workers_.shares(work_) ? std::min(units, round_up(worthwhile, workers_.threads())) : 1;
@@ -115,7 +138,7 @@ class Schedule::Pass {
  private:
   struct Unit {
     Job job;
-    Index head;
+    Index head;  ///< The first of its bundle.
     Index slice;
   };
 
@@ -136,70 +159,76 @@ class Schedule::Pass {
     // States that nearly fit in the cache are taken back and forth, to start with what it holds.
     const Index step = any_state.position % 2 == 0 ? 1 : -1;
     Index index = step > 0 ? first : last - 1;
+    std::array<cpu::Head, kMostBundled + 1> calls;  // A bundle, and the head after it.
     for (Index left = last - first; left > 0; --left, index += step) {
       const Unit unit = unit_at(index);
       if (unit.job.tokens == 0) continue;
-      cpu::Head call = describe(unit, scratch);
-      if (slices_heads()) protect_keys(unit, call, scratch);
-      if (prefetches && left > 1) {
-        compute_before(unit_at(index + step), unit.job, call, scratch);
-      } else {
-        compute(unit.job, call);
+      for (Index i = 0; i < bundle_; ++i) {
+        calls[i] = describe(unit, i, scratch);
+        if (prefetches && i > 0) calls[i - 1].next = &calls[i];
       }
+      if (slices_heads()) protect_pending(unit, calls[0], scratch);
+      if (prefetches && left > 1) {
+        if (const Unit next = unit_at(index + step); next.job.tokens > 0) {
+          calls[bundle_] = describe(next, 0, scratch);
+          calls[bundle_ - 1].next = &calls[bundle_];
+        }
+      }
+      compute(unit.job, calls.data());
     }
   }
 
   Unit unit_at(Index index) const {
     const Index whole = index / slices_;
-    return {jobs_[whole % jobs_.count], whole / jobs_.count, index % slices_};
+    return {jobs_[whole % jobs_.count], whole / jobs_.count * bundle_, index % slices_};
   }
 
-  /// Slices have the pending keys in common. The first may add to them, and none may fold them in
-  /// place, so otherwise `call` gets a copy in `spare`.
-  void protect_keys(const Unit& unit, cpu::Head& call, float* spare) const {
+  /// Slices have the pending keys and gates in common. The first may add to them, and none may fold
+  /// them in place, so otherwise `call` gets a copy in `spare`.
+  void protect_pending(const Unit& unit, cpu::Head& call, float* spare) const {
     if (tokens_ == Tokens::pending && unit.slice == 0) return;
     const bool are_folded =
         tokens_ == Tokens::pending && pending_after(method_, unit.job) <= unit.job.tokens;
-    std::copy_n(call.state.keys, are_folded ? 0 : call.pending * key_floats(), spare);
+    const Index rows = are_folded ? 0 : call.pending;
+    float* spare_gates = spare + cpu::kChunk * key_floats();
+    std::copy_n(call.state.keys, rows * key_floats(), spare);
+    std::copy_n(call.state.gates, rows * call.shape.gate_width, spare_gates);
     call.state.keys = spare;
+    call.state.gates = spare_gates;
   }
 
   Index key_floats() const { return 2 * prepared_.head_shape().padded_pairs; }
 
-  cpu::Head describe(const Unit& unit, float* scratch) const {
-    const auto& [job, head, slice] = unit;
-    const auto part = [&](const auto& view) { return view.slice(unit.job.first, unit.job.tokens); };
+  /// Of the `member`th head of a unit.
+  cpu::Head describe(const Unit& unit, Index member, float* scratch) const {
+    const Job& job = unit.job;
+    const Index head = unit.head + member;
+    const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
     const RetentionItem& item = job.item;
     cpu::Head call =
         describe_rows(prepared_, part(item.q), part(item.k), part(item.v), part(item.out), head);
+    if (call.shape.gate_width > 0) call.g = rows_of(part(item.gates.g), head);
+    if (call.shape.delta_rule) call.beta = rows_of(part(item.gates.beta), head);
     call.state = job.state.head(prepared_, head);
     call.position = job.state.position;
     call.pending = job.state.pending;
-    call.scratch = scratch + cpu::kChunk * key_floats();
-    if (slices_heads()) narrow(call, slice * width_, width_);
+    call.scratch = scratch + cpu::kChunk * (key_floats() + call.shape.gate_width);
+    if (slices_heads()) narrow(call, unit.slice * width_, width_);
     return call;
   }
 
-  void compute_before(const Unit& next, const Job& job, cpu::Head& call, float* scratch) const {
-    if (next.job.tokens == 0) return compute(job, call);
-    const cpu::Head next_call = describe(next, scratch);
-    call.next = &next_call;
-    compute(job, call);
-    call.next = nullptr;
-  }
-
-  void compute(const Job& job, const cpu::Head& call) const {
+  void compute(const Job& job, const cpu::Head* calls) const {
     const cpu::Kernels& kernels = *method_.kernels;
     if (method_.form == Form::chunkwise) {
       for_each_span(job, method_.chunk_offset, [&](const cpu::ChunkSpan& span) {
         if (tokens_ == Tokens::all || span.closes == (tokens_ == Tokens::folded)) {
-          kernels.chunkwise(call, span);
+          kernels.chunkwise(calls, bundle_, span);
         }
       });
       return;
     }
-    if (job.state.pending > 0) kernels.fold(call, job.state.pending);
-    (method_.form == Form::parallel ? kernels.parallel : kernels.recurrent)(call);
+    if (job.state.pending > 0) kernels.fold(*calls, job.state.pending);
+    (method_.form == Form::parallel ? kernels.parallel : kernels.recurrent)(*calls);
   }
 
   Workers& workers_;
@@ -210,6 +239,7 @@ class Schedule::Pass {
   Index heads_;
   Index width_;  ///< Of a slice.
   Index slices_ = 1;
+  Index bundle_ = 1;
   double work_ = 0;
 };
 

@@ -68,6 +68,12 @@ void import_state(State& state, const StateContent& content) {
   require_entries("matrix", content.matrix, shape.heads, shape.key_dim, shape.value_dim);
   require_entries("list of keys", content.keys, shape.heads, content.pending, shape.key_dim);
   require_entries("list of values", content.values, shape.heads, content.pending, shape.value_dim);
+  if (const Index gate_dim = prepared.spec().gate_dim(); gate_dim > 0) {
+    require_entries("list of gates", content.gates, shape.heads, content.pending, gate_dim);
+  }
+  for (const float gate : content.gates) {
+    require(gate <= 0, "the list of gates holds ", gate, ", but a gate must be at most 0");
+  }
   if (content.pending < cpu::kChunk) {
     data.now.write(prepared, content);
   } else {
@@ -89,7 +95,9 @@ State::~State() = default;
 State& State::operator=(const State& other) {
   const StateData& source = StateData::of(other);
   if (data_ != nullptr && data_->prepared->spec().shape == source.prepared->spec().shape &&
-      undo_bound(*data_) == undo_bound(source)) {
+      undo_bound(*data_) == undo_bound(source) &&
+      data_->prepared->spec().delta_rule == source.prepared->spec().delta_rule &&
+      data_->prepared->spec().gate == source.prepared->spec().gate) {
     *data_ = source;
   } else {
     *this = State(other);

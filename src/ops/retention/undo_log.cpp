@@ -39,14 +39,19 @@ UndoLog::UndoLog(const PreparedSpec& prepared, Index bound)
       piece_(std::max(bound, cpu::kChunk)),
       earlier_(prepared, 0),
       pieces_(2 * piece_),
-      keys_(2 * piece_ * *shape_.kv_heads * shape_.key_dim),
-      values_(2 * piece_ * *shape_.kv_heads * shape_.value_dim),
-      unused_output_(shape_.heads * shape_.value_dim) {}
+      tracks_{{{shape_.key_heads(), shape_.key_dim},
+               {shape_.value_heads(), shape_.value_dim},
+               {shape_.heads, prepared.spec().gate_dim()},
+               {shape_.heads, prepared.spec().delta_rule ? 1 : 0}}},
+      unused_output_(shape_.heads * shape_.value_dim) {
+  for (Track& track : tracks_)
+    track.rows = AlignedFloats(2 * piece_ * track.heads * track.channels);
+}
 
 std::size_t UndoLog::bytes() const {
-  return (earlier_.floats.size() + keys_.size() + values_.size() + unused_output_.size()) *
-             sizeof(float) +
-         pieces_.size() * sizeof(Piece);
+  std::size_t floats = earlier_.floats.size() + unused_output_.size();
+  for (const Track& track : tracks_) floats += track.rows.size();
+  return floats * sizeof(float) + pieces_.size() * sizeof(Piece);
 }
 
 void UndoLog::begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
@@ -84,29 +89,33 @@ void UndoLog::make_room(const Schedule& schedule, Index tokens) {
     replay(schedule, pieces_[i], first, earlier_);
   }
   drop_front(pieces_, pieces, piece_count_);
-  drop_front(keys_, dropped, tokens_, *shape_.kv_heads * shape_.key_dim);
-  drop_front(values_, dropped, tokens_, *shape_.kv_heads * shape_.value_dim);
+  for (Track& track : tracks_) {
+    drop_front(track.rows, dropped, tokens_, track.heads * track.channels);
+  }
   piece_count_ -= pieces;
   tokens_ -= dropped;
 }
 
 void UndoLog::record(const Method& method, const Job& job) {
-  const View k = job.item.k.slice(job.first, job.tokens);
-  const View v = job.item.v.slice(job.first, job.tokens);
+  const RetentionItem& item = job.item;
+  const std::array<View, kInputs> inputs = {item.k, item.v, item.gates.g, item.gates.beta};
+  Piece piece = {.method = method, .tokens = job.tokens};
   if (piece_count_ == 0) earlier_ = job.state;
-  copy_tokens(k, kept(keys_, k.dtype, shape_.key_dim, tokens_));
-  copy_tokens(v, kept(values_, v.dtype, shape_.value_dim, tokens_));
+  for (int i = 0; i < kInputs; ++i) {
+    if (tracks_[i].channels == 0) continue;
+    piece.types[i] = inputs[i].dtype;
+    copy_tokens(inputs[i].slice(job.first, job.tokens), kept(i, piece, tokens_));
+  }
   tokens_ += job.tokens;
   undoable_ = std::min(undoable_ + job.tokens, bound_);
 
   // One long piece runs faster than many short ones.
   Piece* last = piece_count_ > 0 ? &pieces_[piece_count_ - 1] : nullptr;
   if (last != nullptr && method.form != Form::parallel && last->method == method &&
-      last->key_type == k.dtype && last->value_type == v.dtype &&
-      last->tokens + job.tokens <= piece_) {
+      last->types == piece.types && last->tokens + job.tokens <= piece_) {
     last->tokens += job.tokens;
   } else {
-    pieces_[piece_count_++] = {method, k.dtype, v.dtype, job.tokens};
+    pieces_[piece_count_++] = piece;
   }
 }
 
@@ -141,22 +150,24 @@ void UndoLog::clear() {
 
 void UndoLog::replay(const Schedule& schedule, const Piece& piece, Index first,
                      PackedState& state) {
-  const View k = kept(keys_, piece.key_type, shape_.key_dim, first);
+  const View k = kept(kKeys, piece, first);
   // Queries leave no trace in a state, so one key stands in for them all.
   const RetentionItem item = {
-      .q = View(k.data, k.dtype, {shape_.heads, piece.tokens, shape_.key_dim}, {0, 0, 1}),
+      .q = View(k.data, k.dtype, {shape_.query_heads(), piece.tokens, shape_.key_dim}, {0, 0, 1}),
       .k = k,
-      .v = kept(values_, piece.value_type, shape_.value_dim, first),
+      .v = kept(kValues, piece, first),
       .out = MutableView(unused_output_.data(), {shape_.heads, piece.tokens, shape_.value_dim},
-                         {shape_.value_dim, 0, 1})};
+                         {shape_.value_dim, 0, 1}),
+      .gates = {kept(kGates, piece, first), kept(kBetas, piece, first)}};
   schedule.run(piece.method, {state, item, 0, piece.tokens});
 }
 
-MutableView UndoLog::kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const {
-  const Index heads = *shape_.kv_heads;
-  const Index row = channels * size_of(DType::f32) / size_of(dtype);
+MutableView UndoLog::kept(int input, const Piece& piece, Index first) {
+  auto& [heads, channels, rows] = tracks_[input];
+  if (channels == 0) return {};
+  const Index row = channels * size_of(DType::f32) / size_of(piece.types[input]);
   return {&rows[first * heads * channels],
-          dtype,
+          piece.types[input],
           {heads, 2 * piece_ - first, channels},
           {row, heads * row, 1}};
 }

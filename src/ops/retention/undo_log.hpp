@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 
 #include "ops/retention/schedule.hpp"
@@ -35,18 +36,28 @@ class UndoLog {
   void clear();
 
  private:
+  /// The inputs that leave a trace in a state.
+  enum Input { kKeys, kValues, kGates, kBetas, kInputs };
+
+  /// One of those, as [2·piece_, heads, channels]. A row keeps the caller's type, and may be half
+  /// empty. It has no channels if the spec does without it.
+  struct Track {
+    Index heads = 0;
+    Index channels = 0;
+    AlignedFloats rows = {};
+  };
+
   struct Piece {
     Method method = {};
-    DType key_type = DType::f32;
-    DType value_type = DType::f32;
+    std::array<DType, kInputs> types = {};
     Index tokens = 0;
   };
 
   void make_room(const Schedule& schedule, Index tokens);
   void record(const Method& method, const Job& job);
   void replay(const Schedule& schedule, const Piece& piece, Index first, PackedState& state);
-  /// The kept tokens from `first` on, of the keys or the values.
-  MutableView kept(AlignedFloats& rows, DType dtype, Index channels, Index first) const;
+  /// The kept tokens from `first` on.
+  MutableView kept(int input, const Piece& piece, Index first);
 
   Shape shape_;
   Index bound_;
@@ -58,9 +69,7 @@ class UndoLog {
   AlignedVector<Piece> pieces_;  ///< The first `piece_count_` are in use.
   Index piece_count_ = 0;
   Index tokens_ = 0;  ///< Of all pieces.
-  // [2·piece_, kv_heads, Dk or Dv]. A row keeps the caller's type, and may be half empty.
-  AlignedFloats keys_;
-  AlignedFloats values_;
+  std::array<Track, kInputs> tracks_;
   AlignedFloats unused_output_;  ///< [H, Dv]
 };
 
