@@ -1,7 +1,8 @@
 """Times flash-linear-attention on the GPU, in the two shapes that tools/gpu-check has targets for.
 
 It prints a line of `kernel,milliseconds` for each. FLA's retention has one decay per head and no
-rotation; chunk_gla is its nearest with one decay per channel.
+rotation; chunk_gla is its nearest with one decay per channel. That and the other gated kernels
+stand beside our rows head_gate, channel_gate and gated_delta.
 """
 
 import argparse
@@ -18,7 +19,15 @@ from typing import Any
 
 HEADS, DIM = 16, 128
 CALLS, RUNS = 16, 5
-KERNELS = ["chunk_retention", "fused_chunk_retention", "fused_recurrent_retention", "chunk_gla"]
+KERNELS = [
+    "chunk_retention",
+    "fused_chunk_retention",
+    "fused_recurrent_retention",
+    "chunk_gla",
+    "chunk_simple_gla",
+    "chunk_gated_delta_rule",
+    "fused_recurrent_gated_delta_rule",
+]
 
 
 def unpack(wheels: Path, site: Path) -> None:
@@ -33,15 +42,21 @@ def unpack(wheels: Path, site: Path) -> None:
 
 def prepare(torch: Any, name: str) -> Callable[[], object]:
     kernel = getattr(importlib.import_module("fla.ops"), name)
-    decodes = name == "fused_recurrent_retention"
+    decodes, has_delta_rule = name.startswith("fused_recurrent"), name.endswith("delta_rule")
     shape = (256, 1, HEADS, DIM) if decodes else (8, 8192, HEADS, DIM)
-    inputs = [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for _ in "qkv"]
+    kind = {"device": "cuda", "dtype": torch.bfloat16}
+    # The delta rule is stable for keys of about unit length.
+    deviations = (1.0, DIM**-0.5 if has_delta_rule else 1.0, 1.0)
+    inputs = [torch.normal(0.0, deviation, shape, **kind) for deviation in deviations]
+    options = {}
+    if not name.endswith("retention"):
+        options["g"] = torch.full(shape if name == "chunk_gla" else shape[:3], -0.01, **kind)
+    if has_delta_rule:
+        options["beta"] = torch.full(shape[:3], 0.5, **kind)
     if decodes:
         state = torch.randn((shape[0], HEADS, DIM, DIM), device="cuda")
-        return lambda: kernel(*inputs, initial_state=state, output_final_state=True)
-    if name == "chunk_gla":
-        inputs.append(torch.full_like(inputs[0], -0.01))
-    return lambda: kernel(*inputs)
+        options |= {"initial_state": state, "output_final_state": True}
+    return lambda: kernel(*inputs, **options)
 
 
 def milliseconds(torch: Any, call: Callable[[], object]) -> float:

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <random>
+#include <tuple>
 #include <vector>
 
 #include "backend/cuda/runtime.hpp"
@@ -26,11 +27,11 @@ Index or_emulated(Index size, Index small) {
 
 /// One stretch of normal numbers over and over. Zeros would draw less power, and so run faster.
 template <class T>
-DeviceMemory random_array(Index count) {
+DeviceMemory random_array(Index count, float mean = 0, float deviation = 1) {
   std::mt19937 engine(count);
   std::normal_distribution<float> distribution;
   std::vector<T> stretch(std::min(count, or_emulated(1'000'003, 5)));
-  for (T& x : stretch) x = T(distribution(engine));
+  for (T& x : stretch) x = T(mean + deviation * distribution(engine));
   DeviceMemory memory = cuda::detail::allocate(count * sizeof(T));
   cuda::detail::upload(nullptr, memory.get(), stretch.data(), stretch.size() * sizeof(T));
   for (Index done = std::ssize(stretch); done < count; done *= 2) {
@@ -41,23 +42,30 @@ DeviceMemory random_array(Index count) {
 }
 
 struct Arrays {
-  Arrays(const benchmark::State& bench, DType dtype)
+  Arrays(const benchmark::State& bench, DType dtype, Gate gate = Gate::none,
+         bool delta_rule = false)
       : shape{or_emulated(bench.range(1), 1), or_emulated(bench.range(3), 8),
               or_emulated(bench.range(4), 8)} {
     batch.streams = or_emulated(bench.range(0), 2);
-    const auto add = [&](Index channels, Index& stride) {
+    const auto add = [&](Index channels, Index& stride, float mean = 0, float deviation = 1) {
       const Extents extents = {shape.heads, or_emulated(bench.range(2), 3), channels};
       stride = extents.heads * extents.tokens * channels;
       const Index count = batch.streams * stride;
-      memory.push_back(dtype == DType::f32 ? random_array<float>(count)
-                                           : random_array<BFloat16>(count));
+      memory.push_back(dtype == DType::f32 ? random_array<float>(count, mean, deviation)
+                                           : random_array<BFloat16>(count, mean, deviation));
       bytes += count * detail::size_of(dtype);
       return MutableView(memory.back().get(), dtype, extents, Strides::heads_first(extents));
     };
     batch.q = add(shape.key_dim, batch.strides.q);
-    batch.k = add(shape.key_dim, batch.strides.k);
+    // The delta rule is stable for keys of about unit length.
+    const float key_size = delta_rule ? 1 / std::sqrt(static_cast<float>(shape.key_dim)) : 1;
+    batch.k = add(shape.key_dim, batch.strides.k, 0, key_size);
     batch.v = add(shape.value_dim, batch.strides.v);
     batch.out = add(shape.value_dim, batch.strides.out);
+    if (gate != Gate::none) {
+      batch.gates.g = add(gate == Gate::head ? 1 : shape.key_dim, batch.strides.g, -0.01F, 0.001F);
+    }
+    if (delta_rule) batch.gates.beta = add(1, batch.strides.beta, 0.5F, 0.05F);
   }
 
   Index tokens() const { return batch.streams * batch.q.extents.tokens; }
@@ -105,13 +113,16 @@ void copy(benchmark::State& bench) {
           [&] { cuda::detail::copy(nullptr, to.get(), from.get(), floats * 4); });
 }
 
-void retention(benchmark::State& bench, Form form, DType dtype) {
+void retention(benchmark::State& bench, Form form, DType dtype, Gate gate, bool delta_rule) {
   cuda::Context context;
-  const Arrays arrays(bench, dtype);
-  const cuda::Retention op(context, Retention(Spec::xpos_retention(arrays.shape)));
+  const Arrays arrays(bench, dtype, gate, delta_rule);
+  const cuda::Retention op(
+      context, Retention(gate == Gate::none ? Spec::xpos_retention(arrays.shape)
+                                            : Spec::gated(arrays.shape, gate, delta_rule)));
   cuda::State state(context, op, {.slots = arrays.batch.streams});
   measure(bench, context, {arrays.bytes + 2 * state.bytes(), arrays.tokens(), state.bytes()},
           [&] { op.run(context, state, arrays.batch, form); });
+  state.position(context);  // It throws if the gates were refused, which takes no time.
 }
 
 void attention(benchmark::State& bench, DType dtype) {
@@ -148,7 +159,8 @@ void register_cuda_benchmarks() {
   timed(add_benchmark("copy", copy));
   for (const auto& [type, dtype] : {std::pair("/bf16", DType::bf16), {"/f32", DType::f32}}) {
     for (const auto& [name, form] : kNamedForms) {
-      auto* bench = timed(add_benchmark(std::string(name) + type, retention, form, dtype));
+      auto* bench =
+          timed(add_benchmark(std::string(name) + type, retention, form, dtype, Gate::none, false));
       if (form == Form::chunkwise) {
         in_shapes(bench, {{8, 16, 8192, 128, 128},
                           {8, 32, 8192, 64, 64},
@@ -165,6 +177,14 @@ void register_cuda_benchmarks() {
     }
     in_shapes(timed(add_benchmark(std::string(kAttentionName) + type, attention, dtype)),
               {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}, {1, 16, 1, 128, 128}});
+  }
+  for (const auto& [name, gate, delta_rule] : {std::tuple("head_gate", Gate::head, false),
+                                               {"channel_gate", Gate::channel, false},
+                                               {"gated_delta", Gate::head, true}}) {
+    // A call of one token runs the recurrent form.
+    in_shapes(timed(add_benchmark(std::string("retention/") + name + "/bf16", retention,
+                                  Form::chunkwise, DType::bf16, gate, delta_rule)),
+              {{8, 16, 8192, 128, 128}, {256, 16, 1, 128, 128}});
   }
 }
 

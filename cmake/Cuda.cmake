@@ -78,7 +78,7 @@ if(RETAIN_HAS_CUDA)
   endif()
   set(RETAIN_CUDA_PACK_CODE ${code} CACHE STRING "The GPUs that tools/gpu-check compiles for")
   file(GLOB RETAIN_CUDA_KERNELS kernels/cuda/*/*.cu)
-  retain_watch(kernels/cuda/attention kernels/cuda/retention)
+  retain_watch(kernels/cuda/attention kernels/cuda/gated kernels/cuda/retention)
   retain_compile_cuda(objects ${RETAIN_CUDA_KERNELS})
   target_sources(retain_cuda PRIVATE src/backend/cuda/runtime/present.cpp ${objects})
   # Static, so that a program starts on a machine that has nothing of CUDA's.

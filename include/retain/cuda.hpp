@@ -40,7 +40,7 @@ class RETAIN_API Context {
 
   /// Calls share the scratch, so order the new stream after the work that is queued on the old.
   void set_stream(StreamHandle stream);
-  /// Waits for the stream.
+  /// Waits for the stream. Throws Error, once, if a call with no State was given a bad g or β.
   void synchronize() const;
 
  private:
@@ -50,7 +50,7 @@ class RETAIN_API Context {
 
 /// From one stream's array to the next one's, in elements.
 struct StreamStrides {
-  Index q = 0, k = 0, v = 0, out = 0;
+  Index q = 0, k = 0, v = 0, out = 0, g = 0, beta = 0;
 };
 
 /// The arrays of one call. Every pointer is to device memory.
@@ -66,6 +66,8 @@ struct Batch {
   /// [streams]: how many of its tokens each takes, from 0 to all. The rest of its `out` is left
   /// alone. If null, all.
   const std::int32_t* lengths = nullptr;
+  /// Those of the first stream, if the spec asks for them.
+  Gates gates = {};
 };
 
 class Retention;
@@ -78,6 +80,10 @@ struct StateOptions {
 
 /// The states of some streams on the device, one in each slot, each with its own position. Its
 /// functions wait for the context's stream.
+///
+/// Only the device sees a g or a β. A slot that is given one out of range, or NaN, stands still
+/// from the start of that call, and gives NaN for its outputs. The next `position` or `download`
+/// throws an Error that names the cause. After that, a reset or an upload, the slot goes on.
 class RETAIN_API State {
  public:
   State(Context& context, const Retention& op, const StateOptions& options = {});
@@ -116,7 +122,7 @@ class RETAIN_API Retention {
   /// the context's stream, whose scratch it uses.
   void run(Context& context, State& state, const Batch& batch, Form form = Form::chunkwise) const;
   /// The same from empty states, which it allocates and frees in the stream's order, so that it
-  /// does not wait either.
+  /// does not wait either. A stream with a bad g or β gives NaN, and Context::synchronize says so.
   void run(Context& context, const Batch& batch, Form form = Form::chunkwise) const;
 
  private:

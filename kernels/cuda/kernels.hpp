@@ -27,13 +27,16 @@ struct Array {
   DType dtype;
 };
 
+/// Why a stream did not take a call's tokens, as bits.
+constexpr unsigned kCacheFull = 1, kBadGate = 2, kBadBeta = 4;
+
 /// Where one stream stands. It lives on the device, so that a recorded launch can be replayed.
 struct Clock {
   std::uint64_t position;  ///< Of the next token.
   unsigned arrivals;       ///< Blocks of the running launch that are done with this clock.
   int held;                ///< Tokens in the cache.
   int next;                ///< The cache's row for the next token.
-  int overflowed;          ///< Whether a call has found the cache full.
+  unsigned refused;        ///< Why, if any call was. Only the host clears it.
 };
 
 /// With P pairs.
@@ -86,6 +89,13 @@ struct Call {
   int block;
   int ring;  ///< Rows of the cache, which holds keys and values as they came.
   Array cached_keys, cached_values;
+
+  // For the gated kernels.
+  int query_group, key_group;  ///< Heads for each head of q, and of k.
+  int gate_dim;                ///< 0, 1 or Dk
+  Array g;
+  Array beta;              ///< Its data is null without the delta rule.
+  unsigned* also_refused;  ///< If not null, it gathers every Clock::refused.
 };
 
 enum class Kernel {
@@ -107,8 +117,12 @@ enum class Kernel {
   tiled_mma_64,
   tiled_mma_128,
   tiled_mma_256,
+  screen_gates,
+  gated_recurrent,  ///< These three take any shape, type and strides, in float32.
+  gated_chunkwise,
+  gated_parallel,
 };
-constexpr int kKernels = static_cast<int>(Kernel::tiled_mma_256) + 1;
+constexpr int kKernels = static_cast<int>(Kernel::gated_parallel) + 1;
 
 /// More than any count of columns or tokens.
 constexpr int kAll = 1 << 30;
@@ -160,6 +174,13 @@ constexpr Geometry geometry(Kernel kernel) {
       return {128, 128, kLongestTile, 2};
     case Kernel::tiled_mma_256:
       return {128, 128, kChunk, 2};
+    case Kernel::screen_gates:
+      return {128, kAll, 128, 1};
+    case Kernel::gated_recurrent:
+      return {128, 64, kAll, 3};
+    case Kernel::gated_chunkwise:
+    case Kernel::gated_parallel:
+      return {128, 64, kAll, 2};
   }
   return {};
 }
@@ -179,5 +200,6 @@ Entry one_query_entry(Kernel kernel);
 Entry chunkwise_fma_entry(Kernel kernel);
 Entry chunkwise_mma_entry(Kernel kernel);
 Entry tiled_mma_entry(Kernel kernel);
+Entry gated_entry(Kernel kernel);
 
 }  // namespace retain::gpu

@@ -32,7 +32,8 @@ add_test(NAME Cuda.TheCommandSaysWhatIsMissingOrEmulated
 
 # Compiled once, for a GPU and for the emulator.
 retain_add_cuda_objects(retain_conformance
-  device.cpp failed_case.cpp retention_test.cpp attention_test.cpp host_test.cpp golden_test.cpp)
+  device.cpp failed_case.cpp retention_test.cpp gated_test.cpp attention_test.cpp host_test.cpp
+  golden_test.cpp)
 retain_add_cuda_objects(retain_emulator_checks emulator_test.cpp)
 foreach(target retain_conformance retain_emulator_checks)
   target_compile_options(${target} PRIVATE -O0)

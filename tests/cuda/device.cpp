@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "backend/cuda/resident_operator.hpp"
 #include "base/memory.hpp"
 #include "cuda/failed_case.hpp"
 
@@ -30,9 +31,11 @@ Floats joined(std::span<const Problem> problems, Floats Problem::*input) {
   return all;
 }
 
-Extents extents_of(const Problem& problem, bool is_grouped, Index Shape::*channels) {
-  const Shape& shape = problem.shape();
-  return {is_grouped ? *shape.kv_heads : shape.heads, problem.tokens, shape.*channels};
+DeviceArray input_of(std::span<const Problem> problems, Floats Problem::*input, Index channels,
+                     const Storage& storage) {
+  const Index tokens = problems[0].tokens;
+  const Index heads = std::ssize(problems[0].*input) / (tokens * channels);
+  return {joined(problems, input), {heads, tokens, channels}, storage.in, storage.arrange};
 }
 
 void for_each_piece(Index tokens, const std::vector<Index>& pieces,
@@ -99,23 +102,27 @@ Floats DeviceArray::dense() const {
 
 DeviceBatch::DeviceBatch(std::span<const Problem> problems, const Storage& storage)
     : streams(std::ssize(problems)),
-      q(joined(problems, &Problem::q), extents_of(problems[0], false, &Shape::key_dim), storage.in,
-        storage.arrange),
-      k(joined(problems, &Problem::k), extents_of(problems[0], true, &Shape::key_dim), storage.in,
-        storage.arrange),
-      v(joined(problems, &Problem::v), extents_of(problems[0], true, &Shape::value_dim), storage.in,
-        storage.arrange),
+      q(input_of(problems, &Problem::q, problems[0].shape().key_dim, storage)),
+      k(input_of(problems, &Problem::k, problems[0].shape().key_dim, storage)),
+      v(input_of(problems, &Problem::v, problems[0].shape().value_dim, storage)),
       out(Floats(streams * problems[0].blank_output().size(), NAN),
-          extents_of(problems[0], false, &Shape::value_dim), storage.out, storage.arrange) {}
+          {problems[0].shape().heads, problems[0].tokens, problems[0].shape().value_dim},
+          storage.out, storage.arrange) {
+  const Spec& spec = problems[0].op.spec();
+  if (spec.gate != Gate::none) g = input_of(problems, &Problem::g, spec.gate_dim(), storage);
+  if (spec.delta_rule) beta = input_of(problems, &Problem::beta, 1, storage);
+}
 
 cuda::Batch DeviceBatch::slice(Index first, Index count) const {
-  return {
-      .q = q.view().slice(first, count),
-      .k = k.view().slice(first, count),
-      .v = v.view().slice(first, count),
-      .out = out.view().slice(first, count),
-      .streams = streams,
-      .strides = {q.stream_stride(), k.stream_stride(), v.stream_stride(), out.stream_stride()}};
+  return {.q = q.view().slice(first, count),
+          .k = k.view().slice(first, count),
+          .v = v.view().slice(first, count),
+          .out = out.view().slice(first, count),
+          .streams = streams,
+          .strides = {q.stream_stride(), k.stream_stride(), v.stream_stride(), out.stream_stride(),
+                      g ? g->stream_stride() : 0, beta ? beta->stream_stride() : 0},
+          .gates = Gates{g ? View(g->view()) : View(), beta ? View(beta->view()) : View()}.slice(
+              first, count)};
 }
 
 cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers) {
@@ -126,7 +133,7 @@ cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers) {
 
 void round_inputs(Problem& problem, DType dtype) {
   with_type(dtype, [&]<class T>(T) {
-    for (Floats* input : {&problem.q, &problem.k, &problem.v}) {
+    for (Floats* input : {&problem.q, &problem.k, &problem.v, &problem.g, &problem.beta}) {
       for (float& x : *input) x = static_cast<float>(T(x));
     }
   });
@@ -206,11 +213,74 @@ Floats DeviceTest::attend(const AttentionProblem& problem, const Storage& storag
   return outcome.output;
 }
 
+void DeviceTest::expect_moves_to_and_from_the_cpu(const Spec& spec, Form form, DType dtype) {
+  Problem problem(spec, 60);
+  round_inputs(problem, dtype);
+  Context cpu;
+  State state = problem.start();
+  Floats output = problem.blank_output();
+  problem.feed(cpu, state, output, Form::chunkwise, 0, 21);  // Which leaves tokens pending.
+
+  const cuda::Retention op(context(), problem.op);
+  cuda::State slots(context(), op, {.slots = 3});
+  slots.upload(context(), state, 2);
+  const DeviceBatch arrays(problem, {dtype});
+  const auto slot = on_device({2});
+  cuda::Batch batch = arrays.slice(21, 22);
+  batch.slots = as_numbers(slot);
+  op.run(context(), slots, batch, form);
+  slots.download(context(), state, 2);
+
+  problem.feed(cpu, state, output, Form::chunkwise, 43, 17);
+  const Floats middle = output_of(arrays);
+  for (std::size_t i = 0; i < output.size(); ++i) {
+    if (std::isnan(output[i])) output[i] = middle[i];
+  }
+  EXPECT_TRUE(is_close({output, state.matrix()}, problem.truth(), tolerance_of(dtype)));
+}
+
+void DeviceTest::expect_streams_apart(const Spec& spec, const std::vector<std::int32_t>& lengths,
+                                      Form form, DType dtype, double tolerance) {
+  const Index tokens = lengths.back();
+  const std::vector<std::int32_t> slots = {3, 0, 4, 1, -1};
+  std::vector<Problem> problems;
+  const cuda::Retention op(context(), Retention(spec));
+  cuda::State state(context(), op, {.slots = 5});
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    Problem& problem = problems.emplace_back(spec, tokens, i);
+    problem.position = 1000 * i + 3;
+    problem.randomize_initial_matrix();
+    round_inputs(problem, dtype);
+    if (slots[i] >= 0) state.upload(context(), problem.start(), slots[i]);
+  }
+  const DeviceBatch arrays(problems, {dtype});
+  const auto device_lengths = on_device(lengths);
+  const auto device_slots = on_device(slots);
+  cuda::Batch batch = arrays.slice(0, tokens);
+  batch.lengths = as_numbers(device_lengths);
+  batch.slots = as_numbers(device_slots);
+  op.run(context(), state, batch, form);
+
+  const Floats outputs = output_of(arrays);
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    Problem& solo = problems[i];
+    solo.tokens = slots[i] < 0 ? 0 : lengths[i];
+    const auto first = outputs.begin() + i * tokens * 8;
+    const auto end = first + solo.tokens * 8;
+    EXPECT_THAT(Floats(end, first + tokens * 8), testing::Each(testing::IsNan())) << i;
+    if (slots[i] < 0) continue;
+    EXPECT_TRUE(
+        is_close({Floats(first, end), matrix_of(solo, state, slots[i])}, solo.truth(), tolerance))
+        << i;
+    EXPECT_EQ(state.position(context(), slots[i]), solo.position + solo.tokens);
+  }
+}
+
 testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const Storage& storage,
                                             const std::vector<Index>& pieces) {
   round_inputs(problem, storage.in);
-  // The recurrent form has no 16-bit operands.
-  const DType operands = form == Form::recurrent ? DType::f32 : storage.in;
+  const bool is_float32 = form == Form::recurrent || cuda::detail::is_gated(problem.op.spec());
+  const DType operands = is_float32 ? DType::f32 : storage.in;
   return is_close(run(problem, form, storage, pieces), problem.truth(),
                   std::max(tolerance_of(operands), tolerance_of(storage.out)));
 }

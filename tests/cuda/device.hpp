@@ -54,6 +54,7 @@ struct DeviceBatch {
 
   Index streams;
   DeviceArray q, k, v, out;
+  std::optional<DeviceArray> g, beta;
 };
 
 cuda::detail::DeviceMemory on_device(const std::vector<std::int32_t>& numbers);
@@ -61,7 +62,7 @@ inline const std::int32_t* as_numbers(const cuda::detail::DeviceMemory& memory) 
   return reinterpret_cast<const std::int32_t*>(memory.get());
 }
 
-/// Rounds q, k and v, so that the reference is given what the kernels are.
+/// Rounds q, k, v and the gates, so that the reference is given what the kernels are.
 void round_inputs(Problem& problem, DType dtype);
 inline double tolerance_of(DType dtype) {
   return dtype == DType::f32 ? kTolerance : kHalfTolerance;
@@ -90,6 +91,13 @@ class DeviceTest : public testing::Test {
               const std::vector<Index>& pieces = {});
   Floats attend(const AttentionProblem& problem, const Storage& storage,
                 const std::vector<Index>& pieces = {});
+
+  /// Runs the middle of a stream in a slot, and its two ends on the CPU.
+  void expect_moves_to_and_from_the_cpu(const Spec& spec, Form form, DType dtype);
+  /// For one head with Dv = 8. Runs a batch whose streams have these lengths, and their own
+  /// positions and slots, of which a fifth has none. Holds each to the reference.
+  void expect_streams_apart(const Spec& spec, const std::vector<std::int32_t>& lengths, Form form,
+                            DType dtype, double tolerance);
 
   /// Rounds the inputs, runs them, and holds the result to the reference.
   testing::AssertionResult agrees(Problem problem, Form form, const Storage& storage,

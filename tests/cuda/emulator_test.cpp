@@ -81,6 +81,10 @@ TEST_F(Emulator, CatchesASharedOverrun) {
   EXPECT_EQ(run(Planted::shared_overrun), cudaErrorIllegalAddress);
 }
 
+TEST_F(Emulator, CatchesAStrayAtomic) {
+  EXPECT_EQ(run(Planted::stray_atomic), cudaErrorIllegalAddress);
+}
+
 TEST_F(Emulator, CatchesAShortWait) {
   EXPECT_EQ(run(Planted::short_wait), cudaSuccess);
   EXPECT_TRUE(std::isnan(error));
@@ -197,6 +201,30 @@ TEST_F(Emulated, ACallFromEmptyDoesNotWait) {
   EXPECT_EQ(emulator::controls().waits, 0);
   context().synchronize();
   EXPECT_EQ(emulator::controls().waits, 1);
+}
+
+TEST_F(Emulated, AGatedCallIsTwoLaunchesAndDoesNotWait) {
+  const Problem problem(Spec::gated({1, 8, 8}, Gate::head, true), 2);
+  const cuda::Retention op(context(), problem.op);
+  const DeviceBatch arrays(problem, {});
+  emulator::controls().waits = 0;
+  for (const auto& [form, tokens, kernel] : {std::tuple(Form::chunkwise, 2, "gated_chunkwise"),
+                                             {Form::parallel, 2, "gated_parallel"},
+                                             {Form::recurrent, 2, "gated_recurrent"},
+                                             {Form::chunkwise, 1, "gated_recurrent"}}) {
+    launches.clear();
+    op.run(context(), arrays.slice(0, tokens), form);
+    EXPECT_THAT(launches, ElementsAre(HasSubstr("screen_gates"), HasSubstr(kernel)));
+  }
+  EXPECT_EQ(emulator::controls().waits, 0);
+}
+
+TEST_F(Emulated, TheGatedKernelsNeedNoLanesInStep) {
+  emulator::controls().lanes_apart = true;
+  const Problem problem(Spec::gated({1, 8, 8}, Gate::channel, true), 18);
+  for (const Form form : {Form::parallel, Form::chunkwise, Form::recurrent}) {
+    EXPECT_TRUE(agrees(problem, form, {}));
+  }
 }
 
 TEST_F(Emulated, AKernelsFaultReachesTheCaller) {

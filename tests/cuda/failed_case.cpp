@@ -18,9 +18,11 @@ TensorFile as_case(const Problem& problem, const AttentionOptions* mask, DType d
     if (values.empty()) return;
     file.tensors[name] = make_tensor(name, {1, heads, rows, columns}, values, type);
   };
-  add("q", shape.heads, problem.tokens, shape.key_dim, problem.q, dtype);
-  add("k", *shape.kv_heads, problem.tokens, shape.key_dim, problem.k, dtype);
-  add("v", *shape.kv_heads, problem.tokens, shape.value_dim, problem.v, dtype);
+  add("q", shape.query_heads(), problem.tokens, shape.key_dim, problem.q, dtype);
+  add("k", shape.key_heads(), problem.tokens, shape.key_dim, problem.k, dtype);
+  add("v", shape.value_heads(), problem.tokens, shape.value_dim, problem.v, dtype);
+  add("g", shape.heads, problem.tokens, spec.gate_dim(), problem.g, dtype);
+  add("beta", shape.heads, problem.tokens, 1, problem.beta, dtype);
   add("expected", shape.heads, problem.tokens, shape.value_dim, outcome.output, DType::f32);
   add("initial_state", shape.heads, shape.key_dim, shape.value_dim, problem.initial_matrix,
       DType::f32);

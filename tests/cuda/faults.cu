@@ -39,6 +39,7 @@ __global__ void product(const uint4* inputs, float* out) {
   if (Fault != P::missing_warp_barrier) __syncwarp();
   out += thread / 32 * 128 + (Fault == P::global_overrun ? 1 : 0);
   for (int i = 0; i < 4; ++i) out[i * 32 + lane] = staged[i * 32 + lane];
+  if (Fault == P::stray_atomic) atomicOr(reinterpret_cast<unsigned*>(out) + 128 + lane, 1);
 }
 
 /// .ci/cuda looks at the machine code of this, in which ptxas must not have fused the two.

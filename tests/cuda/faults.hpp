@@ -14,6 +14,7 @@ enum class Planted {
   misaligned_access,
   divergent_barrier,
   swapped_operands,
+  stray_atomic,
   unmodelled_instruction,
 };
 

@@ -43,7 +43,8 @@ class CudaHost : public DeviceTest {
       outputs.insert(outputs.end(), piece.begin(), piece.end());
     };
     const auto put = [&](const DeviceArray& array, const Floats& input, int i) {
-      const std::vector<BFloat16> rows(&input[i * step * 8], &input[i * step * 8] + step * 8);
+      const Index count = step * array.view().extents.channels;
+      const std::vector<BFloat16> rows(&input[i * count], &input[i * count] + count);
       upload(stream(), array.view().data, rows.data(), rows.size() * sizeof(BFloat16));
     };
     replay(
@@ -53,6 +54,8 @@ class CudaHost : public DeviceTest {
           put(arrays.q, problem.q, i);
           put(arrays.k, problem.k, i);
           put(arrays.v, problem.v, i);
+          if (arrays.g) put(*arrays.g, problem.g, i);
+          if (arrays.beta) put(*arrays.beta, problem.beta, i);
         });
     collect();
     return outputs;
@@ -77,6 +80,40 @@ TEST_F(CudaHost, ReplayingOneRecordedCallDecodesEveryToken) {
                          step == 1 ? kTolerance : kHalfTolerance));
     EXPECT_EQ(state.position(context()), problem.position + problem.tokens);
   }
+}
+
+TEST_F(CudaHost, AReplayReadsItsGatesAnew) {
+  for (const auto& [form, step] :
+       {std::pair(Form::chunkwise, 1), {Form::chunkwise, 5}, {Form::parallel, 5}}) {
+    Problem problem(Spec::gated(small.shape, Gate::channel, true), 10);
+    const cuda::Retention op(context(), problem.op);
+    cuda::State state(context(), op);
+    const Floats outputs = replay_tokens(problem, step, [&, form = form](const cuda::Batch& batch) {
+      op.run(context(), state, batch, form);
+    });
+    EXPECT_TRUE(is_close({outputs, matrix_of(problem, state)}, problem.truth()));
+  }
+}
+
+TEST_F(CudaHost, GatesThatAreMissingOrUnwantedAreRefusedByName) {
+  const Problem problem(Spec::gated(small.shape, Gate::head, true), 3);
+  const DeviceBatch arrays(problem, {});
+  const cuda::Batch whole = arrays.slice(0, 3);
+  const auto refuses_gates = [&](Gate gate, bool delta_rule, const Gates& gates, const char* part) {
+    const cuda::Retention op(context(), Retention(Spec::gated(small.shape, gate, delta_rule)));
+    cuda::Batch batch = whole;
+    batch.gates = gates;
+    return refuses([&] { op.run(context(), batch); }, part);
+  };
+  EXPECT_TRUE(refuses_gates(Gate::head, true, {.beta = whole.gates.beta}, "g is missing"));
+  EXPECT_TRUE(refuses_gates(Gate::head, true, {.g = whole.gates.g}, "beta is missing"));
+  EXPECT_TRUE(refuses_gates(Gate::none, true, whole.gates, "g is given"));
+  EXPECT_TRUE(refuses_gates(Gate::head, false, whole.gates, "beta is given"));
+  EXPECT_TRUE(refuses_gates(Gate::channel, true, whole.gates, "g is [1, 3, 1]"));
+  EXPECT_TRUE(refuses_gates(Gate::channel, false, {.g = whole.out}, "out overlaps"));
+  const cuda::Attention attention(context(), Attention(small));
+  EXPECT_TRUE(refuses([&] { attention.run(context(), whole); }, "for retention only"));
+  EXPECT_THAT(output_of(arrays), testing::Each(testing::IsNan()));
 }
 
 TEST_F(CudaHost, ReplayingAttentionGoesRoundItsCache) {

@@ -50,7 +50,8 @@ echo 'A run in which all goes well'
 few='Attention.TakesEveryWidthOfKernel/f16|RefusesKept|Passes/ret_stirling_t1_f32'
 rehearse 0 "RETAIN_TESTS=$few|OnAFullGpu/(chunkwise_bf16|f16)"
 holds said '^device: emulated' '^pass  The checker' '^pass .*initcheck' '^pass  Timing FLA' \
-  '^attention/window_1024/f32.* not timed' '^FLA fused_chunk_retention .*not timed'
+  '^attention/window_1024/f32.* not timed' '^FLA fused_chunk_retention .*not timed' \
+  '^retention/gated_delta/bf16.* not timed' '^FLA chunk_gated_delta_rule .*not timed'
 lacks said '[0-9] (ms|GB/s)|^pass  (Forward|Decoding)|^skip  (compute|FLA|Each|The)'
 lacks <(cut -d, -f3 results/times.csv && cut -d, -f2 results/fla.csv) '[0-9]'
 

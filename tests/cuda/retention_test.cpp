@@ -222,29 +222,7 @@ TEST_P(CudaRetention, ResumesAtEverySplit) {
 TEST_P(CudaRetention, MovesToAndFromTheCpuInMidStream) {
   Spec spec = Spec::xpos_retention({.heads = 2, .key_dim = 24, .value_dim = 40, .rotary_dim = 16});
   spec.layout = PairLayout::half;
-  Problem problem(spec, 60);
-  round_inputs(problem, dtype());
-  Context cpu;
-  State state = problem.start();
-  Floats output = problem.blank_output();
-  problem.feed(cpu, state, output, Form::chunkwise, 0, 21);  // Which leaves tokens pending.
-
-  const cuda::Retention op(context(), problem.op);
-  cuda::State slots(context(), op, {.slots = 3});
-  slots.upload(context(), state, 2);
-  const DeviceBatch arrays(problem, {dtype()});
-  const auto slot = on_device({2});
-  cuda::Batch batch = arrays.slice(21, 22);
-  batch.slots = as_numbers(slot);
-  op.run(context(), slots, batch, form());
-  slots.download(context(), state, 2);
-
-  problem.feed(cpu, state, output, Form::chunkwise, 43, 17);
-  const Floats middle = output_of(arrays);
-  for (std::size_t i = 0; i < output.size(); ++i) {
-    if (std::isnan(output[i])) output[i] = middle[i];
-  }
-  EXPECT_TRUE(is_close({output, state.matrix()}, problem.truth(), tolerance()));
+  expect_moves_to_and_from_the_cpu(spec, form(), dtype());
 }
 
 TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
@@ -252,39 +230,7 @@ TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
   // The second is long enough to be cut into segments, some of which stay empty.
   for (const std::vector<std::int32_t>& lengths :
        {std::vector<std::int32_t>{0, 7, 25, 253, 253}, {100, 520}}) {
-    const Index tokens = lengths.back();
-    const std::vector<std::int32_t> slots = {3, 0, 4, 1, -1};
-    std::vector<Problem> problems;
-    const cuda::Retention op(context(), Retention(spec));
-    cuda::State state(context(), op, {.slots = 5});
-    for (std::size_t i = 0; i < lengths.size(); ++i) {
-      Problem& problem = problems.emplace_back(spec, tokens, i);
-      problem.position = 1000 * i + 3;
-      problem.randomize_initial_matrix();
-      round_inputs(problem, dtype());
-      if (slots[i] >= 0) state.upload(context(), problem.start(), slots[i]);
-    }
-    const DeviceBatch arrays(problems, {dtype()});
-    const auto device_lengths = on_device(lengths);
-    const auto device_slots = on_device(slots);
-    cuda::Batch batch = arrays.slice(0, tokens);
-    batch.lengths = as_numbers(device_lengths);
-    batch.slots = as_numbers(device_slots);
-    op.run(context(), state, batch, form());
-
-    const Floats outputs = output_of(arrays);
-    for (std::size_t i = 0; i < lengths.size(); ++i) {
-      Problem& solo = problems[i];
-      solo.tokens = slots[i] < 0 ? 0 : lengths[i];
-      const auto first = outputs.begin() + i * tokens * 8;
-      const auto end = first + solo.tokens * 8;
-      EXPECT_THAT(Floats(end, first + tokens * 8), testing::Each(testing::IsNan())) << i;
-      if (slots[i] < 0) continue;
-      EXPECT_TRUE(is_close({Floats(first, end), matrix_of(solo, state, slots[i])}, solo.truth(),
-                           tolerance()))
-          << i;
-      EXPECT_EQ(state.position(context(), slots[i]), solo.position + solo.tokens);
-    }
+    expect_streams_apart(spec, lengths, form(), dtype(), tolerance());
   }
 }
 

@@ -252,7 +252,7 @@ __global__ void append(const __grid_constant__ Call call) {
   }
   if (!is_last_to_arrive(call, clock)) return;
   if (visible.overflows()) {
-    clock.overflowed = 1;
+    clock.refused = kCacheFull;
     return;
   }
   clock.position = visible.position(work.tokens);

@@ -5,39 +5,11 @@
 //     S ← λ^C S + λ^C Σ_{n < C} k̃_n v_nᵀ
 //
 // A warp keeps 16 columns of S. A lane has four of them, in four rows of every 32.
+#include "cuda/common/lanes.cuh"
 #include "cuda/common/operands.cuh"
 
 namespace retain::gpu {
 namespace {
-
-__device__ float4 operator+(float4 x, float4 y) {
-  return {x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w};
-}
-
-__device__ float from_lane(int apart, float x) { return __shfl_xor_sync(kAllLanes, x, apart); }
-
-__device__ float4 from_lane(int apart, float4 x) {
-  return {from_lane(apart, x.x), from_lane(apart, x.y), from_lane(apart, x.z),
-          from_lane(apart, x.w)};
-}
-
-/// Of N lanes that lie `Apart` apart, the i-th gets the sum of their terms[i].
-template <int N, int Apart, class T>
-__device__ T scatter_sums(const T* terms) {
-  if constexpr (N == 1) {
-    return terms[0];
-  } else {
-    const bool is_upper = (lane() & N / 2 * Apart) != 0;
-    T kept[N / 2];
-#pragma unroll
-    for (int i = 0; i < N / 2; ++i) {
-      const T lower = terms[i];
-      const T upper = terms[i + N / 2];
-      kept[i] = (is_upper ? upper : lower) + from_lane(N / 2 * Apart, is_upper ? lower : upper);
-    }
-    return scatter_sums<N / 2, Apart>(kept);
-  }
-}
 
 template <Kernel K, int KeyDim>
 class Chunks {
@@ -197,7 +169,7 @@ class Chunks {
         for (int i = 0; i < 16; ++i) {
           const float4 q = four(shared_.queries, top + i / 4, channel);
           const float4 k = four(shared_.keys, left + i % 4, channel);
-          terms[i] = fmaf(q.w, k.w, fmaf(q.z, k.z, fmaf(q.y, k.y, fmaf(q.x, k.x, terms[i]))));
+          terms[i] = add_dot(q, k, terms[i]);
         }
       }
       shared_.scores[top + lane() % 16 / 4][left + lane() % 4] = scatter_sums<16, 1>(terms);

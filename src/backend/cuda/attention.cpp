@@ -58,6 +58,8 @@ std::unique_ptr<Slots> make_slots(Context& context,
 void attend(Context& context, const detail::ResidentOperator& resident, const Slots& slots,
             const Batch& batch) {
   detail::Launcher launcher("attention", context, resident, slots, batch);
+  require(batch.gates.g.data == nullptr && batch.gates.beta.data == nullptr,
+          "attention: g and beta are for retention only");
   if (!launcher.has_work()) return;
   gpu::Call& call = launcher.call;
   require(resident.options.mask != Mask::causal || batch.lengths != nullptr ||
@@ -95,7 +97,7 @@ std::size_t Cache::bytes() const { return live(data_, "cache").bytes(); }
 
 std::uint64_t Cache::position(Context& context, Index slot) const {
   const gpu::Clock clock = live(data_, "cache").read_clock(context, slot);
-  require(clock.overflowed == 0, "attention: slot ", slot, " was given more than its capacity of ",
+  require(clock.refused == 0, "attention: slot ", slot, " was given more than its capacity of ",
           data_->ring, " tokens");
   return clock.position;
 }

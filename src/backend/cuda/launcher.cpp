@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/memory.hpp"
+#include "ops/retention/gates.hpp"
 #include "ops/views.hpp"
 
 namespace retain::cuda::detail {
@@ -102,6 +103,16 @@ Launcher::Launcher(const char* operation, Context& context, const ResidentOperat
   call.partials = reinterpret_cast<float*>(context_.scratch.get());
   call.segments = 1;
   call.segment_tokens = call.tokens;
+}
+
+void Launcher::add_gates(const Spec& spec, const Batch& batch) {
+  const auto& [g, beta] = batch.gates;
+  retain::detail::validate_gate_views(spec, batch.gates, call.tokens);
+  if (!has_work()) return;
+  require(batch.out.data != g.data && batch.out.data != beta.data, operation_,
+          ": out overlaps an input");
+  if (spec.gate != Gate::none) call.g = array_of(g, streams_, batch.strides.g);
+  if (spec.delta_rule) call.beta = array_of(beta, streams_, batch.strides.beta);
 }
 
 bool Launcher::has_tidy_rows() const {

@@ -17,6 +17,9 @@ class Launcher {
   Launcher(const char* operation, Context& context, const ResidentOperator& resident,
            const Slots& slots, const Batch& batch);
 
+  /// For retention. Throws Error unless the batch has just the gates that the spec asks for.
+  void add_gates(const Spec& spec, const Batch& batch);
+
   bool has_work() const { return streams_ > 0 && call.tokens > 0; }
 
   /// Each is the fastest that the arrays in `call` allow.

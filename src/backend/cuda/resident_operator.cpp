@@ -34,6 +34,9 @@ ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
   const Shape& shape = spec.shape;
   call.heads = static_cast<int>(shape.heads);
   call.group = static_cast<int>(shape.heads / *shape.kv_heads);
+  call.query_group = static_cast<int>(shape.heads / shape.query_heads());
+  call.key_group = static_cast<int>(shape.heads / shape.key_heads());
+  call.gate_dim = static_cast<int>(spec.gate_dim());
   call.pairs = static_cast<int>(shape.key_dim / 2);
   call.split_pairs = static_cast<int>(retain::detail::split_pairs(spec));
   call.value_dim = static_cast<int>(shape.value_dim);

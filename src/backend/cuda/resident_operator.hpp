@@ -4,6 +4,11 @@
 
 namespace retain::cuda::detail {
 
+inline bool brings_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
+
+/// Whether a resolved spec is for the gated kernels, which compute in float32 whatever the input.
+inline bool is_gated(const Spec& spec) { return brings_gates(spec) || spec.shape.qk_heads; }
+
 /// An operator with its tables on a device. Immutable.
 struct ResidentOperator {
   /// From a resolved spec. Retention has no `attention`.

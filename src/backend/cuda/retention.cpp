@@ -37,16 +37,28 @@ void run_parallel(Launcher& launcher) {
   run_chunkwise(launcher, folding);
 }
 
+Kernel gated_kernel(Form form) {
+  if (form == Form::parallel) return Kernel::gated_parallel;
+  return form == Form::recurrent ? Kernel::gated_recurrent : Kernel::gated_chunkwise;
+}
+
 void advance(Context& context, const detail::ResidentOperator& resident, const detail::Slots& slots,
-             const Batch& batch, Form form) {
+             const Batch& batch, Form form, unsigned* also_refused = nullptr) {
   retain::detail::validate_form(form);
   Launcher launcher("retention", context, resident, slots, batch);
+  launcher.add_gates(resident.spec, batch);
   if (!launcher.has_work()) return;
   launcher.call.matrices = reinterpret_cast<float*>(slots.content(0));
-  if (form == Form::parallel) {
+  launcher.call.also_refused = also_refused;
+  // A chunk of one token is the recurrence.
+  if (form == Form::chunkwise && launcher.call.tokens == 1) form = Form::recurrent;
+  if (detail::brings_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
+  if (detail::is_gated(resident.spec)) {
+    launcher.launch(gated_kernel(form));
+  } else if (form == Form::parallel) {
     run_parallel(launcher);
-  } else if (form == Form::recurrent || launcher.call.tokens == 1) {
-    launcher.launch(Kernel::recurrent);  // A chunk of one token is the recurrence.
+  } else if (form == Form::recurrent) {
+    launcher.launch(Kernel::recurrent);
   } else {
     run_chunkwise(launcher, launcher.chunkwise_kernel());
   }
@@ -68,7 +80,9 @@ void Retention::run(Context& context, const Batch& batch, Form form) const {
   const detail::ResidentOperator& resident = live(resident_, "operator");
   const detail::Slots slots(context, resident_, std::max<Index>(batch.streams, 1),
                             detail::state_bytes(resident), std::nullopt);
-  advance(context, resident, slots, batch, form);
+  detail::ContextData& data = detail::ContextData::of(context);
+  data.may_refuse |= detail::brings_gates(resident.spec);
+  advance(context, resident, slots, batch, form, reinterpret_cast<unsigned*>(data.refused.get()));
 }
 
 }  // namespace retain::cuda

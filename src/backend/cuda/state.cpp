@@ -50,7 +50,12 @@ Index State::slots() const { return live(data_, "state").count; }
 std::size_t State::bytes() const { return live(data_, "state").bytes(); }
 
 std::uint64_t State::position(Context& context, Index slot) const {
-  return live(data_, "state").read_clock(context, slot).position;
+  const gpu::Clock clock = live(data_, "state").read_clock(context, slot);
+  if (clock.refused == 0) return clock.position;
+  const std::string cause =
+      detail::take_refusal(data_->stream_for(context, slot), &data_->clock(slot)->refused);
+  retain::detail::fail("retention: slot ", slot, " was given ", cause,
+                       ", and has taken no token from position ", clock.position, " on");
 }
 
 void State::reset(Context& context, Index slot, std::uint64_t position) {

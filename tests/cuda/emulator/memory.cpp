@@ -102,12 +102,16 @@ void store(Warp& warp, const Instruction& in, Lanes lanes) {
   });
 }
 
-void increment(Warp& warp, const Instruction& in, Lanes lanes) {
+Word increment(Word count, Word limit) { return count >= limit ? 0 : count + 1; }
+Word set_bits(Word old, Word bits) { return old | bits; }
+
+template <Word (*Change)(Word old, Word operand)>
+void change_atomically(Warp& warp, const Instruction& in, Lanes lanes) {
   for_each_lane(lanes, [&](int lane) {
-    auto& count = at<std::uint32_t>(reach_operand(warp, in, 1, lane, Access::atomic), 0);
-    const Word limit = in.type.extend(warp.operand(in, 2)[lane]);
-    warp.operand(in, 0)[lane] = count;
-    count = count >= limit ? 0 : count + 1;
+    auto& word = at<std::uint32_t>(reach_operand(warp, in, 1, lane, Access::atomic), 0);
+    const Word operand = in.type.extend(warp.operand(in, 2)[lane]);
+    warp.operand(in, 0)[lane] = word;
+    word = static_cast<std::uint32_t>(Change(word, operand));
   });
 }
 
@@ -231,9 +235,10 @@ int decode_memory(Opcode& op, Instruction& in) {
   if (in.offsets.size() != 1) return -1;
   in.detail = op.take("v4") ? 4 : op.take("v2") ? 2 : 1;
   op.take("volatile");
-  if (op.is("atom") && op.take("inc")) {
-    in.run = increment;
-    return 3;
+  if (op.is("atom")) {
+    const bool counts = op.take("inc");
+    in.run = counts ? change_atomically<increment> : change_atomically<set_bits>;
+    return in.type.bits == 32 && (counts || op.take("or")) ? 3 : -1;
   }
   if (op.is("ld")) op.take("nc");
   in.run = op.is("ld") ? load : store;

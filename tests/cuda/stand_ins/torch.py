@@ -14,5 +14,9 @@ def randn(shape, *, device, dtype=None):
     return shape
 
 
-def full_like(tensor, value):
-    return tensor
+def normal(mean, std, size, *, device, dtype):
+    return size
+
+
+def full(size, fill_value, *, device, dtype):
+    return size

@@ -18,6 +18,7 @@ void check(cudaError_t status, const Parts&... doing) {
 
 gpu::Entry entry_of(gpu::Kernel kernel) {
   using enum gpu::Kernel;
+  if (kernel >= screen_gates) return gpu::gated_entry(kernel);
   if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
   if (kernel >= chunkwise_mma_64) return gpu::chunkwise_mma_entry(kernel);
   if (kernel >= chunkwise_fma_64) return gpu::chunkwise_fma_entry(kernel);
