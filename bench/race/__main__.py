@@ -2,6 +2,7 @@
 
 sections:
   operator  prefill, decoding and two threads, against PyTorch, ggml and ONNX Runtime
+  gates     gates and the delta rule, against plain retention, ggml and transformers
   models    RetNet 1.3B against llama.cpp, and the bundled model
   forms     the three forms of retention
   steps     the median and the slowest step of decoding
@@ -19,7 +20,7 @@ from pathlib import Path
 
 import torch
 
-from . import charts, contenders, forms, length, machine, models, operators, steps
+from . import charts, contenders, forms, gates, length, machine, models, operators, steps
 from .table import HEADING, Row
 
 
@@ -40,6 +41,7 @@ class Drawing:
 #: Each gives lines of Markdown.
 SECTIONS: dict[str, Callable[[Drawing], Iterable[str]]] = {
     "operator": lambda drawing: with_heading(operators.rows(drawing.operator)),
+    "gates": lambda _: with_heading(gates.rows()),
     "models": lambda drawing: with_heading(models.rows(drawing.model)),
     "forms": lambda _: forms.lines(),
     "steps": lambda _: steps.lines(),

@@ -3,7 +3,7 @@
 import ctypes
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
 
@@ -148,12 +148,12 @@ def from_native(
     opener: "ctypes._NamedFuncPointer",
     shape: Shape,
     threads: int,
-    arrays: list[Tensor],
+    arrays: Sequence[Tensor | None],
     output: Tensor,
     *numbers: int,
 ) -> Contender:
     """`arrays` are q, k, v and out, for contender.hpp's Problem, and then the opener's own."""
-    addresses = [array.data_ptr() for array in arrays]
+    addresses = [0 if array is None else array.data_ptr() for array in arrays]
     problem = (ctypes.c_int64 * 10)(*astuple(shape), threads, *addresses[:4])
     opener.restype = ctypes.c_void_p
     handle = ctypes.c_void_p(opener(problem, *map(ctypes.c_int64, [*addresses[4:], *numbers])))
@@ -183,11 +183,18 @@ def retain_attention(problem: Problem, depth: int = 0) -> Contender:
 
 def ggml(problem: Problem) -> Contender:
     """Its gated linear attention, which needs Dk = Dv."""
-    state = problem.state()
     q, k, v, log_decay = problem.token_major()
+    return ggml_on(problem, q, k, v, log_decay.exp())
+
+
+def ggml_on(
+    problem: Problem, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, beta: Tensor | None = None
+) -> Contender:
+    """On arrays as ggml_contender.cpp takes them."""
+    state = problem.state()
     result = torch.zeros(v.numel() + state.numel())
     out = result[: v.numel()].view_as(v).transpose(1, 2)
-    arrays = [q, k, v, result, log_decay.exp(), state]
+    arrays = [q, k, v, result, decay, state, beta]
     return from_native(ggml_library().open_ggml, problem.shape, 1, arrays, out)
 
 

@@ -1,4 +1,4 @@
-// ggml's gated linear attention, which is retention less the rotation.
+// ggml's gated linear attention, which is retention less the rotation, and its gated delta rule.
 #include <ggml-cpu.h>
 #include <ggml.h>
 
@@ -11,7 +11,7 @@ namespace {
 
 class Ggml : public Contender {
  public:
-  Ggml(const Problem& problem, float* decay, float* state)
+  Ggml(const Problem& problem, float* decay, float* state, float* beta)
       : context_(ggml_init({kContextBytes, nullptr, /*no_alloc=*/true})),
         graph_(ggml_new_graph(context_)) {
     const std::int64_t dim = problem.key_dim;
@@ -19,15 +19,20 @@ class Ggml : public Contender {
       tensor->data = data;
       return tensor;
     };
-    const auto rows = [&](float* data) {
-      return over(data, ggml_new_tensor_3d(context_, GGML_TYPE_F32, dim, problem.heads,
+    const auto rows = [&](float* data, std::int64_t width) {
+      return over(data, ggml_new_tensor_3d(context_, GGML_TYPE_F32, width, problem.heads,
                                            problem.tokens * problem.streams));
     };
-    state_ = over(state, ggml_new_tensor_2d(context_, GGML_TYPE_F32, dim * dim * problem.heads,
+    state_ = over(state, ggml_new_tensor_4d(context_, GGML_TYPE_F32, dim, dim, problem.heads,
                                             problem.streams));
+    ggml_tensor* q = rows(problem.q, dim);
+    ggml_tensor* k = rows(problem.k, dim);
+    ggml_tensor* v = rows(problem.v, dim);
     ggml_tensor* result =
-        ggml_gated_linear_attn(context_, rows(problem.k), rows(problem.v), rows(problem.q),
-                               rows(decay), state_, 1 / std::sqrt(static_cast<float>(dim)));
+        beta != nullptr
+            ? ggml_gated_delta_net(context_, q, k, v, rows(decay, 1), rows(beta, 1), state_, 1)
+            : ggml_gated_linear_attn(context_, k, v, q, rows(decay, dim), state_,
+                                     1 / std::sqrt(static_cast<float>(dim)));
     ggml_build_forward_expand(graph_, over(problem.out, result));
     const int threads = static_cast<int>(problem.threads);
     ggml_threadpool_params pool = ggml_threadpool_params_default(threads);
@@ -59,10 +64,11 @@ class Ggml : public Contender {
 
 /// Arrays are [streams, tokens, heads, channels], with Dk = Dv, and `decay` is λ in that shape.
 /// Each step starts from `state`, [streams, heads, Dk, Dv], and writes the new one after the
-/// output.
-RACE_EXPORT Contender* open_ggml(const Problem* problem, float* decay, float* state) {
+/// output. Unless `beta` is null, it is the delta rule for one stream, and `decay` is each head's
+/// g.
+RACE_EXPORT Contender* open_ggml(const Problem* problem, float* decay, float* state, float* beta) {
   ggml_cpu_init();
-  return new Ggml(*problem, decay, state);
+  return new Ggml(*problem, decay, state, beta);
 }
 
 RACE_EXPORT const char* version() { return ggml_version(); }

@@ -78,6 +78,19 @@ RACE_EXPORT Contender* open_retention(const Problem* problem, Index staggered, I
   return contender;
 }
 
+/// The same for one stream with no tables, with g of `gate_dim` channels, and β unless that is
+/// null.
+RACE_EXPORT Contender* open_gated(const Problem* problem, const float* g, const float* beta,
+                                  Index gate_dim) {
+  const retain::Gate gate = gate_dim == 1 ? retain::Gate::head : retain::Gate::channel;
+  const retain::Retention op(retain::Spec::gated(shape_of(*problem), gate, beta != nullptr));
+  auto* contender = new Retention(*problem, op);
+  retain::Gates& gates = contender->batch[0].gates;
+  gates.g = {g, {problem->heads, problem->tokens, gate_dim}};
+  if (beta != nullptr) gates.beta = {beta, {problem->heads, problem->tokens, 1}};
+  return contender;
+}
+
 /// The same arrays. Each step starts after `depth` tokens.
 RACE_EXPORT Contender* open_attention(const Problem* problem, Index depth) {
   return new Attention(*problem, retain::Attention(retain::Spec::xpos(shape_of(*problem))), depth);

@@ -90,15 +90,19 @@ typedef struct retain_op retain_op;
 
 /// The tables of retain::Spec's presets.
 enum {
-  RETAIN_PRESET_DEFAULT = 0,  ///< XPOS_RETENTION for retention, and XPOS for attention.
+  /// XPOS_RETENTION for retention, but NONE with a gate or the delta rule, and XPOS for attention.
+  RETAIN_PRESET_DEFAULT = 0,
   RETAIN_PRESET_XPOS_RETENTION = 1,
   RETAIN_PRESET_XPOS = 2,
   RETAIN_PRESET_RETNET = 3,
-  RETAIN_PRESET_ROPE = 4
+  RETAIN_PRESET_ROPE = 4,
+  RETAIN_PRESET_NONE = 5  ///< No turn and no decay.
 };
 /// Pair i is channels (2i, 2i + 1), or (i, i + rotary_dim/2).
 enum { RETAIN_LAYOUT_INTERLEAVED = 0, RETAIN_LAYOUT_HALF = 1 };
 enum { RETAIN_NO_ROTATION = -1 };
+/// Each token may add to a head's ln λ: one number, or one for each of the Dk channels.
+enum { RETAIN_GATE_NONE = 0, RETAIN_GATE_HEAD = 1, RETAIN_GATE_CHANNEL = 2 };
 
 typedef struct retain_spec {
   size_t struct_size;
@@ -115,6 +119,10 @@ typedef struct retain_spec {
   int64_t layout;
   double scale;       ///< 1/√Dk by default.
   double scale_base;  ///< Of the presets with xPos. 512 by default.
+  // The rest are for retention only.
+  int64_t qk_heads;  ///< In place of kv_heads: q and k have these heads, and v has H.
+  int64_t gate;
+  int64_t delta_rule;  ///< If 1, a token writes β · (v − Sᵀ k) in place of v, once S has decayed.
 } retain_spec;
 
 /// A query sees all earlier keys, the last `block`, or its own block and the one before.
@@ -209,8 +217,9 @@ static inline retain_view retain_view_tokens_first(const float* data, int64_t to
 /// Three ways to compute retention, as in retain::Form. Attention has only the first.
 enum { RETAIN_FORM_CHUNKWISE = 0, RETAIN_FORM_PARALLEL = 1, RETAIN_FORM_RECURRENT = 2 };
 
-/// Advances `state` by T ≥ 0 tokens. q [H, T, Dk], k [kv_heads, T, Dk] and v [kv_heads, T, Dv] come
-/// unrotated and unscaled. `out` [H, T, Dv] must overlap neither them nor itself.
+/// Advances `state` by T ≥ 0 tokens. q and k [heads, T, Dk] and v [heads, T, Dv], each with the
+/// heads that the spec gives it, come unrotated and unscaled. `out` [H, T, Dv] must overlap neither
+/// them nor itself.
 retain_status retain_op_run(const retain_op* op, retain_context* context, retain_state* state,
                             const retain_view* q, const retain_view* k, const retain_view* v,
                             const retain_view* out, int64_t form);
@@ -223,6 +232,17 @@ typedef struct retain_op_item {
 /// Advances distinct states, each by its own T. No `out` may overlap a view of another item.
 retain_status retain_op_run_batch(const retain_op* op, retain_context* context,
                                   const retain_op_item* items, size_t count, int64_t form);
+
+/// Leave zero the one that the spec does without. A value out of range, or NaN, is refused.
+typedef struct retain_gates {
+  retain_view g;     ///< [H, T, 1] or [H, T, Dk]: a logarithm, from 0 down to −∞.
+  retain_view beta;  ///< [H, T, 1], from 0 to 2.
+} retain_gates;
+
+/// retain_op_run_batch for a spec with a gate or the delta rule. `gates` has one for each item.
+retain_status retain_op_run_gated(const retain_op* op, retain_context* context,
+                                  const retain_op_item* items, const retain_gates* gates,
+                                  size_t count, int64_t form);
 
 // ---- Saved states, in the format that the command and the other bindings read.
 //

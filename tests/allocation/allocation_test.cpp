@@ -56,18 +56,22 @@ TEST(AttentionAllocation, NoneInACallAnUndoOrACopy) {
 }
 
 TEST_P(Allocation, NoneWhileTokensAreUndone) {
-  const Problem problem(Spec::xpos_retention({.heads = 2, .key_dim = 8, .value_dim = 8}), 100);
-  State state(problem.op, {.undo = 20});
-  State fork = state;
-  Floats output = problem.blank_output();
-  problem.op.reserve(context);
-  const long before = allocations;
-  for (Index tokens = 1; tokens <= 100; ++tokens) {
-    problem.feed(context, state, output, form(), 0, tokens);
-    state.undo(tokens % 21);
-    fork = state;
+  const Shape shape = {.heads = 2, .key_dim = 8, .value_dim = 8, .qk_heads = 1};
+  for (const Spec& spec : {Spec::xpos_retention({2, 8, 8}), Spec::gated(shape, Gate::head),
+                           Spec::gated(shape, Gate::channel, true)}) {
+    const Problem problem(spec, 100);
+    State state(problem.op, {.undo = 20});
+    State fork = state;
+    Floats output = problem.blank_output();
+    problem.op.reserve(context);
+    const long before = allocations;
+    for (Index tokens = 1; tokens <= 100; ++tokens) {
+      problem.feed(context, state, output, form(), 0, tokens);
+      state.undo(tokens % 21);
+      fork = state;
+    }
+    EXPECT_EQ(allocations, before);
   }
-  EXPECT_EQ(allocations, before);
 }
 
 TEST_P(Allocation, NoneWhileAModelReadsAndWrites) {

@@ -236,10 +236,11 @@ TEST(Gates, OutOfRangeAreRefusedByNameAndNoStateOfTheBatchChanges) {
     EXPECT_EQ(first.position() + second.position(), 0);
   };
   is_refused(&Problem::g, 0.5,
-             "g is 0.5 at head 1, token 4, channel 3, but a gate is the logarithm");
+             "g is 0.5 at stream 1, head 1, token 4, channel 3, but a gate is the logarithm");
   is_refused(&Problem::g, INFINITY, "g is inf");
   is_refused(&Problem::g, NAN, "g is nan");
-  is_refused(&Problem::beta, 2.5, "beta is 2.5 at head 1, token 4, but must be from 0 to 2");
+  is_refused(&Problem::beta, 2.5,
+             "beta is 2.5 at stream 1, head 1, token 4, but must be from 0 to 2");
   is_refused(&Problem::beta, -1, "beta is -1");
   is_refused(&Problem::beta, NAN, "beta is nan");
 }

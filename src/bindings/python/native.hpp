@@ -13,7 +13,7 @@
 
 #include "base/fail.hpp"
 #include "retain/context.hpp"
-#include "retain/view.hpp"
+#include "retain/retention.hpp"
 
 namespace retain::python {
 
@@ -64,6 +64,13 @@ auto view_of(const Array& array, Index stream) {
   return BasicView<Void>(static_cast<Byte*>(array.data()) + offset, dtype,
                          {size[1], size[2], size[3]},
                          {array.stride(1), array.stride(2), array.stride(3)});
+}
+
+/// From g and β, in that order, without the one that `spec` does not ask for.
+inline Gates gates_of(const Spec& spec, const std::vector<Input>& arrays, Index stream) {
+  const std::size_t beta = spec.gate != Gate::none ? 1 : 0;
+  return {beta > 0 ? view_of(arrays.at(0), stream) : View(),
+          spec.delta_rule ? view_of(arrays.at(beta), stream) : View()};
 }
 
 /// A value that one thread at a time may use. The GIL protects the mark, and the mark protects the

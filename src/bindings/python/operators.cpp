@@ -21,24 +21,31 @@ void bind_spec(nb::module_& module) {
       .value("interleaved", PairLayout::interleaved)
       .value("half", PairLayout::half);
 
+  nb::enum_<Gate>(module, "Gate")
+      .value("none", Gate::none)
+      .value("head", Gate::head)
+      .value("channel", Gate::channel);
+
   nb::class_<Shape>(module, "Shape")
       .def("__init__",
            [](Shape* self, Index heads, Index key_dim, Index value_dim, Index kv_heads,
-              Index rotary_dim) {
-             const Shape given = {heads, key_dim, value_dim, kv_heads, rotary_dim};
+              Index rotary_dim, Index qk_heads) {
+             const Shape given = {heads, key_dim, value_dim, kv_heads, rotary_dim, qk_heads};
              new (self) Shape(detail::resolve(given));
            })
       .def_ro("heads", &Shape::heads)
       .def_ro("key_dim", &Shape::key_dim)
       .def_ro("value_dim", &Shape::value_dim)
       .def_ro("kv_heads", &Shape::kv_heads)
+      .def_prop_ro("qk_heads", &Shape::query_heads)
+      .def_prop_ro("key_heads", &Shape::key_heads)
       .def_ro("rotary_dim", &Shape::rotary_dim);
 
   nb::class_<Spec>(module, "Spec")
       .def("__init__",
            [](Spec* self, const Shape& shape, const Units& theta, std::vector<double> log_decay,
-              PairLayout layout, std::optional<double> scale) {
-             Spec spec = {shape, {}, std::move(log_decay), layout, scale};
+              PairLayout layout, std::optional<double> scale, Gate gate, bool delta_rule) {
+             Spec spec = {shape, {}, std::move(log_decay), layout, scale, gate, delta_rule};
              for (const std::uint64_t units : theta) spec.theta.push_back({units});
              new (self) Spec(detail::resolve(spec));
            })
@@ -54,6 +61,8 @@ void bind_spec(nb::module_& module) {
       .def_ro("log_decay", &Spec::log_decay)
       .def_ro("layout", &Spec::layout)
       .def_ro("scale", &Spec::scale)
+      .def_ro("gate", &Spec::gate)
+      .def_ro("delta_rule", &Spec::delta_rule)
       .def("equals", [](const Spec& a, const Spec& b) { return a == b; });
 
   module.def("angle_units", [](double radians) { return Angle::from_radians(radians).units; });
@@ -131,14 +140,18 @@ void bind_retention(nb::module_& module) {
 
   nb::class_<Retention>(module, "Retention")
       .def(nb::init<const Spec&>())
-      .def("run", [](const Retention& op, const std::vector<Self*>& states,
-                     const std::vector<Index>& lengths, const Input& q, const Input& k,
-                     const Input& v, const Output& out, Form form) {
-        Claim claim;
-        const auto batch = make_batch<RetentionItem>(claim, states, lengths, q, k, v, out);
-        const nb::gil_scoped_release released;
-        op.run(thread_context(), batch, form);
-      });
+      .def("run",
+           [](const Retention& op, const std::vector<Self*>& states,
+              const std::vector<Index>& lengths, const Input& q, const Input& k, const Input& v,
+              const Output& out, Form form, const std::vector<Input>& gates) {
+             Claim claim;
+             auto batch = make_batch<RetentionItem>(claim, states, lengths, q, k, v, out);
+             for (Index i = 0; i < std::ssize(batch); ++i) {
+               batch[i].gates = gates_of(op.spec(), gates, i).slice(0, lengths[i]);
+             }
+             const nb::gil_scoped_release released;
+             op.run(thread_context(), batch, form);
+           });
 }
 
 /// By half at least, so that decoding does not copy the cache at every token.

@@ -34,7 +34,9 @@ bool are_within(const float* values, Index count, float least, float most) {
   return misses == 0;
 }
 
-void require_range(const char* name, const View& view, float least, float most, const char* rule) {
+/// `stream` is −1 if there is only one.
+void require_range(const char* name, const View& view, float least, float most, const char* rule,
+                   Index stream) {
   const auto [heads, tokens, channels] = view.extents;
   const bool is_dense = view.dtype == DType::f32 && view.strides.channel == 1 && channels > 1;
   for (Index head = 0; head < heads; ++head) {
@@ -47,7 +49,8 @@ void require_range(const char* name, const View& view, float least, float most, 
       for (Index channel = 0; channel < channels; ++channel) {
         const float value = number_at(view, row + channel * view.strides.channel);
         if (value >= least && value <= most) continue;
-        fail("retention: ", name, " is ", value, " at head ", head, ", token ", token,
+        fail("retention: ", name, " is ", value, " at ",
+             stream >= 0 ? concat("stream ", stream, ", ") : "", "head ", head, ", token ", token,
              channels > 1 ? concat(", channel ", channel) : "", ", but ", rule);
       }
     }
@@ -62,10 +65,13 @@ void validate_gate_views(const Spec& spec, const Gates& gates, Index tokens) {
   validate_presence("beta", gates.beta, {heads, tokens, spec.delta_rule ? 1 : 0}, "delta rule");
 }
 
-void validate_gate_values(const Gates& gates) {
-  require_range("g", gates.g, -std::numeric_limits<float>::infinity(), 0,
-                "a gate is the logarithm of a decay, and must be at most 0");
-  require_range("beta", gates.beta, 0, 2, "must be from 0 to 2");
+void validate_gate_values(std::span<const RetentionItem> batch) {
+  for (Index i = 0; i < std::ssize(batch); ++i) {
+    const Index stream = batch.size() > 1 ? i : -1;
+    require_range("g", batch[i].gates.g, -std::numeric_limits<float>::infinity(), 0,
+                  "a gate is the logarithm of a decay, and must be at most 0", stream);
+    require_range("beta", batch[i].gates.beta, 0, 2, "must be from 0 to 2", stream);
+  }
 }
 
 }  // namespace retain::detail

@@ -8,7 +8,7 @@ namespace retain::detail {
 /// `tokens`. It reads none of their numbers.
 void validate_gate_views(const Spec& spec, const Gates& gates, Index tokens);
 
-/// Of such views. Throws Error, saying where, if a g or β is out of range or NaN.
-void validate_gate_values(const Gates& gates);
+/// Of items with such views. Throws Error, saying where, if a g or β is out of range or NaN.
+void validate_gate_values(std::span<const RetentionItem> batch);
 
 }  // namespace retain::detail

@@ -29,7 +29,6 @@ void validate(const PreparedSpec& prepared, const RetentionItem& item) {
   if (item.q.extents.tokens == 0) return;
   require(item.out.data != gates.g.data && item.out.data != gates.beta.data,
           "retention: out overlaps an input");
-  detail::validate_gate_values(gates);
 }
 
 /// All of an item, or what its undo log has left to run.
@@ -66,6 +65,7 @@ void Retention::run(Context& context, State& state, const View& q, const View& k
 void Retention::run(Context& context, std::span<const RetentionItem> batch, Form form) const {
   detail::validate_form(form);
   for (const RetentionItem& item : batch) validate(*prepared_, item);
+  detail::validate_gate_values(batch);
   require(detail::are_distinct(batch, [](const auto& item) { return StateData::of(item.state); }),
           "retention: a batch names the same state twice");
   reserve(context);

@@ -31,7 +31,7 @@ RETAIN_ENDED_WITH(retain_generation, seed, 48);
 RETAIN_ENDED_WITH(retain_scorer_options, length, 24);
 RETAIN_ENDED_WITH(retain_score, bits_per_byte, 56);
 static_assert(sizeof(retain_view) == 64 && sizeof(retain_op_item) == 264);
-static_assert(sizeof(retain_stream_item) == 40);
+static_assert(sizeof(retain_stream_item) == 40 && sizeof(retain_gates) == 128);
 static_assert(RETAIN_ERROR_TOKEN_LIMIT == 4 && RETAIN_ERROR_INTERNAL == 6);
 
 template <class Struct>
@@ -185,6 +185,7 @@ TEST(CWrongUse, ANullPointerIsNamedByEveryFunction) {
   check_nulls(retain_op_run, {"op", "context", "state", "q", "k", "v", "out"}, op, context, state,
               &view, &view, &view, &view, 0);
   check_nulls(retain_op_run_batch, {"op", "context"}, op, context, nullptr, 0, 0);
+  check_nulls(retain_op_run_gated, {"op", "context"}, op, context, nullptr, nullptr, 0, 0);
   check_nulls(retain_state_save, {"state", "path"}, state, "unused");
   check_nulls(retain_state_save_buffer, {"state", "bytes", none, "size"}, state, x, 4096, &size);
   check_nulls(retain_state_load, {"state", "path"}, state, "unused");

@@ -52,6 +52,40 @@ TEST(CRetention, GivesTheBitsOfCppForEveryFieldOfASpecInEveryForm) {
   }
 }
 
+TEST(CRetention, TakesGatesThroughAStateThatIsUndoneAndSaved) {
+  const Problem problem(
+      Spec::gated({.heads = 4, .key_dim = 8, .value_dim = 6, .qk_heads = 2}, Gate::channel, true),
+      40);
+  retain_spec spec = kSpec;
+  std::tie(spec.qk_heads, spec.gate, spec.delta_rule) = std::tuple(2, RETAIN_GATE_CHANNEL, 1);
+  const auto op = c_retention(spec);
+  Supply supply;
+  const auto context = supply.context(op);
+  const auto state = supply.state(op, {.undo = 8});
+  const auto loaded = c_state(op);
+  Floats output = problem.blank_output();
+  const auto feed = [&](retain_state* into, Index first, Index count) {
+    const retain_op_item item = c_item(problem, into, output, first, count);
+    State unused(problem.op);
+    const Gates own = problem.item(unused, output, first, count).gates;
+    const retain_gates gates = {c_view(own.g), c_view(own.beta)};
+    return retain_op_run_gated(op, context, &item, &gates, 1, RETAIN_FORM_CHUNKWISE);
+  };
+  ASSERT_TRUE(ok(feed(state, 0, 20)));
+  ASSERT_TRUE(ok(retain_state_undo(state, 7)));
+  const std::string bytes = saved(state);
+  ASSERT_TRUE(ok(retain_state_load_buffer(loaded, bytes.data(), bytes.size())));
+  ASSERT_TRUE(ok(feed(loaded, 13, 27)));
+  Context own;
+  EXPECT_TRUE(same_bits(output, problem.run(own, Form::chunkwise).output));
+
+  EXPECT_EQ(run(op, context, c_item(problem, state, output, 0, 1)), RETAIN_ERROR_ARGUMENT);
+  EXPECT_THAT(retain_last_error(), testing::HasSubstr("g is missing"));
+  spec.delta_rule = 0;
+  EXPECT_EQ(retain_state_load_buffer(c_state(c_retention(spec)), bytes.data(), bytes.size()),
+            RETAIN_ERROR_DATA);
+}
+
 TEST(CAttention, GivesTheBitsOfCppWithEveryMask) {
   const Problem problem(Spec::xpos(kShape), 40);
   const std::vector<double> slopes = alibi_slopes(4);
@@ -240,7 +274,7 @@ TEST(CWrongUse, OfASpecNamesTheField) {
     return refuses([&] { c_retention(spec); }, part);
   };
   EXPECT_TRUE(refused("key_dim", [](auto& spec) { spec.key_dim = 7; }));
-  EXPECT_TRUE(refused("spec.preset", [](auto& spec) { spec.preset = 5; }));
+  EXPECT_TRUE(refused("spec.preset", [](auto& spec) { spec.preset = 6; }));
   EXPECT_TRUE(refused("spec.layout", [](auto& spec) { spec.layout = -1; }));
   EXPECT_TRUE(refused("spec.theta is null", [](auto& spec) { spec.theta_count = 16; }));
   EXPECT_TRUE(refused("theta has 0 entries", [&](auto& spec) { spec.theta = table; }));

@@ -70,6 +70,8 @@ void require_token_room(const char* name, Index held, Index count, Index limit);
 template <class Struct>
 constexpr std::size_t kFirstSize = sizeof(Struct);
 template <>
+inline constexpr std::size_t kFirstSize<retain_spec> = offsetof(retain_spec, qk_heads);
+template <>
 inline constexpr std::size_t kFirstSize<retain_attention_options> =
     offsetof(retain_attention_options, keep);
 template <>

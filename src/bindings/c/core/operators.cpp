@@ -1,13 +1,15 @@
 #include "bindings/c/core/handles.hpp"
 #include "ops/attention/cache.hpp"
+#include "ops/retention/gates.hpp"
 #include "ops/views.hpp"
 
 namespace retain::c {
 namespace {
 
-enum class Preset { standard, xpos_retention, xpos, retnet, rope };
+enum class Preset { standard, xpos_retention, xpos, retnet, rope, none };
 
-static_assert(static_cast<int>(Preset::rope) == RETAIN_PRESET_ROPE &&
+static_assert(static_cast<int>(Preset::none) == RETAIN_PRESET_NONE &&
+              static_cast<int>(Gate::channel) == RETAIN_GATE_CHANNEL &&
               static_cast<int>(PairLayout::half) == RETAIN_LAYOUT_HALF &&
               static_cast<int>(Mask::window) == RETAIN_MASK_WINDOW &&
               static_cast<int>(Mask::blockwise) == RETAIN_MASK_BLOCKWISE &&
@@ -19,11 +21,13 @@ static_assert(static_cast<int>(Preset::rope) == RETAIN_PRESET_ROPE &&
 Spec preset_of(const retain_spec& spec, Preset standard) {
   Shape shape = {spec.heads, spec.key_dim, spec.value_dim};
   if (spec.kv_heads != 0) shape.kv_heads = spec.kv_heads;
+  if (spec.qk_heads != 0) shape.qk_heads = spec.qk_heads;
+  if (spec.gate != 0 || spec.delta_rule != 0) standard = Preset::none;
   if (spec.rotary_dim != 0) {
     shape.rotary_dim = spec.rotary_dim == RETAIN_NO_ROTATION ? 0 : spec.rotary_dim;
   }
   const double scale_base = spec.scale_base != 0 ? spec.scale_base : Spec::kScaleBase;
-  const Preset chosen = to_enum(spec.preset, Preset::rope, "spec.preset");
+  const Preset chosen = to_enum(spec.preset, Preset::none, "spec.preset");
   switch (chosen == Preset::standard ? standard : chosen) {
     case Preset::xpos:
       return Spec::xpos(shape, scale_base);
@@ -31,6 +35,8 @@ Spec preset_of(const retain_spec& spec, Preset standard) {
       return Spec::retnet(shape);
     case Preset::rope:
       return Spec::rope(shape);
+    case Preset::none:
+      return Spec::gated(shape, Gate::none);
     default:
       return Spec::xpos_retention(shape, scale_base);
   }
@@ -40,6 +46,8 @@ Spec to_spec(const retain_spec* theirs, Preset standard) {
   const retain_spec given = read(&at(theirs, "spec"), "spec");
   Spec spec = preset_of(given, standard);
   spec.layout = to_enum(given.layout, PairLayout::half, "spec.layout");
+  spec.gate = to_enum(given.gate, Gate::channel, "spec.gate");
+  spec.delta_rule = to_enum(given.delta_rule, true, "spec.delta_rule");
   if (given.scale != 0) spec.scale = given.scale;
   // Each is used, and then refused for its size, if only its pointer is set.
   const auto theta = array(given.theta, given.theta_count, "spec.theta");
@@ -72,15 +80,20 @@ MutableView to_view(const retain_view& view, const char* name) {
 
 template <class Item, class Memory>
 std::span<const Item> translate(retain_context& context, const char* operation, const Spec& spec,
-                                std::span<const retain_op_item> items) {
+                                std::span<const retain_op_item> items,
+                                std::span<const retain_gates> gates) {
   return context.translate<Item>(items.size(), [&](std::size_t i) {
     const retain_op_item& item = items[i];
     Memory* memory = std::get_if<Memory>(&handle(item.state, "state").memory);
     require(memory != nullptr, "state belongs to another kind of operator");
-    const Item ours = {memory, to_view(item.q, "q"), to_view(item.k, "k"), to_view(item.v, "v"),
-                       to_view(item.out, "out")};
+    Item ours = {memory, to_view(item.q, "q"), to_view(item.k, "k"), to_view(item.v, "v"),
+                 to_view(item.out, "out")};
     // The operator does this too, but would not say which item is wrong.
     detail::validate_views(operation, spec.shape, ours.q, ours.k, ours.v, ours.out);
+    if constexpr (std::is_same_v<Item, RetentionItem>) {
+      if (!gates.empty()) ours.gates = {to_view(gates[i].g, "g"), to_view(gates[i].beta, "beta")};
+      detail::validate_gate_views(spec, ours.gates, item.q.tokens);
+    }
     const Cache* cache = std::get_if<Cache>(&item.state->memory);
     if (cache != nullptr && item.state->token_limit > 0) {
       require_token_room("state", detail::CacheData::of(*cache).tokens, item.q.tokens,
@@ -91,16 +104,17 @@ std::span<const Item> translate(retain_context& context, const char* operation, 
 }
 
 void run(const retain_op& op, retain_context& context, std::span<const retain_op_item> items,
-         Form form) {
+         Form form, std::span<const retain_gates> gates = {}) {
   if (const Retention* retention = std::get_if<Retention>(&op.op)) {
     const auto batch =
-        translate<RetentionItem, State>(context, "retention", retention->spec(), items);
+        translate<RetentionItem, State>(context, "retention", retention->spec(), items, gates);
     return retention->run(context.context, batch, form);
   }
+  require(gates.empty(), "gates are for retention only");
   require(form == Form::chunkwise, "form must be RETAIN_FORM_CHUNKWISE for attention");
   const auto& attention = std::get<Attention>(op.op);
-  attention.run(context.context,
-                translate<AttentionItem, Cache>(context, "attention", attention.spec(), items));
+  attention.run(context.context, translate<AttentionItem, Cache>(context, "attention",
+                                                                 attention.spec(), items, gates));
 }
 
 }  // namespace
@@ -151,5 +165,14 @@ retain_status retain_op_run_batch(const retain_op* op, retain_context* context,
   return guard(__func__, [&] {
     run(handle(op, "op"), handle(context, "context"), array(items, count, "items"),
         to_form(form, "form"));
+  });
+}
+
+retain_status retain_op_run_gated(const retain_op* op, retain_context* context,
+                                  const retain_op_item* items, const retain_gates* gates,
+                                  size_t count, int64_t form) {
+  return guard(__func__, [&] {
+    run(handle(op, "op"), handle(context, "context"), array(items, count, "items"),
+        to_form(form, "form"), array(gates, count, "gates"));
   });
 }

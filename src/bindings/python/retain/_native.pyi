@@ -29,6 +29,11 @@ class PairLayout(enum.Enum):
     interleaved = 0
     half = 1
 
+class Gate(enum.Enum):
+    none = 0
+    head = 1
+    channel = 2
+
 class Form(enum.Enum):
     chunkwise = 0
     parallel = 1
@@ -44,9 +49,18 @@ class Shape:
     key_dim: int
     value_dim: int
     kv_heads: int
+    qk_heads: int
+    key_heads: int
     rotary_dim: int
     def __init__(
-        self, heads: int, key_dim: int, value_dim: int, kv_heads: int, rotary_dim: int, /
+        self,
+        heads: int,
+        key_dim: int,
+        value_dim: int,
+        kv_heads: int,
+        rotary_dim: int,
+        qk_heads: int,
+        /,
     ) -> None: ...
 
 class Spec:
@@ -55,6 +69,8 @@ class Spec:
     log_decay: list[float]
     layout: PairLayout
     scale: float
+    gate: Gate
+    delta_rule: bool
     def __init__(
         self,
         shape: Shape,
@@ -62,6 +78,8 @@ class Spec:
         log_decay: Sequence[float],
         layout: PairLayout,
         scale: float | None,
+        gate: Gate,
+        delta_rule: bool,
         /,
     ) -> None: ...
     @staticmethod
@@ -87,7 +105,7 @@ class _Memory:
 class Retention:
     def __init__(self, spec: Spec, /) -> None: ...
     def run(
-        self, states: Sequence[State], lengths: Sequence[int], /, *arrays_and_form: object
+        self, states: Sequence[State], lengths: Sequence[int], /, *arrays_form_and_gates: object
     ) -> None: ...
 
 class State(_Memory):

@@ -25,10 +25,35 @@ class Array(Protocol):
 Result = TypeVar("Result", bound=Array)
 
 
+def _given_gates(spec: Spec, g: Any, beta: Any) -> dict[str, Any]:
+    gates = {}
+    for name, array, is_wanted, option in (
+        ("g", g, spec.gate != "none", "gate"),
+        ("beta", beta, spec.delta_rule, "delta_rule"),
+    ):
+        if is_wanted and array is None:
+            raise Error(f"{name} is missing, but the spec has a {option}")
+        if not is_wanted and array is not None:
+            raise Error(f"{name} is given, but the spec has no {option}")
+        if is_wanted:
+            gates[name] = array
+    return gates
+
+
 class _Call:
     """The arrays of one call, checked against the spec and against one another."""
 
-    def __init__(self, spec: Spec, q: Any, k: Any, v: Any, out: Any, lengths: object) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        q: Any,
+        k: Any,
+        v: Any,
+        out: Any,
+        lengths: object,
+        g: Any = None,
+        beta: Any = None,
+    ) -> None:
         self.device = _arrays.device_of("q", q)
         if q.ndim not in (3, 4):
             raise Error(
@@ -41,27 +66,45 @@ class _Call:
 
         batch, axes = tuple(q.shape[:-3]), "streams, " * (q.ndim - 3)
         shape = spec._native.shape
+        q_heads = "qk_heads" if shape.qk_heads < shape.heads else "heads"
+        k_heads = "qk_heads" if shape.qk_heads < shape.heads else "kv_heads"
         expected = [
-            ("q", q, shape.heads, shape.key_dim, "heads, tokens, key_dim"),
-            ("k", k, shape.kv_heads, shape.key_dim, "kv_heads, tokens, key_dim"),
-            ("v", v, shape.kv_heads, shape.value_dim, "kv_heads, tokens, value_dim"),
-            ("out", out, shape.heads, shape.value_dim, "heads, tokens, value_dim"),
+            ("q", q, shape.qk_heads, [shape.key_dim], f"{q_heads}, tokens, key_dim"),
+            ("k", k, shape.key_heads, [shape.key_dim], f"{k_heads}, tokens, key_dim"),
+            ("v", v, shape.kv_heads, [shape.value_dim], "kv_heads, tokens, value_dim"),
         ]
-        for name, array, heads, channels, meaning in expected[: 3 if out is None else 4]:
+        if out is not None:
+            expected.append(
+                ("out", out, shape.heads, [shape.value_dim], "heads, tokens, value_dim")
+            )
+        gates = _given_gates(spec, g, beta)
+        for name, array in gates.items():
+            if name == "g" and spec.gate == "channel":
+                expected.append(
+                    (name, array, shape.heads, [shape.key_dim], "heads, tokens, key_dim")
+                )
+            else:
+                expected.append((name, array, shape.heads, [], "heads, tokens"))
+        for name, array, heads, channels, meaning in expected:
             if array is not q and (device := _arrays.device_of(name, array)) != self.device:
                 raise Error(f"{name} is on {device}, but q is on {self.device}")
             _arrays.require_shape(
-                name, array, (*batch, heads, self.tokens, channels), axes + meaning
+                name, array, (*batch, heads, self.tokens, *channels), axes + meaning
             )
 
         if out is None:
             size = (*batch, shape.heads, self.tokens, shape.value_dim)
             out = _arrays.allocate(q, size, zeroed=lengths is not None)
         else:
-            _arrays.require_writable(out, {"q": q, "k": k, "v": v})
+            _arrays.require_writable(out, {"q": q, "k": k, "v": v, **gates})
             _arrays.note_written(out)
         self.out = out
         self.arrays = [_arrays.export(array) for array in (q, k, v, out)]
+        #: g and beta, if the spec has them, each with an axis of channels.
+        self.gates = [
+            _arrays.export(array if array.ndim == q.ndim else array[..., None])
+            for array in gates.values()
+        ]
 
     def _checked_lengths(self, lengths: object) -> list[int]:
         counts = _arrays.as_numpy("lengths", lengths, "iu", "integers")
@@ -111,6 +154,8 @@ class Retention(_Operator):
         v: Array,
         state: State | Sequence[State] | None = None,
         *,
+        g: Array | None = None,
+        beta: Array | None = None,
         form: Form = "chunkwise",
         lengths: ArrayLike | None = None,
         out: Result | None = None,
@@ -123,18 +168,24 @@ class Retention(_Operator):
         place. The result is [streams, heads, tokens, value_dim], of q's kind, dtype and device,
         unless it is written into `out`.
 
+        With `qk_heads`, q and k have those heads. The gate `g`, a logarithm from 0 down to −inf, is
+        [streams, heads, tokens], or [streams, heads, tokens, key_dim] for each channel. `beta`,
+        from 0 to 2, is [streams, heads, tokens].
+
         `state` has a stream for each of q's, or is a list of states that have as many together.
         With none, the streams start empty. Stream i takes only its first `lengths[i]` tokens: the
         rest of its result is zero, or left alone in `out`.
         """
         native_form = choice("form", form, _native.Form)
-        call = _Call(self._spec, q, k, v, out, lengths)
+        call = _Call(self._spec, q, k, v, out, lengths, g, beta)
         if state is None and call.device != "cpu":
             return cast(Result, self._run_from_empty_on_gpu(call, native_form))
         if state is None:
             state = State(self, call.streams) if call.streams else []
         slots = State._gather(state, self, call.streams, call.device)
-        result: Result = self._run(call, slots, native_form)
+        result: Result = self._run(
+            call, slots, native_form, *([call.gates] if call.device == "cpu" else [])
+        )
         return result
 
     def __eq__(self, other: object) -> bool:

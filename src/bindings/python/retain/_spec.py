@@ -1,17 +1,18 @@
 """The shape and the two tables that define an operator."""
 
 import math
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import choice, integer, real
+from ._arguments import choice, integer, real, wrong_type
 from ._arrays import as_numpy
 from ._native import Error
 
 Layout = Literal["interleaved", "half"]
+Gate = Literal["none", "head", "channel"]
 
 
 class Options(TypedDict, total=False):
@@ -19,10 +20,18 @@ class Options(TypedDict, total=False):
     rotary_dim: int | None
     layout: Layout
     scale: float | None
+    qk_heads: int | None
+    gate: Gate
+    delta_rule: bool
 
 
 def _shape(
-    heads: int, key_dim: int, value_dim: int, kv_heads: int | None, rotary_dim: int | None
+    heads: int,
+    key_dim: int,
+    value_dim: int,
+    kv_heads: int | None,
+    rotary_dim: int | None,
+    qk_heads: int | None = None,
 ) -> _native.Shape:
     return _native.Shape(
         integer("heads", heads),
@@ -30,6 +39,7 @@ def _shape(
         integer("value_dim", value_dim),
         integer("kv_heads", heads if kv_heads is None else kv_heads),
         integer("rotary_dim", key_dim if rotary_dim is None else rotary_dim),
+        integer("qk_heads", heads if qk_heads is None else qk_heads),
     )
 
 
@@ -55,6 +65,10 @@ class Spec:
     Head h reads key/value head h // (heads / kv_heads). Only the first `rotary_dim` channels turn.
     Pair i is channels (2i, 2i + 1) if `layout` is "interleaved", and (i, i + rotary_dim / 2) if it
     is "half". `scale` is 1 / √key_dim by default. A spec is immutable.
+
+    The rest are for retention only. With `qk_heads` in place of `kv_heads`, it is q and k that have
+    fewer heads. A `gate`, "head" or "channel", has each call bring `g`, which is added to ln λ.
+    With `delta_rule`, each brings `beta`, and a token writes β · (v − Sᵀ k) once S has decayed.
     """
 
     __slots__ = ("_native",)
@@ -71,8 +85,13 @@ class Spec:
         rotary_dim: int | None = None,
         layout: Layout = "interleaved",
         scale: float | None = None,
+        qk_heads: int | None = None,
+        gate: Gate = "none",
+        delta_rule: bool = False,
     ) -> None:
-        shape = _shape(heads, key_dim, value_dim, kv_heads, rotary_dim)
+        if not isinstance(delta_rule, bool | np.bool_):
+            raise wrong_type("delta_rule", "a bool", delta_rule)
+        shape = _shape(heads, key_dim, value_dim, kv_heads, rotary_dim, qk_heads)
         angles = _table("theta", theta, shape)
         if angles.dtype == np.uint64:
             units = angles.tolist()
@@ -84,6 +103,8 @@ class Spec:
             _table("log_decay", log_decay, shape).astype(float).tolist(),
             choice("layout", layout, _native.PairLayout),
             None if scale is None else real("scale", scale),
+            choice("gate", gate, _native.Gate),
+            bool(delta_rule),
         )
 
     @classmethod
@@ -137,13 +158,20 @@ class Spec:
         """As `xpos_retention`, with γ = ζ = 1."""
         return cls._preset((heads, key_dim, value_dim), False, math.inf, options)
 
+    @classmethod
+    def gated(cls, heads: int, key_dim: int, value_dim: int, **options: Unpack[Options]) -> Self:
+        """No turn and no decay, but for the `gate`, which here is "head" by default."""
+        options.setdefault("gate", "head")
+        return cls(heads, key_dim, value_dim, theta=0, log_decay=0, **options)
+
     def replace(self, **changes: Any) -> Self:
         """A spec with other values for some of the constructor's arguments."""
         return type(self)(**self._arguments() | changes)
 
     def _arguments(self) -> dict[str, Any]:
         names = ("heads", "key_dim", "value_dim", "kv_heads", "rotary_dim", "layout")
-        return {name: getattr(self, name) for name in names} | {
+        return {name: getattr(self, name) for name in (*names, "gate", "delta_rule")} | {
+            "qk_heads": self.qk_heads if self.qk_heads < self.heads else None,
             "scale": self._native.scale,
             "theta": self._read(self._native.theta, np.uint64),
             "log_decay": self.log_decay,
@@ -169,6 +197,18 @@ class Spec:
     @property
     def kv_heads(self) -> int:
         return self._native.shape.kv_heads
+
+    @property
+    def qk_heads(self) -> int:
+        return self._native.shape.qk_heads
+
+    @property
+    def gate(self) -> Gate:
+        return cast(Gate, self._native.gate.name)
+
+    @property
+    def delta_rule(self) -> bool:
+        return self._native.delta_rule
 
     @property
     def rotary_dim(self) -> int:
@@ -206,7 +246,14 @@ class Spec:
         Spec.__init__(self, **arguments)
 
     def __repr__(self) -> str:
+        usual = {"qk_heads": self.heads, "gate": "none", "delta_rule": False}
+        others = "".join(
+            f", {name}={getattr(self, name)!r}"
+            for name, value in usual.items()
+            if getattr(self, name) != value
+        )
         return (
             f"<retain.Spec: {self.heads} heads of {self.key_dim}×{self.value_dim}, "
-            f"kv_heads={self.kv_heads}, rotary_dim={self.rotary_dim}, layout={self.layout!r}>"
+            f"kv_heads={self.kv_heads}, rotary_dim={self.rotary_dim}, layout={self.layout!r}"
+            f"{others}>"
         )
