@@ -15,7 +15,7 @@ namespace retain {
 
 enum class Operator { retention, attention };
 enum class Preset { xpos_retention, retnet, xpos, rope, alibi };
-/// The order in which q, k, v and outputs are stored.
+/// The order in which q, k, v, gates and outputs are stored.
 enum class Axes { bhtd, bthd };
 
 /// Whatever is set here overrides the file.
@@ -32,17 +32,20 @@ struct CaseOptions {
   std::optional<DType> dtype = {};  ///< q, k and v are rounded to it.
   std::optional<Axes> axes = {};
   std::optional<std::uint64_t> position = {};
+  std::optional<QkNorm> qk_norm = {};
   /// By their names in a case, as "log_decay" or "expected". Each is one number, or a file's tensor
   /// of that name, or its only one, or the one that `apply_case` writes.
   std::map<std::string, std::variant<double, std::filesystem::path>> tensors = {};
 };
 
-/// Standard normal inputs.
+/// Inputs as in RandomCheckInput.
 struct RandomCase {
   Shape shape;
   Index streams = 1;
   Index tokens = 0;
   std::uint64_t seed = 0;
+  Gate gate = Gate::none;
+  bool delta_rule = false;
 };
 
 RETAIN_API Report check(const std::filesystem::path& case_file, const CaseOptions& overrides,

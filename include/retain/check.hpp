@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -41,6 +42,13 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
+/// One entry of a table that was fitted to somebody's numbers.
+struct FittedValue {
+  std::string name;  ///< As "gamma[2]", "theta[0]" or "scale".
+  double stated = 0;
+  double fitted = 0;
+};
+
 struct Diagnosis {
   /// The earliest token that is wrong, if the failure has a place.
   std::optional<Place> first = {};
@@ -49,6 +57,8 @@ struct Diagnosis {
   std::string explanation = {};
   /// Every mistake that was needed to reproduce the numbers. `cause` is the first, if there is any.
   std::vector<std::string> causes = {};
+  /// Empty unless a fit explains the numbers better than the usual mistakes do.
+  std::vector<FittedValue> fitted = {};
 };
 
 /// How far one output is from the float64 reference along the stream.
@@ -93,6 +103,15 @@ struct CheckOptions {
   Index feed = 0;                  ///< Tokens in each call, or 0 for all at once.
   int threads = 0;                 ///< As in ContextOptions.
   std::optional<Index> keep = {};  ///< For a model, as in StreamOptions.
+  /// Called on the caller's thread as a diagnosis goes on, with the share that is done, from 0
+  /// to 1.
+  std::function<void(double share)> on_diagnosis = {};
+};
+
+/// What is done to q and k before the operator.
+enum class QkNorm {
+  none,
+  l2,  ///< Each row is divided by √(Σx² + 10⁻⁶).
 };
 
 /// One stream's inputs, as the operators take them, and perhaps somebody else's results to judge.
@@ -104,9 +123,12 @@ struct CheckInput {
   std::span<const float> initial_state = {};   ///< [H, Dk, Dv], or empty. Retention only.
   std::optional<View> expected = {};           ///< [H, T, Dv]
   std::span<const float> expected_state = {};  ///< [H, Dk, Dv], or empty. Retention only.
+  Gates gates = {};                            ///< Those that the spec asks for.
+  QkNorm qk_norm = QkNorm::none;
 };
 
-/// Standard normal q, k and v.
+/// Standard normal q, k and v, and the gates that the spec asks for. The delta rule gets q and k of
+/// unit length.
 struct RandomCheckInput {
   Index streams = 2;
   Index tokens = 500;

@@ -30,6 +30,8 @@ constexpr auto kWeightTypes = std::to_array<Named<WeightType>>({{"f32", WeightTy
                                                                 {"bf16", WeightType::bf16},
                                                                 {"q8", WeightType::q8},
                                                                 {"q4", WeightType::q4}});
+constexpr auto kQkNorms =
+    std::to_array<Named<QkNorm>>({{"none", QkNorm::none}, {"l2", QkNorm::l2}});
 constexpr auto kOperators = std::to_array<Named<Operator>>(
     {{"retention", Operator::retention}, {"attention", Operator::attention}});
 constexpr auto kPresets = std::to_array<Named<Preset>>({{"xpos-retention", Preset::xpos_retention},

@@ -1,14 +1,17 @@
 #include <utility>
 
 #include "check/case_settings.hpp"
+#include "check/gated_case.hpp"
 #include "check/runner.hpp"
 
 namespace retain {
 namespace {
 
-void require_in_range(const char* name, const std::optional<std::string>& overflow) {
-  detail::require(!overflow, name, " would be ", overflow.value_or(""),
-                  ": the products of these inputs overflow float32");
+void require_in_range(const detail::Case& inputs, const char* name,
+                      const std::optional<std::string>& overflow) {
+  if (!overflow) return;
+  detail::fail(name, " would be ", *overflow, ": ",
+               explain_runaway(inputs).value_or("the products of these inputs overflow float32"));
 }
 
 }  // namespace
@@ -32,8 +35,10 @@ void apply_case(const std::filesystem::path& case_file, const CaseOptions& overr
   std::vector<float> output = streams->output();
   const std::vector<float> state = streams->final_state();
   require_in_range(
-      "output", detail::find_non_finite(output, inputs.output_dims(), "token", inputs.stored_axes));
-  require_in_range("final_state", detail::find_non_finite(state, inputs.state_dims(), "row"));
+      inputs, "output",
+      detail::find_non_finite(output, inputs.output_dims(), "token", inputs.stored_axes));
+  require_in_range(inputs, "final_state",
+                   detail::find_non_finite(state, inputs.state_dims(), "row"));
   if (is_tokens_first) {
     output = swap_middle_axes(detail::make_tensor("output", inputs.output_dims(), output)).floats();
   }

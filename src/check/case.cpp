@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <random>
 
 #include "base/fail.hpp"
@@ -9,6 +10,7 @@
 #include "base/memory.hpp"
 #include "base/names.hpp"
 #include "base/strings/counts.hpp"
+#include "check/gated_case.hpp"
 #include "cpu/kernels.hpp"
 #include "ops/prepared_spec.hpp"
 #include "ops/spec.hpp"
@@ -60,6 +62,16 @@ Case Case::of(const Spec& spec, const std::optional<AttentionOptions>& attention
   result.q = copy_of("q", input.q);
   result.k = copy_of("k", input.k);
   result.v = copy_of("v", input.v);
+  const auto gate = [&](const char* name, const View& view, Index channels) {
+    require(channels > 0 || view.data == nullptr, "check: there is ", name,
+            ", but the spec does not ask for it");
+    if (channels == 0) return std::optional<Tensor>();
+    validate_view("check", name, view, {shape.heads, tokens, channels});
+    return std::optional(copy_of(name, view));
+  };
+  result.g = gate("g", input.gates.g, spec.gate_dim());
+  result.beta = gate("beta", input.gates.beta, spec.delta_rule ? 1 : 0);
+  if (input.qk_norm == QkNorm::l2) normalise_qk(result);
   if (input.expected) {
     validate_view("check", "expected", *input.expected, {shape.heads, tokens, shape.value_dim});
     result.expected = copy_of("expected", *input.expected);
@@ -93,20 +105,25 @@ Case Case::of(const Spec& spec, const std::optional<AttentionOptions>& attention
     std::ranges::generate(values, [&] { return normal(engine); });
     return make_tensor(name, {input.streams, heads, input.tokens, channels}, values, input.dtype);
   };
-  result.q = draw("q", shape.heads, shape.key_dim);
-  result.k = draw("k", *shape.kv_heads, shape.key_dim);
-  result.v = draw("v", *shape.kv_heads, shape.value_dim);
+  result.q = draw("q", shape.query_heads(), shape.key_dim);
+  result.k = draw("k", shape.key_heads(), shape.key_dim);
+  result.v = draw("v", shape.value_heads(), shape.value_dim);
+  draw_gates(result, engine);
   result.is_zero_mean = true;
   return result;
 }
 
-Dims Case::output_dims() const { return {streams(), q.dims[1], tokens(), v.dims[3]}; }
-Dims Case::state_dims() const { return {streams(), q.dims[1], q.dims[3], v.dims[3]}; }
+Dims Case::output_dims() const { return {streams(), spec.shape.heads, tokens(), v.dims[3]}; }
+Dims Case::state_dims() const { return {streams(), spec.shape.heads, q.dims[3], v.dims[3]}; }
 
 View Case::view(const Tensor& tensor, Index stream) {
   const Extents extents = {tensor.dims[1], tensor.dims[2], tensor.dims[3]};
   const char* data = tensor.bytes.data() + stream * (std::ssize(tensor.bytes) / tensor.dims[0]);
   return {data, *tensor.dtype(), extents, Strides::heads_first(extents)};
+}
+
+Gates Case::gates(Index stream) const {
+  return {g ? view(*g, stream) : View{}, beta ? view(*beta, stream) : View{}};
 }
 
 std::span<const float> Case::initial_matrix(Index stream) const {
@@ -123,13 +140,21 @@ bool Case::turns() const {
 }
 
 void Case::require_finite() const {
-  for (const Tensor* input : {&q, &k, &v}) {
+  for (const Tensor* input : {raw_q ? &*raw_q : &q, raw_k ? &*raw_k : &k, &v}) {
     const auto bad = find_non_finite(input->floats(), input->dims, "token", stored_axes);
     require(!bad, input->label, " is ", bad.value_or(""), " as ", input->type,
             ", but inputs must be finite");
   }
   const auto bad = find_non_finite(initial_state, state_dims(), "row");
   require(!bad, "initial_state is ", bad.value_or(""), ", but inputs must be finite");
+  require_gates_in_range(*this);
+}
+
+std::string Case::better_input() const {
+  return concat("Standard normal q, k and v would tell, with ", kOrdinaryTokens,
+                " tokens or more and a scale that leaves the scores at about 1.",
+                g ? " Draw g at random from −0.5 to 0." : "",
+                beta ? " Draw β at random from 0 to 1, and let k have unit length." : "");
 }
 
 Case Case::excerpt(Index first, Index count, Index stream_count) const {
@@ -137,6 +162,9 @@ Case Case::excerpt(Index first, Index count, Index stream_count) const {
   result.q = slice_tokens(q, first, count, stream_count);
   result.k = slice_tokens(k, first, count, stream_count);
   result.v = slice_tokens(v, first, count, stream_count);
+  for (const auto extra : {&Case::g, &Case::beta, &Case::raw_q, &Case::raw_k}) {
+    if (this->*extra) result.*extra = slice_tokens(*(this->*extra), first, count, stream_count);
+  }
   result.is_zero_mean = is_zero_mean;
   if (first == 0) {
     result.initial_state = initial_state;
@@ -152,10 +180,32 @@ Case Case::with_values(const std::vector<float>& values, Index channels) const {
   return result;
 }
 
+Case Case::without_shared_queries() const {
+  Case result = *this;
+  if (!spec.shape.qk_heads) return result;
+  result.spec.shape.qk_heads.reset();
+  result.raw_q = result.raw_k = std::nullopt;
+  const Index size = tokens() * spec.shape.key_dim;
+  for (Tensor* input : {&result.q, &result.k}) {
+    const std::vector<float> shared = input->floats();
+    std::vector<float> values;
+    for (Index lane = 0; lane < streams() * spec.shape.heads; ++lane) {
+      const auto rows = shared.begin() + lane * input->dims[1] / spec.shape.heads * size;
+      values.insert(values.end(), rows, rows + size);
+    }
+    *input = make_tensor(input->label, {streams(), spec.shape.heads, tokens(), q.dims[3]}, values);
+  }
+  return result;
+}
+
 std::string Case::describe() const {
   return concat(attention ? "attention, " : "retention, ", count_of(streams(), "stream"), " × ",
                 count_of(spec.shape.heads, "head"), " of ", spec.shape.key_dim, "×",
-                spec.shape.value_dim, " × ", count_of(tokens(), "token"), ", ", q.type,
+                spec.shape.value_dim, " × ", count_of(tokens(), "token"), ", ",
+                raw_q.value_or(q).type, g ? concat(", a gate for each ", name_of(spec.gate)) : "",
+                beta ? ", the delta rule" : "",
+                spec.shape.qk_heads ? ", q and k in " + count_of(q.dims[1], "group") : "",
+                raw_q ? ", L2 norm" : "",
                 attention && attention->keep > 0 ? ", with " + describe_mask(*attention) : "");
 }
 
@@ -170,10 +220,10 @@ void require_memory(const Shape& shape, Index streams, Index tokens, Index resul
       needed, concat(streams, " streams of ", shape.heads, " heads and ", tokens, " tokens"));
 }
 
-std::optional<std::string> find_non_finite(const std::vector<float>& values, const Dims& dims,
-                                           const char* row, Axes axes) {
-  const auto bad =
-      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
+std::optional<std::string> find_outside(float least, float most, const std::vector<float>& values,
+                                        const Dims& dims, const char* row, Axes axes) {
+  const auto bad = std::ranges::find_if_not(
+      values, [=](float value) { return value >= least && value <= most; });
   if (bad == values.end()) return std::nullopt;
   Dims place(dims.size());
   Index rest = bad - values.begin();
@@ -182,7 +232,14 @@ std::optional<std::string> find_non_finite(const std::vector<float>& values, con
   }
   if (axes == Axes::bthd) std::swap(place[1], place[2]);
   return concat(std::isnan(*bad) ? std::abs(*bad) : *bad, " at ", to_string(place), " (stream, ",
-                axes == Axes::bthd ? concat(row, ", head") : concat("head, ", row), ", channel)");
+                axes == Axes::bthd ? concat(row, ", head") : concat("head, ", row),
+                dims.size() > 3 ? ", channel)" : ")");
+}
+
+std::optional<std::string> find_non_finite(const std::vector<float>& values, const Dims& dims,
+                                           const char* row, Axes axes) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  return find_outside(-kLargest, kLargest, values, dims, row, axes);
 }
 
 Tensor swap_middle_axes(const Tensor& tensor) {

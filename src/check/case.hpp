@@ -14,10 +14,10 @@ namespace retain::detail {
 
 inline double real(Index count) { return static_cast<double>(count); }
 
-/// Ends what is said of input that cannot tell right from wrong.
-constexpr const char* kBetterInput =
-    "Standard normal q, k and v would tell, with 16 tokens or more and a scale that leaves the "
-    "scores at about 1.";
+/// Input that tells right from wrong has at least so many.
+constexpr Index kOrdinaryTokens = 16;
+
+inline bool has_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
 
 struct Case {
   Spec spec;                                       ///< Resolved.
@@ -28,7 +28,11 @@ struct Case {
   std::optional<Tensor> expected = {};
   std::optional<Tensor> expected_state = {};
   bool is_zero_mean = false;
-  Axes stored_axes = Axes::bhtd;  ///< As its file had them.
+  Axes stored_axes = Axes::bhtd;    ///< As its file had them.
+  std::optional<Tensor> g = {};     ///< [B, H, T, Spec::gate_dim()], if the spec has a gate
+  std::optional<Tensor> beta = {};  ///< [B, H, T, 1], for the delta rule
+  /// If q and k have been through the L2 norm, what they were before it.
+  std::optional<Tensor> raw_q = {}, raw_k = {};
 
   // Both throw Error if the arguments do not fit one another.
   static Case of(const Spec& spec, const std::optional<AttentionOptions>& attention,
@@ -42,11 +46,15 @@ struct Case {
   Dims state_dims() const;
   bool has_16_bit_input() const;
   bool turns() const;  ///< Whether any θ is not 0.
-  /// Throws Error, saying where, if q, k, v or the initial state has a NaN or an infinity.
+  /// Throws Error, saying where, if q, k, v or the initial state has a NaN or an infinity, or a
+  /// gate is out of range.
   void require_finite() const;
+  /// Ends what is said of input that cannot tell right from wrong.
+  std::string better_input() const;
 
   /// One stream of q, k or v.
   static View view(const Tensor& tensor, Index stream);
+  Gates gates(Index stream) const;
   std::span<const float> initial_matrix(Index stream) const;
 
   /// Tokens [first, first + count) of the leading `stream_count` streams, at their own position.
@@ -54,6 +62,8 @@ struct Case {
   Case excerpt(Index first, Index count, Index stream_count) const;
   /// The same with other values, in float32: [B, kv_heads, T, `channels`].
   Case with_values(const std::vector<float>& values, Index channels) const;
+  /// The same with a copy of q and k for each head that shares them, in float32.
+  Case without_shared_queries() const;
 
   /// As "retention, 2 streams × 4 heads of 64×64 × 512 tokens, F32".
   std::string describe() const;
@@ -62,8 +72,11 @@ struct Case {
 /// Throws Error for sizes that would end with the system killing the process. The estimate is low.
 void require_memory(const Shape& shape, Index streams, Index tokens, Index result_copies = 1);
 
-/// The first of [B, heads, rows, channels] values that is not finite, as "inf at [0, 1, 2, 3]
-/// (stream, head, token, channel)", in the order of `axes`. `row` names the third axis.
+/// The first of [B, heads, rows, channels] values that is not from `least` to `most`, as "inf at
+/// [0, 1, 2, 3] (stream, head, token, channel)", in the order of `axes`. `row` names the third
+/// axis, and the fourth may be missing.
+std::optional<std::string> find_outside(float least, float most, const std::vector<float>& values,
+                                        const Dims& dims, const char* row, Axes axes);
 std::optional<std::string> find_non_finite(const std::vector<float>& values, const Dims& dims,
                                            const char* row, Axes axes = Axes::bhtd);
 

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/files/machine_memory.hpp"
 #include "check/case_settings.hpp"
+#include "check/gated_case.hpp"
 #include "formats/tensor_files.hpp"
 #include "ops/attention/prepared_attention.hpp"
 #include "ops/spec.hpp"
@@ -53,7 +54,11 @@ std::vector<Angle> angles_of(const Tensor& theta) {
   return angles;
 }
 
-Spec preset_spec(Shape shape, const CaseSettings& options) {
+Spec preset_spec(Shape shape, const CaseSettings& options, bool is_gated) {
+  if (is_gated && !options.preset) {
+    require(!options.scale_base, "with g or beta there is no ζ, so a scale base needs a preset");
+    return Spec::gated(shape, Gate::none);
+  }
   const Preset preset = options.preset.value_or(
       options.op == Operator::attention ? Preset::xpos : Preset::xpos_retention);
   const double scale_base = options.scale_base.value_or(Spec::kScaleBase);
@@ -64,7 +69,8 @@ Spec preset_spec(Shape shape, const CaseSettings& options) {
   return preset == Preset::retnet ? Spec::retnet(shape) : Spec::rope(shape);
 }
 
-std::optional<AttentionOptions> make_attention(Index heads, const CaseSettings& options) {
+std::optional<AttentionOptions> make_attention(const Spec& spec, const CaseSettings& options) {
+  const Index heads = spec.shape.heads;
   const auto slopes = options.find("alibi_slopes");
   const Mask mask = options.mask.value_or(Mask::causal);
   if (options.op != Operator::attention) {
@@ -75,6 +81,8 @@ std::optional<AttentionOptions> make_attention(Index heads, const CaseSettings& 
             "alibi_slopes need op to be attention; retention has no softmax to bias");
     return std::nullopt;
   }
+  require(!has_gates(spec), "g and beta need op to be retention; attention has no gates");
+  require(!spec.shape.qk_heads, "q has fewer heads than v, which needs op to be retention");
   for (const char* name : {"initial_state", "expected_state"}) {
     require(!options.find(name), name, " needs op to be retention; attention has no such state");
   }
@@ -108,6 +116,32 @@ Tensor read_input(const Tensor& stored, const CaseSettings& options) {
 void require_dims(const Tensor& tensor, Dims dims, Axes axes) {
   if (axes == Axes::bthd) std::swap(dims[1], dims[2]);
   tensor.require_dims(dims);
+}
+
+Gate gate_of(const CaseSettings& options, Gate otherwise) {
+  const auto g = options.find("g");
+  if (!g) return otherwise;
+  return g->dims.size() == 4 && g->dims[3] != 1 ? Gate::channel : Gate::head;
+}
+
+/// As [B, H, T, channels]. The last axis may be missing if it is 1, and one number fills them all.
+Tensor read_gate(Tensor stored, const Case& inputs, Index channels, Axes axes) {
+  Dims dims = {inputs.streams(), inputs.spec.shape.heads, inputs.tokens(), channels};
+  if (stored.dims.empty()) {
+    const auto value = static_cast<float>(numbers_of(stored)[0]);
+    return make_tensor(stored.label, dims, std::vector(element_count(dims), value));
+  }
+  if (stored.dims.size() < 4) dims.pop_back();
+  require_dims(stored, dims, axes);
+  stored.dims.resize(4, 1);
+  return arrange(stored, axes).readable();
+}
+
+void add_gates_and_norm(Case& inputs, const CaseSettings& options) {
+  const Axes axes = options.axes.value_or(Axes::bhtd);
+  if (auto g = options.find("g")) inputs.g = read_gate(*g, inputs, inputs.spec.gate_dim(), axes);
+  if (auto beta = options.find("beta")) inputs.beta = read_gate(*beta, inputs, 1, axes);
+  if (options.qk_norm == QkNorm::l2) normalise_qk(inputs);
 }
 
 /// A state's keys are turned by their positions, so it goes on only from where it stopped.
@@ -146,7 +180,7 @@ std::optional<Tensor> CaseSettings::find(const std::string& name) const {
   return found != arrays.end() ? std::optional(found->second) : std::nullopt;
 }
 
-Spec make_spec(Shape shape, const CaseSettings& options) {
+Spec make_spec(Shape shape, const CaseSettings& options, Gate gate, bool delta_rule) {
   shape.rotary_dim = options.rotary_dim;
   shape = resolve(shape);
   require_machine_memory(PreparedSpec::bytes_for(shape),
@@ -156,7 +190,11 @@ Spec make_spec(Shape shape, const CaseSettings& options) {
   require(!options.scale_base || !decay,
           "a scale base has no effect when log_decay is given; name a preset to replace a file's "
           "tables");
-  Spec spec = preset_spec(shape, options);
+  gate = gate_of(options, gate);
+  delta_rule = delta_rule || options.find("beta");
+  Spec spec = preset_spec(shape, options, gate != Gate::none || delta_rule);
+  spec.gate = gate;
+  spec.delta_rule = delta_rule;
   spec.layout = options.layout.value_or(PairLayout::interleaved);
   spec.scale = options.scale;
   if (theta) broadcast(*theta, angles_of(*theta), shape, spec.theta);
@@ -175,14 +213,16 @@ Case load_case(const std::filesystem::path& path, const CaseOptions& overrides, 
   inputs.v = read_input(v, options);
 
   const Dims& q = inputs.q.dims;
-  const Index kv_heads = inputs.k.dims[1];
-  const Index value_dim = inputs.v.dims[3];
-  require_dims(file.at("k"), {q[0], kv_heads, q[2], q[3]}, inputs.stored_axes);
-  require_dims(v, {q[0], kv_heads, q[2], value_dim}, inputs.stored_axes);
-  const Shape shape = resolve(Shape{q[1], q[3], value_dim, kv_heads});
+  const Index value_heads = inputs.v.dims[1];
+  const Shape asked = value_heads > q[1] ? Shape{value_heads, q[3], inputs.v.dims[3], {}, {}, q[1]}
+                                         : Shape{q[1], q[3], inputs.v.dims[3], inputs.k.dims[1]};
+  require_dims(file.at("k"), {q[0], asked.key_heads(), q[2], q[3]}, inputs.stored_axes);
+  require_dims(v, {q[0], asked.value_heads(), q[2], asked.value_dim}, inputs.stored_axes);
+  const Shape shape = resolve(asked);
   require_memory(shape, q[0], q[2]);
   inputs.spec = make_spec(shape, options);
-  inputs.attention = make_attention(shape.heads, options);
+  inputs.attention = make_attention(inputs.spec, options);
+  add_gates_and_norm(inputs, options);
   add_states_and_results(inputs, options);
   inputs.require_finite();
   return inputs;
@@ -192,10 +232,12 @@ Case random_case(const RandomCase& request, const CaseOptions& settings) {
   const CaseSettings options(settings);
   const Shape shape = resolve(request.shape);
   require_memory(shape, request.streams, request.tokens);
-  const Spec spec = make_spec(shape, options);
-  Case inputs = Case::of(spec, make_attention(shape.heads, options),
+  const Spec spec = make_spec(shape, options, request.gate, request.delta_rule);
+  Case inputs = Case::of(spec, make_attention(spec, options),
                          RandomCheckInput{request.streams, request.tokens,
                                           options.dtype.value_or(DType::f32), 0, request.seed});
+  add_gates_and_norm(inputs, options);
+  require_gates_in_range(inputs);
   add_states_and_results(inputs, options);
   return inputs;
 }

@@ -25,7 +25,8 @@ struct CaseSettings : CaseOptions {
 };
 
 /// The resolved spec that the options give to that shape.
-Spec make_spec(Shape shape, const CaseSettings& options);
+Spec make_spec(Shape shape, const CaseSettings& options, Gate gate = Gate::none,
+               bool delta_rule = false);
 
 /// Unless it `needs_values`, k stands in for a missing v.
 Case load_case(const std::filesystem::path& path, const CaseOptions& overrides = {},

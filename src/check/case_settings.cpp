@@ -12,12 +12,14 @@ namespace {
 
 using Names = std::span<const std::string_view>;
 
-constexpr auto kArrays = std::to_array<std::string_view>(
-    {"q", "k", "v", "initial_state", "expected", "output", "expected_state", "final_state"});
+constexpr auto kArrays =
+    std::to_array<std::string_view>({"q", "k", "v", "g", "beta", "initial_state", "expected",
+                                     "output", "expected_state", "final_state"});
 constexpr auto kTables = std::to_array<std::string_view>({"theta", "log_decay", "alibi_slopes"});
 constexpr auto kNumbers = std::to_array<std::string_view>(
     {"scale", "scale_base", "rotary_dim", "block", "keep", "position", kFinalPosition});
-constexpr auto kWords = std::to_array<std::string_view>({"op", "preset", "layout", "mask", "axes"});
+constexpr auto kWords =
+    std::to_array<std::string_view>({"op", "preset", "layout", "mask", "axes", "qk_norm"});
 /// These say nothing about what is computed.
 constexpr auto kRemarks = std::to_array<std::string_view>(
     {"format", "source", "peer_precision", "note", "notes", "comment", "description"});
@@ -168,13 +170,14 @@ std::string applied_name(const std::string& name) {
 
 void merge_tensors(CaseSettings& options, const TensorFile& file, bool is_swapped) {
   const auto add = [&](const std::string& name, const std::optional<Tensor>& tensor) {
-    const bool is_special = name == "alibi_slopes" || name.ends_with("_state");
+    const bool is_special =
+        name == "alibi_slopes" || name == "g" || name == "beta" || name.ends_with("_state");
     if (tensor && !(is_swapped && is_special)) options.arrays.insert({name, *tensor});
   };
   for (const std::string_view name : kTables) {
     if (!options.preset) add(std::string(name), numbers_in(file, std::string(name)));
   }
-  add("initial_state", numbers_in(file, "initial_state"));
+  for (const char* name : {"g", "beta", "initial_state"}) add(name, numbers_in(file, name));
   for (const std::string name : {"expected", "expected_state"}) {
     const std::string other = applied_name(name);
     require(file.find(name) == nullptr || file.find(other) == nullptr, file.path.native(),
@@ -221,6 +224,7 @@ CaseSettings merge(CaseSettings options, const TensorFile& file) {
   if (!options.rotary_dim) options.rotary_dim = setting<Index>(file, "rotary_dim");
   if (!options.layout) options.layout = setting(file, "layout", kLayouts);
   if (!options.axes) options.axes = setting(file, "axes", kAxes);
+  if (!options.qk_norm) options.qk_norm = setting(file, "qk_norm", kQkNorms);
   if (!options.position) options.position = position_in(file, "position");
   if (!options.mask && !is_swapped) options.mask = setting(file, "mask", kMasks);
   const bool is_causal = options.mask.value_or(Mask::causal) == Mask::causal;
@@ -236,8 +240,8 @@ CaseSettings merge(CaseSettings options, const TensorFile& file) {
 
 CaseSettings::CaseSettings(const CaseOptions& options) : CaseOptions(options) {
   for (const auto& [name, source] : tensors) {
-    require(is_one_of(kTables, name) || name == "initial_state" || name == "expected" ||
-                name == "expected_state",
+    require(is_one_of(kTables, name) || name == "g" || name == "beta" || name == "initial_state" ||
+                name == "expected" || name == "expected_state",
             name, " is no tensor that a case can be given");
     if (const double* number = std::get_if<double>(&source)) {
       arrays[name] = table_of(name, {}, {*number});

@@ -8,6 +8,7 @@
 #include "base/names.hpp"
 #include "base/strings/counts.hpp"
 #include "check/error_measures.hpp"
+#include "check/gated_case.hpp"
 #include "check/report/format.hpp"
 
 namespace retain::detail {
@@ -62,7 +63,7 @@ void doubt_our_own(const Trial& trial) {
                            ? "Rounding could account for any output"
                            : nullptr;
   if (reason == nullptr) return;
-  doubt(trial.report, concat(reason, ", so the checks prove nothing. ", kBetterInput));
+  doubt(trial.report, concat(reason, ", so the checks prove nothing. ", inputs.better_input()));
 }
 
 }  // namespace
@@ -129,6 +130,16 @@ Report check_case(const Case& inputs, const Runners& runners, const CheckOptions
   const Trial trial = {*runners.main, inputs, truth, options, report};
 
   check_expected(trial);
+  if (const auto reason = explain_runaway(inputs);
+      reason && !(peak(truth.output()) <= runaway_size(inputs))) {
+    report.checks.push_back(skipped("forms", "the state runs away on these inputs"));
+    if (report.failed()) {
+      report.notes.push_back(*reason);
+    } else {
+      report.diagnosis = Diagnosis{.explanation = *reason};
+    }
+    return report;
+  }
   check_accuracy(trial);
   if (inputs.tokens() <= kMostRepeatedTokens && !truth.is_sampled()) {
     check_repeatedly(inputs, truth, runners, options, report);

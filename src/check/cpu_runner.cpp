@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <type_traits>
 
 #include "base/fail.hpp"
 #include "base/strings/counts.hpp"
@@ -31,6 +32,9 @@ class CpuRun : public CaseRun {
       batch_[stream] = {&memories[stream], Case::view(inputs.q, stream).slice(first, count),
                         Case::view(inputs.k, stream).slice(first, count),
                         Case::view(inputs.v, stream).slice(first, count), out.slice(first, count)};
+      if constexpr (std::is_same_v<Item, RetentionItem>) {
+        batch_[stream].gates = inputs.gates(stream).slice(first, count);
+      }
     }
     return batch_;
   }

@@ -50,12 +50,12 @@ std::optional<std::string> find_plain_doubt(const Mismatch& result, const char* 
     }
     if (largest > kLeastSize) continue;
     return concat("The right ", name, " of head ", head, " is all zeros, as a wrong one would be. ",
-                  kBetterInput);
+                  result.inputs.better_input());
   }
   if (const Gauge plain = result.plain_gauge(); !plain.passes()) {
     return concat("Your ", name, " is off by ", format_number(plain.error, 'g', 2),
                   " of its size, but on this input rounding in ", name_of(result.precision.type()),
-                  " can do as much. ", kBetterInput);
+                  " can do as much. ", result.inputs.better_input());
   }
   return std::nullopt;
 }
@@ -81,7 +81,7 @@ bool is_within_tolerance(const Mismatch& result, const Tensor& stored, const std
   if (is_out_of_range(result, stored)) {
     add_doubt(report, name,
               concat("The right result reaches ", format_number(peak(result.ours), 'g', 3),
-                     ", which float16 cannot hold. ", kBetterInput));
+                     ", which float16 cannot hold. ", result.inputs.better_input()));
   } else {
     add_failure(report, {name, against, Verdict::fail, gauge.error, gauge.tolerance},
                 [&] { return diagnose(result); });

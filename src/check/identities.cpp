@@ -38,14 +38,27 @@ double norm(const Values& values) {
   return std::sqrt(squares);
 }
 
+/// From an empty state, and by a multiple of `period`.
+Check check_moved(Runner& runner, Case inputs, std::uint64_t period, Form form,
+                  const char* against) {
+  inputs.initial_state.clear();
+  inputs.position %= period;
+  const Truth truth(inputs);
+  Case moved = inputs;
+  moved.position += kFarPosition - kFarPosition % period;
+  return judged("position.offsets_only", against,
+                truth.output_error(run_case(runner, moved, form).output),
+                truth.tolerance(runner, form));
+}
+
 class Identities {
  public:
-  Identities(Runner& runner, Case excerpt, Form form, std::vector<Check>& checks)
+  Identities(Runner& runner, const Case& excerpt, Form form, std::vector<Check>& checks)
       : runner_(runner),
         form_(form),
         checks_(checks),
         options_(excerpt.attention.value_or(AttentionOptions{})),
-        retention_(plain(std::move(excerpt))),
+        retention_(plain(excerpt.without_shared_queries())),
         shape_(retention_.spec.shape),
         tokens_(retention_.tokens()),
 
@@ -240,12 +253,7 @@ class Identities {
   void check_offsets() {
     const std::uint64_t period = options_.mask == Mask::blockwise ? options_.block : 1;
     for (Case inputs : {retention_, as_attention(retention_, options_)}) {
-      inputs.position %= period;
-      const Truth truth(inputs);
-      Case moved = inputs;
-      moved.position += kFarPosition - kFarPosition % period;
-      add(judged("position.offsets_only", "both operators, moved to 2⁶²",
-                 truth.output_error(run(moved)), truth.tolerance(form_)));
+      add(check_moved(runner_, std::move(inputs), period, form_, "both operators, moved to 2⁶²"));
     }
   }
 
@@ -340,6 +348,15 @@ void check_identities(Runner& runner, const Case& inputs, Form form, Report& rep
   const Index length =
       std::min(tokens, std::clamp(static_cast<Index>(fitting), kLeastTokens, kMostTokens));
 
+  if (has_gates(inputs.spec)) {
+    for (const char* name : {"softmax.scores", "softmax.restored", "softmax.first_order",
+                             "position.rope", "mask.blockwise_local"}) {
+      keep_worst(report.checks, skipped(name, "attention has no gates and no delta rule"));
+    }
+    keep_worst(report.checks,
+               check_moved(runner, inputs.excerpt(0, length, 1), 1, form, "itself, moved to 2⁶²"));
+    return;
+  }
   Identities start(runner, inputs.excerpt(0, length, 1), form, report.checks);
   start.check_all();
   report.measurements.push_back(

@@ -230,7 +230,9 @@ Resolution expected_resolution(const Shape& shape, CaseOptions settings, Index l
 Resolution measured_resolution(const std::filesystem::path& case_file, const CaseOptions& overrides,
                                std::optional<Index> chosen_length,
                                std::optional<Index> chosen_block) {
-  const Case inputs = load_case(case_file, overrides, false);
+  const Case inputs = load_case(case_file, overrides, false).without_shared_queries();
+  require(!has_gates(inputs.spec),
+          "resolution goes by distance alone, so it takes no case with g or beta");
   const Index length = chosen_length.value_or(inputs.tokens());
   const bool has_blocks = inputs.attention && inputs.attention->mask == Mask::blockwise;
   const Index block =

@@ -11,6 +11,8 @@ namespace {
 
 /// Lengths of calls that fall on no grid: empty, single, short, and longer than any tile.
 constexpr std::array<Index, 9> kRaggedCalls = {1, 0, 2, 13, 1, 16, 5, 67, 31};
+/// A kernel may treat steep gates in another way, which must not reach back to earlier tokens.
+constexpr float kSteeperGate = 1e4F;
 /// Each form follows each other.
 constexpr std::array kRelay = {Form::parallel,  Form::chunkwise, Form::recurrent, Form::parallel,
                                Form::recurrent, Form::chunkwise, Form::parallel};
@@ -80,6 +82,8 @@ void check_causality(const Trial& trial, const Way& way, const Outcome& whole) {
   for (Tensor* input : {&changed.q, &changed.k, &changed.v}) {
     *input = change_tokens(*input, present, tokens, takes_nan ? NAN : -0.5F);
   }
+  if (changed.g) changed.g = change_tokens(*changed.g, present, tokens, kSteeperGate);
+  if (changed.beta) changed.beta = change_tokens(*changed.beta, present, tokens, 0.5F);
   const Dims dims = changed.output_dims();
   const std::vector<float> output = run_case(trial.runner, changed, way.form).output;
   trial.report.checks.push_back(judged(

@@ -61,9 +61,9 @@ Truth::Truth(const Case& inputs) : case_(inputs), rows_(inputs.tokens()) {
   if (inputs.attention) rows_ = affordable_rows(inputs);
   double state_energy = 0;
   for (Index stream = 0; stream < inputs.streams(); ++stream) {
-    const reference::Inputs one = {Case::view(inputs.q, stream), Case::view(inputs.k, stream),
-                                   Case::view(inputs.v, stream), inputs.position,
-                                   inputs.initial_matrix(stream)};
+    const reference::Inputs one = {Case::view(inputs.q, stream),  Case::view(inputs.k, stream),
+                                   Case::view(inputs.v, stream),  inputs.position,
+                                   inputs.initial_matrix(stream), inputs.gates(stream)};
     if (inputs.attention) {
       const auto result = reference::attention(inputs.spec, *inputs.attention, one, rows_);
       append(output_, result.output);

@@ -102,8 +102,9 @@ void CaseFlags::add_score_flags(CLI::App& command, const std::string& default_sc
 void CaseFlags::add_operator_flags(CLI::App& command) {
   add_choice<Operator>(command, "--op", settings.op, detail::kOperators,
                        "The operator (default: retention)");
-  add_choice<Preset>(command, "--preset", settings.preset, detail::kPresets,
-                     "Fills the tables (default: xpos-retention, and for attention xpos)");
+  add_choice<Preset>(
+      command, "--preset", settings.preset, detail::kPresets,
+      "Fills the tables (default: xpos-retention; for attention xpos; with gates none)");
   add_score_flags(command);
   add_choice<Mask>(command, "--mask", settings.mask, detail::kMasks,
                    "Attention's mask (default: causal)");
@@ -111,6 +112,10 @@ void CaseFlags::add_operator_flags(CLI::App& command) {
   add_number(command, "--keep", settings.keep,
              "First tokens that stay in sight beside a window (default: 0, or the model's)", 0);
   add_tensor_flag(command, "alibi_slopes", "Attention's bias for each head: a file, or one number");
+  add_tensor_flag(command, "g", "The gate, as a logarithm: a file, or one number");
+  add_tensor_flag(command, "beta", "The delta rule's β: a file, or one number");
+  add_choice<QkNorm>(command, "--qk-norm", settings.qk_norm, detail::kQkNorms,
+                     "What is done to q and k first (default: none)");
   add_choice<DType>(command, "--dtype", settings.dtype,
                     {{"f32", DType::f32}, {"bf16", DType::bf16}, {"f16", DType::f16}},
                     "Rounds q, k and v to this type");
@@ -143,7 +148,7 @@ std::vector<std::optional<std::string>> CaseFlags::sources() const {
 bool CaseFlags::any() const {
   return settings.op || settings.preset || settings.scale_base || settings.layout ||
          settings.scale || settings.rotary_dim || settings.mask || settings.block ||
-         settings.keep || settings.axes == Axes::bthd ||
+         settings.keep || settings.qk_norm || settings.axes == Axes::bthd ||
          settings.dtype.value_or(DType::f32) != DType::f32 || settings.position.value_or(0) != 0 ||
          std::ranges::any_of(sources(), [](const auto& source) { return source.has_value(); });
 }
@@ -156,6 +161,10 @@ void RandomFlags::add_to(CLI::App& command, const RandomCase& defaults) {
   add("--streams", streams, "Streams of random input", defaults.streams);
   add("--heads", heads, "Heads", defaults.shape.heads);
   add("--kv-heads", kv_heads, "Key/value heads", "as many");
+  add("--qk-heads", qk_heads, "Heads of q and k, where v has --heads", "as many");
+  add_choice<Gate>(command, "--gate", gate, detail::kGates,
+                   "Draws a gate for each head or channel (default: none)");
+  command.add_flag("--delta-rule", delta_rule, "Draws β, and q and k of unit length");
   add("--tokens", tokens, "Tokens in each stream", defaults.tokens);
   add("--key-dim", key_dim, "Channels of q and k in each head", defaults.shape.key_dim);
   add("--value-dim", value_dim, "Channels of v in each head", defaults.shape.value_dim);
@@ -167,10 +176,13 @@ RandomCase RandomFlags::request(const RandomCase& defaults) const {
   return {.shape = {.heads = heads.value_or(defaults.shape.heads),
                     .key_dim = key_dim.value_or(defaults.shape.key_dim),
                     .value_dim = value_dim.value_or(defaults.shape.value_dim),
-                    .kv_heads = kv_heads},
+                    .kv_heads = kv_heads,
+                    .qk_heads = qk_heads},
           .streams = streams.value_or(defaults.streams),
           .tokens = tokens.value_or(defaults.tokens),
-          .seed = seed.value_or(defaults.seed)};
+          .seed = seed.value_or(defaults.seed),
+          .gate = gate.value_or(Gate::none),
+          .delta_rule = delta_rule};
 }
 
 std::optional<fs::path> find_bundled_model() {

@@ -72,11 +72,15 @@ struct CaseFlags {
 
 /// Those that describe random tensors.
 struct RandomFlags {
-  std::optional<Index> streams, heads, kv_heads, tokens, key_dim, value_dim;
+  std::optional<Index> streams, heads, kv_heads, qk_heads, tokens, key_dim, value_dim;
+  std::optional<Gate> gate;
+  bool delta_rule = false;
   std::optional<std::uint64_t> seed;
 
   void add_to(CLI::App& command, const RandomCase& defaults);
-  bool gives_shape() const { return streams || heads || kv_heads || key_dim || value_dim; }
+  bool gives_shape() const {
+    return streams || heads || kv_heads || qk_heads || key_dim || value_dim || gate || delta_rule;
+  }
   bool any() const { return gives_shape() || tokens || seed; }
   RandomCase request(const RandomCase& defaults) const;
 };

@@ -25,8 +25,6 @@ constexpr double kLeastErrorToAccuse = 2e-5;
 constexpr double kUsualRounding = 0.42;
 /// A mistake shows plainly if one in so many of a head's rows would fail.
 constexpr Index kPlainShare = 4;
-/// Ordinary input has at least so many.
-constexpr Index kOrdinaryTokens = 16;
 
 /// Ordinary input for the case's operator. A mistake that even this hides is too slight for the
 /// type and the length, and the user's input is not to blame.
@@ -138,7 +136,7 @@ class Screen {
     if (is_plain(mistake.variant, control().lanes())) {
       doubt_ = concat("On this input, a port with this mistake would give the same output, to ",
                       "within rounding in ", name_of(output_.precision.type()), ": \"",
-                      mistake.description, "\" ", kBetterInput);
+                      mistake.description, "\" ", output_.inputs.better_input());
     } else if (moved(*open) > kFloat32Tolerance) {
       slight_.insert(mistake.cause);
     }
@@ -150,7 +148,8 @@ class Screen {
       if (!open) continue;
       if (is_plain(mistake.variant, control().lanes_of(head))) {
         doubt_ = concat("On this input, ", mistake.description, " in head ", head,
-                        " would give the same output, to within rounding. ", kBetterInput);
+                        " would give the same output, to within rounding. ",
+                        output_.inputs.better_input());
       } else if (moved(*open) > kFloat32Tolerance) {
         slight_.insert(mistake.cause);
       }
@@ -194,7 +193,8 @@ class Screen {
     if (!is_sure) {
       return {.doubt = concat("This mistake fits your output better than the right operator does, ",
                               "but rounding in ", name_of(output_.precision.type()),
-                              " can mimic it here: \"", mistake.description, "\" ", kBetterInput)};
+                              " can mimic it here: \"", mistake.description, "\" ",
+                              output_.inputs.better_input())};
     }
     const Place last = output_.place(0, output_.inputs.tokens() - 1);
     return {Diagnosis{trace_back(output_, mistake.variant, last), mistake.cause,
