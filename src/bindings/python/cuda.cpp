@@ -2,6 +2,7 @@
 #include "retain/cuda.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include <bit>
 
@@ -24,6 +25,13 @@ cuda::Batch make_batch(const Integers& slots, const Integers& lengths, const Inp
           .lengths = lengths ? lengths->data() : nullptr};
 }
 
+cuda::Batch with_gates(cuda::Batch batch, const Spec& spec, const std::vector<Input>& gates) {
+  batch.gates = gates_of(spec, gates, 0);
+  if (spec.gate != Gate::none) batch.strides.g = gates.front().stride(0);
+  if (spec.delta_rule) batch.strides.beta = gates.back().stride(0);
+  return batch;
+}
+
 /// What a State and a Cache have in common.
 template <class Memory>
 auto bind_slots(nb::module_& module, const char* name) {
@@ -39,15 +47,18 @@ void bind_retention(nb::module_& module) {
       .def("run",
            [](const cuda::Retention& op, cuda::Context& context, cuda::State& state,
               const Integers& slots, const Integers& lengths, const Input& q, const Input& k,
-              const Input& v, const Output& out, Form form) {
+              const Input& v, const Output& out, Form form, const std::vector<Input>& gates) {
              const nb::gil_scoped_release released;
-             op.run(context, state, make_batch(slots, lengths, q, k, v, out), form);
+             const cuda::Batch batch = make_batch(slots, lengths, q, k, v, out);
+             op.run(context, state, with_gates(batch, op.spec(), gates), form);
            })
       .def("run_from_empty",
            [](const cuda::Retention& op, cuda::Context& context, const Integers& lengths,
-              const Input& q, const Input& k, const Input& v, const Output& out, Form form) {
+              const Input& q, const Input& k, const Input& v, const Output& out, Form form,
+              const std::vector<Input>& gates) {
              const nb::gil_scoped_release released;
-             op.run(context, make_batch({}, lengths, q, k, v, out), form);
+             const cuda::Batch batch = make_batch({}, lengths, q, k, v, out);
+             op.run(context, with_gates(batch, op.spec(), gates), form);
            });
 
   bind_slots<cuda::State>(module, "CudaState")

@@ -49,6 +49,42 @@ def test_both_operators_are_their_definitions(dtype):
     assert OP(*tokens_of(inputs, 0, 0)).shape == (2, 4, 0, 24)
 
 
+def gated(gate="head", delta_rule=True):
+    """An operator, and its inputs by name, with tokens before heads in memory."""
+    op = retain.Retention(retain.Spec.gated(4, 8, 6, qk_heads=2, gate=gate, delta_rule=delta_rule))
+    torch.manual_seed(0)
+    x = {"q": torch.randn(2, 20, 2, 8), "k": torch.randn(2, 20, 2, 8) / 4}
+    x["v"] = torch.randn(2, 20, 4, 6)
+    if gate != "none":
+        x["g"] = -torch.rand(2, 20, 4, *[8] * (gate == "channel"))
+    if delta_rule:
+        x["beta"] = torch.rand(2, 20, 4).bfloat16()
+    return op, {name: array.to("cuda").transpose(1, 2) for name, array in x.items()}
+
+
+@pytest.mark.parametrize(("gate", "delta"), [("head", True), ("channel", False), ("none", True)])
+def test_gates_give_what_they_do_on_the_cpu(gate, delta):
+    op, x = gated(gate, delta)
+    on_cpu, state = retain.State(op, 2), retain.State(op, 2, device="cuda")
+    truth = op(**{name: array.cpu() for name, array in x.items()}, state=on_cpu, lengths=[7, 20])
+    assert error(op(**x, lengths=[7, 20], form="parallel"), truth) < 1e-5
+    assert error(op(**x, state=state, lengths=[7, 20]), truth) < 1e-5
+    assert error(state.matrix(), on_cpu.matrix()) < 1e-5
+
+
+def test_a_bad_gate_is_named_when_its_state_is_read():
+    op, x = gated()
+    state = retain.State(op, 2, device="cuda")
+    with pytest.raises(retain.Error, match="beta is on cpu"):
+        op(**x | {"beta": x["beta"].cpu()}, state=state)
+    x["g"][1, 3, 19] = 0.5
+    for out in (op(**x), op(**x, state=state)):
+        assert out[0].isfinite().all() and out[1].isnan().all()
+    with pytest.raises(retain.Error, match="a g that is positive or NaN"):
+        state.matrix()
+    assert state.positions == [20, 0]
+
+
 def test_strided_tensors_are_used_in_place():
     q, k, v = on_gpu()
     packed = torch.zeros(2, 70, 4, 16 + 24, device="cuda").transpose(1, 2)

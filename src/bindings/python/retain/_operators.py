@@ -179,13 +179,11 @@ class Retention(_Operator):
         native_form = choice("form", form, _native.Form)
         call = _Call(self._spec, q, k, v, out, lengths, g, beta)
         if state is None and call.device != "cpu":
-            return cast(Result, self._run_from_empty_on_gpu(call, native_form))
+            return cast(Result, self._run_from_empty_on_gpu(call, native_form, call.gates))
         if state is None:
             state = State(self, call.streams) if call.streams else []
         slots = State._gather(state, self, call.streams, call.device)
-        result: Result = self._run(
-            call, slots, native_form, *([call.gates] if call.device == "cpu" else [])
-        )
+        result: Result = self._run(call, slots, native_form, call.gates)
         return result
 
     def __eq__(self, other: object) -> bool:
