@@ -24,6 +24,7 @@ enum class Form {
   /// gives the same bits however the stream is cut into calls, batched or threaded.
   chunkwise,
   /// The definition: every query against every earlier key of the call. Time T², fixed memory.
+  /// Under the delta rule it takes a call in pieces of 64 tokens.
   parallel,
   /// The state updated at every token.
   recurrent,
@@ -33,7 +34,7 @@ class Retention;
 
 struct StateOptions {
   std::uint64_t position = 0;  ///< Of the first token.
-  /// How many tokens can be taken back. Any but 0 costs a second matrix, and the keys and values of
+  /// How many tokens can be taken back. Any but 0 costs a second matrix, and the inputs of
   /// 2·max(undo, 16) tokens. The parallel form then takes a call in pieces of max(undo, 16).
   Index undo = 0;
 };

@@ -1,6 +1,5 @@
 #include "ops/views.hpp"
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdlib>
@@ -18,7 +17,10 @@ bool has_distinct_elements(const MutableView& view) {
       {{std::abs(view.strides.channel), view.extents.channels},
        {std::abs(view.strides.token), view.extents.tokens},
        {std::abs(view.strides.head), view.extents.heads}}};
-  std::ranges::sort(axes);
+  // std::sort would add kilobytes to every program.
+  for (const int i : {0, 1, 0}) {
+    if (axes[i + 1] < axes[i]) std::swap(axes[i], axes[i + 1]);
+  }
   Index covered = 0;
   for (const auto& [stride, extent] : axes) {
     if (extent > 1 && stride <= covered) return false;

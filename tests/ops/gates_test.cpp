@@ -50,7 +50,7 @@ TEST_P(Gated, CombineWithAnyTablesAndHeads) {
        {turning, Spec::xpos_retention({.heads = 4, .key_dim = 6, .value_dim = 32, .qk_heads = 2}),
         Spec::rope({.heads = 2, .key_dim = 32, .value_dim = 144, .qk_heads = 1})}) {
     for (const Spec& spec : family_of(tables)) {
-      Problem problem(spec, 290);  // More than a piece of the parallel form.
+      Problem problem(spec, 200);
       problem.position = (std::uint64_t{1} << 62) + 5;
       problem.randomize_initial_matrix();
       EXPECT_TRUE(is_close(problem.run(context, form()), problem.truth())) << label(spec);
@@ -131,6 +131,13 @@ TEST_P(Gated, TheDeltaRuleReplacesWhatAKeyHeld) {
          {.beta = View(betas.data(), {1, 4, 1})}, MutableView(out.data(), {1, 4, 1}), form());
   EXPECT_THAT(out, testing::ElementsAre(1.5, 2.5, 3.5, 2));  // The scale is ½.
   EXPECT_THAT(state.matrix(), testing::ElementsAre(4, 5, 0, 0));
+}
+
+TEST_P(Gated, TheDeltaRuleStaysAccurateOnKeysThatAreNearlyAlike) {
+  Problem problem(Spec::gated({.heads = 1, .key_dim = 64, .value_dim = 8}, Gate::none, true), 1024);
+  for (float& entry : problem.k) entry = (0.125F + 0.1F * entry) / 1.02F;
+  std::ranges::fill(problem.beta, 2.0F);
+  EXPECT_TRUE(is_close(problem.run(context, form()), problem.truth()));
 }
 
 TEST_P(Gated, TheFutureCannotTouchThePast) {

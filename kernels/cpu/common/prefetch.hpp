@@ -84,7 +84,7 @@ class RowPrefetcher {
   RowPrefetcher() = default;
 
   /// It will be done after `steps` steps.
-  RowPrefetcher(const Head& head, const ChunkSpan& span, Index steps) : steps_(steps) {
+  HWY_NOINLINE RowPrefetcher(const Head& head, const ChunkSpan& span, Index steps) : steps_(steps) {
     if (span.first + span.count < head.tokens) {
       add_chunk(head, span.first + span.count);
     } else if (head.next != nullptr) {

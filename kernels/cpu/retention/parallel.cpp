@@ -20,8 +20,9 @@
 namespace retain::cpu::RETAIN_ISA {
 namespace {
 
-/// The delta rule must keep each token's u, so it takes a call in pieces of this many.
-constexpr Index kPiece = 4 * kBlock;
+/// The delta rule must keep each token's u, and where keys are alike, the terms of its sums
+/// cancel more the more there are. So it takes a call in pieces of this many.
+constexpr Index kPiece = kBlock;
 
 /// c[rows, columns] += a · b. All but one of the products share this one copy of the tiles.
 HWY_NOINLINE void add_product(Scalars a, Panels b, Index depth, Panels c, Index rows,
@@ -57,7 +58,7 @@ class ParallelForm {
         decayed_(memory.take(kBlock * 2 * width_)),
         transposed_queries_{memory.take(kBlock * matrix_.rows), matrix_.rows},
         scores_{memory.take(kBlock * kBlock), kBlock},
-        values_{memory.take(kept_values() * shape_.padded_value_dim), kept_values()},
+        values_{memory.take(kBlock * shape_.padded_value_dim), kBlock},
         outputs_{memory.take(kBlock * shape_.padded_value_dim), kBlock},
         scratch_size_(memory.used()) {}
 
@@ -68,11 +69,11 @@ class ParallelForm {
     clear_gate(shape_, since_start_);
     for (Index first = 0; first < head_.tokens; first += kBlock) {
       const Index count = min(kBlock, head_.tokens - first);
-      if (shape_.delta_rule) correct_values(first, count);
+      if (shape_.delta_rule) correct_values();
       read_past(head_.q, first, count);
-      const Panels values = values_of(first, count);
+      load_values(first, count);
       for (Index m = 0; m < count; ++m) {
-        continue_sums(shape_, outputs_, m, score_own_block(m), values, m + 1);
+        continue_sums(shape_, outputs_, m, score_own_block(m), values_, m + 1);
       }
       mover_.store_outputs(head_, first, count, outputs_);
       // The last query's scores have summed the block's gates.
@@ -85,7 +86,6 @@ class ParallelForm {
   float* take_gate(Carver& memory) const {
     return memory.take(divide_up(shape_.gate_width, kPanel) * kPanel);
   }
-  Index kept_values() const { return shape_.delta_rule ? kPiece : kBlock; }
 
   /// power = λ^exponent
   HWY_NOINLINE void raise(Index exponent, float* power) const {
@@ -126,11 +126,9 @@ class ParallelForm {
 
   void pass_token(Index t) { add_gates(shape_, within_, gates_ + t * shape_.gate_width, within_); }
 
-  /// The u of a block.
-  Panels values_of(Index first, Index count) {
-    if (shape_.delta_rule) return {values_.at(first, 0), kPiece};
-    mover_.load_values(head_, first, count, values_, 0);
-    return values_;
+  /// values_ = the u of a block. Under the delta rule there is one block, and they are there.
+  void load_values(Index first, Index count) {
+    if (!shape_.delta_rule) mover_.load_values(head_, first, count, values_, 0);
   }
 
   /// Decays a block of keys to the token before `end`. Blocks must come from the latest to the
@@ -174,9 +172,9 @@ class ParallelForm {
     clear(scores_, kBlock);
     add_product({decayed_, 2 * width_, 1}, transposed_queries_, matrix_.rows, scores_, kBlock,
                 kBlock);
-    const Panels values = values_of(earlier, kBlock);
+    load_values(earlier, kBlock);
     for (Index m = 0; m < count; m += kPanel) {
-      add_product({scores_.at(0, m), 1, kPanel}, values, kBlock, {outputs_.at(m, 0), kBlock},
+      add_product({scores_.at(0, m), 1, kPanel}, values_, kBlock, {outputs_.at(m, 0), kBlock},
                   min(kPanel, count - m), shape_.padded_value_dim);
     }
   }
@@ -184,35 +182,39 @@ class ParallelForm {
   /// Query m against the keys n ≤ m of its own block. No token lies between all of those and all
   /// the queries, so each score takes its own decay.
   HWY_NOINLINE const float* score_own_block(Index m) {
-    const float* query = queries_ + m * 2 * width_;
-    const Index b_offset = shape_.gate_width > 0 ? width_ : 0;
+    const Index width = width_;
+    const float* query = queries_ + m * 2 * width;
+    const Index b_offset = shape_.gate_width > 0 ? width : 0;
+    float* scores = scores_.data;
     clear_gate(shape_, within_);
     for (Index n = m; n >= 0; --n) {
-      const float* key = keys_ + n * 2 * width_;
-      const float* factor = powers_ + (m - n) * width_;
+      const float* key = keys_ + n * 2 * width;
+      const float* factor = powers_ + (m - n) * width;
       if (shape_.gate_width > 0) {
         apply_gate(shape_, factor, within_, factors_);
         factor = factors_;
         pass_token(n);
       }
-      Vec sum = zero();
-      for (Index i = 0; i < width_; i += kLanes) {
-        const Vec a = load(query + i) * load(key + i) * load(factor + i);
-        const Vec b = load(query + width_ + i) * load(key + width_ + i);
-        sum = sum + hn::MulAdd(b, load(factor + b_offset + i), a);
+      Vec a = zero();
+      Vec b = zero();
+      for (Index i = 0; i < width; i += kLanes) {
+        a = hn::MulAdd(load(query + i) * load(key + i), load(factor + i), a);
+        b = hn::MulAdd(load(query + width + i) * load(key + width + i), load(factor + b_offset + i),
+                       b);
       }
-      scores_.data[n] = sum_lanes(sum);
+      scores[n] = sum_lanes(a + b);
     }
-    return scores_.data;
+    return scores;
   }
 
-  void correct_values(Index first, Index count) {
-    float betas[kBlock];
-    RowMover::load_betas(head_, first, count, betas);
-    read_past(head_.k, first, count);
-    mover_.load_values(head_, first, count, values_, first);
+  void correct_values() {
+    const Index count = head_.tokens;
+    float betas[kPiece];
+    RowMover::load_betas(head_, 0, count, betas);
+    read_past(head_.k, 0, count);
+    mover_.load_values(head_, 0, count, values_, 0);
     for (Index m = 0; m < count; ++m) {
-      correct_value(shape_, outputs_, m, score_own_block(m), betas[m], values_of(first, count), m);
+      correct_value(shape_, outputs_, m, score_own_block(m), betas[m], values_, m);
     }
   }
 
@@ -224,16 +226,16 @@ class ParallelForm {
       const Index count = min(kBlock, head_.tokens - first);
       load_decayed_keys(first, count, head_.tokens);
       const Scalars keys = {decayed_, 1, 2 * width_};
-      const Panels values = values_of(first, count);
+      load_values(first, count);
       if (first < last) {
-        add_product(keys, values, count, matrix_, matrix_.rows, shape_.padded_value_dim);
+        add_product(keys, values_, count, matrix_, matrix_.rows, shape_.padded_value_dim);
         continue;
       }
       // The decay goes in with the first sum: on its own, a slight one would be rounded away.
       for_each_strip(shape_.padded_value_dim, [&]<int Vectors>(Index column) {
         for (Index row = 0; row < matrix_.rows; row += 2) {
           Tile<2, Vectors> tile(row, column);
-          tile.add_product(keys, values, count);
+          tile.add_product(keys, values_, count);
           tile.merge_into(matrix_, fade_);
         }
       });

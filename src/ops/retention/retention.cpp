@@ -26,8 +26,8 @@ void validate(const PreparedSpec& prepared, const RetentionItem& item) {
   detail::validate_views("retention", prepared.spec().shape, item.q, item.k, item.v, item.out);
   const Gates& gates = item.gates;
   detail::validate_gate_views(prepared.spec(), gates, item.q.extents.tokens);
-  if (item.q.extents.tokens == 0) return;
-  require(item.out.data != gates.g.data && item.out.data != gates.beta.data,
+  require(item.q.extents.tokens == 0 ||
+              (item.out.data != gates.g.data && item.out.data != gates.beta.data),
           "retention: out overlaps an input");
 }
 
@@ -65,7 +65,7 @@ void Retention::run(Context& context, State& state, const View& q, const View& k
 void Retention::run(Context& context, std::span<const RetentionItem> batch, Form form) const {
   detail::validate_form(form);
   for (const RetentionItem& item : batch) validate(*prepared_, item);
-  detail::validate_gate_values(batch);
+  if (spec().gate != Gate::none || spec().delta_rule) detail::validate_gate_values(batch);
   require(detail::are_distinct(batch, [](const auto& item) { return StateData::of(item.state); }),
           "retention: a batch names the same state twice");
   reserve(context);

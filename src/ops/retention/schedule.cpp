@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <new>
 
 #include "base/fail.hpp"
 #include "ops/views.hpp"
@@ -164,13 +165,13 @@ class Schedule::Pass {
       const Unit unit = unit_at(index);
       if (unit.job.tokens == 0) continue;
       for (Index i = 0; i < bundle_; ++i) {
-        calls[i] = describe(unit, i, scratch);
+        describe(unit, i, scratch, calls[i]);
         if (prefetches && i > 0) calls[i - 1].next = &calls[i];
       }
       if (slices_heads()) protect_pending(unit, calls[0], scratch);
       if (prefetches && left > 1) {
         if (const Unit next = unit_at(index + step); next.job.tokens > 0) {
-          calls[bundle_] = describe(next, 0, scratch);
+          describe(next, 0, scratch, calls[bundle_]);
           calls[bundle_ - 1].next = &calls[bundle_];
         }
       }
@@ -199,14 +200,14 @@ class Schedule::Pass {
 
   Index key_floats() const { return 2 * prepared_.head_shape().padded_pairs; }
 
-  /// Of the `member`th head of a unit.
-  cpu::Head describe(const Unit& unit, Index member, float* scratch) const {
+  /// The `member`th head of a unit, made in place, since a copy shows in a small head's time.
+  void describe(const Unit& unit, Index member, float* scratch, cpu::Head& call) const {
     const Job& job = unit.job;
     const Index head = unit.head + member;
     const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
     const RetentionItem& item = job.item;
-    cpu::Head call =
-        describe_rows(prepared_, part(item.q), part(item.k), part(item.v), part(item.out), head);
+    new (&call) cpu::Head(
+        describe_rows(prepared_, part(item.q), part(item.k), part(item.v), part(item.out), head));
     if (call.shape.gate_width > 0) call.g = rows_of(part(item.gates.g), head);
     if (call.shape.delta_rule) call.beta = rows_of(part(item.gates.beta), head);
     call.state = job.state.head(prepared_, head);
@@ -214,7 +215,6 @@ class Schedule::Pass {
     call.pending = job.state.pending;
     call.scratch = scratch + cpu::kChunk * (key_floats() + call.shape.gate_width);
     if (slices_heads()) narrow(call, unit.slice * width_, width_);
-    return call;
   }
 
   void compute(const Job& job, const cpu::Head* calls) const {
