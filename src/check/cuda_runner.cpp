@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "backend/cuda/runtime.hpp"
+#include "backend/cuda/resident_operator.hpp"
 #include "base/memory.hpp"
 #include "check/runner.hpp"
 
@@ -19,6 +19,8 @@ class CudaRun : public CaseRun {
     all_.q = copy_of(inputs.q, all_.strides.q);
     all_.k = copy_of(inputs.k, all_.strides.k);
     all_.v = copy_of(inputs.v, all_.strides.v);
+    if (inputs.g) all_.gates.g = copy_of(*inputs.g, all_.strides.g);
+    if (inputs.beta) all_.gates.beta = copy_of(*inputs.beta, all_.strides.beta);
     all_.out = make_array(inputs.output_dims(), DType::f32, all_.strides.out);
   }
 
@@ -32,12 +34,13 @@ class CudaRun : public CaseRun {
 
  protected:
   cuda::Batch batch(Index first, Index count) const {
-    return {all_.q.slice(first, count),
-            all_.k.slice(first, count),
-            all_.v.slice(first, count),
-            all_.out.slice(first, count),
-            all_.streams,
-            all_.strides};
+    return {.q = all_.q.slice(first, count),
+            .k = all_.k.slice(first, count),
+            .v = all_.v.slice(first, count),
+            .out = all_.out.slice(first, count),
+            .streams = all_.streams,
+            .strides = all_.strides,
+            .gates = all_.gates.slice(first, count)};
   }
 
   cuda::Context& context;
@@ -138,7 +141,9 @@ class CudaRunner : public Runner {
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool is_exact() const override { return false; }
   bool takes_kept_tokens() const override { return false; }
-  bool rounds_operands(const Case& inputs) const override { return inputs.has_16_bit_input(); }
+  bool rounds_operands(const Case& inputs) const override {
+    return inputs.has_16_bit_input() && !cuda::detail::is_gated(inputs.spec);
+  }
 
   std::unique_ptr<CaseRun> start(const Case& inputs) override {
     if (inputs.attention) return std::make_unique<CudaAttentionRun>(context_, inputs);

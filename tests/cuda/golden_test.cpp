@@ -17,7 +17,8 @@ std::vector<double> reference_output(const detail::Case& inputs) {
   for (Index stream = 0; stream < inputs.streams(); ++stream) {
     const reference::Inputs one = {
         detail::Case::view(inputs.q, stream), detail::Case::view(inputs.k, stream),
-        detail::Case::view(inputs.v, stream), inputs.position, inputs.initial_matrix(stream)};
+        detail::Case::view(inputs.v, stream), inputs.position,
+        inputs.initial_matrix(stream),        inputs.gates(stream)};
     const std::vector<double> output =
         inputs.attention ? reference::attention(inputs.spec, *inputs.attention, one).output
                          : reference::retention(inputs.spec, one).output;
@@ -38,7 +39,8 @@ void expect_matches(detail::Runner& runner, const fs::path& path, Form form) {
   const detail::Case rounded = detail::load_case(path, {.dtype = DType::bf16});
   const auto narrow = runner.start(rounded);
   narrow->run(form);
-  EXPECT_LE(relative_error(narrow->output(), reference_output(rounded)), kHalfTolerance);
+  EXPECT_LE(relative_error(narrow->output(), reference_output(rounded)),
+            runner.rounds_operands(rounded) ? kHalfTolerance : kTolerance);
 }
 
 TEST_F(CudaGolden, EveryCaseMatchesInEveryForm) {
@@ -52,6 +54,20 @@ TEST_F(CudaGolden, EveryCaseMatchesInEveryForm) {
     ++cases;
   }
   EXPECT_GT(cases, 0);
+}
+
+TEST_F(CudaGolden, TheCheckerHoldsGatedKernelsToFloat32) {
+  const CheckOptions options = {.backend = Backend::cuda};
+  const detail::Case inputs =
+      detail::random_case({.shape = {.heads = 2, .key_dim = 8, .value_dim = 8, .qk_heads = 1},
+                           .streams = 2,
+                           .tokens = 40,
+                           .gate = Gate::channel,
+                           .delta_rule = true},
+                          {.dtype = DType::bf16});
+  EXPECT_FALSE(detail::make_cuda_runner()->rounds_operands(inputs));
+  const Report report = detail::check_case(inputs, detail::Runners(options), options);
+  EXPECT_TRUE(report.passed()) << report.json();
 }
 
 /// What `retain check CASE --backend cuda` does, but with CUDA set up once for all cases.
