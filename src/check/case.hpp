@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/tensor.hpp"
+#include "ops/spec.hpp"
 #include "retain/case.hpp"
 
 namespace retain::detail {
@@ -16,8 +17,6 @@ inline double real(Index count) { return static_cast<double>(count); }
 
 /// Input that tells right from wrong has at least so many.
 constexpr Index kOrdinaryTokens = 16;
-
-inline bool has_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
 
 struct Case {
   Spec spec;                                       ///< Resolved.

@@ -14,6 +14,9 @@ Shape resolve(const Shape& shape);
 /// The same for a spec. θ becomes 0 for the pairs that do not turn.
 Spec resolve(const Spec& spec);
 
+/// Whether each call brings g or β.
+inline bool has_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
+
 /// For a resolved spec: how many pairs have their two channels apart.
 inline Index split_pairs(const Spec& spec) {
   return spec.layout == PairLayout::half ? *spec.shape.rotary_dim / 2 : 0;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "backend/cuda/context.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::cuda::detail {
 
-inline bool brings_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
-
 /// Whether a resolved spec is for the gated kernels, which compute in float32 whatever the input.
-inline bool is_gated(const Spec& spec) { return brings_gates(spec) || spec.shape.qk_heads; }
+inline bool is_gated(const Spec& spec) {
+  return retain::detail::has_gates(spec) || spec.shape.qk_heads;
+}
 
 /// An operator with its tables on a device. Immutable.
 struct ResidentOperator {

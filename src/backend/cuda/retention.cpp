@@ -10,6 +10,7 @@ using detail::Launcher;
 using detail::live;
 using gpu::Kernel;
 using retain::detail::divide_up;
+using retain::detail::has_gates;
 
 namespace {
 
@@ -52,7 +53,7 @@ void advance(Context& context, const detail::ResidentOperator& resident, const d
   launcher.call.also_refused = also_refused;
   // A chunk of one token is the recurrence.
   if (form == Form::chunkwise && launcher.call.tokens == 1) form = Form::recurrent;
-  if (detail::brings_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
+  if (has_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
   if (detail::is_gated(resident.spec)) {
     launcher.launch(gated_kernel(form));
   } else if (form == Form::parallel) {
@@ -81,7 +82,7 @@ void Retention::run(Context& context, const Batch& batch, Form form) const {
   const detail::Slots slots(context, resident_, std::max<Index>(batch.streams, 1),
                             detail::state_bytes(resident), std::nullopt);
   detail::ContextData& data = detail::ContextData::of(context);
-  data.may_refuse |= detail::brings_gates(resident.spec);
+  data.may_refuse |= has_gates(resident.spec);
   advance(context, resident, slots, batch, form, reinterpret_cast<unsigned*>(data.refused.get()));
 }
 

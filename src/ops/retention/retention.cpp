@@ -4,6 +4,7 @@
 #include "ops/prepared_spec.hpp"
 #include "ops/retention/gates.hpp"
 #include "ops/retention/state.hpp"
+#include "ops/spec.hpp"
 #include "ops/views.hpp"
 #include "ops/workers.hpp"
 
@@ -65,7 +66,7 @@ void Retention::run(Context& context, State& state, const View& q, const View& k
 void Retention::run(Context& context, std::span<const RetentionItem> batch, Form form) const {
   detail::validate_form(form);
   for (const RetentionItem& item : batch) validate(*prepared_, item);
-  if (spec().gate != Gate::none || spec().delta_rule) detail::validate_gate_values(batch);
+  if (detail::has_gates(spec())) detail::validate_gate_values(batch);
   require(detail::are_distinct(batch, [](const auto& item) { return StateData::of(item.state); }),
           "retention: a batch names the same state twice");
   reserve(context);
