@@ -213,22 +213,23 @@ __global__ __launch_bounds__(gated::kThreads, kGeometry<Kernel::gated_parallel>.
 
 /// Goes before each of those, and marks the streams that bring a g or a β out of range.
 __global__ void screen_gates(const __grid_constant__ Call call) {
-  constexpr Geometry kOwn = kGeometry<Kernel::screen_gates>;
+  constexpr int kTokens = kGeometry<Kernel::screen_gates>.tokens;
+  constexpr int kThreads = kGeometry<Kernel::screen_gates>.threads;
   const Work work(call);
   if (work.is_idle()) return;
-  const int first = work.part * kOwn.tokens;
-  const int count = min(kOwn.tokens, work.tokens - first);
+  const int first = work.part * kTokens;
+  const int count = min(kTokens, work.tokens - first);
   const auto is_sound = [&](const Array& array, int channels, float bound) {
     const Rows rows(array, work.stream, work.head);
     bool all = true;
-    for (int i = thread(); i < count * channels; i += kOwn.threads) {
+    for (int i = thread(); i < count * channels; i += kThreads) {
       all &= gated::is_within(rows.load(first + i / channels, i % channels), bound);
     }
     return all;
   };
   unsigned refused = 0;
-  if (!is_sound(call.g, call.gate_dim, -INFINITY)) refused |= kBadGate;
-  if (!is_sound(call.beta, call.beta.data != nullptr ? 1 : 0, 2)) refused |= kBadBeta;
+  if (call.gate_dim > 0 && !is_sound(call.g, call.gate_dim, -INFINITY)) refused |= kBadGate;
+  if (call.beta.data != nullptr && !is_sound(call.beta, 1, 2)) refused |= kBadBeta;
   if (refused == 0) return;
   atomicOr(&work.clock().refused, refused);
   if (call.also_refused != nullptr) atomicOr(call.also_refused, refused);
