@@ -22,7 +22,7 @@ struct ModelAccess;
 
 struct ModelInfo {
   /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale", "early-xpos",
-  /// "llama", "mistral", "qwen2" or "qwen3".
+  /// "llama", "mistral", "qwen2", "qwen3", "mamba2", "granitemoehybrid", "falcon_h1" or "qwen3_5".
   std::string dialect = {};
   Index vocabulary = 0;
   Index width = 0;
@@ -51,7 +51,8 @@ class RETAIN_API Model {
   const ModelInfo& info() const;
   /// The one that came with it, which the first call parses. Throws Error if there is none.
   const Tokenizer& tokenizer() const;
-  /// The heads and tables of one layer. Throws Error if there is no such layer.
+  /// The heads and tables of one layer: of its attention, if retention runs beside that. Throws
+  /// Error if there is no such layer.
   const Spec& spec(Index layer) const;
   /// The mask and slopes of a layer of softmax attention, and nothing for one of retention.
   std::optional<AttentionOptions> attention_options(Index layer) const;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ops/rows/convolution.hpp"
+#include "ops/rows/gates.hpp"
 #include "ops/rows/pointwise.hpp"
 #include "ops/rows/product.hpp"
 #include "retain/attention.hpp"
@@ -34,6 +35,11 @@ class Device {
                               const Activations& y) = 0;
   /// x += bias
   virtual void add_bias(std::span<const float> bias, const Activations& x) = 0;
+  /// y += weights ⊙ x
+  virtual void add_weighted(std::span<const float> weights, const Activations& x,
+                            const Activations& y) = 0;
+  /// y = the channels of x from `first` on
+  virtual void copy_channels(const Activations& x, Index first, const Activations& y) = 0;
   /// x *= factor
   virtual void scale(float factor, const Activations& x) = 0;
   /// y = norm(x)
@@ -42,6 +48,11 @@ class Device {
   virtual void activate(Activation f, const Activations& x) = 0;
   /// x *= f(gate)
   virtual void apply_gate(Activation f, const Activations& gate, const Activations& x) = 0;
+  /// x = g, and stepped = Δ · v
+  virtual void choose_decays(const StepRule& rule, const Activations& x, Index value_dim,
+                             const Activations& v, const Activations& stepped) = 0;
+  /// x = β
+  virtual void choose_betas(const Activations& x, Index value_dim, const Activations& v) = 0;
 
   // These two take the rows of one stream, the first of which is at `position`.
   virtual void convolve(const Convolution& convolution, ConvolutionTail& tail,

@@ -19,7 +19,8 @@ namespace {
 constexpr double kLogitTolerance = 1e-4;
 
 /// A layer's checks of the forms get lines of their own. Of the others, the worst layer's stands.
-void merge_layer(Index layer, const Report& one, std::vector<Check>& by_layer, Report& all) {
+void merge_layer(MixerPlace mixer, const Report& one, std::vector<Check>& by_layer, Report& all) {
+  const std::string layer = concat(mixer.layer, mixer.index > 0 ? ".side" : "");
   for (Check check : one.checks) {
     if (check.name.ends_with(".output") || check.name.ends_with(".state")) {
       check.name = concat("layer.", layer, ".", check.name.substr(0, check.name.find('.')));
@@ -35,7 +36,7 @@ void merge_layer(Index layer, const Report& one, std::vector<Check>& by_layer, R
           concat("The checks of layer ", layer, " prove nothing, since its q, k or v is all ",
                  "zeros or far too large. A model with trained or random weights would tell."));
   }
-  if (layer > 0) return;
+  if (mixer.layer > 0 || mixer.index > 0) return;
   all.spec = one.spec;
   all.measurements = one.measurements;
   all.profiles = one.profiles;
@@ -57,13 +58,7 @@ std::vector<float> logits_of(const Model& model, Context& context, std::span<con
 
 bool is_quantised(const ModelData& model) {
   return model.head.packing != cpu::Packing::dense ||
-         model.layers.front().mixer.output.weights.packing != cpu::Packing::dense;
-}
-
-bool has_retention(const ModelData& model) {
-  return std::ranges::any_of(model.layers, [](const Layer& layer) {
-    return layer.mixer.op->attention_options() == nullptr;
-  });
+         model.layers.front().mixers.front().output.weights.packing != cpu::Packing::dense;
 }
 
 /// Whether the logits are all alike, or are the same after each of several tokens.
@@ -86,7 +81,8 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
   }
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
-    const std::optional<Form> only = has_retention(data_of(model)) ? options.form : Form::chunkwise;
+    const std::optional<Form> only =
+        data_of(model).has_retention() ? options.form : Form::chunkwise;
     if (only.value_or(form) != form) continue;
     if (form == Form::chunkwise) {
       report.checks.push_back(judged("logits.any_split", "themselves in one call, to the bit",
@@ -135,13 +131,16 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
   const Segment segment = {&memory, tokens};
   CpuDevice device(context);
   ForwardPass(data_of(model), device, std::ssize(tokens), Form::chunkwise)
-      .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
-        Case inputs = Case::of(model.spec(layer), masks.options(layer, std::ssize(tokens)),
-                               CheckInput{q, k, v});
+      .run({&segment, 1}, [&](const Mixer& mixer, const MixerItem& item) {
+        const auto [layer, index] = mixer.place;
+        const auto attention = index == 0 ? masks.options(layer, std::ssize(tokens)) : std::nullopt;
+        Case inputs =
+            Case::of(mixer.op->spec(), attention,
+                     CheckInput{.q = item.q, .k = item.k, .v = item.v, .gates = item.gates});
         for (Tensor* input : {&inputs.q, &inputs.k, &inputs.v}) {
           input->label = concat("layer ", layer, ": ", input->label);
         }
-        merge_layer(layer, check_case(inputs, runners, options), by_layer, report);
+        merge_layer(mixer.place, check_case(inputs, runners, options), by_layer, report);
       });
   data_of(model).files.require_unchanged();
 

@@ -265,11 +265,17 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
   const Index length = std::ssize(sequences[0]);
   std::vector<LayerScores> layers;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
-    require_sizes(model.spec(layer).shape, length, 1);
+    const Spec& spec = model.spec(layer);
+    require(spec.gate == Gate::none && !spec.delta_rule && !spec.shape.qk_heads, "layer ", layer,
+            " has gates or shares its queries, but resolution measures only a fixed encoding");
+    require_sizes(spec.shape, length, 1);
     layers.push_back({masks.options(layer, length), std::vector<double>(length)});
   }
-  const Observer add_layer = [&](Index layer, const View& q, const View& k, const View& v) {
-    Case inputs = Case::of(model.spec(layer), layers[layer].attention, CheckInput{q, k, v});
+  const Observer add_layer = [&](const Mixer& mixer, const MixerItem& item) {
+    if (mixer.place.index > 0) return;
+    const Index layer = mixer.place.layer;
+    Case inputs =
+        Case::of(model.spec(layer), layers[layer].attention, CheckInput{item.q, item.k, item.v});
     for (Tensor* input : {&inputs.q, &inputs.k}) {
       input->label = concat("layer ", layer, ": ", input->label);
     }

@@ -81,6 +81,10 @@ const std::string& Json::file() const { return document_->file; }
 bool Json::is_null() const { return value_->is_null(); }
 bool Json::is_array() const { return value_->is_array(); }
 bool Json::is_string() const { return value_->is_string(); }
+bool Json::is_infinity() const {
+  const Json word = has("__float__") ? (*this)["__float__"] : *this;
+  return word.is_string() && word.string() == "Infinity";
+}
 bool Json::has(const std::string& key) const { return value_->contains(key); }
 
 Json Json::operator[](const std::string& key) const {

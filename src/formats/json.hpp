@@ -30,6 +30,8 @@ class Json {
   bool is_null() const;
   bool is_array() const;
   bool is_string() const;
+  /// As Python writes it, or as transformers does: Infinity, or {"__float__": "Infinity"}.
+  bool is_infinity() const;
   bool has(const std::string& key) const;
 
   Json operator[](const std::string& key) const;

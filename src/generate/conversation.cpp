@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/strings/utf8.hpp"
+#include "model/model_data.hpp"
 #include "runtime/stream_data.hpp"
 
 namespace retain::detail {
@@ -120,9 +121,9 @@ StreamOptions Conversation::with_undo(const Model& model, StreamOptions options)
   // copy is the cheaper.
   const std::optional<Sight> sight = Stream(model, options).sight();
   options.undo = std::min(kMostReplyUndo, sight ? sight->window / 8 : kMostReplyUndo);
+  if (data_of(model).has_retention()) options.undo = 0;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     const std::optional<AttentionOptions> attention = model.attention_options(layer);
-    if (!attention) options.undo = 0;
     if (attention && attention->block > 0) {
       options.undo = std::min(options.undo, attention->block / 8);
     }

@@ -55,6 +55,12 @@ void Checkpoint::drop_wrappers() {
   tensors_ = std::move(renamed);
 }
 
+void Checkpoint::drop_part(const std::string& part) {
+  std::erase_if(tensors_, [&](const auto& entry) {
+    return concat(".", entry.first).find(concat(".", part, ".")) != std::string::npos;
+  });
+}
+
 void Checkpoint::replace_prefix(const std::string& from, const std::string& to) {
   std::map<std::string, Tensor> renamed;
   for (const auto& [name, tensor] : tensors_) {

@@ -27,6 +27,8 @@ class Checkpoint : public TensorSource {
 
   /// Takes out of the names what PyTorch's wrappers put there, around a model or any part of it.
   void drop_wrappers();
+  /// Forgets each tensor that has `part` between two dots of its name, or before the first.
+  void drop_part(const std::string& part);
   /// In the names that start with `from`.
   void replace_prefix(const std::string& from, const std::string& to);
   void put(const std::string& name, Tensor tensor);

@@ -18,8 +18,8 @@
 namespace retain::detail {
 namespace {
 
-/// The head loses more at q4 than any layer does, and up to this size q8 costs only half a
-/// megabyte.
+/// The head loses more at q4 than any layer does, and an error in a gate stays in the state. Up to
+/// this size, q8 costs only half a megabyte.
 constexpr Index kMostWeightsOfSmallHead = Index{1} << 20;
 /// About how many weights are converted at a time.
 constexpr Index kPieceWeights = Index{1} << 20;

@@ -24,6 +24,8 @@ struct Dialect {
   const char* body;       ///< The prefix of every tensor but the head.
   const char* embedding;  ///< Within the body.
   const char* head;
+  /// The parts of a checkpoint that its language model does without, as in Checkpoint::drop_part.
+  std::vector<const char*> unused_parts = {};
 };
 
 // A line for each NAME_dialect() in import/dialects. The first that takes a checkpoint reads it.
@@ -33,7 +35,11 @@ struct Dialect {
   DIALECT(syncdoth)              \
   DIALECT(early_xpos)            \
   DIALECT(fla)                   \
-  DIALECT(llama)
+  DIALECT(llama)                 \
+  DIALECT(mamba2)                \
+  DIALECT(granite)               \
+  DIALECT(falcon_h1)             \
+  DIALECT(qwen3_5)
 
 #define RETAIN_DECLARE_DIALECT(name) Dialect name##_dialect();
 RETAIN_DIALECTS(RETAIN_DECLARE_DIALECT)

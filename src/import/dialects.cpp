@@ -32,7 +32,11 @@ std::vector<Dialect> all_dialects() {
   for (std::size_t i = 1; i < types.size(); ++i) {
     list += concat(i + 1 < types.size() ? ", " : " or ", types[i]);
   }
-  config["model_type"].reject("but must be " + list);
+  const Json type = config["model_type"];
+  const std::string given = type.string("");
+  const bool has_experts =
+      given.find("moe") != std::string::npos || given == "mixtral" || given == "qwen3_next";
+  type.reject(concat(has_experts ? "a mixture of experts, " : "", "but must be ", list));
 }
 
 /// Those of its `model_type`.
@@ -101,6 +105,7 @@ ModelData read(const fs::path& folder, const Json& config, Checkpoint theirs) {
   Checkpoint ours(TensorFile{theirs.path(), {}, {}});
   theirs.drop_wrappers();
   const Dialect dialect = choose_dialect(config, theirs);
+  for (const char* part : dialect.unused_parts) theirs.drop_part(part);
   restore_names(dialect, theirs);
   Architecture architecture = dialect.translate(config, theirs, ours);
   read_generation_config(folder, architecture.info);

@@ -48,13 +48,16 @@ class RopeReader {
         positions_(positions),
         base_(read_base()) {}
 
-  Rope read() && {
+  Rope read(std::optional<double> usual_share) && {
     const Scaling scaling = read_scaling();
     const Json share = inner_or_outer("partial_rotary_factor");
-    share.require_supported(scaling == Scaling::proportional || share.number(1) == 1);
+    if (scaling != Scaling::proportional) {
+      share.require_supported(usual_share || share.number(1) == 1);
+      narrow_to(share, read_share(share, usual_share));
+    }
     for (Index pair = 0; pair < channels_ / 2; ++pair) theta_.push_back(1 / period(pair));
     if (scaling == Scaling::linear) slow_all(read_positive(keys_["factor"]));
-    if (scaling == Scaling::proportional) turn_only(share);
+    if (scaling == Scaling::proportional) turn_only(read_share(share, usual_share));
     if (scaling == Scaling::llama3) apply_llama3();
     if (scaling == Scaling::yarn) apply_yarn();
     for (const float theta : theta_) rope_.theta.push_back(Angle::from_radians(theta));
@@ -116,9 +119,20 @@ class RopeReader {
     stretch_length(factor);
   }
 
-  void turn_only(const Json& given) {
-    const double share = given.number(1);
+  static double read_share(const Json& given, std::optional<double> usual) {
+    const double share = given.number(usual.value_or(1));
     if (share < 0 || share > 1) given.reject("but must be from 0 to 1");
+    return share;
+  }
+
+  /// The frequencies are spread over this share of the channels.
+  void narrow_to(const Json& given, double share) {
+    channels_ = static_cast<Index>(share * static_cast<double>(channels_));
+    if (channels_ % 2 != 0) given.reject(concat("but ", channels_, " channels do not make pairs"));
+  }
+
+  /// The frequencies are spread over all channels, and the rest then stand still.
+  void turn_only(double share) {
     const auto turning = static_cast<std::ptrdiff_t>(share * static_cast<double>(channels_) / 2);
     std::fill(theta_.begin() + turning, theta_.end(), 0.0F);
     slow_all(read_positive(keys_["factor"], 1));
@@ -166,8 +180,7 @@ class RopeReader {
       const float slowed = 1 / (static_cast<float>(factor) * period(pair));
       theta_[pair] = slowed * (1 - unslowed) + theta_[pair] * unslowed;
     }
-    const double gain = yarn_gain(factor);
-    if (gain != 1) rope_.scale = gain * gain / std::sqrt(channels);
+    rope_.gain = yarn_gain(factor);
     stretch_length(factor);
   }
 
@@ -188,13 +201,29 @@ class RopeReader {
   Index positions_;
   double base_;
   std::vector<float> theta_;
-  Rope rope_ = {{}, {}, positions_};
+  Rope rope_ = {{}, 1, positions_};
 };
 
 }  // namespace
 
-Rope read_rope(const Json& config, Index channels, Index positions) {
-  return RopeReader(config, channels, positions).read();
+Tables Rope::tables(const Shape& shape) const {
+  const Index pairs = shape.key_dim / 2;
+  Spec spec = {.shape = shape};
+  spec.theta.resize(shape.heads * pairs);
+  spec.log_decay.resize(spec.theta.size());
+  for (Index head = 0; head < shape.heads; ++head)
+    std::ranges::copy(theta, &spec.theta[head * pairs]);
+  return Tables(spec);
+}
+
+std::optional<double> Rope::scale() const {
+  if (gain == 1) return std::nullopt;
+  return gain * gain / std::sqrt(static_cast<double>(2 * theta.size()));
+}
+
+Rope read_rope(const Json& config, Index channels, Index positions,
+               std::optional<double> usual_share) {
+  return RopeReader(config, channels, positions).read(usual_share);
 }
 
 }  // namespace retain::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "base/fail.hpp"
@@ -52,8 +53,14 @@ Index read_layers(const Json& value, std::optional<Index> fallback) {
   return value.integer(1, kMostLayers, fallback);
 }
 
-double read_epsilon(const Json& value) {
-  const double number = value.number(1e-6);
+double read_scale(const Json& value, std::optional<double> fallback) {
+  const double number = value.number(fallback);
+  if (std::abs(number) > kMostScale) value.reject("which is too large for float32");
+  return number;
+}
+
+double read_epsilon(const Json& value, double fallback) {
+  const double number = value.number(fallback);
   if (number < 0 || number > 1) value.reject("but must be from 0 to 1");
   return number;
 }

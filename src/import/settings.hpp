@@ -17,7 +17,9 @@ bool is_on(const Json& config, const std::string& key);
 
 Index read_size(const Json& value, std::optional<Index> fallback = {});
 Index read_layers(const Json& value, std::optional<Index> fallback = {});
-double read_epsilon(const Json& value);
+double read_epsilon(const Json& value, double fallback = 1e-6);
+/// A factor of any sign that float32 can hold.
+double read_scale(const Json& value, std::optional<double> fallback = {});
 
 /// `total` / `heads`. If that is not whole, rejects `key`, which gave the number of heads.
 Index per_head(Index total, std::string_view what, Index heads, const Json& key);

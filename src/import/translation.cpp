@@ -1,5 +1,7 @@
 #include "import/translation.hpp"
 
+#include <cmath>
+
 #include "base/fail.hpp"
 #include "model/architecture.hpp"
 
@@ -35,8 +37,12 @@ void Translation::move(const std::string& their_part, const std::string& our_par
   if (has_bias) ours_.put(to + ".bias", theirs_.take(from + ".bias"));
 }
 
+void Translation::rename(const std::string& their_name, const std::string& our_name) const {
+  ours_.put(our_prefix_ + our_name, theirs_.take(their_prefix_ + their_name));
+}
+
 void Translation::split(const std::string& their_part, std::initializer_list<Share> shares,
-                        Index inputs, bool has_bias) const {
+                        const Dims& row, bool has_bias) const {
   Index rows = 0;
   for (const Share& share : shares) rows += share.rows;
   const auto split_tensor = [&](const char* suffix, const Dims& dims) {
@@ -47,8 +53,37 @@ void Translation::split(const std::string& their_part, std::initializer_list<Sha
       first += share.rows;
     }
   };
-  split_tensor(".weight", {rows, inputs});
+  Dims dims = row;
+  dims.insert(dims.begin(), rows);
+  split_tensor(".weight", dims);
   if (has_bias) split_tensor(".bias", {rows});
+}
+
+void Translation::edit(const std::string& our_name,
+                       const std::function<float(Index, float)>& change) const {
+  const Tensor tensor = ours_.take(our_prefix_ + our_name);
+  std::vector<float> values = tensor.floats();
+  for (Index i = 0; i < std::ssize(values); ++i) values[i] = change(i, values[i]);
+  ours_.put(our_prefix_ + our_name, make_tensor(tensor.label, tensor.dims, values));
+}
+
+void Translation::scale(const std::string& our_part, double after, double before) const {
+  const std::string part = our_prefix_ + our_part;
+  const std::string label = ours_.at(part + ".weight").label;
+  require(std::abs(after * before) <= kMostScale, label, " is multiplied by ", after * before,
+          ", which is too large for float32");
+  ours_.put(part + ".scale", make_tensor(label, {1}, {static_cast<float>(after * before)}));
+  if (!ours_.has(part + ".bias")) return;
+  edit(our_part + ".bias", [&](Index, float bias) { return bias * static_cast<float>(after); });
+}
+
+void Translation::fill_in_scales() const {
+  for (const std::string& part : ours_.prefixes_of("weight")) {
+    const Tensor& weight = ours_.at(part + "weight");
+    if (!part.starts_with("layers.") || weight.dims.size() != 2 || ours_.has(part + "scale"))
+      continue;
+    ours_.put(part + "scale", make_tensor(weight.label, {1}, {1}));
+  }
 }
 
 void Translation::move_embedding_and_head(const std::string& their_embedding,

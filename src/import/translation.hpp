@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <string>
 
@@ -24,13 +25,23 @@ class Translation {
   void move(const std::string& their_part, const std::string& our_part,
             bool has_bias = false) const;
 
+  void rename(const std::string& their_name, const std::string& our_name) const;
+
   struct Share {
-    const char* our_part;
+    std::string our_part;
     Index rows;
   };
-  /// For a part that holds several of ours, one below the other.
-  void split(const std::string& their_part, std::initializer_list<Share> shares, Index inputs,
+  /// For a part that holds several of ours, one below the other. `row` is the shape of one row.
+  void split(const std::string& their_part, std::initializer_list<Share> shares, const Dims& row,
              bool has_bias = false) const;
+
+  // These two copy a small tensor that has been moved, as float32.
+  /// Replaces each number by `change(index, number)`.
+  void edit(const std::string& our_name, const std::function<float(Index, float)>& change) const;
+  /// Makes a linear part compute after · (W (before · x) + b), for a model with matrix scales.
+  void scale(const std::string& our_part, double after, double before = 1) const;
+  /// Gives a scale of 1 to each matrix of the layers that has none yet.
+  void fill_in_scales() const;
 
   /// A tied pair may be stored under either name, or under both.
   void move_embedding_and_head(const std::string& their_embedding, const std::string& their_head,

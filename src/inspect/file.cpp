@@ -31,7 +31,9 @@ Table describe_state(const fs::path& path) {
   const StateOwner owner = state.owner();
   const auto position = state.number<std::uint64_t>("position");
   const auto layers = std::ranges::count_if(state.file().tensors, [](const auto& entry) {
-    return entry.first.starts_with("layers.") && entry.first.ends_with(".values");
+    const std::string& name = entry.first;
+    return name.starts_with("layers.") && name.ends_with(".values") &&
+           name.find(".side.") == std::string::npos;
   });
   Table table = {{"state", printable(path.native())},
                  {"format", concat("version ", state.version(), "; the checksum matches")},

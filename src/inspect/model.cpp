@@ -61,10 +61,8 @@ std::string describe_weights(const Model& model) {
   return text;
 }
 
-std::string describe_mixer(const StreamMasks& masks, Index layer) {
-  const std::optional<AttentionOptions> attention = masks.options(layer, 0);
-  if (!attention) return "retention";
-  const Spec& spec = masks.model().layers[layer].mixer.op->spec();
+std::string describe_mixer(const Spec& spec, const std::optional<AttentionOptions>& attention) {
+  if (!attention) return spec.delta_rule ? "retention with the delta rule" : "retention";
   std::string encodings;
   if (turns(spec)) encodings = decays_per_pair(spec) ? "xPos, " : "RoPE, ";
   if (!attention->alibi_slopes.empty()) encodings += "ALiBi, ";
@@ -72,38 +70,52 @@ std::string describe_mixer(const StreamMasks& masks, Index layer) {
                 describe_mask(*attention));
 }
 
+std::string describe_decay(const Spec& spec) {
+  const bool is_gated = spec.gate != Gate::none;
+  if (std::ranges::min(spec.log_decay) == 0) return is_gated ? "a gate for each head" : "none";
+  return concat(is_gated ? "a gate for each head, and " : "",
+                decays_per_pair(spec) ? "per pair" : "per head", "; half-life in the first layer ",
+                describe_half_lives(spec));
+}
+
+void add_mixer_rows(const std::string& mixer, const Spec& spec, Table& table) {
+  const Shape& shape = spec.shape;
+  table.push_back({"mixer", mixer});
+  table.push_back({"heads", concat(shape.heads, " of ", shape.key_dim, "×", shape.value_dim, ", ",
+                                   shape.key_heads(), " for ",
+                                   shape.qk_heads ? "queries and keys" : "keys and values")});
+  table.push_back({"rotation", turns(spec) ? concat(*shape.rotary_dim, " channels, ",
+                                                    name_of(spec.layout), " pairs")
+                                           : "none"});
+  table.push_back({"decay", describe_decay(spec)});
+}
+
 /// Some rows for each kind of layer.
 Table describe_layers(const Model& model, std::optional<Index> keep) {
   const StreamMasks masks(data_of(model), keep);
   const Architecture& architecture = data_of(model).architecture;
+  const auto describe = [&](Index layer) {
+    return describe_mixer(model.spec(layer), masks.options(layer, 0));
+  };
   std::vector<std::vector<Index>> kinds;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     auto kind = std::ranges::find_if(kinds, [&](const std::vector<Index>& layers) {
       return architecture.mixer(layers[0]) == architecture.mixer(layer) &&
-             describe_mixer(masks, layers[0]) == describe_mixer(masks, layer);
+             describe(layers[0]) == describe(layer);
     });
     (kind == kinds.end() ? kinds.emplace_back() : *kind).push_back(layer);
   }
   Table table;
   for (const std::vector<Index>& layers : kinds) {
-    std::string mixer = describe_mixer(masks, layers[0]);
+    std::string mixer = describe(layers[0]);
     for (std::size_t i = 0; i < layers.size() && kinds.size() > 1; ++i) {
       mixer += concat(i > 0 ? ", " : layers.size() > 1 ? ", in layers " : ", in layer ", layers[i]);
     }
-    const Spec& spec = model.spec(layers[0]);
-    const Shape& shape = spec.shape;
-    const std::string_view layout = name_of(spec.layout);
-    const bool decays = std::ranges::min(spec.log_decay) < 0;
-    table.push_back({"mixer", mixer});
-    table.push_back({"heads", concat(shape.heads, " of ", shape.key_dim, "×", shape.value_dim, ", ",
-                                     *shape.kv_heads, " for keys and values")});
-    table.push_back({"rotation", turns(spec)
-                                     ? concat(*shape.rotary_dim, " channels, ", layout, " pairs")
-                                     : "none"});
-    table.push_back(
-        {"decay", decays ? concat(decays_per_pair(spec) ? "per pair" : "per head",
-                                  "; half-life in the first layer ", describe_half_lives(spec))
-                         : "none"});
+    add_mixer_rows(mixer, model.spec(layers[0]), table);
+  }
+  for (const Mixer& side : std::span(data_of(model).layers.front().mixers).subspan(1)) {
+    const Spec& spec = side.op->spec();
+    add_mixer_rows(describe_mixer(spec, {}) + ", beside that in every layer", spec, table);
   }
   return table;
 }

@@ -3,7 +3,9 @@
 
 #include <map>
 #include <optional>
+#include <vector>
 
+#include "ops/rows/convolution.hpp"
 #include "ops/rows/pointwise.hpp"
 #include "retain/model.hpp"
 
@@ -12,7 +14,9 @@ namespace retain::detail {
 // Far above any model, and low enough that no product of sizes overflows.
 constexpr Index kMostWidth = Index{1} << 22;
 constexpr Index kMostLayers = 4096;
-constexpr Index kMostTaps = 64;
+constexpr Index kMostSideMixers = 7;
+/// Of a factor in a configuration, which must be finite in float32.
+constexpr double kMostScale = 1e30;
 /// A layer that was trained to see everything parks attention on about so many first tokens.
 constexpr Index kUsualKeep = 4;
 
@@ -37,15 +41,28 @@ struct MixerOptions {
   bool has_qkv_bias = false;
   Index convolution_taps = 0;  ///< 0 for none.
   bool has_convolution_bias = false;
+  Activation convolution_activation = Activation::silu;
   Activation feature_map = Activation::identity;
   NormKind qk_norm = NormKind::none;
   PairLayout layout = PairLayout::interleaved;
   std::optional<double> scale = {};
   std::optional<Softmax> softmax = {};  ///< Empty for retention.
+  bool has_tables = true;               ///< Otherwise θ and ln λ are 0.
+  bool has_decay_gate = false;          ///< Each token chooses a step Δ for each head.
+  double least_step = 0;
+  double most_step = kMostScale;
+  bool step_scales_value = false;
+  bool has_delta_rule = false;
   bool divides_by_decay_sum = false;
+  bool has_skip = false;  ///< A multiple of v is added to each head's output.
   NormKind head_norm = NormKind::rms;
   bool has_head_norm_weight = true;
+  /// If not 0, the norm takes so many groups of channels, with a weight for each channel.
+  Index norm_groups = 0;
   bool has_output_gate = true;
+  bool has_gate_bias = false;
+  bool is_gate_in_query = false;  ///< The query's matrix has each head's gate below its q.
+  bool is_gate_before_norm = false;
   Activation gate_activation = Activation::silu;
   bool has_output_bias = false;
 
@@ -56,8 +73,10 @@ struct MixerOptions {
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the computation.
 struct Architecture : MixerOptions {
   ModelInfo info;
-  Index ffn_width = 0;
+  Index ffn_width = 0;  ///< 0 for layers without an FFN.
   bool ties_head = false;
+  bool has_matrix_scales = false;  ///< A factor on each matrix of the layers.
+  double logit_scale = 1;
 
   double embedding_scale = 1;
   NormKind embedding_norm = NormKind::none;
@@ -69,6 +88,8 @@ struct Architecture : MixerOptions {
   double residual_scale = 1;  ///< α
 
   std::map<Index, MixerOptions> other_mixers = {};  ///< By layer.
+  /// In every layer, beside its own mixer. None has a softmax.
+  std::vector<MixerOptions> side_mixers = {};
 
   Activation ffn_activation = Activation::silu;
   bool has_ffn_gate = true;

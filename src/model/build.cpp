@@ -2,6 +2,8 @@
 #include "model/build.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -12,6 +14,9 @@
 
 namespace retain::detail {
 namespace {
+
+/// As FLA and transformers have it, whatever the model's own ε.
+constexpr float kL2Epsilon = 1e-6F;
 
 /// Each head's γ is its slowest decay.
 std::vector<double> log_gammas_of(const Spec& spec) {
@@ -26,10 +31,12 @@ std::vector<double> log_gammas_of(const Spec& spec) {
 PassPlan plan_pass(const ModelData& model) {
   const Architecture& architecture = model.architecture;
   PassPlan plan = {.widest = std::max(model.info().width, architecture.ffn_width)};
-  for (Index layer = 0; layer < model.info().layers; ++layer) {
-    const Mixer& mixer = model.layers[layer].mixer;
+  model.for_each_mixer([&](const Mixer& mixer) {
     plan.widest =
         std::max({plan.widest, mixer.query.linear.weights.outputs, mixer.output.weights.inputs});
+    if (mixer.decay || mixer.beta || mixer.is_gate_in_query) plan.has_gated_buffers = true;
+  });
+  for (Index layer = 0; layer < model.info().layers; ++layer) {
     const auto is_like = [&](Index other) {
       return architecture.mixer(other) == architecture.mixer(layer);
     };
@@ -66,38 +73,85 @@ class Builder {
   Layer layer(Index index) {
     const std::string prefix = concat("layers.", index, ".");
     Norm mixer_norm = norm(prefix + "mixer_norm", architecture_.block_norm, width());
-    Mixer the_mixer = mixer(prefix + "mixer.", index);
-    Norm ffn_norm = norm(prefix + "ffn_norm", architecture_.block_norm, width());
-    FeedForward ffn = feed_forward(prefix + "ffn.");
-    return {std::move(mixer_norm), std::move(the_mixer), std::move(ffn_norm), std::move(ffn)};
+    std::vector<Mixer> mixers;
+    mixers.push_back(mixer(prefix + "mixer.", architecture_.mixer(index), {index}));
+    for (const MixerOptions& options : architecture_.side_mixers) {
+      const MixerPlace place = {index, std::ssize(mixers)};
+      mixers.push_back(mixer(place.prefix(), options, place));
+    }
+    Norm ffn_norm;
+    std::optional<FeedForward> ffn;
+    if (architecture_.ffn_width > 0) {
+      ffn_norm = norm(prefix + "ffn_norm", architecture_.block_norm, width());
+      ffn = feed_forward(prefix + "ffn.");
+    }
+    return {std::move(mixer_norm), std::move(mixers), std::move(ffn_norm), std::move(ffn)};
   }
 
-  Mixer mixer(const std::string& prefix, Index layer) {
-    const MixerOptions& options = architecture_.mixer(layer);
-    const Shape& shape = options.heads;
-    const Index queries = shape.heads * shape.key_dim;
-    const Index keys = *shape.kv_heads * shape.key_dim;
-    const Index values = *shape.kv_heads * shape.value_dim;
-    const Index mixed = shape.heads * shape.value_dim;
-    Projection query = projection(prefix + "query", options, 0, queries);
-    Projection key = projection(prefix + "key", options, queries, keys);
-    Projection value = projection(prefix + "value", options, queries + keys, values);
-    query.feature_map = key.feature_map = options.feature_map;
-    Norm query_norm = norm(prefix + "query_norm", options.qk_norm, shape.key_dim);
-    Norm key_norm = norm(prefix + "key_norm", options.qk_norm, shape.key_dim);
-    std::optional<Linear> gate;
-    if (options.has_output_gate) gate = linear(prefix + "gate", mixed, width(), false);
-    Norm head_norm = norm(prefix + "head_norm", options.head_norm, shape.value_dim,
-                          options.has_head_norm_weight);
-    Linear output = linear(prefix + "output", width(), mixed, options.has_output_bias);
+  Mixer mixer(const std::string& prefix, const MixerOptions& options, MixerPlace place) {
+    Mixer result;
+    result.place = place;
+    add_inputs(prefix, options, result);
+    add_outputs(prefix, options, result);
     // The operator comes last, when tensors have borne out the sizes that its tables are made for.
     const Spec the_spec = spec(prefix, options);
-    auto op = make_operator(prefix, options, the_spec, layer);
-    std::vector<double> log_gammas;
-    if (options.divides_by_decay_sum) log_gammas = log_gammas_of(the_spec);
-    return {std::move(query),    std::move(key),  std::move(value),        std::move(query_norm),
-            std::move(key_norm), std::move(gate), options.gate_activation, std::move(head_norm),
-            std::move(output),   std::move(op),   std::move(log_gammas)};
+    result.op = make_operator(prefix, options, the_spec, place.layer);
+    if (options.divides_by_decay_sum) result.log_gammas = log_gammas_of(the_spec);
+    return result;
+  }
+
+  void add_inputs(const std::string& prefix, const MixerOptions& options, Mixer& mixer) {
+    const Shape& shape = options.heads;
+    const Index gates = options.is_gate_in_query ? shape.heads * shape.value_dim : 0;
+    const Index queries = shape.query_heads() * shape.key_dim;
+    const Index keys = shape.key_heads() * shape.key_dim;
+    const Index values = shape.value_heads() * shape.value_dim;
+    mixer.query = projection(prefix + "query", options, 0, queries + gates);
+    mixer.key = projection(prefix + "key", options, queries, keys);
+    mixer.value = projection(prefix + "value", options, queries + keys, values);
+    mixer.query.feature_map = mixer.key.feature_map = options.feature_map;
+    mixer.query_norm = norm(prefix + "query_norm", options.qk_norm, shape.key_dim);
+    mixer.query_norm.parts = shape.query_heads();
+    mixer.key_norm = norm(prefix + "key_norm", options.qk_norm, shape.key_dim);
+    mixer.key_norm.parts = shape.key_heads();
+    if (options.has_decay_gate) mixer.decay = decay_gate(prefix, options);
+    if (options.has_delta_rule) {
+      mixer.beta = linear(prefix + "beta", shape.heads, width(), false, MatrixRole::gate);
+    }
+  }
+
+  void add_outputs(const std::string& prefix, const MixerOptions& options, Mixer& mixer) {
+    const Shape& shape = options.heads;
+    const Index mixed = shape.heads * shape.value_dim;
+    if (options.has_output_gate && !options.is_gate_in_query) {
+      mixer.gate = linear(prefix + "gate", mixed, width(), options.has_gate_bias);
+    }
+    mixer.is_gate_in_query = options.is_gate_in_query;
+    mixer.is_gate_before_norm = options.is_gate_before_norm;
+    mixer.gate_activation = options.gate_activation;
+    const bool has_groups = options.norm_groups > 0;
+    mixer.head_norm = norm(prefix + "head_norm", options.head_norm,
+                           has_groups ? mixed : shape.value_dim, options.has_head_norm_weight);
+    mixer.head_norm.parts = has_groups ? options.norm_groups : shape.heads;
+    mixer.output = linear(prefix + "output", width(), mixed, options.has_output_bias);
+    if (!options.has_skip) return;
+    for (const float factor : floats(prefix + "skip", {shape.heads})) {
+      mixer.skip.insert(mixer.skip.end(), shape.value_dim, factor);
+    }
+  }
+
+  DecayGate decay_gate(const std::string& prefix, const MixerOptions& options) {
+    const Index heads = options.heads.heads;
+    Linear step = linear(prefix + "step", heads, width(), true, MatrixRole::gate);
+    StepRule rule = {.least_step = static_cast<float>(options.least_step),
+                     .most_step = static_cast<float>(options.most_step)};
+    for (const float log_rate : floats(prefix + "log_rate", {heads})) {
+      require(!std::isnan(log_rate), model_.tensors.back().tensor.label, " holds NaN");
+      const double rate = std::exp(static_cast<double>(log_rate));
+      rule.rates.push_back(
+          static_cast<float>(std::min<double>(rate, std::numeric_limits<float>::max())));
+    }
+    return {std::move(step), std::move(rule), options.step_scales_value};
   }
 
   Projection projection(const std::string& name, const MixerOptions& options, Index first_channel,
@@ -114,7 +168,10 @@ class Builder {
                           Index channels) {
     const Index taps = options.convolution_taps;
     const std::vector<float> stored = floats(name + ".weight", {channels, 1, taps});
-    Convolution result = {.taps = taps, .weight = stored, .first_channel = first_channel};
+    Convolution result = {.taps = taps,
+                          .weight = stored,
+                          .first_channel = first_channel,
+                          .activation = options.convolution_activation};
     for (Index i = 0; i < channels * taps; ++i) {
       result.weight[i % taps * channels + i / taps] = stored[i];
     }
@@ -123,10 +180,19 @@ class Builder {
   }
 
   Spec spec(const std::string& prefix, const MixerOptions& options) {
+    Spec stored = {.shape = options.heads,
+                   .layout = options.layout,
+                   .scale = options.scale,
+                   .gate = options.has_decay_gate ? Gate::head : Gate::none,
+                   .delta_rule = options.has_delta_rule};
     const Dims table = {options.heads.heads, options.heads.key_dim / 2};
+    if (!options.has_tables) {
+      stored.theta.resize(element_count(table));
+      stored.log_decay.resize(stored.theta.size());
+      return resolve(stored);
+    }
     const Tensor theta = source_.take(prefix + "theta", table);
     const Tensor log_decay = source_.take(prefix + "log_decay", table);
-    Spec stored = {.shape = options.heads, .layout = options.layout, .scale = options.scale};
     stored.theta = theta.angles();
     stored.log_decay = log_decay.doubles();
     require_log_decays(log_decay.label, stored.log_decay);
@@ -164,15 +230,18 @@ class Builder {
             std::move(down)};
   }
 
-  Linear linear(const std::string& name, Index outputs, Index inputs, bool has_bias) {
-    Linear result = {matrix(name, MatrixRole::layer, outputs, inputs)};
+  Linear linear(const std::string& name, Index outputs, Index inputs, bool has_bias,
+                MatrixRole role = MatrixRole::layer) {
+    Linear result = {matrix(name, role, outputs, inputs)};
     if (has_bias) result.bias = floats(name + ".bias", {outputs});
+    if (architecture_.has_matrix_scales) result.scale = constants(name + ".scale", {1}).front();
     return result;
   }
 
   Norm norm(const std::string& name, NormKind kind, Index channels, bool has_weight = true) {
     Norm result = {.kind = kind, .epsilon = static_cast<float>(architecture_.norm_epsilon)};
-    if (kind == NormKind::none || !has_weight) return result;
+    if (kind == NormKind::l2) result.epsilon = kL2Epsilon;
+    if (kind == NormKind::none || kind == NormKind::l2 || !has_weight) return result;
     result.weight = floats(name + ".weight", {channels});
     if (kind == NormKind::layer) result.bias = floats(name + ".bias", {channels});
     return result;
@@ -187,10 +256,16 @@ class Builder {
   }
 
   std::vector<float> floats(const std::string& name, const Dims& dims) {
+    std::vector<float> values = constants(name, dims);
+    model_.architecture.info.parameters += std::ssize(values);
+    return values;
+  }
+
+  /// These are not counted as parameters.
+  std::vector<float> constants(const std::string& name, const Dims& dims) {
     const Tensor taken = source_.take(name, dims);
     std::vector<float> values = taken.floats();
     list(name, make_tensor(taken.label, dims, values));
-    model_.architecture.info.parameters += std::ssize(values);
     return values;
   }
 

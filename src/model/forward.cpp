@@ -3,7 +3,8 @@
 //     x ← x + MultiScaleRetention(norm(x))
 //     x ← x + FeedForward(norm(x))
 //
-// Any layer may have softmax attention in the place of retention.
+// Any layer may have softmax attention in the place of retention, or several mixers side by side.
+// With gates, retention is also Mamba-2 (Dao and Gu, 2024) and Gated DeltaNet (Yang et al., 2025).
 // A norm, bias, activation or scale that a model does without is an identity, and costs nothing.
 #include "model/forward.hpp"
 
@@ -11,11 +12,13 @@ namespace retain::detail {
 
 Activations ForwardPass::run_layers() {
   const Activations x = embed();
-  for (Index i = 0; i < std::ssize(model_.layers); ++i) {
-    const Layer& layer = model_.layers[i];
-    add_residual(layer.mixer_norm, x, [&](const Activations& h) { add_mixer(i, h, x); });
+  for (const Layer& layer : model_.layers) {
+    add_residual(layer.mixer_norm, x, [&](const Activations& h) {
+      for (const Mixer& mixer : layer.mixers) add_mixer(mixer, h, x);
+    });
+    if (!layer.ffn) continue;
     add_residual(layer.ffn_norm, x,
-                 [&](const Activations& h) { add_feed_forward(layer.ffn, h, x); });
+                 [&](const Activations& h) { add_feed_forward(*layer.ffn, h, x); });
   }
   device_.normalize(x, model_.final_norm, x);
   return x;
@@ -34,19 +37,19 @@ void ForwardPass::add_residual(const Norm& norm, const Activations& x,
   device_.normalize(x, is_post_norm ? norm : none, x);
 }
 
-void ForwardPass::add_mixer(Index layer, const Activations& h, const Activations& x) {
-  const Mixer& mixer = model_.layers[layer].mixer;
-  const Shape& shape = mixer.op->spec().shape;
-  const Activations q = project_into(kQuery, h, mixer.query, layer);
-  const Activations k = project_into(kKey, h, mixer.key, layer);
-  const Activations v = project_into(kValue, h, mixer.value, layer);
-  normalize_heads(mixer.query_norm, shape.heads, q);
-  normalize_heads(mixer.key_norm, *shape.kv_heads, k);
-  const Activations y = mix(layer, q, k, v);
-  normalize_heads(mixer.head_norm, shape.heads, y);
-  if (mixer.gate) {
-    device_.apply_gate(mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
-  }
+void ForwardPass::add_mixer(const Mixer& mixer, const Activations& h, const Activations& x) {
+  const Activations q = project_query(mixer, h);
+  const Activations k = project_into(kKey, h, mixer.key, mixer.place);
+  const Activations v = project_into(kValue, h, mixer.value, mixer.place);
+  device_.normalize(q, mixer.query_norm, q);
+  device_.normalize(k, mixer.key_norm, k);
+  MixerInputs inputs = {q, k, v};
+  choose_gates(mixer, h, inputs);
+  const Activations y = mix(mixer, inputs);
+  device_.add_weighted(mixer.skip, v, y);
+  if (mixer.is_gate_before_norm) apply_output_gate(mixer, h, y);
+  device_.normalize(y, mixer.head_norm, y);
+  if (!mixer.is_gate_before_norm) apply_output_gate(mixer, h, y);
   add_linear(y, mixer.output, x);
 }
 

@@ -17,8 +17,8 @@ struct Segment {
   std::span<const float> vectors = {};
 };
 
-/// Is shown what a layer is about to hand to its operator, for each segment.
-using Observer = std::function<void(Index layer, const View& q, const View& k, const View& v)>;
+/// Is shown what a mixer is about to hand to its operator, for each segment.
+using Observer = std::function<void(const Mixer& mixer, const MixerItem& item)>;
 
 /// The model's arithmetic, on at most a given number of rows at a time, on a device.
 /// A row's bits do not depend on the other segments, nor on the number of threads.
@@ -47,25 +47,42 @@ class ForwardPass {
     kKey,
     kValue,
     kHeads,
-    kBuffers,
+    kPlainBuffers,
+    kDecays = kPlainBuffers,
+    kBetas,
+    kStepped,
+    kQueryAndGate,
+    kGatedBuffers,
     kGate = kQuery,
     kUp = kKey
+  };
+
+  /// The operator's inputs. A gate that it does without has no data.
+  struct MixerInputs {
+    Activations q;
+    Activations k;
+    Activations v;
+    Activations g = {};
+    Activations beta = {};
   };
 
   // forward.cpp
   Activations run_layers();
   template <class Sublayer>
   void add_residual(const Norm& norm, const Activations& x, const Sublayer& add_sublayer);
-  void add_mixer(Index layer, const Activations& h, const Activations& x);
+  void add_mixer(const Mixer& mixer, const Activations& h, const Activations& x);
   void add_feed_forward(const FeedForward& ffn, const Activations& h, const Activations& x);
 
   // forward_steps.cpp
   Activations embed();
   Activations project_into(Buffer buffer, const Activations& h, const Linear& linear);
-  Activations project_into(Buffer buffer, const Activations& h, const Projection& way, Index layer);
+  Activations project_into(Buffer buffer, const Activations& h, const Projection& way,
+                           MixerPlace mixer);
+  Activations project_query(const Mixer& mixer, const Activations& h);
+  void choose_gates(const Mixer& mixer, const Activations& h, MixerInputs& inputs);
+  void apply_output_gate(const Mixer& mixer, const Activations& h, const Activations& y);
   void add_linear(const Activations& y, const Linear& linear, const Activations& x);
-  void normalize_heads(const Norm& norm, Index heads, const Activations& x);
-  Activations mix(Index layer, const Activations& q, const Activations& k, const Activations& v);
+  Activations mix(const Mixer& mixer, const MixerInputs& inputs);
   template <class Visit>
   Index for_each_segment(const Visit& visit) const;
   Activations activations(Buffer buffer, Index count, Index width) const;

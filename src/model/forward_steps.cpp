@@ -19,8 +19,12 @@ ForwardPass::ForwardPass(const ModelData& model, Device& device, Index most_rows
       device_(device),
       form_(form),
       buffer_floats_(round_up(most_rows * model.plan.widest, cpu::kPanel)),
-      workspace_(device.reserve_rows(kBuffers * buffer_floats_, most_rows, model.plan.widest)) {
-  for (const Index layer : model.plan.unlike_layers) model.layers[layer].mixer.op->reserve(device);
+      workspace_(device.reserve_rows(
+          (model.plan.has_gated_buffers ? kGatedBuffers : kPlainBuffers) * buffer_floats_,
+          most_rows, model.plan.widest)) {
+  for (const Index layer : model.plan.unlike_layers) {
+    for (const Mixer& mixer : model.layers[layer].mixers) mixer.op->reserve(device);
+  }
 }
 
 /// Calls `visit(segment, first row, rows)` on each that is not empty. Returns all their rows.
@@ -46,7 +50,9 @@ Activations ForwardPass::run(std::span<const Segment> segments, const Observer& 
 }
 
 void ForwardPass::predict(const Activations& hidden, float* logits) {
-  device_.project(hidden, model_.head, {logits, hidden.count, model_.info().vocabulary});
+  const Activations y = {logits, hidden.count, model_.info().vocabulary};
+  device_.project(hidden, model_.head, y);
+  device_.scale(static_cast<float>(model_.architecture.logit_scale), y);
 }
 
 Activations ForwardPass::embed() {
@@ -63,17 +69,18 @@ Activations ForwardPass::embed() {
 Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const Linear& linear) {
   const Activations y = activations(buffer, h.count, linear.weights.outputs);
   device_.project(h, linear.weights, y);
+  device_.scale(linear.scale, y);
   device_.add_bias(linear.bias, y);
   return y;
 }
 
 Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const Projection& way,
-                                      Index layer) {
+                                      MixerPlace mixer) {
   const Activations y = project_into(buffer, h, way.linear);
   if (way.convolution) {
     for_each_segment([&](const Segment& segment, Index first, Index count) {
       StreamMemory& memory = *segment.memory;
-      device_.convolve(*way.convolution, memory.tail(layer), memory.position(),
+      device_.convolve(*way.convolution, memory.tail(mixer), memory.position(),
                        y.rows(first, count));
     });
   }
@@ -81,29 +88,69 @@ Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const
   return y;
 }
 
+Activations ForwardPass::project_query(const Mixer& mixer, const Activations& h) {
+  if (!mixer.is_gate_in_query) return project_into(kQuery, h, mixer.query, mixer.place);
+  const Shape& shape = mixer.op->spec().shape;
+  const Activations both = project_into(kQueryAndGate, h, mixer.query.linear);
+  const Activations q = activations(kQuery, h.count, shape.heads * shape.key_dim);
+  device_.copy_channels(both.per_head(shape.heads), 0, q.per_head(shape.heads));
+  device_.activate(mixer.query.feature_map, q);
+  return q;
+}
+
+/// Mamba-2 also multiplies v by the step that g is made from.
+void ForwardPass::choose_gates(const Mixer& mixer, const Activations& h, MixerInputs& inputs) {
+  const Index value_dim = mixer.op->spec().shape.value_dim;
+  if (mixer.decay) {
+    const Activations v = inputs.v;
+    if (mixer.decay->scales_value) inputs.v = activations(kStepped, v.count, v.width);
+    inputs.g = project_into(kDecays, h, mixer.decay->step);
+    device_.choose_decays(mixer.decay->rule, inputs.g, value_dim, v, inputs.v);
+  }
+  if (mixer.beta) {
+    inputs.beta = project_into(kBetas, h, *mixer.beta);
+    device_.choose_betas(inputs.beta, value_dim, inputs.v);
+  }
+}
+
+void ForwardPass::apply_output_gate(const Mixer& mixer, const Activations& h,
+                                    const Activations& y) {
+  if (mixer.gate) {
+    device_.apply_gate(mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
+  } else if (mixer.is_gate_in_query) {
+    const Shape& shape = mixer.op->spec().shape;
+    const Activations both =
+        activations(kQueryAndGate, y.count, mixer.query.linear.weights.outputs);
+    const Activations gate = activations(kGate, y.count, y.width);
+    device_.copy_channels(both.per_head(shape.heads), shape.key_dim, gate.per_head(shape.heads));
+    device_.apply_gate(mixer.gate_activation, gate, y);
+  }
+}
+
+/// This uses y up.
 void ForwardPass::add_linear(const Activations& y, const Linear& linear, const Activations& x) {
+  device_.scale(linear.scale, y);
   device_.add_projection(y, linear.weights, x);
   device_.add_bias(linear.bias, x);
 }
 
-void ForwardPass::normalize_heads(const Norm& norm, Index heads, const Activations& x) {
-  device_.normalize(x.per_head(heads), norm, x.per_head(heads));
-}
-
-Activations ForwardPass::mix(Index layer, const Activations& q, const Activations& k,
-                             const Activations& v) {
-  const Mixer& mixer = model_.layers[layer].mixer;
+Activations ForwardPass::mix(const Mixer& mixer, const MixerInputs& inputs) {
   const Shape& shape = mixer.op->spec().shape;
-  const Activations y = activations(kHeads, q.count, mixer.output.weights.inputs);
+  const Activations y = activations(kHeads, inputs.q.count, mixer.output.weights.inputs);
   std::array<MixerItem, kMostMixerItems> group;
   std::size_t size = 0;
   for_each_segment([&](const Segment& segment, Index first, Index count) {
-    const MixerItem& item = group[size++] = {&segment.memory->of_operator(layer),
-                                             split_heads(q.rows(first, count), shape.heads),
-                                             split_heads(k.rows(first, count), *shape.kv_heads),
-                                             split_heads(v.rows(first, count), *shape.kv_heads),
-                                             split_heads(y.rows(first, count), shape.heads)};
-    if (*observer_) (*observer_)(layer, item.q, item.k, item.v);
+    const auto share = [&](const Activations& x, Index heads) {
+      return x.data != nullptr ? split_heads(x.rows(first, count), heads) : MutableView();
+    };
+    const MixerItem& item =
+        group[size++] = {&segment.memory->of_operator(mixer.place),
+                         share(inputs.q, shape.query_heads()),
+                         share(inputs.k, shape.key_heads()),
+                         share(inputs.v, shape.value_heads()),
+                         share(y, shape.heads),
+                         {share(inputs.g, shape.heads), share(inputs.beta, shape.heads)}};
+    if (*observer_) (*observer_)(mixer, item);
     if (size == group.size() || first + count == y.count) {
       mixer.op->run(device_, std::span(group).first(std::exchange(size, 0)), form_);
     }

@@ -12,7 +12,7 @@ namespace {
 const detail::MixerOperator& operator_of(const Model& model, Index layer) {
   detail::require(layer >= 0 && layer < model.info().layers, "there is no layer ", layer,
                   " in a model of ", model.info().layers);
-  return *detail::data_of(model).layers[layer].mixer.op;
+  return detail::data_of(model).layers[layer].first_operator();
 }
 
 }  // namespace
@@ -29,6 +29,12 @@ Model detail::make_model(ModelData data) {
 const detail::ModelData& detail::data_of(const Model& model) {
   require(ModelAccess::inside(model) != nullptr, "the model has been moved from");
   return *ModelAccess::inside(model);
+}
+
+bool detail::ModelData::has_retention() const {
+  bool found = false;
+  for_each_mixer([&](const Mixer& mixer) { found = found || mixer.op->has_forms(); });
+  return found;
 }
 
 Model::Model(std::shared_ptr<const detail::ModelData> data) : data_(std::move(data)) {}
@@ -65,13 +71,14 @@ Model Model::with_mask(Mask mask, Index block) const {
   detail::validate(AttentionOptions{mask, block}, 1);
   bool has_attention = false;
   for (detail::Layer& layer : model.layers) {
-    const AttentionOptions* own = layer.mixer.op->attention_options();
+    std::shared_ptr<const detail::MixerOperator>& op = layer.mixers.front().op;
+    const AttentionOptions* own = op->attention_options();
     if (own == nullptr) continue;
     has_attention = true;
     AttentionOptions options = *own;
     options.mask = mask;
     options.block = block;
-    layer.mixer.op = detail::make_attention_mixer(layer.mixer.op->spec(), options);
+    op = detail::make_attention_mixer(op->spec(), options);
   }
   detail::require(
       has_attention || mask == Mask::causal,

@@ -17,10 +17,21 @@
 
 namespace retain::detail {
 
-/// W x + b
+struct MixerPlace {
+  Index layer = 0;
+  Index index = 0;  ///< Among the layer's mixers.
+
+  /// Of the names of its tensors in a state file.
+  std::string prefix() const {
+    return index == 0 ? layer_prefix(layer) : concat(layer_prefix(layer), "side.", index - 1, ".");
+  }
+};
+
+/// scale · W x + b
 struct Linear {
   Weights weights;
   std::vector<float> bias = {};  ///< [outputs], or empty for none
+  float scale = 1;
 };
 
 /// The way from the mixer's input to q, k or v: feature_map(convolution(linear(h)))
@@ -30,20 +41,34 @@ struct Projection {
   Activation feature_map;
 };
 
-/// output(f(gate(h)) ⊙ head_norm(op(query_norm(query(h)), key_norm(key(h)), value(h))))
+/// g = rule(step(h))
+struct DecayGate {
+  Linear step;  ///< To H
+  StepRule rule;
+  bool scales_value;  ///< The operator takes Δ · v.
+};
+
+/// output(f(gate(h)) ⊙ head_norm(op(query_norm(query(h)), key_norm(key(h)), v) + skip ⊙ v)),
+/// with v = value(h)
 struct Mixer {
-  Projection query;            ///< To H·Dk channels
-  Projection key;              ///< To kv_heads·Dk
-  Projection value;            ///< To kv_heads·Dv
-  Norm query_norm;             ///< Over each head's Dk channels.
-  Norm key_norm;               ///< The same
-  std::optional<Linear> gate;  ///< To H·Dv
-  Activation gate_activation;  ///< f
-  Norm head_norm;              ///< Over each head's Dv channels.
-  Linear output;
-  std::shared_ptr<const MixerOperator> op;
+  MixerPlace place = {};
+  Projection query = {};  ///< To Dk channels for each of its heads
+  Projection key = {};    ///< The same
+  Projection value = {};  ///< To Dv for each of its heads
+  Norm query_norm = {};   ///< Over each head's Dk channels.
+  Norm key_norm = {};     ///< The same
+  std::optional<DecayGate> decay = {};
+  std::optional<Linear> beta = {};  ///< To H. The delta rule's β is its sigmoid.
+  std::shared_ptr<const MixerOperator> op = {};
   /// [H], or empty. With these, the output at t is first divided by √(1 + γ + … + γ^t).
-  std::vector<double> log_gammas;
+  std::vector<double> log_gammas = {};
+  std::vector<float> skip = {};     ///< [H·Dv], or empty for none
+  Norm head_norm = {};              ///< Over each head's Dv channels, or over groups of channels.
+  std::optional<Linear> gate = {};  ///< To H·Dv
+  bool is_gate_in_query = false;    ///< In place of `gate`, each head of q is followed by Dv more.
+  bool is_gate_before_norm = false;
+  Activation gate_activation = {};  ///< f
+  Linear output = {};
 };
 
 /// down(inner_norm(f(gate(h)) ⊙ up(h))), or without a gate down(inner_norm(f(up(h))))
@@ -57,9 +82,12 @@ struct FeedForward {
 
 struct Layer {
   Norm mixer_norm;
-  Mixer mixer;
+  /// Side by side, and as many in each layer. Only the first may have a softmax.
+  std::vector<Mixer> mixers;
   Norm ffn_norm;
-  FeedForward ffn;
+  std::optional<FeedForward> ffn;
+
+  const MixerOperator& first_operator() const { return *mixers.front().op; }
 };
 
 struct NamedMatrix {
@@ -92,6 +120,7 @@ struct LazyTokenizer {
 /// What the forward pass must know before it runs, worked out once for a model.
 struct PassPlan {
   Index widest = 0;                       ///< Of all activations.
+  bool has_gated_buffers = false;         ///< Whether a mixer needs more than q, k, v and y.
   std::vector<Index> unlike_layers = {};  ///< One for each kind and shape of operator.
 };
 
@@ -116,6 +145,13 @@ struct ModelData {
   std::shared_ptr<const Architecture> before_masking = {};
 
   const ModelInfo& info() const { return architecture.info; }
+  bool has_retention() const;
+  template <class Visit>
+  void for_each_mixer(const Visit& visit) const {
+    for (const Layer& layer : layers) {
+      for (const Mixer& mixer : layer.mixers) visit(mixer);
+    }
+  }
 };
 
 Model make_model(ModelData data);

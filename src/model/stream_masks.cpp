@@ -39,7 +39,7 @@ std::optional<Reach> StreamMasks::of(Index layer) const {
 }
 
 std::optional<AttentionOptions> StreamMasks::options(Index layer, Index tokens) const {
-  const AttentionOptions* own = model_.layers[layer].mixer.op->attention_options();
+  const AttentionOptions* own = model_.layers[layer].first_operator().attention_options();
   if (own == nullptr) return std::nullopt;
   if (own->mask == Mask::causal && tokens <= causal_length().value_or(tokens)) return *own;
   AttentionOptions options = of(layer)->options();

@@ -13,19 +13,22 @@ void StreamMemory::for_each_part(const Visit& visit) const {
 }
 
 StreamMemory::StreamMemory(const StreamMasks& masks, Index undo)
-    : parts_(kPartsPerLayer * masks.model().layers.size()) {
-  for (Index layer = 0; layer < masks.model().info().layers; ++layer) {
-    const Mixer& mixer = masks.model().layers[layer].mixer;
-    parts_[kPartsPerLayer * layer] = mixer.op->make_memory(undo, masks.of(layer));
+    : mixers_per_layer_(std::ssize(masks.model().layers.front().mixers)),
+      parts_(first_part({masks.model().info().layers})) {
+  masks.model().for_each_mixer([&](const Mixer& mixer) {
+    const Index first = first_part(mixer.place);
+    parts_[first] = mixer.op->make_memory(undo, masks.of(mixer.place.layer));
     if (const std::optional<Convolution>& last = mixer.value.convolution) {
-      parts_[kPartsPerLayer * layer + 1] = std::make_unique<ConvolutionMemory>(
+      parts_[first + 1] = std::make_unique<ConvolutionMemory>(
           last->first_channel + mixer.value.linear.weights.outputs, last->taps, undo);
     }
-  }
+  });
 }
 
 StreamMemory::StreamMemory(const StreamMemory& other)
-    : position_(other.position_), parts_(other.parts_.size()) {
+    : position_(other.position_),
+      mixers_per_layer_(other.mixers_per_layer_),
+      parts_(other.parts_.size()) {
   other.for_each_part([&](const MixerMemory& part, Index i) { parts_[i] = part.clone(); });
 }
 
@@ -36,8 +39,8 @@ StreamMemory& StreamMemory::operator=(const StreamMemory& other) {
   return *this;
 }
 
-ConvolutionTail& StreamMemory::tail(Index layer) {
-  return ConvolutionMemory::held_in(*parts_[kPartsPerLayer * layer + 1]);
+ConvolutionTail& StreamMemory::tail(MixerPlace mixer) {
+  return ConvolutionMemory::held_in(*parts_[first_part(mixer) + 1]);
 }
 
 std::size_t StreamMemory::bytes() const {
@@ -65,16 +68,14 @@ void StreamMemory::reset() {
 }
 
 void StreamMemory::save(StateWriter& file) const {
-  for_each_part([&](const MixerMemory& part, Index i) {
-    part.save(file, layer_prefix(i / kPartsPerLayer), position_);
-  });
+  for_each_part(
+      [&](const MixerMemory& part, Index i) { part.save(file, owner_of(i).prefix(), position_); });
 }
 
 void StreamMemory::load(const StateReader& file) {
   position_ = file.number<std::uint64_t>("position");
-  for_each_part([&](MixerMemory& part, Index i) {
-    part.load(file, layer_prefix(i / kPartsPerLayer), position_);
-  });
+  for_each_part(
+      [&](MixerMemory& part, Index i) { part.load(file, owner_of(i).prefix(), position_); });
 }
 
 }  // namespace retain::detail

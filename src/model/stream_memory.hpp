@@ -18,9 +18,9 @@ class StreamMemory {
   StreamMemory& operator=(const StreamMemory& other);
   StreamMemory& operator=(StreamMemory&&) = default;
 
-  MixerMemory& of_operator(Index layer) { return *parts_[kPartsPerLayer * layer]; }
-  /// The layer must have convolutions.
-  ConvolutionTail& tail(Index layer);
+  MixerMemory& of_operator(MixerPlace mixer) { return *parts_[first_part(mixer)]; }
+  /// The mixer must have convolutions.
+  ConvolutionTail& tail(MixerPlace mixer);
 
   std::uint64_t position() const { return position_; }
   /// Once every layer has had the tokens.
@@ -37,12 +37,19 @@ class StreamMemory {
 
  private:
   /// The operator's, and the convolutions' or null.
-  static constexpr Index kPartsPerLayer = 2;
+  static constexpr Index kPartsPerMixer = 2;
 
+  Index first_part(MixerPlace mixer) const {
+    return kPartsPerMixer * (mixer.layer * mixers_per_layer_ + mixer.index);
+  }
+  MixerPlace owner_of(Index part) const {
+    return {part / kPartsPerMixer / mixers_per_layer_, part / kPartsPerMixer % mixers_per_layer_};
+  }
   template <class Visit>
   void for_each_part(const Visit& visit) const;
 
   std::uint64_t position_ = 0;
+  Index mixers_per_layer_;
   AlignedVector<std::unique_ptr<MixerMemory>> parts_;
 };
 

@@ -7,7 +7,8 @@
 
 namespace retain::detail {
 
-enum class MatrixRole { embedding, layer, head };
+/// `gate` is for the few rows of a layer that choose g or β.
+enum class MatrixRole { embedding, layer, gate, head };
 
 /// A matrix from take_matrix, as the kernels read it.
 inline cpu::Weights weights_of(const Tensor& matrix) {

@@ -26,7 +26,7 @@ Index rows_in(const StreamItem& item, const ModelInfo& info) {
 /// Each stream that takes up a saved mask gets a Model of its own.
 bool are_one_model(const ModelData& a, const ModelData& b) {
   const auto mask_of = [](const Layer& layer) {
-    const AttentionOptions* options = layer.mixer.op->attention_options();
+    const AttentionOptions* options = layer.first_operator().attention_options();
     return options != nullptr ? Reach::of(*options) : Reach{};
   };
   return &a == &b || (a.fingerprint == b.fingerprint &&

@@ -68,11 +68,11 @@ void add_config(Hash& hash, const ModelData& model) {
 std::uint64_t hash_of(const ModelData& model) {
   Hash hash;
   add_config(hash, model);
-  for (const Layer& layer : model.layers) {
-    const Spec& spec = layer.mixer.op->spec();
-    const AttentionOptions* options = layer.mixer.op->attention_options();
+  model.for_each_mixer([&](const Mixer& mixer) {
+    const Spec& spec = mixer.op->spec();
+    const AttentionOptions* options = mixer.op->attention_options();
     add_plain(hash, options != nullptr ? hash_of(spec, *options) : hash_of(spec));
-  }
+  });
   std::map<std::string, const Tensor*> weights;
   for (const NamedMatrix& matrix : model.matrices) weights[matrix.name] = &matrix.tensor;
   for (const auto& [name, tensor] : model.tensors) {

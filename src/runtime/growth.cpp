@@ -27,7 +27,7 @@ Index default_token_limit(Index growth) {
 Index growth_per_token(const ModelData& model) {
   Index bytes = 0;
   for (const Layer& layer : model.layers) {
-    if (is_causal(*layer.mixer.op)) bytes += layer.mixer.op->bytes_per_token();
+    if (is_causal(layer.first_operator())) bytes += layer.first_operator().bytes_per_token();
   }
   return bytes;
 }
@@ -49,7 +49,7 @@ void require_memory_for_caches(const StreamMasks& masks, Index tokens) {
   for (Index layer = 0; layer < masks.model().info().layers; ++layer) {
     const std::optional<Reach> reach = masks.of(layer);
     if (!reach) continue;
-    const MixerOperator& op = *masks.model().layers[layer].mixer.op;
+    const MixerOperator& op = masks.model().layers[layer].first_operator();
     const Index held = is_causal(op) ? std::min(tokens, masks.causal_length().value_or(tokens))
                                      : reach->keep + reach->tokens() + reach->period();
     bytes += static_cast<double>(held) * static_cast<double>(op.bytes_per_token());

@@ -13,10 +13,9 @@ StateOwner owner_of(const Model& model) {
   return {"model", model.fingerprint(), tokenizer_fingerprint_of(model)};
 }
 
-/// The name of a layer's θ.
-std::string angles_name(const Model& model, Index layer) {
-  return concat(layer_prefix(layer), data_of(model).layers[layer].mixer.op->memory_name(),
-                ".theta");
+/// The name of a mixer's θ.
+std::string angles_name(const Mixer& mixer) {
+  return concat(mixer.place.prefix(), mixer.op->memory_name(), ".theta");
 }
 
 }  // namespace
@@ -25,12 +24,15 @@ StateWriter write_stream(StreamData& stream) {
   const Model& model = stream.model;
   StateWriter file(owner_of(model));
   file.add_number("position", stream.position());
-  for (Index i = 0; i < model.info().layers; ++i) {
-    if (i == 0 || model.spec(i).theta != model.spec(i - 1).theta ||
-        model.spec(i).shape.heads != model.spec(i - 1).shape.heads) {
-      write_angles(file, angles_name(model, i), model.spec(i));
+  const Spec* before = nullptr;
+  data_of(model).for_each_mixer([&](const Mixer& mixer) {
+    const Spec& spec = mixer.op->spec();
+    if (before == nullptr || spec.theta != before->theta ||
+        spec.shape.heads != before->shape.heads) {
+      write_angles(file, angles_name(mixer), spec);
     }
-  }
+    before = &spec;
+  });
   stream.memory.save(file);
   const std::span<const float> hidden = stream.last_hidden();
   file.add("hidden", {std::ssize(hidden)}, std::vector(hidden.begin(), hidden.end()));
@@ -43,11 +45,12 @@ StreamData read_stream(const StateReader& file, const StreamData& stream) {
   StreamData loaded = with_saved_masks(file, stream);
   const Model& model = loaded.model;
   loaded.make_room(position);
-  Index with_angles = 0;
-  for (Index i = 0; i < model.info().layers; ++i) {
-    if (file.file().find(angles_name(model, i)) != nullptr) with_angles = i;
-    require_same_angles(file, angles_name(model, with_angles), model.spec(i));
-  }
+  std::string latest;
+  data_of(model).for_each_mixer([&](const Mixer& mixer) {
+    const std::string name = angles_name(mixer);
+    if (latest.empty() || file.file().find(name) != nullptr) latest = name;
+    require_same_angles(file, latest, mixer.op->spec());
+  });
   loaded.memory.load(file);
   std::ranges::copy(file.get<float>("hidden", {model.info().width}), loaded.last_hidden().begin());
   return loaded;

@@ -150,6 +150,10 @@ constexpr std::array kCheckpoints = {"fla_conv_layers",
                                      "torchscale_default_init_deepnorm",
                                      "llama_biases_llama3",
                                      "qwen2_yarn",
+                                     "mamba2_groups",
+                                     "granitemoehybrid_nope",
+                                     "falcon_h1_multipliers",
+                                     "qwen3_5_vision",
                                      "qwen3_tied"};
 
 /// The input is a config.json. It is tried beside the weights whose name it holds anywhere.
@@ -189,7 +193,8 @@ void read_converted(std::string_view input) {
 Seeds converted_seeds() {
   Seeds seeds = files_in("converted/version_1", {"q4.safetensors", "q8.safetensors"});
   const ScratchFolder folder;
-  for (const char* name : {"fla_hybrid_attention", "fla_conv_layers", "early_xpos"}) {
+  for (const char* name : {"fla_hybrid_attention", "fla_conv_layers", "early_xpos",
+                           "falcon_h1_multipliers", "qwen3_5_vision"}) {
     const Model model = Model::load(checkpoint(name));
     retain::convert(context(), model, folder / "model",
                     {.weights = WeightType::bf16, .keeps_tokenizer = false});

@@ -197,7 +197,7 @@ TEST(EarlyXpos, HasBiasesByItsKeys) {
   const Model model =
       changed(early_xpos(), R"({"use_bias_in_msr": true})",
               with_each("model.blocks.", "msr.qkv.bias", make_tensor("", {128}, bias)));
-  const detail::Mixer& mixer = data_of(model).layers[1].mixer;
+  const detail::Mixer& mixer = data_of(model).layers[1].mixers.front();
   EXPECT_TRUE(same_bits(mixer.query.linear.bias, std::span(bias).first(32)));
   EXPECT_TRUE(same_bits(mixer.key.linear.bias, std::span(bias).subspan(32, 32)));
   EXPECT_TRUE(same_bits(mixer.value.linear.bias, std::span(bias).subspan(64)));

@@ -46,6 +46,18 @@ constexpr std::array kOptionSets = {
     R"({"format_version": 3, "qk_norm": "layer", "num_kv_heads": 2, "feature_map": "tanh"})",
     R"({"format_version": 3, "layer_groups": [{"layers": [1], "mixer": "attention", "qk_norm": "rms",
            "num_heads": 4, "num_kv_heads": 1, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
+    R"({"format_version": 4, "intermediate_size": 0, "num_qk_heads": 2, "tables": false,
+        "decay_gate": true, "step_scales_value": true, "min_step": 0.4, "max_step": 0.9,
+        "skip": true, "norm_groups": 3, "gate_before_norm": true, "gate_bias": true,
+        "convolution_taps": 2, "convolution_activation": "tanh", "logit_scale": 0.3})",
+    R"({"format_version": 4, "num_kv_heads": 2, "decay_gate": true, "delta_rule": true,
+        "qk_norm": "l2", "gate_in_query": true, "feature_map": "tanh", "layer_groups": [
+          {"layers": [1], "decay_gate": false, "gate_in_query": false, "num_qk_heads": 1,
+           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
+    R"({"format_version": 4, "mixer": "attention", "matrix_scales": true, "output_bias": true,
+        "side_mixers": [{"num_heads": 3, "key_dim": 4, "value_dim": 20, "convolution_taps": 2},
+          {"num_heads": 2, "key_dim": 8, "value_dim": 3, "decay_gate": true, "skip": true,
+           "delta_rule": true, "step_scales_value": true, "qk_norm": "l2"}]})",
     R"({"tie_word_embeddings": true, "embedding_scale": 4, "final_norm": "none"})",
     R"({"embedding_norm": "layer", "residual_scale": 0.8, "block_norm": "none"})",
     R"({"convolution_taps": 1, "feature_map": "relu2", "output_gate": false, "head_norm": "none"})",
@@ -139,7 +151,7 @@ TEST_P(Forward, AConvolutionsTailReachesAsFarBackAsAskedAndNeedsNoReset) {
   const Floats whole = run_alone(context, model, tokens);
   StreamMemory memory(StreamMasks(model), 5);
   for (Index layer = 0; layer < model.info().layers; ++layer) {
-    std::ranges::fill(memory.tail(layer).floats, NAN);
+    std::ranges::fill(memory.tail({layer}).floats, NAN);
   }
   run(context, model, {{&memory, std::span(tokens).first(20)}});
   run(context, model, {{&memory, some_tokens(5, 1)}});
@@ -160,13 +172,14 @@ TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
   detail::CpuDevice device(context);
   detail::CpuDevice other_device(other);
   ForwardPass(model, device, 5, Form::chunkwise)
-      .run({&segment, 1}, [&](Index layer, const View& q, const View& k, const View& v) {
-        EXPECT_EQ(layer, std::ssize(replayed));
-        const Extents size = {q.extents.heads, q.extents.tokens, v.extents.channels};
+      .run({&segment, 1}, [&](const detail::Mixer& mixer, detail::MixerItem item) {
+        EXPECT_EQ(mixer.place.layer, std::ssize(replayed));
+        const Extents size = item.out.extents;
         Floats out(size.heads * size.tokens * size.channels);
-        replayed.push_back(memory.of_operator(layer).clone());
-        const detail::MixerItem item = {replayed.back().get(), q, k, v, {out.data(), size}};
-        model.layers[layer].mixer.op->run(other_device, {&item, 1}, Form::chunkwise);
+        replayed.push_back(memory.of_operator(mixer.place).clone());
+        item.memory = replayed.back().get();
+        item.out = {out.data(), size};
+        mixer.op->run(other_device, {&item, 1}, Form::chunkwise);
       });
   ASSERT_EQ(replayed.size(), 2U);
   const auto saved = [](const detail::MixerMemory& part) {
@@ -174,7 +187,7 @@ TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
     part.save(file, "", 5);
     return file.bytes();
   };
-  EXPECT_EQ(saved(*replayed[1]), saved(memory.of_operator(1)));
+  EXPECT_EQ(saved(*replayed[1]), saved(memory.of_operator({1})));
 }
 
 /// Writes a model out as a directory in our own dialect, and loads that.

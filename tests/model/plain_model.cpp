@@ -31,7 +31,7 @@ class Inventor : public detail::TensorSource {
     for (float& value : values) {
       if (name.ends_with("log_decay")) {
         value = -std::abs(value) / 8;
-      } else if (name.ends_with("norm.weight")) {
+      } else if (name.ends_with("norm.weight") || name.ends_with(".scale")) {
         value = 1 + value / 4;
       } else {
         value /= std::sqrt(static_cast<float>(dims.back()));
@@ -59,6 +59,17 @@ Rows combine(Rows a, const Rows& b, const Operation& operation) {
 
 Rows activated(Activation f, const Rows& x) {
   return combine(x, x, [&](double value, double) { return plain_activation(f, value); });
+}
+
+/// From each run of `period` channels, `count` from `first` on.
+Rows channels_of(const Rows& x, Index period, Index first, Index count) {
+  Rows y(x.size());
+  for (std::size_t t = 0; t < x.size(); ++t) {
+    for (auto run = x[t].begin(); run != x[t].end(); run += period) {
+      y[t].insert(y[t].end(), run + first, run + first + count);
+    }
+  }
+  return y;
 }
 
 /// Of the last query's scores.
@@ -100,91 +111,130 @@ std::vector<double> PlainModel::logits(std::span<const Token> tokens) const {
   };
   for (Index layer = 0; layer < options_.info.layers; ++layer) {
     const std::string prefix = "layers." + std::to_string(layer) + ".";
-    residual(prefix + "mixer_norm",
-             [&](const Rows& h) { return mixer(prefix + "mixer.", options_.mixer(layer), h); });
+    residual(prefix + "mixer_norm", [&](const Rows& h) {
+      Rows sum = mixer(prefix + "mixer.", options_.mixer(layer), h);
+      for (std::size_t i = 0; i < options_.side_mixers.size(); ++i) {
+        const std::string side = prefix + "side." + std::to_string(i) + ".";
+        sum = combine(sum, mixer(side, options_.side_mixers[i], h), std::plus());
+      }
+      return sum;
+    });
+    if (options_.ffn_width == 0) continue;
     residual(prefix + "ffn_norm", [&](const Rows& h) { return feed_forward(prefix + "ffn.", h); });
   }
 
   x = linear(options_.ties_head ? "embedding" : "head", norm("final_norm", options_.final_norm, x));
   std::vector<double> logits;
   for (const Row& row : x) logits.insert(logits.end(), row.begin(), row.end());
+  for (double& logit : logits) logit *= options_.logit_scale;
   return logits;
 }
 
 Rows PlainModel::mixer(const std::string& prefix, const detail::MixerOptions& options,
                        const Rows& h) const {
+  const Shape& shape = options.heads;
+  const Index both = shape.key_dim + shape.value_dim;
   const auto project = [&](const std::string& part) {
-    const Rows y = linear(part, h);
-    return options.convolution_taps > 0
-               ? convolved(part + "_convolution", options.convolution_taps, y)
-               : y;
+    const Rows y = linear(prefix + part, h);
+    if (part == "query" && options.is_gate_in_query) return channels_of(y, both, 0, shape.key_dim);
+    if (options.convolution_taps == 0) return y;
+    return activated(options.convolution_activation,
+                     convolved(prefix + part + "_convolution", options.convolution_taps, y));
   };
   const auto features = [&](const std::string& part) {
-    Rows y = activated(options.feature_map, project(part));
-    const Index channels = options.heads.key_dim;
-    for (Row& row : y) {
-      for (auto head = row.begin(); head != row.end(); head += channels) {
-        const Rows normed = norm(part + "_norm", options.qk_norm, {Row(head, head + channels)});
-        std::ranges::copy(normed[0], head);
-      }
-    }
-    return y;
+    return norm(prefix + part + "_norm", options.qk_norm,
+                activated(options.feature_map, project(part)), shape.key_dim);
   };
-  const Rows q = features(prefix + "query");
-  const Rows k = features(prefix + "key");
-  const Rows v = project(prefix + "value");
+  Inputs inputs = {features("query"), features("key"), project("value")};
+  if (options.has_decay_gate) inputs.steps = linear(prefix + "step", h);
+  for (Row& row : inputs.steps) {
+    for (double& step : row) {
+      step = std::clamp(std::log1p(std::exp(step)), options.least_step, options.most_step);
+    }
+  }
+  if (options.has_delta_rule)
+    inputs.betas = activated(Activation::sigmoid, linear(prefix + "beta", h));
+
   Rows y(h.size());
-  for (Index head = 0; head < options.heads.heads; ++head) {
-    const Rows out =
-        norm(prefix + "head_norm", options.head_norm, mixed_head(prefix, options, head, q, k, v));
+  for (Index head = 0; head < shape.heads; ++head) {
+    const Rows out = mixed_head(prefix, options, head, inputs);
     for (std::size_t t = 0; t < y.size(); ++t) {
       y[t].insert(y[t].end(), out[t].begin(), out[t].end());
     }
   }
-  if (options.has_output_gate) {
-    y = combine(y, activated(options.gate_activation, linear(prefix + "gate", h)),
-                std::multiplies());
-  }
-  return linear(prefix + "output", y);
+  const auto gated = [&](const Rows& x) {
+    if (!options.has_output_gate) return x;
+    const Rows gate = options.is_gate_in_query ? channels_of(linear(prefix + "query", h), both,
+                                                             shape.key_dim, shape.value_dim)
+                                               : linear(prefix + "gate", h);
+    return combine(x, activated(options.gate_activation, gate), std::multiplies());
+  };
+  const Index span = options.norm_groups > 0 ? shape.heads * shape.value_dim / options.norm_groups
+                                             : shape.value_dim;
+  y = norm(prefix + "head_norm", options.head_norm, options.is_gate_before_norm ? gated(y) : y,
+           span);
+  return linear(prefix + "output", options.is_gate_before_norm ? y : gated(y));
 }
 
 /// Every pair turns.
 Rows PlainModel::mixed_head(const std::string& prefix, const detail::MixerOptions& options,
-                            Index head, const Rows& q, const Rows& k, const Rows& v) const {
+                            Index head, const Inputs& inputs) const {
   const Shape& shape = options.heads;
   const Index pairs = shape.key_dim / 2;
-  const Index kv_head = head / (shape.heads / *shape.kv_heads);
-  const Floats theta = floats(prefix + "theta");
-  const Floats log_decay = floats(prefix + "log_decay");
+  const auto among = [&](Index heads) { return head / (shape.heads / heads); };
+  Floats theta = floats(prefix + "theta");
+  Floats log_decay = floats(prefix + "log_decay");
+  theta.resize(shape.heads * pairs);
+  log_decay.resize(theta.size());
   const Floats slopes = floats(prefix + "alibi_slopes");
+  const Floats log_rate = floats(prefix + "log_rate");
+  const Floats skip = floats(prefix + "skip");
   const double log_gamma = std::ranges::max(std::span(log_decay).subspan(head * pairs, pairs));
   const auto pair_of = [&](const Row& row, Index of_head, Index i) {
     const double* x = &row[of_head * shape.key_dim];
     return options.layout == PairLayout::half ? std::complex(x[i], x[i + pairs])
                                               : std::complex(x[2 * i], x[2 * i + 1]);
   };
-  Rows out(q.size(), Row(shape.value_dim));
+  // Of a query or a key at m, against the key at n.
+  const auto product = [&](const Rows& reader, Index heads, std::size_t m, std::size_t n) {
+    double sum = 0;
+    for (Index i = 0; i < pairs; ++i) {
+      const std::complex<double> step(log_decay[head * pairs + i], theta[head * pairs + i]);
+      sum += std::real(pair_of(reader[m], among(heads), i) *
+                       std::conj(pair_of(inputs.k[n], among(shape.key_heads()), i)) *
+                       std::exp(static_cast<double>(m - n) * step));
+    }
+    for (std::size_t t = n + 1; t <= m && options.has_decay_gate; ++t) {
+      sum *= std::exp(-std::exp(double{log_rate[head]}) * inputs.steps[t][head]);
+    }
+    return sum;
+  };
+  const auto add = [](double factor, const Row& x, Row& y) {
+    for (std::size_t j = 0; j < y.size(); ++j) y[j] += factor * x[j];
+  };
+  const Rows v = channels_of(inputs.v, std::ssize(inputs.v[0]),
+                             among(shape.value_heads()) * shape.value_dim, shape.value_dim);
+  Rows written(v.size(), Row(shape.value_dim));
+  Rows out = written;
   double decay_sum = 0;
-  for (std::size_t m = 0; m < q.size(); ++m) {
+  for (std::size_t m = 0; m < v.size(); ++m) {
+    const double beta = options.has_delta_rule ? inputs.betas[m][head] : 1;
+    add(beta * (options.step_scales_value ? inputs.steps[m][head] : 1), v[m], written[m]);
+    for (std::size_t n = 0; n < m && options.has_delta_rule; ++n) {
+      add(-beta * product(inputs.k, shape.key_heads(), m, n), written[n], written[m]);
+    }
     decay_sum = 1 + std::exp(log_gamma) * decay_sum;
     Row weights(m + 1);
     for (std::size_t n = 0; n <= m; ++n) {
-      double& score = weights[n];
-      for (Index i = 0; i < pairs; ++i) {
-        const std::complex<double> step(log_decay[head * pairs + i], theta[head * pairs + i]);
-        score += std::real(pair_of(q[m], head, i) * std::conj(pair_of(k[n], kv_head, i)) *
-                           std::exp(static_cast<double>(m - n) * step));
-      }
-      score *= options.scale.value_or(1 / std::sqrt(shape.key_dim));
-      if (!slopes.empty()) score -= slopes[head] * static_cast<double>(m - n);
+      weights[n] = product(inputs.q, shape.query_heads(), m, n) *
+                   options.scale.value_or(1 / std::sqrt(shape.key_dim));
+      if (!slopes.empty()) weights[n] -= slopes[head] * static_cast<double>(m - n);
     }
     if (options.softmax) weights = masked_softmax(weights, *options.softmax);
     for (std::size_t n = 0; n <= m; ++n) {
-      if (options.divides_by_decay_sum) weights[n] /= std::sqrt(decay_sum);
-      for (Index j = 0; j < shape.value_dim; ++j) {
-        out[m][j] += weights[n] * v[n][kv_head * shape.value_dim + j];
-      }
+      add(weights[n] / std::sqrt(options.divides_by_decay_sum ? decay_sum : 1), written[n], out[m]);
     }
+    if (options.has_skip) add(skip[head], v[m], out[m]);
   }
   return out;
 }
@@ -210,27 +260,40 @@ Rows PlainModel::convolved(const std::string& part, std::size_t taps, const Rows
       }
     }
   }
-  return activated(Activation::silu, y);
+  return y;
 }
 
 Rows PlainModel::linear(const std::string& part, const Rows& x) const {
   const Floats weight = floats(part + ".weight");
   const Floats bias = floats(part + ".bias");
+  const Floats scale = floats(part + ".scale");
   const std::size_t inputs = x[0].size();
   Rows y(x.size(), bias.empty() ? Row(weight.size() / inputs) : Row(bias.begin(), bias.end()));
   for (std::size_t t = 0; t < x.size(); ++t) {
     for (std::size_t i = 0; i < weight.size(); ++i) {
-      y[t][i / inputs] += weight[i] * x[t][i % inputs];
+      y[t][i / inputs] += weight[i] * x[t][i % inputs] * (scale.empty() ? 1 : scale[0]);
     }
   }
   return y;
 }
 
-Rows PlainModel::norm(const std::string& part, detail::NormKind kind, Rows x) const {
-  detail::Norm norm = {.kind = kind, .epsilon = static_cast<float>(options_.norm_epsilon)};
-  norm.weight = floats(part + ".weight");
-  norm.bias = floats(part + ".bias");
-  for (Row& row : x) row = plain_norm(row, norm);
+Rows PlainModel::norm(const std::string& part, detail::NormKind kind, Rows x, Index span) const {
+  const double epsilon = kind == detail::NormKind::l2 ? 1e-6 : options_.norm_epsilon;
+  const Floats weight = floats(part + ".weight");
+  const Floats bias = floats(part + ".bias");
+  if (kind == detail::NormKind::none) return x;
+  if (span == 0) span = std::ssize(x[0]);
+  for (Row& row : x) {
+    for (auto run = row.begin(); run != row.end(); run += span) {
+      std::ranges::copy(
+          plain_norm(Row(run, run + span), {.kind = kind, .epsilon = static_cast<float>(epsilon)}),
+          run);
+    }
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (!weight.empty()) row[i] *= weight[i % weight.size()];
+      if (!bias.empty()) row[i] += bias[i % bias.size()];
+    }
+  }
   return x;
 }
 

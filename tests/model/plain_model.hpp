@@ -32,13 +32,21 @@ class PlainModel {
  private:
   using Row = std::vector<double>;
   using Rows = std::vector<Row>;
+  struct Inputs {
+    Rows q;
+    Rows k;
+    Rows v;
+    Rows steps = {};
+    Rows betas = {};
+  };
 
   std::vector<float> floats(const std::string& name) const;
-  Rows norm(const std::string& part, detail::NormKind kind, Rows x) const;
+  /// On each run of `span` channels, or with 0 on whole rows.
+  Rows norm(const std::string& part, detail::NormKind kind, Rows x, Index span = 0) const;
   Rows linear(const std::string& part, const Rows& x) const;
   Rows convolved(const std::string& part, std::size_t taps, const Rows& x) const;
   Rows mixed_head(const std::string& prefix, const detail::MixerOptions& options, Index head,
-                  const Rows& q, const Rows& k, const Rows& v) const;
+                  const Inputs& inputs) const;
   Rows mixer(const std::string& prefix, const detail::MixerOptions& options, const Rows& h) const;
   Rows feed_forward(const std::string& prefix, const Rows& h) const;
 

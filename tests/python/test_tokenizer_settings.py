@@ -128,6 +128,7 @@ def test_every_class_of_every_model_on_every_kind_of_file(tmp_path):
     kinds = [gpt2, patched(gpt2, families.SPLIT["llama3"]), llama]
     kinds.append(patched(llama, families.LLAMA["first"]))
     model_types = [ABSENT, "llama", "mistral", "qwen2", "qwen3"]
+    model_types += ["mamba2", "granitemoehybrid", "falcon_h1", "qwen3_5", "qwen3_5_text"]
     classes = [ABSENT, "PreTrainedTokenizerFast", "TokenizersBackend", "UnheardOfTokenizer"]
     classes += ["LlamaTokenizer", "LlamaTokenizerFast", "Qwen2Tokenizer", "Qwen3_5Tokenizer"]
     classes += ["GPT2Tokenizer", "GPTNeoXTokenizerFast", "RobertaTokenizer"]

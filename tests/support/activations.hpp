@@ -40,6 +40,7 @@ inline std::vector<double> plain_norm(std::vector<double> x, const detail::Norm&
   double mean_square = 0;
   for (const double value : x) mean += norm.kind == detail::NormKind::layer ? value / count : 0;
   for (const double value : x) mean_square += (value - mean) * (value - mean) / count;
+  if (norm.kind == detail::NormKind::l2) mean_square *= count;
   for (std::size_t i = 0; i < x.size(); ++i) {
     x[i] = (x[i] - mean) / std::sqrt(mean_square + norm.epsilon);
     if (!norm.weight.empty()) x[i] *= norm.weight[i];

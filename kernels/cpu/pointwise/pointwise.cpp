@@ -12,19 +12,20 @@ float mean(const float* x, Index count) {
   return sum_lanes(sums) / static_cast<float>(count);
 }
 
-float mean_square(const float* x, Vec center, Index count) {
+float sum_of_squares(const float* x, Vec center, Index count) {
   Vec squares = zero();
   for (Index i = 0; i < count; i += kLanes) {
     Vec value = load_first(x + i, count - i) - center;
     if (count - i < kLanes) value = hn::IfThenElseZero(hn::FirstN(Floats(), count - i), value);
     squares = hn::MulAdd(value, value, squares);
   }
-  return sum_lanes(squares) / static_cast<float>(count);
+  return sum_lanes(squares);
 }
 
 void normalize(const RowNorm& norm, const float* x, Index count, float* y) {
   const Vec center = splat(norm.centers ? mean(x, count) : 0);
-  const Vec gain = splat(1) / hn::Sqrt(splat(mean_square(x, center, count) + norm.epsilon));
+  const float size = sum_of_squares(x, center, count) / static_cast<float>(norm.sums ? 1 : count);
+  const Vec gain = splat(1) / hn::Sqrt(splat(size + norm.epsilon));
   for (Index i = 0; i < count; i += kLanes) {
     Vec value = (load_first(x + i, count - i) - center) * gain;
     if (norm.weight != nullptr) value = value * load_first(norm.weight + i, count - i);
@@ -109,9 +110,9 @@ void activate(Activation f, const float* x, const float* factors, Index count, f
   }
 }
 
-void scale(float factor, Index count, float* y) {
+void scale(float factor, const float* x, Index count, float* y) {
   for (Index i = 0; i < count; i += kLanes) {
-    store_first(load_first(y + i, count - i) * splat(factor), y + i, count - i);
+    store_first(load_first(x + i, count - i) * splat(factor), y + i, count - i);
   }
 }
 
@@ -123,9 +124,21 @@ void add(const float* x, const float* factors, Index count, float* y) {
   }
 }
 
+void combine(const float* bias, const float* const* weights, const float* const* inputs,
+             Index terms, Index count, float* y) {
+  for (Index i = 0; i < count; i += kLanes) {
+    Vec sum = bias != nullptr ? load_first(bias + i, count - i) : zero();
+    for (Index j = 0; j < terms; ++j) {
+      sum = hn::MulAdd(load_first(inputs[j] + i, count - i), load_first(weights[j] + i, count - i),
+                       sum);
+    }
+    store_first(sum, y + i, count - i);
+  }
+}
+
 }  // namespace
 
 extern constinit const PointwiseKernels kPointwiseKernels = {
-    .normalize = normalize, .activate = activate, .scale = scale, .add = add};
+    .normalize = normalize, .activate = activate, .scale = scale, .add = add, .combine = combine};
 
 }  // namespace retain::cpu::RETAIN_ISA

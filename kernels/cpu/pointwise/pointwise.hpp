@@ -22,6 +22,7 @@ struct RowNorm {
   float epsilon;
   const float* weight;  ///< May be null.
   const float* bias;    ///< May be null.
+  bool sums = false;    ///< Σc² takes the place of mean(c²).
 };
 
 /// Each works on `count` numbers, and y may be any of the inputs.
@@ -29,10 +30,13 @@ struct PointwiseKernels {
   void (*normalize)(const RowNorm& norm, const float* x, Index count, float* y);
   /// y = f(x) ⊙ factors, or f(x) if `factors` is null. NaN stays NaN.
   void (*activate)(Activation f, const float* x, const float* factors, Index count, float* y);
-  /// y *= factor
-  void (*scale)(float factor, Index count, float* y);
+  /// y = factor · x
+  void (*scale)(float factor, const float* x, Index count, float* y);
   /// y += x ⊙ factors, or x if `factors` is null.
   void (*add)(const float* x, const float* factors, Index count, float* y);
+  /// y = bias + Σ_j weights[j] ⊙ inputs[j], summed in that order. `bias` may be null.
+  void (*combine)(const float* bias, const float* const* weights, const float* const* inputs,
+                  Index terms, Index count, float* y);
 };
 
 }  // namespace retain::cpu

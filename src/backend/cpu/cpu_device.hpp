@@ -35,6 +35,13 @@ class CpuDevice final : public Device {
   void add_bias(std::span<const float> bias, const Activations& x) override {
     detail::add_bias(workers_, bias, x);
   }
+  void add_weighted(std::span<const float> weights, const Activations& x,
+                    const Activations& y) override {
+    detail::add_weighted(workers_, weights, x, y);
+  }
+  void copy_channels(const Activations& x, Index first, const Activations& y) override {
+    detail::copy_channels(workers_, x, first, y);
+  }
   void scale(float factor, const Activations& x) override { detail::scale(workers_, factor, x); }
   void normalize(const Activations& x, const Norm& norm, const Activations& y) override {
     detail::normalize(workers_, x, norm, y);
@@ -42,6 +49,13 @@ class CpuDevice final : public Device {
   void activate(Activation f, const Activations& x) override { detail::activate(workers_, f, x); }
   void apply_gate(Activation f, const Activations& gate, const Activations& x) override {
     detail::apply_gate(workers_, f, gate, x);
+  }
+  void choose_decays(const StepRule& rule, const Activations& x, Index value_dim,
+                     const Activations& v, const Activations& stepped) override {
+    detail::choose_decays(workers_, rule, x, value_dim, v, stepped);
+  }
+  void choose_betas(const Activations& x, Index value_dim, const Activations& v) override {
+    detail::choose_betas(workers_, x, value_dim, v);
   }
 
   void convolve(const Convolution& convolution, ConvolutionTail& tail, std::uint64_t position,

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "exports.hpp"
+#include "model/model_data.hpp"
 #include "retain/scorer.hpp"
 
 namespace retain::wasm {
@@ -21,9 +22,8 @@ std::optional<T> if_given(double number) {
 }
 
 StreamOptions stream_options(const Model& model, int undo, int token_limit, double keep) {
-  for (Index layer = 0; layer < model.info().layers; ++layer) {
-    require_state_fits(model.spec(layer).shape, 2.0 * undo);
-  }
+  detail::data_of(model).for_each_mixer(
+      [&](const detail::Mixer& mixer) { require_state_fits(mixer.op->spec().shape, 2.0 * undo); });
   require_fits("the state", (undo + 1.0) * static_cast<double>(model.info().width));
   return {.undo = undo, .token_limit = token_limit, .keep = if_given<Index>(keep)};
 }

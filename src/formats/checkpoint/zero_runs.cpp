@@ -17,6 +17,7 @@ constexpr std::size_t kSector = 512;
 constexpr std::size_t kFewWeights = 16;
 /// Stands for a weight in a packed matrix, where up to 128 bytes on end belong to different rows.
 constexpr std::size_t kPackedBytes = 16;
+constexpr const char* kPlainNorms = ".linear_attn.";
 
 struct Extent {
   std::size_t begin;
@@ -71,9 +72,23 @@ struct WeightRows {
   }
 };
 
+/// Qwen3.5 stores its norms less 1, but for those in `linear_attn`. So before training they are
+/// zeros.
+bool has_untrained_offset_norms(const TensorFile& file) {
+  const auto first_with = [&](const char* part) {
+    return std::ranges::find_if(file.tensors, [&](const auto& entry) {
+      return entry.first.find(part) != std::string::npos;
+    });
+  };
+  const auto norm = first_with("input_layernorm");
+  return first_with(kPlainNorms) != file.tensors.end() && norm != file.tensors.end() &&
+         norm->second.bytes.find_first_not_of('\0') == std::string_view::npos;
+}
+
 /// In the order of the file, with no two that overlap.
 std::vector<WeightRows> list_weights(const TensorFile& file) {
   const std::string_view whole = file.whole.bytes;
+  const bool norms_are_zeros = has_untrained_offset_norms(file);
   std::vector<WeightRows> all;
   for (const auto& [name, tensor] : file.tensors) {
     const char* data = tensor.bytes.data();
@@ -83,6 +98,7 @@ std::vector<WeightRows> list_weights(const TensorFile& file) {
     if (!is_in_place || tensor.bytes.empty() || !name.ends_with(".weight")) continue;
     if (!is_packed && tensor.dims.size() != 1 && tensor.dims.size() != 2) continue;
     const bool is_norm = tensor.dims.size() == 1;
+    if (is_norm && norms_are_zeros && name.find(kPlainNorms) == std::string::npos) continue;
     const std::size_t begin = data - whole.data();
     const std::size_t weight = is_packed ? kPackedBytes : element_bytes(tensor.type);
     const std::size_t row = tensor.bytes.size() / (is_norm ? 1 : tensor.dims[0]);

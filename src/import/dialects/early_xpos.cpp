@@ -73,7 +73,7 @@ void move_block(const Translation& layer, const Architecture& model) {
   const Index values = model.heads.heads * model.heads.value_dim;
   layer.move("ln1", "mixer_norm", true);
   layer.split("msr.qkv", {{"mixer.query", keys}, {"mixer.key", keys}, {"mixer.value", values}},
-              model.info.width, model.has_qkv_bias);
+              {model.info.width}, model.has_qkv_bias);
   layer.move("msr.gated", "mixer.gate");
   layer.move("msr.proj", "mixer.output", model.has_output_bias);
   layer.put_tables(take_tables(layer, model.heads));

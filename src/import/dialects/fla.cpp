@@ -169,7 +169,7 @@ void move_ffn(const Translation& layer, const Architecture& model, bool is_fused
   layer.move("mlp.down_proj", "ffn.down");
   if (is_fused) {
     layer.split("mlp.gate_proj", {{"ffn.gate", model.ffn_width}, {"ffn.up", model.ffn_width}},
-                model.info.width);
+                {model.info.width});
   } else {
     layer.move("mlp.gate_proj", "ffn.gate");
     layer.move("mlp.up_proj", "ffn.up");

@@ -43,6 +43,14 @@ class AttentionMixer final : public MixerOperator {
     const auto batch = items_for<AttentionItem, AttentionMemory>(items);
     device.run(op_, std::span(batch).first(items.size()));
   }
+  bool has_forms() const override { return false; }
+  Index bytes_read(const std::optional<Reach>& given, Index tokens) const override {
+    const Reach reach = given.value_or(Reach::of(op_.options()));
+    const Index seen = reach.mask == Mask::causal   ? tokens
+                       : reach.mask == Mask::window ? reach.keep + reach.block
+                                                    : reach.block * 3 / 2;
+    return std::min(tokens, seen) * bytes_per_token();
+  }
   const AttentionOptions* attention_options() const override { return &op_.options(); }
   Index bytes_per_token() const override { return detail::bytes_per_token(op_); }
 

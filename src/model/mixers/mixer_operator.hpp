@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <span>
+#include <type_traits>
 
 #include "backend/device.hpp"
 #include "model/mixers/mixer_memory.hpp"
@@ -17,6 +18,7 @@ struct MixerItem {
   View k = {};
   View v = {};
   MutableView out = {};
+  Gates gates = {};
 };
 
 /// Streams go to an operator in groups of up to this many, so that their list can lie on the stack.
@@ -38,6 +40,11 @@ class MixerOperator {
   virtual void reserve(Device& device) const = 0;
   virtual void run(Device& device, std::span<const MixerItem> items, Form form) const = 0;
 
+  /// Whether the form changes its arithmetic.
+  virtual bool has_forms() const = 0;
+  /// What a step of decoding reads of a memory that has had `tokens`, on average.
+  virtual Index bytes_read(const std::optional<Reach>& reach, Index tokens) const = 0;
+
   // Only an operator that keeps tokens has these.
   virtual const AttentionOptions* attention_options() const { return nullptr; }
   virtual Index bytes_per_token() const { return 0; }
@@ -48,8 +55,9 @@ template <class Item, class Memory>
 std::array<Item, kMostMixerItems> items_for(std::span<const MixerItem> items) {
   std::array<Item, kMostMixerItems> result;
   for (std::size_t i = 0; i < items.size(); ++i) {
-    const auto& [memory, q, k, v, out] = items[i];
+    const auto& [memory, q, k, v, out, gates] = items[i];
     result[i] = {&Memory::held_in(*memory), q, k, v, out};
+    if constexpr (std::is_same_v<Item, RetentionItem>) result[i].gates = gates;
   }
   return result;
 }

@@ -34,6 +34,11 @@ class RetentionMixer final : public MixerOperator {
     const auto batch = items_for<RetentionItem, RetentionMemory>(items);
     device.run(op_, std::span(batch).first(items.size()), form);
   }
+  bool has_forms() const override { return true; }
+  Index bytes_read(const std::optional<Reach>&, Index) const override {
+    const Shape& shape = spec().shape;
+    return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
+  }
 
  private:
   Retention op_;

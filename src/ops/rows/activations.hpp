@@ -20,6 +20,11 @@ struct Activations {
   Activations per_head(Index heads) const { return {data, count * heads, width / heads}; }
 };
 
+/// What a pointwise kernel spends on x, in multiply-adds of a matrix product.
+inline double pointwise_work(const Activations& x) {
+  return 8 * static_cast<double>(x.count * x.width);
+}
+
 /// Calls `task(first, last)` on ranges that cover [0, count) and start at multiples of `step`.
 template <class Task>
 void for_each_range(Workers& workers, Index count, Index step, double work, const Task& task) {

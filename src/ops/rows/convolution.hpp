@@ -6,16 +6,20 @@
 #include <vector>
 
 #include "base/memory.hpp"
+#include "cpu/pointwise/pointwise.hpp"
 #include "ops/rows/activations.hpp"
 
 namespace retain::detail {
 
-/// y_t = SiLU(bias + Σ_j weight[j] ⊙ x_(t − taps + 1 + j)), with zeros before position 0.
+constexpr Index kMostTaps = 64;
+
+/// y_t = f(bias + Σ_j weight[j] ⊙ x_(t − taps + 1 + j)), with zeros before position 0.
 struct Convolution {
   Index taps = 0;
   std::vector<float> weight = {};  ///< [taps, channels]
   std::vector<float> bias = {};    ///< [channels], or empty for none
   Index first_channel = 0;         ///< Where its inputs lie in a row of the tail.
+  cpu::Activation activation = cpu::Activation::silu;  ///< f
 };
 
 /// A stream's latest inputs to its convolutions, in a ring that is indexed by position. Going on

@@ -7,19 +7,9 @@
 namespace retain::detail {
 namespace {
 
-/// What a pointwise kernel spends on one number, in multiply-adds of a matrix product.
-constexpr double kPointwiseWork = 8;
-
-template <class Task>
-void for_each_row(Workers& workers, const Activations& x, const Task& task) {
-  const double work = kPointwiseWork * static_cast<double>(x.count * x.width);
-  for_each_range(workers, x.count, 1, work, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) task(model_kernels(workers).pointwise, row);
-  });
-}
-
-const float* or_null(const std::vector<float>& values) {
-  return values.empty() ? nullptr : values.data();
+/// The values from `first` on, where a short list stands for itself repeated. Null if it is empty.
+const float* repeated_from(const std::vector<float>& values, Index first) {
+  return values.empty() ? nullptr : &values[first % values.size()];
 }
 
 /// 1 + γ + … + γ^(terms − 1)
@@ -35,12 +25,15 @@ void normalize(Workers& workers, const Activations& x, const Norm& norm, const A
     if (y.data != x.data) std::copy_n(x.data, x.count * x.width, y.data);
     return;
   }
-  const cpu::RowNorm row_norm = {.centers = norm.kind == NormKind::layer,
-                                 .epsilon = norm.epsilon,
-                                 .weight = or_null(norm.weight),
-                                 .bias = or_null(norm.bias)};
-  for_each_row(workers, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
-    kernels.normalize(row_norm, x.row(row), x.width, y.row(row));
+  const Activations from = x.per_head(norm.parts);
+  const Activations to = y.per_head(norm.parts);
+  for_each_row(workers, from, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    const cpu::RowNorm part = {.centers = norm.kind == NormKind::layer,
+                               .epsilon = norm.epsilon,
+                               .weight = repeated_from(norm.weight, row * from.width),
+                               .bias = repeated_from(norm.bias, row * from.width),
+                               .sums = norm.kind == NormKind::l2};
+    kernels.normalize(part, from.row(row), from.width, to.row(row));
   });
 }
 
@@ -60,7 +53,7 @@ void apply_gate(Workers& workers, Activation f, const Activations& gate, const A
 void scale(Workers& workers, float factor, const Activations& x) {
   if (factor == 1) return;
   for_each_row(workers, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
-    kernels.scale(factor, x.width, x.row(row));
+    kernels.scale(factor, x.row(row), x.width, x.row(row));
   });
 }
 
@@ -71,6 +64,20 @@ void add_bias(Workers& workers, std::span<const float> bias, const Activations& 
   });
 }
 
+void add_weighted(Workers& workers, std::span<const float> weights, const Activations& x,
+                  const Activations& y) {
+  if (weights.empty()) return;
+  for_each_row(workers, x, [&](const cpu::PointwiseKernels& kernels, Index row) {
+    kernels.add(x.row(row), weights.data(), x.width, y.row(row));
+  });
+}
+
+void copy_channels(Workers& workers, const Activations& x, Index first, const Activations& y) {
+  for_each_row(workers, y, [&](const cpu::PointwiseKernels&, Index row) {
+    std::copy_n(x.row(row) + first, y.width, y.row(row));
+  });
+}
+
 void divide_by_decay_sums(Workers& workers, std::span<const double> log_gammas,
                           std::uint64_t position, const Activations& x) {
   const Index heads = std::ssize(log_gammas);
@@ -78,7 +85,7 @@ void divide_by_decay_sums(Workers& workers, std::span<const double> log_gammas,
   for_each_row(workers, y, [&](const cpu::PointwiseKernels& kernels, Index row) {
     const std::uint64_t token = position + row / heads;
     const double sum = geometric_sum(log_gammas[row % heads], static_cast<double>(token) + 1);
-    kernels.scale(static_cast<float>(1 / std::sqrt(sum)), y.width, y.row(row));
+    kernels.scale(static_cast<float>(1 / std::sqrt(sum)), y.row(row), y.width, y.row(row));
   });
 }
 
