@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "check/diagnosis/imitation.hpp"
-#include "reference/head.hpp"
+#include "check/diagnosis/recurrence.hpp"
 
 namespace retain::detail {
 namespace {
@@ -14,97 +14,33 @@ constexpr double kRoundingsInUnit = 3;
 constexpr double kLeastNormalFloat16 = 0x1p-14;
 /// A row between the sampled ones takes the most of this many on either side.
 constexpr Index kNeighbours = 32;
+/// A port may sum the gates of so many tokens in float32, and subtract two such sums.
+constexpr Index kSummedGates = 256;
+/// A steeper gate wipes the state, and is no excuse for errors in the gates after it.
+constexpr double kSteepestSummedGate = 32;
 
-/// Runs one head of retention, and beside it the squares of all that a kernel rounds.
-class RoundedSquares {
-  using Matrix = reference::Matrix;
-  using Vector = reference::Vector;
-
- public:
-  RoundedSquares(const Case& inputs, Index lane, const Precision& precision)
-      : case_(inputs),
-        precision_(precision),
-        stream_(lane / inputs.spec.shape.heads),
-        head_(lane % inputs.spec.shape.heads),
-        tables_(inputs.spec, head_),
-        lambda_(tables_.decay()),
-        least_(precision.tiny() * precision.tiny()),
-        state_(Matrix::Zero(inputs.spec.shape.key_dim, inputs.spec.shape.value_dim)),
-        gram_(Matrix::Zero(state_.rows(), state_.rows())),
-        values_(Vector::Ones(state_.cols())) {
-    if (!inputs.initial_state.empty()) {
-      std::copy_n(&inputs.initial_matrix(stream_)[head_ * state_.size()], state_.size(),
-                  state_.data());
-    }
-    terms_ = state_.cwiseAbs2();
+double largest_gate_sum(const Tensor& g) {
+  const std::vector<float> gates = g.floats();
+  const Index channels = g.dims[3];
+  const auto size = [&](Index i) { return std::min<double>(-gates[i], kSteepestSummedGate); };
+  std::vector<double> sums(channels);
+  double largest = 0;
+  for (Index i = 0; i < std::ssize(gates); ++i) {
+    const Index token = i / channels % g.dims[2];
+    double& sum = sums[i % channels];
+    sum = (token == 0 ? 0 : sum) + size(i);
+    if (token >= kSummedGates) sum -= size(i - kSummedGates * channels);
+    largest = std::max(largest, sum);
   }
-
-  void add_token(Index m) {
-    const Vector k = tables_.rotate(read(case_.k, tables_.kv_head(), m), case_.position + m);
-    const Vector v = read(case_.v, tables_.kv_head(), m);
-    const Vector key_squares = tables_.pair_squares(k).array() + least_;
-    const Vector value_squares = v.cwiseAbs2();
-    const double energy = value_squares.sum();
-    for (Index i = 0; i < k.size(); ++i) {
-      state_.row(i) = lambda_[i] * state_.row(i) + k[i] * v.transpose();
-      terms_.row(i) =
-          lambda_[i] * lambda_[i] * terms_.row(i) + key_squares[i] * value_squares.transpose();
-      gram_.row(i) = lambda_[i] * gram_.row(i).cwiseProduct(lambda_.transpose()) +
-                     energy * k[i] * k.transpose();
-    }
-    values_ += value_squares;
-  }
-
-  /// Of the token that was added last.
-  Vector output_allowance(Index m) const {
-    const Vector q =
-        *case_.spec.scale * tables_.rotate(read(case_.q, head_, m), case_.position + m);
-    const Vector query_squares = tables_.pair_squares(q).array() + least_;
-    Vector from_keys = Vector::Zero(state_.cols());
-    Vector from_query = Vector::Constant(state_.cols(), least_ * query_squares.sum());
-    Vector output = Vector::Zero(state_.cols());
-    double from_scores = 0;
-    for (Index i = 0; i < q.size(); ++i) {
-      from_keys += query_squares[i] * terms_.row(i).transpose();
-      from_query += query_squares[i] * state_.row(i).transpose().cwiseAbs2();
-      output += q[i] * state_.row(i).transpose();
-      from_scores += q[i] * gram_.row(i).dot(q);
-    }
-    // The scores' share is known only for the whole row, and is spread as the keys' is.
-    const double share = from_keys.sum() > 0 ? std::max(0.0, from_scores) / from_keys.sum() : 0;
-    const Vector sum = from_query + (1 + share) * from_keys + output.cwiseAbs2() + least_ * values_;
-    return precision_.unit(m) / 2 * sum.cwiseSqrt();
-  }
-
-  Matrix state_allowance() const {
-    const Matrix sum = 2 * (terms_ + state_.cwiseAbs2()).array() + least_ * real(case_.tokens());
-    return precision_.unit(case_.tokens() - 1) / 2 * sum.cwiseSqrt();
-  }
-
- private:
-  Vector read(const Tensor& tensor, Index head, Index token) const {
-    return reference::token_of(Case::view(tensor, stream_), head, token);
-  }
-
-  const Case& case_;
-  const Precision& precision_;
-  Index stream_;
-  Index head_;
-  reference::Head tables_;
-  Vector lambda_;
-  double least_;
-  Matrix state_;
-  Matrix terms_;   ///< The squares of the terms of the state.
-  Matrix gram_;    ///< Between a query and itself, it gives Σ score² ‖v‖².
-  Vector values_;  ///< 1 + Σ v²
-};
+  return largest;
+}
 
 void allow_for_retention(const Case& inputs, Index lane, const Precision& precision,
                          std::span<double> allowed) {
-  RoundedSquares squares(inputs, lane, precision);
+  const Variant right = Variant::right(inputs);
+  Recurrence head(inputs, right, lane, &precision);
   for (Index m = 0; m < inputs.tokens(); ++m) {
-    squares.add_token(m);
-    std::ranges::copy(squares.output_allowance(m), &allowed[m * inputs.spec.shape.value_dim]);
+    std::ranges::copy(head.advance().allowed, &allowed[m * inputs.spec.shape.value_dim]);
   }
 }
 
@@ -139,11 +75,13 @@ double rounding_of(DType type) {
 }
 
 Precision::Precision(const Case& inputs, DType result) {
-  for (const DType type : {*inputs.q.dtype(), *inputs.k.dtype(), *inputs.v.dtype(), result}) {
+  for (const DType type : {*inputs.raw_q.value_or(inputs.q).dtype(),
+                           *inputs.raw_k.value_or(inputs.k).dtype(), *inputs.v.dtype(), result}) {
     if (rounding_of(type) > rounding_of(type_)) type_ = type;
     if (type == DType::f16) tiny_ = kLeastNormalFloat16;
   }
   unit_ = std::max(kFloat32Tolerance, kRoundingsInUnit * rounding_of(type_));
+  if (inputs.g) unit_ = std::max(unit_, kFloat32Rounding * largest_gate_sum(*inputs.g));
   if (inputs.turns()) first_phase_ = static_cast<double>(inputs.position);
   for (const Angle theta : inputs.spec.theta) {
     fastest_turn_ = std::max(fastest_turn_, std::abs(theta.radians()));
@@ -181,11 +119,12 @@ std::vector<double> output_allowance(const Case& inputs, const Truth& truth,
 }
 
 std::vector<double> state_allowance(const Case& inputs, const Precision& precision) {
+  const Variant right = Variant::right(inputs);
   std::vector<double> allowed;
   for (Index lane = 0; lane < inputs.streams() * inputs.spec.shape.heads; ++lane) {
-    RoundedSquares squares(inputs, lane, precision);
-    for (Index m = 0; m < inputs.tokens(); ++m) squares.add_token(m);
-    const reference::Matrix head = squares.state_allowance();
+    Recurrence recurrence(inputs, right, lane, &precision);
+    for (Index m = 0; m < inputs.tokens(); ++m) recurrence.advance();
+    const reference::Matrix head = recurrence.state_allowance();
     allowed.insert(allowed.end(), head.data(), head.data() + head.size());
   }
   return allowed;

@@ -8,7 +8,6 @@
 #include "base/names.hpp"
 #include "base/strings/counts.hpp"
 #include "check/error_measures.hpp"
-#include "check/gated_case.hpp"
 #include "check/report/format.hpp"
 
 namespace retain::detail {
@@ -130,14 +129,10 @@ Report check_case(const Case& inputs, const Runners& runners, const CheckOptions
   const Trial trial = {*runners.main, inputs, truth, options, report};
 
   check_expected(trial);
-  if (const auto reason = explain_runaway(inputs);
-      reason && !(peak(truth.output()) <= runaway_size(inputs))) {
+  if (const auto& reason = truth.runaway()) {
     report.checks.push_back(skipped("forms", "the state runs away on these inputs"));
-    if (report.failed()) {
-      report.notes.push_back(*reason);
-    } else {
-      report.diagnosis = Diagnosis{.explanation = *reason};
-    }
+    if (report.failed()) report.notes.push_back(*reason);
+    doubt(report, *reason);
     return report;
   }
   check_accuracy(trial);

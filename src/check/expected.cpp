@@ -113,7 +113,18 @@ void check_output(const Trial& trial) {
                      truth.term_sizes()};
   output.allowed = output_allowance(inputs, truth, output.ours, output.precision);
   report.profiles.push_back(truth.profile("expected", stored.floats()));
-  const auto diagnose = [&](const Mismatch& wrong) { return diagnose_output(wrong, trial.truth); };
+  const auto diagnose = [&](const Mismatch& wrong) {
+    const ShowShare& show = trial.options.on_diagnosis;
+    Diagnosis found = diagnose_output(wrong, trial.truth, show);
+    if (show) show(1);
+    return found;
+  };
+  if (truth.runaway()) {
+    if (is_within_tolerance(output.without_lost_rows(), stored, name, against, diagnose, report)) {
+      add_doubt(report, name, *truth.runaway());
+    }
+    return;
+  }
   if (!is_within_tolerance(output, stored, name, against, diagnose, report)) return;
 
   const Screening found = screen(output);
@@ -127,7 +138,7 @@ void check_output(const Trial& trial) {
     add_doubt(report, name, reason ? *reason : *found.doubt);
   } else {
     report.checks.push_back(passing(output, name, against));
-    if (found.note) report.notes.push_back(*found.note);
+    report.notes.insert(report.notes.end(), found.notes.begin(), found.notes.end());
     if (inputs.tokens() == 1 && inputs.initial_state.empty()) {
       report.notes.emplace_back("One token with no past shows no decay, rotation or mask.");
     }
@@ -154,7 +165,7 @@ void check_state(const Trial& trial) {
 
 void check_expected(const Trial& trial) {
   if (trial.inputs.expected) check_output(trial);
-  if (trial.inputs.expected_state) check_state(trial);
+  if (trial.inputs.expected_state && !trial.truth.runaway()) check_state(trial);
   std::optional<Diagnosis>& found = trial.report.diagnosis;
   if (found && found->causes.empty() && found->cause != Diagnosis().cause) {
     found->causes = {found->cause};

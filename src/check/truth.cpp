@@ -6,6 +6,7 @@
 
 #include "base/memory.hpp"
 #include "check/error_measures.hpp"
+#include "check/gated_case.hpp"
 #include "cpu/attention/attention.hpp"
 #include "reference/attention.hpp"
 
@@ -80,6 +81,7 @@ Truth::Truth(const Case& inputs) : case_(inputs), rows_(inputs.tokens()) {
   output_floor_ =
       floor_of(inputs, std::reduce(row_energy_.begin(), row_energy_.end()), output_.size());
   state_floor_ = floor_of(inputs, state_energy, state_.size());
+  if (inputs.beta && peak(output_) > runaway_size(inputs)) runaway_ = explain_runaway(inputs);
 }
 
 std::vector<float> Truth::pick_rows(const std::vector<float>& output) const {

@@ -22,6 +22,8 @@ class Truth {
   double state_floor() const { return state_floor_; }
   /// That size for each row of the output, [B, H, T].
   std::vector<double> term_sizes() const;
+  /// Why the state grows without bound, if it does. No float32 can follow it then.
+  const std::optional<std::string>& runaway() const { return runaway_; }
 
   // Of a whole output, [B, H, T, Dv], and of a whole state.
   double output_error(const std::vector<float>& output) const;
@@ -45,6 +47,7 @@ class Truth {
   double output_floor_ = 0;
   double state_floor_ = 0;
   double score_size_ = 0;
+  std::optional<std::string> runaway_;
 };
 
 constexpr double kFloat32Tolerance = 1e-5;

@@ -46,12 +46,16 @@ struct CheckForms {
     return check(loaded, tokens_for(loaded), run.check_options(model.keep));
   }
 
-  Report check_tensors() const {
+  Report check_tensors(Progress& progress) const {
     require(!text_path, "--text needs --model");
     require(!case_path || !random.any(),
             "a case file has its own shape; the flags for random input do not go with it");
-    if (case_path) return check(*case_path, overrides.options(), run.check_options());
-    return check(random.request(kCheckedByDefault), overrides.options(), run.check_options());
+    CheckOptions options = run.check_options();
+    options.on_diagnosis = [&](double share) {
+      progress.show_share(share < 1 ? "diagnosing" : "diagnosed", share);
+    };
+    if (case_path) return check(*case_path, overrides.options(), options);
+    return check(random.request(kCheckedByDefault), overrides.options(), options);
   }
 
   void operator()() {
@@ -59,7 +63,7 @@ struct CheckForms {
                           {{page_path, FileKind::page}, {plot_path, FileKind::picture}});
 
     std::optional<Progress> progress(std::in_place, "checking");
-    Report report = model.given ? check_model() : check_tensors();
+    Report report = model.given ? check_model() : check_tensors(*progress);
     if (const auto& name = model.given ? model.given : case_path) {
       report.subject = concat(*name, ": ", report.subject);
     }

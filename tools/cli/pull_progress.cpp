@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "terminal.hpp"
 
@@ -12,7 +11,6 @@ namespace retain::cli {
 namespace {
 
 constexpr double kSecondsBetweenPaints = 0.1;
-constexpr std::size_t kBarColumns = 16;
 
 std::size_t terminal_columns() {
   winsize size = {};
@@ -21,9 +19,7 @@ std::size_t terminal_columns() {
 
 std::string describe_share(double done, double total, double bytes_per_second) {
   const double share = std::min(done / total, 1.0);
-  std::string bar(static_cast<std::size_t>(share * kBarColumns), '#');
-  bar.resize(kBarColumns, '-');
-  std::string text = concat(" [", bar, "] ", std::floor(100 * share), "% of ", format_bytes(total));
+  std::string text = concat(" ", format_bar(share), " of ", format_bytes(total));
   if (bytes_per_second <= 0) return text;
   return concat(text, ", ", format_bytes(bytes_per_second), "/s, ",
                 format_count((1 - share) * total / bytes_per_second), " s left");

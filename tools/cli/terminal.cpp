@@ -20,6 +20,7 @@ namespace {
 constexpr std::chrono::milliseconds kRepaintInterval{500};
 /// At each end of a message that a name from a file has made very long.
 constexpr std::size_t kKeptOfError = 600;
+constexpr std::size_t kBarColumns = 16;
 constexpr std::string_view kEraseLine = "\r\x1B[K";
 
 void write_to_errors(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
@@ -71,6 +72,12 @@ std::string json_line(std::string_view json) {
   return line + "\n";
 }
 
+std::string format_bar(double share) {
+  std::string bar(static_cast<std::size_t>(share * kBarColumns), '#');
+  bar.resize(kBarColumns, '-');
+  return concat("[", bar, "] ", std::floor(100 * share), "%");
+}
+
 Progress::Progress(std::string activity, std::string unit, std::optional<double> total,
                    bool is_wanted)
     : activity_(std::move(activity)), unit_(std::move(unit)), total_(total) {
@@ -89,6 +96,12 @@ Progress::~Progress() {
   painter_.join();
 }
 
+void Progress::show_share(std::string_view activity, double share) {
+  const std::scoped_lock lock(mutex_);
+  activity_ = activity;
+  share_ = share;
+}
+
 void Progress::show_until_stopped() {
   const Stopwatch stopwatch;
   bool has_shown = false;
@@ -96,6 +109,7 @@ void Progress::show_until_stopped() {
   while (!wakeup_.wait_for(lock, kRepaintInterval, [this] { return stopping_; })) {
     const auto done = static_cast<double>(done_);
     std::string line = concat(kEraseLine, activity_, ": ");
+    if (share_) line += format_bar(*share_) + ", ";
     if (total_ > 0) line += format_count(std::floor(100 * done / *total_)) + "%, ";
     if (!unit_.empty()) line += concat(format_count(done), " ", unit_, ", ");
     write_to_errors(line + format_count(stopwatch.seconds()) + " s");

@@ -42,6 +42,9 @@ bool output_takes_colour();
 /// With a line break, and with escapes for the control characters that JSON would let through.
 std::string json_line(std::string_view json);
 
+/// As "[####------------] 25%".
+std::string format_bar(double share);
+
 /// A line that appears once work has taken half a second, and is erased when this is destroyed.
 class Progress {
  public:
@@ -51,6 +54,8 @@ class Progress {
   ~Progress();
 
   void advance(std::size_t count) { done_ += count; }
+  /// From now on the line has this activity, and a bar for the share of it that is done.
+  void show_share(std::string_view activity, double share);
 
  private:
   void show_until_stopped();
@@ -58,6 +63,7 @@ class Progress {
   std::string activity_;
   std::string unit_;
   std::optional<double> total_;
+  std::optional<double> share_;
   std::atomic<std::size_t> done_ = 0;
   std::mutex mutex_;
   std::condition_variable wakeup_;

@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "check/checks.hpp"
+#include "check/gated_case.hpp"
 #include "native.hpp"
 
 namespace retain::python {
@@ -29,6 +30,10 @@ void bind_case(nb::module_& module) {
       .def("set_q", [](Case& self, const Floats& q, DType t) { self.q = tensor_of("q", q, t); })
       .def("set_k", [](Case& self, const Floats& k, DType t) { self.k = tensor_of("k", k, t); })
       .def("set_v", [](Case& self, const Floats& v, DType t) { self.v = tensor_of("v", v, t); })
+      .def("set_g", [](Case& self, const Floats& g) { self.g = tensor_of("g", g, DType::f32); })
+      .def("set_beta",
+           [](Case& self, const Floats& beta) { self.beta = tensor_of("beta", beta, DType::f32); })
+      .def("normalise_qk", &detail::normalise_qk)
       .def("set_initial_state",
            [](Case& self, const Floats& state) {
              self.initial_state.assign(state.data(), state.data() + state.size());

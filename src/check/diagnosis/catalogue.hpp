@@ -11,6 +11,9 @@
 namespace retain::detail {
 
 constexpr Index kLongestChunk = 8192;
+constexpr const char* kSumGatesApart = "Sum the gates between each two tokens alone.";
+constexpr const char* kTransposedState =
+    "Its state is transposed: [Dv, Dk], where [Dk, Dv] is wanted.";
 
 /// The usual mistakes, each being one variant with one more thing changed.
 class Catalogue {
@@ -27,32 +30,37 @@ class Catalogue {
     chunks_ = {first_wrong_token, first_wrong_token / 2};
     for (Index size = 2; size <= kLongestChunk; size *= 2) chunks_.insert(size);
     std::erase_if(chunks_, [&](Index size) { return size < 1 || size >= inputs.tokens(); });
+    if (base.chunk > 0) chunks_ = {base.chunk};
   }
 
   /// The simplest first.
   std::vector<Mistake> list() && {
-    add_pairings();
-    add_rotations();
-    add_thetas();
-    add_scales();
-    add_zetas();
-    add_gammas();
-    if (case_.attention) {
-      add_masks();
-      add_kept_tokens();
-      add_biases();
-      add_llama();
-    } else {
-      add_lags();
-      add_folds();
-      add_lost_states();
-      add_normalisers();
-      add_conventions();
+    const bool is_gated = has_gates(case_.spec);
+    const bool has_decay = std::ranges::min(case_.spec.log_decay) < 0;
+    // Most operators with gates have no tables, and their ports have no code for any.
+    if (!is_gated || case_.turns() || has_decay) add_pairings();
+    add_groupings();
+    add_row_norms();
+    if (!is_gated || case_.turns()) {
+      add_rotations();
+      add_thetas();
     }
-    add_leaks();
-    add_other_operator();
+    add_scales();
+    if (!is_gated || has_decay) {
+      add_zetas();
+      add_gammas();
+    }
+    if (is_gated) {
+      add_gated_mistakes();
+    } else {
+      add_ungated_mistakes();
+    }
     add_rounded_tables();
     add_roundings();
+    // A variant has one size of chunk.
+    std::erase_if(mistakes_, [&](const Mistake& mistake) {
+      return mistake.variant == base_ || (base_.chunk > 0 && mistake.variant.chunk != base_.chunk);
+    });
     return std::move(mistakes_);
   }
 
@@ -61,6 +69,13 @@ class Catalogue {
   template <class... Parts>
   Variant& add(const char* cause, const Parts&... description) {
     return mistakes_.emplace_back(Mistake{cause, concat(description...), base_}).variant;
+  }
+
+  template <class... Parts>
+  Variant& add_in_chunks(Index chunk, const char* cause, const Parts&... description) {
+    Variant& variant = add(cause, description...);
+    variant.chunk = chunk;
+    return variant;
   }
 
   /// θ = base^(−exponent(head, pair)) for the pairs that turn.
@@ -124,6 +139,8 @@ class Catalogue {
 
   // score_mistakes.cpp
   void add_pairings();
+  void add_groupings();
+  void add_row_norms();
   void add_rotations();
   void add_thetas();
   void add_scales();
@@ -134,11 +151,14 @@ class Catalogue {
   void add_roundings();
 
   // sum_mistakes.cpp
+  void add_ungated_mistakes();
   void add_lag(const Lag& lag, Index chunk, const std::string& terms);
   void add_lags();
+  void add_early_reads();
   void add_folds();
   void add_lost_states();
   void add_normalisers();
+  void add_head_norms(Normaliser norm);
   void add_conventions();
   void add_masks();
   void add_leaks();
@@ -146,6 +166,16 @@ class Catalogue {
   void add_llama();
   void add_biases();
   void add_other_operator();
+
+  // gated_mistakes.cpp
+  void add_gated_mistakes();
+  void add_gate_uses();
+  void add_gate_timings();
+  void add_gate_sums();
+  void add_rounded_gates();
+  void add_predictions();
+  void add_betas();
+  void add_carries();
 
   const Case& case_;
   const Variant& base_;

@@ -6,7 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/strings/counts.hpp"
-#include "check/diagnosis/search.hpp"
+#include "check/diagnosis/catalogue.hpp"
 #include "check/error_measures.hpp"
 
 namespace retain::detail {
@@ -88,9 +88,40 @@ std::string describe_pattern(const Mismatch& output) {
   return text;
 }
 
-}  // namespace
+/// A port's sums of gates may round in any order, so this goes by where and how large the errors
+/// are.
+std::optional<Diagnosis> find_cancelling_gates(const Mismatch& output, const Truth& truth,
+                                               const Place& first) {
+  const Case& inputs = output.inputs;
+  if (!inputs.g || !output.ends.empty()) return std::nullopt;
+  const std::vector<float> gates = inputs.g->floats();
+  const Index channels = inputs.spec.gate_dim();
+  // What float32 loses of the steepest gate up to a token.
+  const auto lost = [&](Index lane, Index token) {
+    const auto row = std::span(gates).subspan(lane * inputs.tokens() * channels);
+    return 2 * kFloat32Rounding * peak(row.first((token + 1) * channels));
+  };
+  double most = 0;
+  for (Index lane = 0; lane < output.lanes(); ++lane) {
+    if (output.gauge(lane).passes()) continue;
+    Index token = 0;
+    while (token + 1 < inputs.tokens() && output.departure(lane, token).excess() <= 1) ++token;
+    if (lost(lane, token) <= output.precision.unit(token)) return std::nullopt;
+    most = std::max(most, lost(lane, inputs.tokens() - 1));
+  }
+  if (most == 0 || most > kWidestTolerance) return std::nullopt;
+  Mismatch loose = output;
+  loose.precision = output.precision.loosened_to(2 * most);
+  loose.allowed = output_allowance(inputs, truth, output.ours, loose.precision);
+  if (!loose.gauge().passes()) return std::nullopt;
+  return Diagnosis{first, "gate_sum",
+                   concat("It goes wrong only after steep gates, and by as much as running sums of "
+                          "those cancel in float32. ",
+                          kSumGatesApart)};
+}
 
-Diagnosis diagnose_output(const Mismatch& output, const Truth& truth) {
+/// For an output that has lost no rows, or is cut off before them.
+Diagnosis diagnose_finite(const Mismatch& output, const Truth& truth, const ShowShare& show) {
   // Results that were computed in 16 bits are often saved in 32.
   Mismatch lenient = output;
   const DType narrow = hidden_type(output.theirs).value_or(DType::f32);
@@ -98,29 +129,59 @@ Diagnosis diagnose_output(const Mismatch& output, const Truth& truth) {
   if (was_widened) {
     lenient.precision = Precision(output.inputs, narrow);
     lenient.allowed = output_allowance(output.inputs, truth, output.ours, lenient.precision);
+    if (!output.ends.empty()) lenient.cut_off();
   }
   const bool is_only_narrow = lenient.gauge().passes();
   const Place first = first_wrong(is_only_narrow ? output : lenient);
-  if (!is_finite(output.theirs)) {
-    if (const auto overflow = explain_overflow(output)) return {first, "overflow", *overflow};
-    return {first, "unknown",
-            "Its output is not finite everywhere, and no usual overflow gives that pattern. Try "
-            "fewer tokens, for which it may stay finite."};
-  }
   if (peak(output.theirs) == 0) return {first, "unknown", "Its output is all zeros."};
 
   const double error = output.plain_gauge().error;
   lenient.precision = lenient.precision.loosened_to(
       std::min(std::max(kLooseTolerance, phase_error(output.inputs)), error * kLeftByGrossMistake));
-  if (const auto found = find_one_mistake(lenient, first)) return *found;
+  if (const auto found = find_one_mistake(lenient, first, show)) return *found;
   if (was_widened && is_only_narrow && error <= kWidestTolerance) {
     return {first, "rounding",
             concat("Every value in its output is a ", name_of(narrow),
                    " number, and they are right to ", format_number(error, 'e', 1),
                    ", which is usual for that type. Save it in that type to have it judged so.")};
   }
-  if (const auto found = find_several_mistakes(lenient, first)) return *found;
-  return {first, "unknown", describe_pattern(is_only_narrow ? output : lenient)};
+  Diagnosis found = find_several_mistakes(lenient, first, show);
+  if (!found.causes.empty()) return found;
+  if (const auto cancelling = find_cancelling_gates(output, truth, first)) return *cancelling;
+  found.explanation.insert(0, describe_pattern(is_only_narrow ? output : lenient));
+  return found;
+}
+
+}  // namespace
+
+Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const ShowShare& show) {
+  const bool has_lost_rows = !is_finite(output.theirs);
+  if (has_lost_rows) {
+    if (const auto overflow = explain_overflow(output)) {
+      return {first_wrong(output), "overflow", *overflow};
+    }
+  }
+  const Mismatch kept = output.without_lost_rows();
+  if (kept.ends.empty()) return diagnose_finite(output, truth, show);
+
+  // A mistake that makes the state grow shows in the rows before it overflows.
+  Diagnosis found = kept.gauge().passes() ? Diagnosis{} : diagnose_finite(kept, truth, show);
+  if (found.causes.empty()) {
+    return {first_wrong(output), "unknown",
+            has_lost_rows ? "Its output is not finite everywhere, and no usual overflow gives that "
+                            "pattern. Try fewer tokens, for which it may stay finite."
+                          : describe_pattern(output)};
+  }
+  found.explanation += " That is on the rows before an output runs away or stops being finite.";
+  const auto is_huge = [most = runaway_size(output.inputs)](double x) {
+    return std::isfinite(x) && std::abs(x) > most;
+  };
+  if (!has_lost_rows || std::ranges::any_of(output.theirs, is_huge)) return found;
+  if (const auto overflow = explain_lost_rows(output)) {
+    found.causes.emplace_back("overflow");
+    found.explanation += " " + *overflow;
+  }
+  return found;
 }
 
 }  // namespace retain::detail

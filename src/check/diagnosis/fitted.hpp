@@ -3,15 +3,41 @@
 
 #include <optional>
 
-#include "check/diagnosis/sample.hpp"
+#include "check/diagnosis/least_squares.hpp"
 
 namespace retain::detail {
 
-/// `base` with another scale, if that fits these rows better and no rounding of the scale would.
-std::optional<Mistake> fit_scale(const Mismatch& output, std::span<const Sample::Lane> lanes,
-                                 std::span<const Index> tokens, const Variant& base);
-
-/// The right operator with any other scale, and with any other γ in some heads of retention.
+/// The right operator with any other scale, and with any other decay in some heads of retention.
 std::vector<Mistake> fitted_mistakes(const Mismatch& output, const Sample& sample);
+
+/// The tables by which a head of this case may decay otherwise, the likeliest first. Attention has
+/// none, and gets the scale in their place.
+std::vector<Table> decay_tables(const Case& inputs);
+
+/// Fits several tables at once. The output and the sample must outlive it.
+class TableFit {
+ public:
+  TableFit(const Mismatch& output, const Sample& sample);
+
+  /// Whether another scale and `decay` make `base` give the first rows of one head. It is quick.
+  bool is_promising(const Variant& base, Table decay, Index head) const;
+
+  struct Result {
+    std::vector<Mistake> mistakes;  ///< One for each table that had to change, or none.
+    double left = 1;                ///< What they leave, relative to their output.
+  };
+  /// The scale and `decay`, on top of `base`.
+  Result of_decay(const Variant& base, Table decay) const;
+  /// The same with θ.
+  Result of_theta(const Variant& base, Table decay) const;
+
+ private:
+  FittedRows all_rows() const { return {output_, sample_.lanes(), sample_.tokens()}; }
+  Result result(const Variant& base, Variant fitted) const;
+
+  const Mismatch& output_;
+  const Sample& sample_;
+  Sample opening_;
+};
 
 }  // namespace retain::detail

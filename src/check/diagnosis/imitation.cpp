@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "check/decay_parts.hpp"
+#include "check/diagnosis/recurrence.hpp"
 #include "reference/attention.hpp"
-#include "reference/head.hpp"
 
 namespace retain::detail {
 
@@ -20,12 +20,6 @@ constexpr double kNegligible = 1e-200;
 /// Where scores are far off, a weight may grow by e to this many times their errors.
 constexpr double kStrayOfScore = 1.5;
 
-template <class Values>
-void round_all(std::optional<DType> type, Values& values) {
-  if (!type) return;
-  for (Index i = 0; i < values.size(); ++i) values.data()[i] = round_to(type, values.data()[i]);
-}
-
 /// How many times the squares of the sums usually exceed those of their terms, and 1 at least.
 /// Terms that are alike are also rounded alike, so that their errors add up as they do.
 double coherence(const Vector& sums, const Vector& term_squares) {
@@ -39,33 +33,28 @@ double coherence(const Vector& sums, const Vector& term_squares) {
 
 class Imitation::Work {
  public:
-  Work(const Case& inputs, const Variant& variant, Index stream, Index head)
+  Work(const Case& inputs, const Variant& variant, Index lane)
       : case_(inputs),
         variant_(variant),
         shape_(variant.spec.shape),
-        stream_(stream),
-        head_(head),
-        tables_(variant.spec, head),
-        kv_head_(variant.deals_heads_in_turn ? head % *shape_.kv_heads : tables_.kv_head()),
+        operands_(inputs, variant, lane),
+        head_(operands_.head()),
+        tables_(operands_.tables()),
         lambda_(tables_.decay()),
-        log_gamma_(log_gamma_of(variant.spec, head)),
+        log_gamma_(log_gamma_of(variant.spec, head_)),
         lag_(lambda_.array().pow(variant.lag.steps)),
         keys_(inputs.tokens(), shape_.key_dim),
         values_(inputs.tokens(), shape_.value_dim),
         key_squares_(keys_.rows(), keys_.cols()),
         value_squares_(values_.rows(), values_.cols()),
-        initial_(Matrix::Zero(shape_.key_dim, shape_.value_dim)) {
+        initial_(operands_.initial_state()) {
     if (variant.lag.is_gamma_alone) lag_.setConstant(std::exp(log_gamma_ * variant.lag.steps));
-    if (!inputs.initial_state.empty() && !variant.ignores_initial_state) {
-      std::copy_n(&inputs.initial_matrix(stream)[head * initial_.size()], initial_.size(),
-                  initial_.data());
-    }
-    if (variant.transposes_initial_state) initial_.transposeInPlace();
-    state_ = initial_;
   }
 
+  Matrix final_state() { return state_before(case_.tokens()); }
+
   Vector output(Index m) {
-    if (variant_.state) return state_before(m + 1).transpose() * query(m);
+    if (variant_.state) return state_before(m + 1).transpose() * operands_.query(m);
     const Vector weights = scores(m);
     if (variant_.attention) return mix(m, log_softmax(weights).array().exp(), 1);
     const Vector sum = retained(m, weights);
@@ -121,7 +110,7 @@ class Imitation::Work {
     const Lag& lag = variant_.lag;
     const bool is_biased = variant_.attention && !variant_.attention->alibi_slopes.empty();
     const double slope = is_biased ? variant_.attention->alibi_slopes[head_] : 0;
-    Vector decayed = query(m).array() * lambda_.array().pow(real(m - last));
+    Vector decayed = operands_.query(m).array() * lambda_.array().pow(real(m - last));
     const Index kept = kept_before(first);
     Vector result(last + 1 - first + kept);
     if (terms != nullptr) terms->resize(result.size());
@@ -147,7 +136,7 @@ class Imitation::Work {
     if (kept == 0) return result;
     const Index furthest = variant_.attention->keep + variant_.attention->block - 1;
     const Index stand = variant_.kept_shift && m > furthest ? furthest + *variant_.kept_shift : m;
-    decayed = query(m, stand).array() * lambda_.array().pow(real(stand - kept + 1));
+    decayed = operands_.query(m, stand).array() * lambda_.array().pow(real(stand - kept + 1));
     for (Index n = kept - 1; n >= 0; --n, decayed.array() *= lambda_.array()) {
       result[last + 1 - first + n] = keys_.row(n).dot(decayed) - slope * real(stand - n);
       note_terms(last + 1 - first + n, n, slope * real(stand - n));
@@ -193,7 +182,7 @@ class Imitation::Work {
   Vector initial_query(Index m) const {
     Vector power = lambda_.array().pow(static_cast<double>(m + 1));
     if (variant_.lag.on_initial_state) power.array() *= lag_.array();
-    return query(m).cwiseProduct(power);
+    return operands_.query(m).cwiseProduct(power);
   }
 
   /// Retention's output before any divisor.
@@ -204,11 +193,7 @@ class Imitation::Work {
     return sum;
   }
 
-  Index chunk_start(Index token) const {
-    return variant_.chunk > 0
-               ? std::max<Index>(0, token - (token + variant_.chunk_offset) % variant_.chunk)
-               : 0;
-  }
+  Index chunk_start(Index token) const { return operands_.chunk_start(token); }
 
   Index first_seen(Index m) const {
     if (variant_.attention && !variant_.chunks_kept) {
@@ -225,45 +210,10 @@ class Imitation::Work {
                                                        : 0;
   }
 
-  Vector read(const Tensor& tensor, Index head, Index token) const {
-    Vector x = reference::token_of(Case::view(tensor, stream_), head, token);
-    round_all(variant_.inputs, x);
-    return x;
-  }
-
-  Vector rotate(const Vector& x, Index token) const {
-    std::uint64_t position = token - (variant_.restarts_positions ? chunk_start(token) : 0);
-    if (!variant_.ignores_start_position) position += case_.position;
-    const auto phase = [&, type = variant_.angles](Angle theta) {
-      if (!type) return Angle{theta.units * position}.radians();
-      return round_to(
-          type, round_to(type, theta.radians()) * round_to(type, static_cast<double>(position)));
-    };
-    Vector turned = tables_.rotate_by(x, phase);
-    round_all(variant_.rotated, turned);
-    return turned;
-  }
-
-  Vector with_zeta(const Vector& x, Index power) const {
-    if (variant_.channel_log_zeta.empty()) return x;
-    const Eigen::Map<const Vector> log_zeta(&variant_.channel_log_zeta[head_ * x.size()], x.size());
-    return x.array() * (log_zeta.array() * real(power)).exp();
-  }
-
-  /// Rotated and scaled.
-  Vector query(Index m) const { return query(m, m); }
-  Vector query(Index m, Index stand) const {
-    const Vector q = read(case_.q, head_, m);
-    return *variant_.spec.scale *
-           with_zeta(variant_.turns_queries ? rotate(q, stand + variant_.query_shift) : q, stand);
-  }
-
   void load_through(Index last) {
     for (; loaded_ <= last; ++loaded_) {
-      const Vector k = read(case_.k, kv_head_, loaded_);
-      keys_.row(loaded_) =
-          with_zeta(variant_.turns_keys ? rotate(k, loaded_) : k, variant_.key_power * loaded_);
-      values_.row(loaded_) = read(case_.v, kv_head_, loaded_);
+      keys_.row(loaded_) = operands_.key(loaded_);
+      values_.row(loaded_) = operands_.value(loaded_);
       key_squares_.row(loaded_) = tables_.pair_squares(keys_.row(loaded_));
       value_squares_.row(loaded_) = values_.row(loaded_).cwiseAbs2();
     }
@@ -272,7 +222,7 @@ class Imitation::Work {
   /// S after the tokens before `end`.
   const Matrix& state_before(Index end) {
     load_through(end - 1);
-    if (end < folded_) {
+    if (end < folded_ || folded_ == 0) {
       state_ = initial_;
       folded_ = 0;
     }
@@ -319,10 +269,9 @@ class Imitation::Work {
   const Case& case_;
   const Variant& variant_;
   const Shape& shape_;
-  Index stream_;
+  Operands operands_;
   Index head_;
-  reference::Head tables_;
-  Index kv_head_;
+  const reference::Head& tables_;
   Vector lambda_;
   double log_gamma_;
   Vector lag_;  ///< What a lagging term is multiplied by, for each channel.
@@ -337,18 +286,40 @@ class Imitation::Work {
 };
 
 Imitation::Imitation(const Case& inputs, const Variant& variant, Index lane)
-    : work_(std::make_unique<Work>(inputs, variant, lane / inputs.spec.shape.heads,
-                                   lane % inputs.spec.shape.heads)) {}
+    : case_(inputs), variant_(variant), lane_(lane) {
+  if (!has_gates(inputs.spec)) work_ = std::make_unique<Work>(inputs, variant, lane);
+}
 Imitation::~Imitation() = default;
 
 std::vector<double> Imitation::output(Index token) {
+  if (!work_) return recur(token, nullptr).values;
   const Vector output = work_->output(token);
   return {output.begin(), output.end()};
 }
 
 Imitation::Row Imitation::row(Index token, const Precision& precision) {
+  if (!work_) return recur(token, &precision);
   const auto [values, allowed] = work_->row(token, precision);
   return {{values.begin(), values.end()}, {allowed.begin(), allowed.end()}};
+}
+
+std::vector<double> Imitation::final_state() {
+  if (!work_) recur(case_.tokens() - 1, nullptr);
+  const Matrix state = work_ ? work_->final_state() : recurrence_->state();
+  return {state.data(), state.data() + state.size()};
+}
+
+const Imitation::Row& Imitation::recur(Index token, const Precision* precision) {
+  if (!recurrence_ || precision != precision_) {
+    recurrence_ = std::make_unique<Recurrence>(case_, variant_, lane_, precision);
+    precision_ = precision;
+    rows_.clear();
+  }
+  while (std::ssize(rows_) <= token) {
+    const auto [values, allowed] = recurrence_->advance();
+    rows_.push_back({{values.begin(), values.end()}, {allowed.begin(), allowed.end()}});
+  }
+  return rows_[token];
 }
 
 double Imitation::largest_score(Index token) { return work_->scores(token).maxCoeff(); }

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
+#include "check/error_measures.hpp"
+#include "check/gated_case.hpp"
 #include "check/rounding.hpp"
 
 namespace retain::detail {
@@ -57,6 +60,35 @@ std::span<const double> Mismatch::row_of(const std::vector<double>& values, Inde
 std::span<const double> Mismatch::lane_of(const std::vector<double>& values, Index lane) const {
   const Index size = std::ssize(values) / lanes();
   return std::span(values).subspan(lane * size, size);
+}
+
+Mismatch Mismatch::without_lost_rows() const {
+  const double most =
+      has_gates(inputs.spec) ? runaway_size(inputs) : std::numeric_limits<double>::infinity();
+  Mismatch kept = *this;
+  kept.ends.resize(lanes(), rows_per_lane());
+  for (Index lane = 0; lane < lanes(); ++lane) {
+    const auto is_lost = [&](const std::vector<double>& values, Index row) {
+      return !is_finite(row_of(values, lane, row)) || peak(row_of(values, lane, row)) > most;
+    };
+    Index end = 0;
+    while (end < kept.ends[lane] && !is_lost(theirs, end) && !is_lost(ours, end)) ++end;
+    kept.ends[lane] = end;
+  }
+  kept.cut_off();
+  if (std::ranges::min(kept.ends) == rows_per_lane()) kept.ends.clear();
+  return kept;
+}
+
+void Mismatch::cut_off() {
+  const Index rows = rows_per_lane();
+  const Index channels = inputs.spec.shape.value_dim;
+  for (Index lane = 0; lane < lanes(); ++lane) {
+    for (Index i = (lane * rows + ends[lane]) * channels; i < (lane + 1) * rows * channels; ++i) {
+      theirs[i] = ours[i] = 0;
+      allowed[i] = term_sizes[i / channels] = kLeastSize;
+    }
+  }
 }
 
 Place Mismatch::place(Index lane, Index token) const {

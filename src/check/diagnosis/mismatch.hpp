@@ -59,6 +59,15 @@ struct Mismatch {
   std::vector<double> term_sizes;
   /// For each value, the root mean square that rounding may come to.
   std::vector<double> allowed = {};
+  /// For each lane, the first row that is left out. Empty if none is.
+  std::vector<Index> ends = {};
+
+  /// An output, with each lane cut off where either side stops being finite or runs away. What is
+  /// left out is zero on both.
+  Mismatch without_lost_rows() const;
+  /// Does that again to what lies past `ends`.
+  void cut_off();
+  bool has_row(Index lane, Index row) const { return ends.empty() || row < ends[lane]; }
 
   Index lanes() const { return inputs.streams() * inputs.spec.shape.heads; }
   Index rows_per_lane() const { return std::ssize(term_sizes) / lanes(); }

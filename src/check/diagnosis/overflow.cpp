@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "check/decay_parts.hpp"
+#include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/diagnosis/imitation.hpp"
 #include "check/error_measures.hpp"
@@ -119,6 +120,61 @@ std::optional<std::string> explain_by_masked_future(const Mismatch& output) {
   return std::nullopt;
 }
 
+/// Whether each lane is first lost where the running sum of its gates, which starts again with each
+/// chunk, passes `limit`. A mask that multiplies spreads the NaN to the start of that chunk.
+bool is_lost_with_gate_sums(const Mismatch& output, const std::vector<float>& gates, Index chunk,
+                            double limit, double margin) {
+  const Index tokens = output.inputs.tokens();
+  const Index channels = output.inputs.spec.gate_dim();
+  for (Index lane = 0; lane < output.lanes(); ++lane) {
+    Index first_lost = 0;
+    while (first_lost < tokens && !is_lost(output, lane, first_lost)) ++first_lost;
+    bool may_be_lost = first_lost == tokens;
+    for (Index start = 0; start <= first_lost && start < tokens; start += chunk) {
+      for (Index c = 0; c < channels; ++c) {
+        const float* g = &gates[lane * tokens * channels + c];
+        // No difference of two sums has the chunk's first gate.
+        double sum = 0;
+        for (Index t = start + 1; t < std::min(tokens, start + chunk); ++t) {
+          sum -= g[t * channels];
+          if (sum > limit + 1 && t < first_lost) return false;
+        }
+        may_be_lost |= first_lost < start + chunk && sum - g[start * channels] > limit - margin;
+      }
+    }
+    if (!may_be_lost) return false;
+  }
+  return true;
+}
+
+std::optional<std::string> explain_by_gate_sums(const Mismatch& output) {
+  const Case& inputs = output.inputs;
+  if (!inputs.g) return std::nullopt;
+  const std::vector<float> gates = inputs.g->floats();
+  const double margin = std::log(4 * peak(inputs.q.floats(), peak(inputs.k.floats(), 1)));
+  const auto fits = [&](double limit) {
+    for (Index chunk = 2; chunk < 2 * inputs.tokens(); chunk *= 2) {
+      if (is_lost_with_gate_sums(output, gates, chunk, limit, 2 * margin)) return true;
+    }
+    return false;
+  };
+  if (fits(std::numeric_limits<float>::max())) {
+    return concat(
+        "Its rows stop being finite where g is −∞, as when two running sums of gates are "
+        "subtracted: ∞ − ∞ is NaN. ",
+        kSumGatesApart);
+  }
+  for (const DType type : {DType::f32, DType::f16}) {
+    if (!fits(log_of_largest(type))) continue;
+    return concat(
+        "Its rows stop being finite where a running sum of gates, G, passes −",
+        static_cast<int>(log_of_largest(type)), ". There exp(−G) overflows ", name_of(type),
+        ", as does exp(G_m − G_n) for a later key n. Take exp only of G_m − G_n, and mask "
+        "the exponent, not the power.");
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> explain_by_missing_scale_base(const Mismatch& output) {
   DecayParts decay(output.inputs.spec);
   if (!std::isfinite(decay.scale_base)) return std::nullopt;
@@ -164,12 +220,17 @@ std::optional<std::string> explain_by_infinities(const Mismatch& output, const P
 
 }  // namespace
 
+std::optional<std::string> explain_lost_rows(const Mismatch& output) {
+  if (auto found = explain_by_gate_sums(output)) return found;
+  if (auto found = explain_by_growing_factor(output, output.inputs.spec)) return found;
+  return explain_by_masked_future(output);
+}
+
 std::optional<std::string> explain_overflow(const Mismatch& output) {
   if (finite_values_match(output, output.ours)) {
     const Place first =
         *output.first_place([&](Index lane, Index token) { return is_lost(output, lane, token); });
-    if (auto found = explain_by_growing_factor(output, output.inputs.spec)) return found;
-    if (auto found = explain_by_masked_future(output)) return found;
+    if (auto found = explain_lost_rows(output)) return found;
     if (auto found = explain_by_softmax(output, first)) return found;
     if (auto found = explain_by_infinities(output, first)) return found;
   }

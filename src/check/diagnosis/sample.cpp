@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <set>
 
 #include "check/error_measures.hpp"
@@ -14,14 +15,20 @@ constexpr Index kSampledSpan = 1024;
 constexpr Index kSpreadTokens = 36;
 constexpr Index kEnoughLanes = 8;
 
-/// The first few, and others on no grid that chunks might share.
-std::vector<Index> sample_tokens(const Mismatch& output) {
+Index first_loud_token(const Mismatch& output) {
   const auto is_loud = [&](Index lane, Index token) {
     return peak(output.row_of(output.ours, lane, token)) > kLeastSize;
   };
-  const Index first = output.first_place(is_loud).value_or(Place{}).token;
+  return output.first_place(is_loud).value_or(Place{}).token;
+}
+
+/// The first few, and others on no grid that chunks might share.
+std::vector<Index> sample_tokens(const Mismatch& output) {
+  const Index first = first_loud_token(output);
   const Index span = std::min(kSampledSpan, output.inputs.tokens() - first);
   std::set<Index> offsets = {0, 1, 2, 3, 5, span - 1};
+  // Steep gates forget a mistake at the start of a chunk within a few tokens.
+  for (Index chunk = 4; output.inputs.g && chunk < span; chunk *= 2) offsets.insert(chunk);
   for (Index i = 1; i <= kSpreadTokens; ++i) {
     offsets.insert(static_cast<Index>(real(span) * std::fmod(real(i) * std::numbers::phi, 1)));
   }
@@ -35,6 +42,17 @@ std::vector<Index> sample_tokens(const Mismatch& output) {
 }  // namespace
 
 Sample::Sample(const Mismatch& output) : case_(output.inputs), tokens_(sample_tokens(output)) {
+  add_loud_lanes(output);
+}
+
+Sample::Sample(const Mismatch& output, Index count) : case_(output.inputs) {
+  const Index first = first_loud_token(output);
+  tokens_.resize(std::min(count, case_.tokens() - first));
+  std::iota(tokens_.begin(), tokens_.end(), first);
+  add_loud_lanes(output);
+}
+
+void Sample::add_loud_lanes(const Mismatch& output) {
   const Index heads = case_.spec.shape.heads;
   for (Index head = 0; head < heads; ++head) {
     Index wanted = std::max<Index>(1, kEnoughLanes / heads);

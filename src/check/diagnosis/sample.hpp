@@ -12,6 +12,8 @@ class Sample {
  public:
   /// Rows at which somebody's output is not all zeros.
   explicit Sample(const Mismatch& output);
+  /// The first `count` of such rows, one after another.
+  Sample(const Mismatch& output, Index count);
   /// Those rows of every head of other inputs, which have one stream.
   Sample(const Case& inputs, const Precision& precision, std::vector<Index> tokens);
 
@@ -25,6 +27,7 @@ class Sample {
   std::vector<Lane> lanes_of(Index head) const;
 
  private:
+  void add_loud_lanes(const Mismatch& output);
   void add_lane(Index lane, const Precision& precision);
 
   const Case& case_;

@@ -9,10 +9,34 @@ void Catalogue::add_pairings() {
       is_half ? "(2i, 2i + 1), where the case has (i, i + Dk/2)."
               : "(i, i + Dk/2), where the case has (2i, 2i + 1).")
       .spec.layout = is_half ? PairLayout::interleaved : PairLayout::half;
-  if (*shape_.kv_heads == shape_.heads) return;
-  add("head_grouping", "Its head h reads key/value head h mod ", *shape_.kv_heads,
-      ", where neighbouring heads should share one.")
+}
+
+void Catalogue::add_groupings() {
+  const Index groups = shape_.key_heads();
+  if (groups == shape_.heads || groups == 1) return;
+  add("head_grouping", "Its head h reads ", shape_.qk_heads ? "query/key" : "key/value",
+      " head h mod ", groups, ", where neighbouring heads should share one.")
       .deals_heads_in_turn = true;
+}
+
+void Catalogue::add_row_norms() {
+  const auto add_norm = [&](const RowNorm& norm, const auto&... text) {
+    add("qk_norm", text...).row_norm = norm;
+  };
+  if (!case_.raw_q) {
+    add_norm({},
+             "It puts q and k through an L2 norm, which the case does not have. If that is "
+             "meant, set qk_norm to l2.");
+    add_norm({.on_queries = false}, "It puts k through an L2 norm, which the case does not have.");
+    return;
+  }
+  add_norm({.on_queries = false, .on_keys = false}, "It has no L2 norm on q and k.");
+  add_norm({.on_queries = false}, "It has the L2 norm on k, but not on q.");
+  add_norm({.on_keys = false}, "It has the L2 norm on q, but not on k.");
+  add_norm({.takes_mean = true}, "Its norm on q and k takes the mean of the squares, not the sum.");
+  add_norm({.epsilon = 0},
+           "Its L2 norm adds no 1e-6 under the root, as torch's normalize does not.");
+  add_norm({.epsilon = 1e-5}, "Its L2 norm adds 1e-5 under the root, and not 1e-6.");
 }
 
 void Catalogue::add_rotations() {
@@ -169,11 +193,13 @@ void Catalogue::add_roundings() {
     operands.inputs = operands.rotated = type;
     if (case_.attention) continue;
     add("rounding", "It keeps the state in ", name_of(type), ".").state = type;
+    if (has_gates(case_.spec)) continue;
     Variant& all = add("rounding", "It runs the recurrence in ", name_of(type),
                        ": the decay, the state and the operands.");
     all.spec.log_decay = rounded_decay(type, base_.spec.log_decay);
     all.inputs = all.rotated = all.products = all.state = type;
   }
+  if (!case_.turns()) return;
   for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
     add("rounding", "It computes position × θ in ", name_of(type), ", so its phases drift.")
         .angles = type;

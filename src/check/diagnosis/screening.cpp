@@ -25,6 +25,7 @@ constexpr double kLeastErrorToAccuse = 2e-5;
 constexpr double kUsualRounding = 0.42;
 /// A mistake shows plainly if one in so many of a head's rows would fail.
 constexpr Index kPlainShare = 4;
+constexpr float kLengthBeforeNorm = 3;
 
 /// Ordinary input for the case's operator. A mistake that even this hides is too slight for the
 /// type and the length, and the user's input is not to blame.
@@ -34,6 +35,12 @@ Case ordinary_case(const Case& inputs, Index tokens) {
   const double score = std::abs(*inputs.spec.scale) * std::sqrt(real(inputs.spec.shape.key_dim));
   if (std::isnormal(static_cast<float>(score))) {
     ordinary.q = change_tokens(ordinary.q, 0, tokens, static_cast<float>(1 / score));
+  }
+  if (inputs.raw_q) {
+    // The delta rule's have unit length already, which would hide a missing norm.
+    ordinary.q = change_tokens(ordinary.q, 0, tokens, kLengthBeforeNorm);
+    ordinary.k = change_tokens(ordinary.k, 0, tokens, kLengthBeforeNorm);
+    normalise_qk(ordinary);
   }
   if (peak(inputs.initial_state) > 0) {
     const Shape& shape = inputs.spec.shape;
@@ -55,7 +62,7 @@ class Screen {
   Screening run() && {
     const Variant right = Variant::right(output_.inputs);
     for (const Mistake& mistake : Catalogue(output_.inputs, right, 0).list()) {
-      if (mistake.cause != "rounding") weigh(mistake, false);
+      if (mistake.cause != "rounding" && !mistake.variant.gate.sums) weigh(mistake, false);
     }
     if (can_accuse_) {
       for (const Mistake& mistake : fitted_mistakes(output_, sample_)) weigh(mistake, true);
@@ -70,7 +77,7 @@ class Screen {
       std::ranges::fill(lasting.spec.log_decay, 0);
       weigh_in_each_head({"gamma", "no decay", lasting});
     }
-    return {.doubt = doubt_, .note = note()};
+    return {.doubt = doubt_, .notes = notes()};
   }
 
  private:
@@ -133,7 +140,13 @@ class Screen {
     // Some normalisers do nothing to small scores, and are then no mistake in the output.
     if (doubt_ || is_fitted || mistake.cause == "normaliser" || mistake.cause == "convention")
       return;
-    if (is_plain(mistake.variant, control().lanes())) {
+    // Nor is a norm on rows that have unit length already.
+    if (mistake.cause == "qk_norm" && !output_.inputs.raw_q) return;
+    const bool shows = is_plain(mistake.variant, control().lanes());
+    if (shows && output_.inputs.g && mistake.variant.chunk > 0) {
+      // Gates are to their operator what a table is to another, and a model's are often steep.
+      if (!forgotten_) forgotten_ = mistake.description;
+    } else if (shows) {
       doubt_ = concat("On this input, a port with this mistake would give the same output, to ",
                       "within rounding in ", name_of(output_.precision.type()), ": \"",
                       mistake.description, "\" ", output_.inputs.better_input());
@@ -197,20 +210,29 @@ class Screen {
                               output_.inputs.better_input())};
     }
     const Place last = output_.place(0, output_.inputs.tokens() - 1);
-    return {Diagnosis{trace_back(output_, mistake.variant, last), mistake.cause,
+    return {Diagnosis{trace_back(output_, mistake.variant, last),
+                      mistake.cause,
                       concat(mistake.description, " Doing the same comes ",
                              format_number(contest.gain(), 'g', 2),
-                             " times nearer to its output than the right operator does.")},
+                             " times nearer to its output than the right operator does."),
+                      {},
+                      mistake.fitted},
             contest.gain()};
   }
 
-  std::optional<std::string> note() const {
-    if (slight_.empty() || !output_.precision.is_narrow()) return std::nullopt;
+  std::vector<std::string> notes() const {
+    std::vector<std::string> all;
+    if (forgotten_) {
+      all.push_back(concat("These gates hide some mistakes in chunks, such as: \"", *forgotten_,
+                           "\" Random gates from −0.02 to 0 would show them."));
+    }
+    if (slight_.empty() || !output_.precision.is_narrow()) return all;
     std::string causes;
     for (const std::string& cause : slight_) causes += concat(causes.empty() ? "" : ", ", cause);
-    return concat("In ", name_of(output_.precision.type()),
-                  ", the slightest mistakes of these kinds do not show at this length: ", causes,
-                  ". Float32 would show them.");
+    all.push_back(concat("In ", name_of(output_.precision.type()),
+                         ", the slightest mistakes of these kinds do not show at this length: ",
+                         causes, ". Float32 would show them."));
+    return all;
   }
 
   const Mismatch& output_;
@@ -220,6 +242,7 @@ class Screen {
   std::optional<Sample> control_;
   std::optional<Suspect> suspect_;
   std::optional<std::string> doubt_;
+  std::optional<std::string> forgotten_;
   std::set<std::string> slight_;
 };
 

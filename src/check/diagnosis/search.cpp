@@ -17,11 +17,16 @@ constexpr double kSlackOfFit = 1.5;
 constexpr double kLeftByNoise = 1.0 / 9;
 constexpr Index kMostTracedTokens = 512;
 /// A few seconds of trying mistakes together, in products of a query's and a key's channels.
-constexpr double kMostSearchWork = 2e8;
-/// A row costs as much as this many keys before it has any.
+constexpr double kMostSearchWork = 6e8;
+// A row costs as much as this many keys before it has any, and a head this many before any row.
 constexpr Index kKeysPerRow = 20;
-/// On this many rows of one head, a scale is fitted on top of another mistake.
-constexpr std::size_t kGlimpsedRows = 8;
+constexpr Index kKeysPerHead = 100;
+/// A step of a recurrence costs as much as this many keys for each channel of v.
+constexpr Index kKeysPerStep = 2;
+/// Tables are fitted in full on top of no more mistakes than this.
+constexpr int kMostFullFits = 4;
+/// Tables that do not reproduce an output are shown if they leave less than this of its error.
+constexpr double kLeftByNearTables = 1.0 / 3;
 /// A first mistake of three must take this much off the angle between the two outputs.
 constexpr double kLeastProgress = 0.05;
 
@@ -36,15 +41,25 @@ bool combines(const Mistake& mistake) {
   return mistake.cause != "convention" && mistake.cause != "rounding";
 }
 
-/// A variant has one size of chunk, and the catalogue goes by the case's own operator.
-bool takes_more(const Mistake& mistake) {
-  return combines(mistake) && mistake.variant.chunk == 0 && mistake.cause != "operator";
-}
+/// The catalogue goes by the case's own operator.
+bool takes_more(const Mistake& mistake) { return combines(mistake) && mistake.cause != "operator"; }
+
+/// A part of the search, and the shares of all that are done before and after it.
+struct Stage {
+  double from;
+  double to;
+};
+constexpr Stage kSingles = {0, 0.1};
+constexpr Stage kPairs = {0.1, 0.45};
+constexpr Stage kDecayFits = {0.45, 0.6};
+constexpr Stage kThetaFits = {0.6, 0.75};
+constexpr Stage kTriples = {0.75, 1};
 
 class Search {
  public:
-  Search(const Mismatch& output, const Place& first)
+  Search(const Mismatch& output, const Place& first, const ShowShare& show)
       : output_(output),
+        show_(show),
         first_(first),
         rows_(affordable_rows(output.inputs)),
         is_sampled_(std::ssize(rows_) < output.inputs.tokens()),
@@ -66,8 +81,9 @@ class Search {
 
   std::optional<Diagnosis> one() && {
     const Chain mistakes = list({});
-    for (const Mistake& mistake : mistakes) {
-      if (!mistake.is_noise()) attempt({}, mistake);
+    for (Index i = 0; i < std::ssize(mistakes); ++i) {
+      show(kSingles, real(i) / real(std::ssize(mistakes)));
+      if (!mistakes[i].is_noise()) attempt({}, mistakes[i]);
     }
     if (is_exact()) return diagnosis();
     for (const Mistake& mistake : fitted_mistakes(output_, sample_)) attempt({}, mistake);
@@ -78,11 +94,13 @@ class Search {
     return diagnosis();
   }
 
-  std::optional<Diagnosis> several() && {
-    attempt_pairs({});
-    if (!best_.empty()) return diagnosis();
-    if (const std::optional<Mistake> likeliest = most_promising()) attempt_pairs({*likeliest});
-    return diagnosis();
+  Diagnosis several() && {
+    attempt_pairs({}, kPairs);
+    if (best_.empty() && !sample_.lanes().empty()) attempt_tables();
+    if (best_.empty()) {
+      if (const auto likeliest = most_promising()) attempt_pairs({*likeliest}, kTriples);
+    }
+    return best_.empty() ? nearest_tables() : *diagnosis();
   }
 
  private:
@@ -117,28 +135,83 @@ class Search {
     least_ = *left;
   }
 
-  void attempt_pairs(Chain made) {
-    for (Mistake& one : list(made)) {
-      if (!takes_more(one) || has_cause(made, one.cause) || is_exact()) continue;
-      made.push_back(std::move(one));
+  void show(const Stage& stage, double share) const {
+    if (show_) show_(std::lerp(stage.from, stage.to, std::min(share, 1.0)));
+  }
+
+  /// Each two in the catalogue's order alone, since the other order gives the same variant.
+  void attempt_pairs(Chain made, const Stage& stage) {
+    work_ = 0;
+    const Chain firsts = list(made);
+    const auto rank = [&](const Mistake& mistake) {
+      return std::ranges::find(firsts, mistake.cause, &Mistake::cause);
+    };
+    for (Index i = 0; i < std::ssize(firsts) && !is_exact(); ++i) {
+      show(stage, std::max(real(i) / real(std::ssize(firsts)), work_ / kMostSearchWork));
+      if (!takes_more(firsts[i]) || has_cause(made, firsts[i].cause)) continue;
+      made.push_back(firsts[i]);
+      const auto least_rank = rank(firsts[i]);
       for (const Mistake& other : list(made)) {
         if (work_ > kMostSearchWork) return;
-        if (combines(other) && !has_cause(made, other.cause)) attempt(made, other);
-      }
-      if (!has_cause(made, "scale") && !sample_.lanes().empty()) {
-        const auto scaled =
-            fit_scale(output_, glimpsed_lane(), glimpsed_tokens(), made.back().variant);
-        if (scaled) attempt(made, *scaled);
+        if (combines(other) && rank(other) > least_rank && !has_cause(made, other.cause)) {
+          attempt(made, other);
+        }
       }
       made.pop_back();
     }
   }
 
-  std::span<const Sample::Lane> glimpsed_lane() const {
-    return std::span(sample_.lanes()).first(1);
+  void attempt_fit(Chain made, TableFit::Result fit) {
+    if (fit.mistakes.empty()) return;
+    if (made.empty() && fit.left < nearest_.left) nearest_ = fit;
+    made.insert(made.end(), fit.mistakes.begin(), fit.mistakes.end() - 1);
+    attempt(made, fit.mistakes.back());
   }
-  std::span<const Index> glimpsed_tokens() const {
-    return std::span(sample_.tokens()).first(std::min(kGlimpsedRows, sample_.tokens().size()));
+
+  /// Fits the decays and the scale, by themselves and on top of each usual mistake, and then θ.
+  void attempt_tables() {
+    const TableFit fit(output_, sample_);
+    const Variant right = Variant::right(output_.inputs);
+    const std::vector<Table> decays = decay_tables(output_.inputs);
+    for (const Table decay : decays) attempt_fit({}, fit.of_decay(right, decay));
+    if (!best_.empty()) return;
+
+    const Chain firsts = list({});
+    int fits_left = kMostFullFits;
+    for (Index i = 0; i < std::ssize(firsts) && fits_left > 0 && !is_exact(); ++i) {
+      show(kDecayFits, real(i) / real(std::ssize(firsts)));
+      const Mistake& first = firsts[i];
+      // A mistake in chunks does not show in the first rows, which tell what is promising.
+      const bool is_fitted_anyway = first.cause == "scale" || first.cause == "gamma";
+      if (!takes_more(first) || first.variant.chunk > 0 || is_fitted_anyway) continue;
+      const Table decay = first.cause == "gate" ? Table::scale : decays[0];
+      if (!fit.is_promising(first.variant, decay, first_.head)) continue;
+      attempt_fit({first}, fit.of_decay(first.variant, decay));
+      --fits_left;
+    }
+    if (!best_.empty() || !output_.inputs.turns()) return;
+
+    show(kThetaFits, 0);
+    attempt_fit({}, fit.of_theta(right, decays[0]));
+    show(kThetaFits, 0.5);
+    const auto other_pairs = std::ranges::find(firsts, "pair_layout", &Mistake::cause);
+    if (best_.empty()) attempt_fit({*other_pairs}, fit.of_theta(other_pairs->variant, decays[0]));
+  }
+
+  Diagnosis nearest_tables() const {
+    Diagnosis found = {first_};
+    const FittedRows rows = {output_, sample_.lanes(), sample_.tokens()};
+    const double before = std::sqrt(rows.share_left_by(Variant::right(output_.inputs)));
+    if (nearest_.mistakes.empty() || !(nearest_.left < kLeftByNearTables * std::min(1.0, before))) {
+      return found;
+    }
+    for (const Mistake& mistake : nearest_.mistakes) {
+      found.fitted.insert(found.fitted.end(), mistake.fitted.begin(), mistake.fitted.end());
+    }
+    found.explanation =
+        concat(" The fitted table takes its error from ", format_number(before, 'g', 2), " to ",
+               format_number(nearest_.left, 'g', 2), ", but something else differs too.");
+    return found;
   }
 
   /// The mistake that turns the rows most towards theirs, whatever their sizes are.
@@ -149,6 +222,7 @@ class Search {
       Imitation imitation(output_.inputs, variant, lane);
       double sum = 0;
       for (const Index token : sample_.tokens()) {
+        if (!output_.has_row(lane, token)) break;
         const std::span<const double> theirs = output_.row_of(output_.theirs, lane, token);
         const std::vector<double> row = imitation.output(token);
         const double sizes = std::sqrt(mean_square(row) * mean_square(theirs));
@@ -160,7 +234,7 @@ class Search {
     std::optional<Mistake> likeliest;
     double least = (1 - kLeastProgress) * angles_left(Variant::right(output_.inputs));
     for (const Mistake& mistake : list({})) {
-      if (!takes_more(mistake) || mistake.cause == "scale") continue;
+      if (!takes_more(mistake) || mistake.variant.chunk > 0 || mistake.cause == "scale") continue;
       const double left = angles_left(mistake.variant);
       if (!(left < least)) continue;
       least = left;
@@ -180,8 +254,15 @@ class Search {
       LaneDeparture departure;
       double left = 0;
       double size = 0;
+      Index reached = -1;
+      work_ += real(kKeysPerHead * shape.key_dim);
       for (const Index token : rows_) {
-        work_ += real((token + kKeysPerRow) * shape.key_dim);
+        if (!output_.has_row(lane, token)) continue;
+        const Index steps = std::max<Index>(0, token - reached);
+        reached += steps;
+        work_ += real(shape.key_dim) * real(has_gates(output_.inputs.spec)
+                                                ? steps * kKeysPerStep * shape.value_dim
+                                                : token + (steps + 1) * kKeysPerRow);
         const std::span<const double> theirs = output_.row_of(output_.theirs, lane, token);
         const std::span<const double> units = output_.row_of(units_, lane, token);
         const Imitation::Row row = mistake.is_noise() ? Imitation::Row{imitation.output(token)}
@@ -205,6 +286,21 @@ class Search {
     return Residual{contest.squares_left(), relative};
   }
 
+  /// Whether their final state is the variant's, but for its layout.
+  bool has_transposed_state(const Variant& variant) const {
+    const Case& inputs = output_.inputs;
+    if (!inputs.expected_state || variant.attention || !output_.ends.empty()) return false;
+    const Shape& shape = inputs.spec.shape;
+    const std::vector<double> state = Imitation(inputs, variant, 0).final_state();
+    const std::vector<double> theirs = inputs.expected_state->doubles();
+    std::vector<double> transposed(state.size());
+    for (Index i = 0; i < std::ssize(state); ++i) {
+      transposed[i % shape.value_dim * shape.key_dim + i / shape.value_dim] = state[i];
+    }
+    return relative_error(theirs, transposed) <= kWidestTolerance &&
+           relative_error(theirs, state) > 2 * kWidestTolerance;
+  }
+
   std::optional<Diagnosis> diagnosis() const {
     if (best_.empty()) return std::nullopt;
     const Mistake& all = best_.back();
@@ -213,14 +309,21 @@ class Search {
     for (const Mistake& mistake : best_) {
       found.causes.push_back(mistake.cause);
       found.explanation += mistake.description + " ";
+      found.fitted.insert(found.fitted.end(), mistake.fitted.begin(), mistake.fitted.end());
     }
     found.explanation +=
         concat("Doing the same reproduces its output to ", format_number(least_.relative, 'e', 1),
                is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".");
+    if (has_transposed_state(all.variant)) {
+      found.causes.emplace_back("state_layout");
+      found.explanation += concat(" ", kTransposedState);
+      if (has_cause(best_, found.causes.back())) found.causes.pop_back();
+    }
     return found;
   }
 
   const Mismatch& output_;
+  const ShowShare& show_;
   Place first_;
   std::vector<Index> rows_;
   bool is_sampled_;
@@ -231,23 +334,25 @@ class Search {
   double work_ = 0;
   Chain best_;
   Residual least_ = {};
+  TableFit::Result nearest_;
 };
 
 }  // namespace
 
-std::optional<Diagnosis> find_one_mistake(const Mismatch& output, const Place& first) {
-  return Search(output, first).one();
+std::optional<Diagnosis> find_one_mistake(const Mismatch& output, const Place& first,
+                                          const ShowShare& show) {
+  return Search(output, first, show).one();
 }
 
-std::optional<Diagnosis> find_several_mistakes(const Mismatch& output, const Place& first) {
-  return Search(output, first).several();
+Diagnosis find_several_mistakes(const Mismatch& output, const Place& first, const ShowShare& show) {
+  return Search(output, first, show).several();
 }
 
 Place trace_back(const Mismatch& output, const Variant& variant, Place first) {
   Index end = std::min(first.token + 1, kMostTracedTokens);
   for (Index lane = 0; lane < output.lanes(); ++lane) {
     Imitation imitation(output.inputs, variant, lane);
-    for (Index token = 0; token < end; ++token) {
+    for (Index token = 0; token < end && output.has_row(lane, token); ++token) {
       const double floor = output.lane_of(output.term_sizes, lane)[token];
       const std::span<const double> ours = output.row_of(output.ours, lane, token);
       if (peak_error(imitation.output(token), ours, floor) <= 2 * kFloat32Tolerance) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "check/diagnosis/mismatch.hpp"
@@ -11,9 +12,14 @@ namespace retain::detail {
 /// leaves.
 constexpr double kLeftByBetterMistake = 0.64;
 
+/// As CheckOptions::on_diagnosis. It may be empty.
+using ShowShare = std::function<void(double)>;
+
 // Both try the catalogue against a finite output that goes wrong at `first`.
-std::optional<Diagnosis> find_one_mistake(const Mismatch& output, const Place& first);
-std::optional<Diagnosis> find_several_mistakes(const Mismatch& output, const Place& first);
+std::optional<Diagnosis> find_one_mistake(const Mismatch& output, const Place& first,
+                                          const ShowShare& show);
+/// If none reproduce it, the cause is unknown, and the tables that come nearest may be given.
+Diagnosis find_several_mistakes(const Mismatch& output, const Place& first, const ShowShare& show);
 
 /// Where a variant first departs from the right operator, which rounding may have hidden in their
 /// output, if that is not after `first`.

@@ -61,8 +61,7 @@ std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& 
                      "Its state includes the scale, as when that goes on k and not on q."};
   }
   if (is_stored_as(state, true, unscaled) || is_stored_as(state, true, scaled)) {
-    return Diagnosis{first, "state_layout",
-                     "Its state is transposed: [Dv, Dk], where [Dk, Dv] is wanted."};
+    return Diagnosis{first, "state_layout", kTransposedState};
   }
   if (is_stored_as(state, false, normalised) || is_stored_as(state, true, normalised)) {
     return Diagnosis{first, "normaliser",
@@ -73,6 +72,11 @@ std::optional<Diagnosis> find_other_storage(const Mismatch& state, const Place& 
                      "Its state has already decayed for the token after the last."};
   }
   return std::nullopt;
+}
+
+Diagnosis blame(const Mistake& mistake, const Place& first) {
+  return {first, mistake.cause,
+          mistake.description + " Doing the same reproduces its final state."};
 }
 
 /// Among the mistakes that only change the tables or the pairs, which the kernels can make too.
@@ -90,12 +94,34 @@ std::optional<Diagnosis> find_other_spec(const Mismatch& state, const Place& fir
     }
     changed.spec = std::move(spec);
     const std::vector<float> imitation = run_case(*runner, changed, Form::chunkwise).state;
-    if (reproduces(state, {imitation.begin(), imitation.end()})) {
-      return Diagnosis{first, mistake.cause,
-                       mistake.description + " Doing the same reproduces its final state."};
-    }
+    if (reproduces(state, {imitation.begin(), imitation.end()})) return blame(mistake, first);
   }
   return std::nullopt;
+}
+
+/// With gates, a mistake in what is written shows in the state as it does in the output.
+std::optional<Diagnosis> find_other_recurrence(const Mismatch& state, const Place& first) {
+  const Case& inputs = state.inputs;
+  const Variant right = Variant::right(inputs);
+  const Index wrong = first.stream * inputs.spec.shape.heads + first.head;
+  const std::span<const double> theirs = state.lane_of(state.theirs, wrong);
+  std::optional<Mistake> likeliest;
+  double least = mean_square_distance(theirs, state.lane_of(state.ours, wrong));
+  for (const Mistake& mistake : Catalogue(inputs, right, 0).list()) {
+    const double left =
+        mean_square_distance(theirs, Imitation(inputs, mistake.variant, wrong).final_state());
+    if (!(left < kLeftByBetterMistake * least)) continue;
+    least = left;
+    likeliest = mistake;
+  }
+  if (!likeliest) return std::nullopt;
+  std::vector<double> imitation;
+  for (Index lane = 0; lane < state.lanes(); ++lane) {
+    std::ranges::copy(Imitation(inputs, likeliest->variant, lane).final_state(),
+                      std::back_inserter(imitation));
+  }
+  return reproduces(state, std::move(imitation)) ? std::optional(blame(*likeliest, first))
+                                                 : std::nullopt;
 }
 
 }  // namespace
@@ -105,7 +131,8 @@ Diagnosis diagnose_state(const Mismatch& state) {
   while (lane + 1 < state.lanes() && state.gauge(lane).passes()) ++lane;
   const Place first = state.place(lane, state.inputs.tokens() - 1);
   if (auto found = find_other_storage(state, first)) return *found;
-  if (auto found = find_other_spec(state, first)) return *found;
+  const auto find_other = has_gates(state.inputs.spec) ? find_other_recurrence : find_other_spec;
+  if (auto found = find_other(state, first)) return *found;
   return {first, "unknown", "No usual mistake reproduces its final state."};
 }
 

@@ -28,6 +28,24 @@ void add_torchscale_normalisers(Index tokens, const AddOne& add_one) {
 
 }  // namespace
 
+void Catalogue::add_ungated_mistakes() {
+  if (case_.attention) {
+    add_masks();
+    add_kept_tokens();
+    add_biases();
+    add_llama();
+  } else {
+    add_lags();
+    add_early_reads();
+    add_folds();
+    add_lost_states();
+    add_normalisers();
+    add_conventions();
+  }
+  add_leaks();
+  add_other_operator();
+}
+
 void Catalogue::add_lag(const Lag& lag, Index chunk, const std::string& terms) {
   for (const bool is_gamma_alone : {false, true}) {
     if (is_gamma_alone && !decay_.has_zeta()) return;
@@ -36,7 +54,7 @@ void Catalogue::add_lag(const Lag& lag, Index chunk, const std::string& terms) {
                            lag.steps > 0 ? "more" : "less", " than it should.");
     variant.lag = lag;
     variant.lag.is_gamma_alone = is_gamma_alone;
-    variant.chunk = chunk;
+    if (chunk > 0) variant.chunk = chunk;
   }
 }
 
@@ -59,6 +77,9 @@ void Catalogue::add_lags() {
               concat("the state carried between chunks of ", chunk, " decays"));
     }
   }
+}
+
+void Catalogue::add_early_reads() {
   for (const int steps : {-1, 0}) {
     Variant& variant = add("decay_timing", "It reads the state before adding the current token.");
     variant.lag = {
@@ -111,14 +132,17 @@ void Catalogue::add_normalisers() {
   };
   add_torchscale_normalisers(case_.tokens(), add_one);
   add_one("S_t = 1 + γ + … + γ^t").normaliser = Normaliser::sum;
+  add_head_norms(Normaliser::root_mean_square);
+  add_head_norms(Normaliser::layer_norm);
+}
+
+void Catalogue::add_head_norms(Normaliser norm) {
   for (const double epsilon : {1e-6, 1e-5, 1e-8, 0.0}) {
-    for (const Normaliser norm : {Normaliser::root_mean_square, Normaliser::layer_norm}) {
-      Variant& variant = add("normaliser", "Its output has been through the per-head ",
-                             norm == Normaliser::layer_norm ? "layer" : "RMS",
-                             " norm, with an epsilon of ", epsilon, ".");
-      variant.normaliser = norm;
-      variant.norm_epsilon = epsilon;
-    }
+    Variant& variant = add("normaliser", "Its output has been through the per-head ",
+                           norm == Normaliser::layer_norm ? "layer" : "RMS",
+                           " norm, with an epsilon of ", epsilon, ".");
+    variant.normaliser = norm;
+    variant.norm_epsilon = epsilon;
   }
 }
 

@@ -1,11 +1,13 @@
 // The operators as people get them wrong.
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "check/case.hpp"
+#include "check/gated_case.hpp"
 #include "check/rounding.hpp"
 
 namespace retain::detail {
@@ -30,7 +32,57 @@ struct Lag {
   bool on_earlier_chunks = false;
   bool on_initial_state = false;
   bool is_gamma_alone = false;
+
+  bool operator==(const Lag&) const = default;
 };
+
+/// What is done to rows of q and k, in place of what the case says.
+struct RowNorm {
+  bool on_queries = true;
+  bool on_keys = true;
+  double epsilon = kQkNormEpsilon;
+  bool takes_mean = false;  ///< Of the squares, and not their sum.
+
+  bool operator==(const RowNorm&) const = default;
+};
+
+/// How the case's g becomes a decay.
+struct GateRule {
+  enum class Use { logarithm, factor, exponential_twice, first_channel, mean, on_values };
+  /// What stands in for a gate from beyond either end of the stream.
+  enum class Edge { zero, other_end, nearest };
+  /// What is taken for the running sum of the gates in a chunk.
+  enum class Sum { right, exclusive, twice, missing, never_reset };
+
+  Use use = Use::logarithm;
+  std::vector<double> factors = {};  ///< [H], or empty: g is multiplied by them.
+  double least = -std::numeric_limits<double>::infinity();
+  Index delay = 0;  ///< Token t gets the gate of t − delay.
+  Edge edge = Edge::zero;
+  bool follows_write = false;  ///< The state decays after the token is added.
+  Sum sum = Sum::right;
+  // What is rounded, and to which type.
+  std::optional<DType> sums = {};
+  bool rounds_each_addition = false;
+  std::optional<DType> logarithms = {};
+  std::optional<DType> decays = {};
+
+  bool operator==(const GateRule&) const = default;
+};
+
+/// What the delta rule subtracts from v.
+enum class Prediction {
+  right,
+  missing,
+  before_decay,
+  negated,
+  // These three are about the terms of the token's own chunk.
+  chunk_missing,
+  chunk_negated,
+  chunk_undecayed,
+};
+
+enum class BetaUse { right, ignored, on_value, on_prediction, squared, sigmoid, doubled, halved };
 
 /// An operator that may break any rule. Its ln λ may even be positive.
 struct Variant {
@@ -61,7 +113,15 @@ struct Variant {
   Index query_shift = 0;            ///< Added to the position by which q is rotated.
   bool restarts_positions = false;  ///< In each chunk.
   bool ignores_start_position = false;
-  bool deals_heads_in_turn = false;  ///< Head h reads key/value head h mod kv_heads.
+  bool deals_heads_in_turn = false;  ///< Head h reads group h mod G.
+  std::optional<RowNorm> row_norm = {};
+
+  // Only for a spec with gates.
+  GateRule gate = {};
+  Prediction prediction = Prediction::right;
+  BetaUse beta = BetaUse::right;
+  bool reads_carried_undecayed = false;  ///< The state at the start of the query's chunk.
+  bool folds_keys_undecayed = false;
 
   /// [H, Dk], or empty: ln ζ of each channel, as the textbook applies it after the rotation. q is
   /// multiplied by ζ^m, and k by ζ^(key_power·n).
@@ -77,12 +137,15 @@ struct Variant {
   std::optional<DType> rotated = {};
   std::optional<DType> state = {};
   std::optional<DType> products = {};  ///< The two terms of a state's update.
+
+  bool operator==(const Variant&) const = default;
 };
 
 struct Mistake {
   std::string cause;
   std::string description;  ///< A sentence about "it", their implementation.
   Variant variant;
+  std::vector<FittedValue> fitted = {};
 
   /// Rounding noise cannot be repeated to the last bit, so it is matched by its pattern.
   bool is_noise() const {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/strings/table.hpp"
 #include "base/strings/utf8.hpp"
 
 namespace retain::detail {
@@ -28,6 +29,15 @@ std::string describe_diagnosis(const Report& report) {
   for (const std::string& cause : found.causes) causes += concat(causes.empty() ? "" : ", ", cause);
   return concat(found.causes.size() > 1 ? "Causes: " + causes : "Cause: " + found.cause, ". ",
                 found.explanation);
+}
+
+std::string format_fitted(const Diagnosis& diagnosis) {
+  if (diagnosis.fitted.empty()) return "";
+  std::vector<std::vector<std::string>> rows = {{"table", "stated", "fitted"}};
+  for (const auto& [name, stated, fitted] : diagnosis.fitted) {
+    rows.push_back({name, format_number(stated, 'g', 6), format_number(fitted, 'g', 6)});
+  }
+  return format_table(rows);
 }
 
 std::string escape_markup(std::string_view bytes) {

@@ -67,6 +67,7 @@ std::string opening(const Report& report) {
         concat(diagnosis->first ? concat("First wrong at ", describe(*diagnosis->first), ". ") : "",
                describe_diagnosis(report)),
         "diagnosis");
+    if (!diagnosis->fitted.empty()) html += concat("<pre>", format_fitted(*diagnosis), "</pre>\n");
   }
   return html + table(report, true);
 }

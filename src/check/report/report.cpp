@@ -38,7 +38,12 @@ std::string Report::json() const {
                : Json()},
         {"cause", diagnosis->cause},
         {"causes", diagnosis->causes},
-        {"explanation", diagnosis->explanation}};
+        {"explanation", diagnosis->explanation},
+        {"fitted", Json::array()}};
+    for (const auto& [name, stated, fitted] : diagnosis->fitted) {
+      all["diagnosis"]["fitted"].push_back(
+          {{"name", name}, {"stated", stated}, {"fitted", fitted}});
+    }
   }
   all["checks"] = Json::array();
   all["measurements"] = Json::array();

@@ -59,6 +59,7 @@ std::string format_text(const Report& report, bool in_colour) {
       text += concat("First wrong at ", describe(*diagnosis->first), ".\n");
     }
     text += wrap(describe_diagnosis(report)) + "\n";
+    if (!diagnosis->fitted.empty()) text += format_fitted(*diagnosis) + "\n";
   }
   text += format_checks(report.checks, false, in_colour);
   for (const auto& [name, value, meaning] : report.measurements) {

@@ -1,11 +1,12 @@
 """Holds somebody else's function to the float64 reference, and names its mistake."""
 
 import importlib
+import inspect
 import json
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -38,6 +39,8 @@ class Diagnosis:
     explanation: str
     first: tuple[int, int, int] | None  # The stream, head and token that go wrong first.
     causes: tuple[str, ...] = ()  # Every mistake that was needed. `cause` is the first.
+    # The stated and the fitted value of entries such as "gamma[2]", if a fit explains the result.
+    fitted: dict[str, tuple[float, float]] = field(default_factory=dict, hash=False)
 
 
 class Report:
@@ -61,8 +64,10 @@ class Report:
         if diagnosis := found.get("diagnosis"):
             place = diagnosis["first"]
             first = place and (place["stream"], place["head"], place["token"])
+            fitted = {row["name"]: (row["stated"], row["fitted"]) for row in diagnosis["fitted"]}
+            causes = tuple(diagnosis["causes"])
             self.diagnosis = Diagnosis(
-                diagnosis["cause"], diagnosis["explanation"], first, tuple(diagnosis["causes"])
+                diagnosis["cause"], diagnosis["explanation"], first, causes, fitted
             )
 
     def json(self) -> str:
@@ -95,6 +100,10 @@ class Report:
             title = f"{'Causes' if causes[1:] else 'Cause'}: {', '.join(causes)}"
             title = title if self.failed else "Inconclusive"
             lines += textwrap.wrap(f"{title}. {self.diagnosis.explanation}", 100)
+            if self.diagnosis.fitted:
+                lines.append(f"{'table':14}{'stated':14}fitted")
+            for name, (stated, fitted) in self.diagnosis.fitted.items():
+                lines.append(f"{name:14}{stated:<14.6g}{fitted:.6g}")
         return "\n".join([*lines, self._native.summary()])
 
 
@@ -117,21 +126,51 @@ def _libraries(library: Library | None, dtype: DType, device: object) -> list[Li
     return ["numpy", "torch"] if "torch" in sys.modules else ["numpy"]
 
 
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    """The parameters that it takes by name alone."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A compiled function may have no signature.
+        return []
+    return [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
+
+
 class _Trial:
     """The case that the checker gets: what the function was given, and what it gave back."""
 
-    def __init__(self, op: Retention | Attention, position: int, axes: str) -> None:
+    def __init__(self, op: Retention | Attention, position: int, axes: str, qk_norm: str) -> None:
         if axes not in ("bhtd", "bthd"):
             raise Error(f"axes must be 'bhtd' or 'bthd', not {axes!r}")
+        if qk_norm not in ("none", "l2"):
+            raise Error(f"qk_norm must be 'none' or 'l2', not {qk_norm!r}")
         self.case = _native.Case(op._native, unsigned("position", position))
         self._op, self._tokens_first = op, axes == "bthd"
+        self._normalises = qk_norm == "l2"
         self._streams = self._tokens = 0
+        self.gates = ["g"] * (op.spec.gate != "none") + ["beta"] * op.spec.delta_rule
 
     def shape(self, name: str, streams: int, tokens: int) -> tuple[int, ...]:
         spec = self._op.spec
         heads = spec.kv_heads if name in ("k", "v") else spec.heads
-        channels = spec.key_dim if name in ("q", "k") else spec.value_dim
-        return streams, *((tokens, heads) if self._tokens_first else (heads, tokens)), channels
+        if name in ("q", "k"):
+            heads = min(heads, spec.qk_heads)
+        rows = streams, *((tokens, heads) if self._tokens_first else (heads, tokens))
+        if name == "beta" or (name == "g" and spec.gate == "head"):
+            return rows
+        return *rows, spec.key_dim if name in ("q", "k", "g") else spec.value_dim
+
+    def draw(self, name: str, random: np.random.Generator, sizes: tuple[int, int]) -> _arrays.Floats:
+        shape, spec = self.shape(name, *sizes), self._op.spec
+        if name == "beta":
+            return random.random(shape, np.float32)
+        if name == "g":
+            steepest = np.geomspace(1 / 2, 1 / 64, spec.heads, endpoint=False, dtype=np.float32)
+            later_axes = len(shape) - (3 if self._tokens_first else 2)
+            return random.random(shape, np.float32) * -steepest.reshape(-1, *[1] * later_axes)
+        values = random.standard_normal(shape, np.float32)
+        if name != "v" and spec.delta_rule and not self._normalises:
+            values /= np.linalg.norm(values, axis=-1, keepdims=True)
+        return values
 
     def state_shape(self, streams: int) -> tuple[int, ...]:
         spec = self._op.spec
@@ -151,7 +190,9 @@ class _Trial:
         elif name == "q":
             raise Error(f"q is {list(values.shape)}, but must be [streams, {middle}, channels]")
         shape = self.shape(name, self._streams, self._tokens)
-        _arrays.require_shape(name, values, shape, f"streams, {middle}, channels")
+        channels = ", channels" if len(shape) == 4 else ""
+        _arrays.require_shape(name, values, shape, f"streams, {middle}{channels}")
+        values = values if channels else values[..., None]
         values = values.swapaxes(1, 2) if self._tokens_first else values
         return np.ascontiguousarray(values), self._precision(array)
 
@@ -168,9 +209,16 @@ class _Trial:
         self.case.set_q(*self._rows("q", inputs[0]))
         self.case.set_k(*self._rows("k", inputs[1]))
         self.case.set_v(*self._rows("v", inputs[2]))
-        if len(inputs) == 4:
-            self.case.set_initial_state(self._state("an initial state", inputs[3]))
-        return function(*inputs)
+        if self._normalises:
+            self.case.normalise_qk()
+        gates, state = dict(zip(self.gates, inputs[3:], strict=False)), inputs[3 + len(self.gates) :]
+        for name, gate in gates.items():
+            setter = self.case.set_g if name == "g" else self.case.set_beta
+            setter(self._rows(name, gate)[0])
+        if state:
+            self.case.set_initial_state(self._state("an initial state", state[0]))
+        named = {name: gates.pop(name) for name in _keywords(function) if name in gates}
+        return function(*inputs[:3], *gates.values(), *state, **named)
 
     def judge(self, result: Any) -> Report:
         if isinstance(result, tuple | list) and len(result) == 2:
@@ -196,6 +244,9 @@ def check(
     position: int = 0,
     seed: int = 0,
     inputs: Sequence[Any] | None = None,
+    g: Any = None,
+    beta: Any = None,
+    qk_norm: Literal["none", "l2"] = "none",
 ) -> Report:
     """Calls `function(q, k, v)` on random input, and diagnoses its result if that is wrong.
 
@@ -203,7 +254,12 @@ def check(
     q, k and v are [streams, heads, tokens, channels], or with `axes` "bthd" have tokens before
     heads. They are unrotated and unscaled, and the first token is at `position`. The function
     returns its output, before any norm or gate, or a pair of that and its final state,
-    [streams, heads, key_dim, value_dim]. With `initial_state` it gets one as a fourth argument.
+    [streams, heads, key_dim, value_dim]. With `initial_state` it gets one as its last argument.
+
+    If `op` has a gate or the delta rule, `g` and `beta` follow v, as [streams, heads, tokens], and
+    a gate for each channel with key_dim after those. They are random unless you give them, and
+    then their shape replaces `streams` and `tokens`. With `qk_norm` "l2" the function is to divide
+    each row of q and k by √(Σx² + 1e-6). Otherwise the delta rule's random ones have unit length.
 
     Without a `library` it gets NumPy arrays, and if that raises, PyTorch tensors. `inputs` are
     arguments of your own, in place of the random ones.
@@ -214,21 +270,38 @@ def check(
     op = Retention(op) if isinstance(op, Spec) else op
     if not isinstance(op, Retention | Attention):
         raise wrong_type("op", "a retain.Retention, Attention or Spec", op)
-    trial = _Trial(op, position, axes)
+    trial = _Trial(op, position, axes, qk_norm)
+    given = {name: gate for name, gate in (("g", g), ("beta", beta)) if gate is not None}
+    if extra := [name for name in given if name not in trial.gates]:
+        raise Error(f"there is {extra[0]}, but op has no use for it: make one with Spec.gated")
+    names = ["q", "k", "v", *trial.gates]
     if inputs is not None:
-        if not isinstance(inputs, tuple | list) or len(inputs) not in (3, 4):
-            raise TypeError("inputs must be (q, k, v), or (q, k, v, initial_state)")
-        if initial_state and len(inputs) == 3:
-            raise Error("initial_state is set, so inputs must be (q, k, v, initial_state)")
+        wanted = [name for name in names if name not in given]
+        listed = ", ".join(wanted)
+        if not isinstance(inputs, tuple | list) or len(inputs) - len(wanted) not in (0, 1):
+            raise TypeError(f"inputs must be ({listed}), or ({listed}, initial_state)")
+        if initial_state and len(inputs) == len(wanted):
+            raise Error(f"initial_state is set, so inputs must be ({listed}, initial_state)")
         if (dtype, str(device), library) != ("float32", "cpu", None):
             raise Error("inputs are passed as they are: dtype, device and library do not apply")
-        return trial.judge(trial.run(function, inputs))
+        given |= dict(zip(wanted, inputs, strict=False))
+        arguments = [*(given[name] for name in names), *inputs[len(wanted) :]]
+        return trial.judge(trial.run(function, arguments))
 
+    gates = {name: _arrays.as_floats(name, gate) for name, gate in given.items()}
+    if shapes := [gate.shape for gate in gates.values() if gate.ndim >= 3]:
+        streams, tokens = shapes[0][0], shapes[0][axes.index("t")]
     sizes = integer("streams", streams, least=1), integer("tokens", tokens, least=1)
     precision, random = _arrays.native_dtype(dtype), np.random.default_rng(unsigned("seed", seed))
-    drawn = [(trial.shape(name, *sizes), precision) for name in "qkv"]
-    drawn += [(trial.state_shape(sizes[0]), DType.float32)] if initial_state else []
-    values = [(random.standard_normal(shape, np.float32), kind) for shape, kind in drawn]
+    values = [
+        (
+            gates[name] if name in gates else trial.draw(name, random, sizes),
+            DType.float32 if name in trial.gates else precision,
+        )
+        for name in names
+    ]
+    if initial_state:
+        values.append((random.standard_normal(trial.state_shape(sizes[0]), np.float32), DType.float32))
     trial.case.is_zero_mean = True
 
     def attempt(first: Library, *others: Library) -> Any:

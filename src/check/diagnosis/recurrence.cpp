@@ -1,0 +1,193 @@
+#include "check/diagnosis/recurrence.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace retain::detail {
+namespace {
+
+/// A smaller decay is taken for 0, before its products get subnormal and slow.
+constexpr double kLeastDecay = 1e-60;
+/// How often a variant that has no chunks is folded.
+constexpr Index kUsualFold = 16;
+
+Index fold_length(const Variant& variant) {
+  return variant.state ? 1 : variant.chunk > 0 ? variant.chunk : kUsualFold;
+}
+
+}  // namespace
+
+using reference::Matrix;
+using reference::Vector;
+
+Recurrence::Recurrence(const Case& inputs, const Variant& variant, Index lane,
+                       const Precision* precision)
+    : case_(inputs),
+      variant_(variant),
+      operands_(inputs, variant, lane),
+      table_decay_(operands_.tables().decay()),
+      carried_(operands_.initial_state()),
+      row_decay_(Vector::Ones(carried_.rows())),
+      column_decay_(Vector::Ones(carried_.cols())),
+      keys_(fold_length(variant), carried_.rows()),
+      decayed_keys_(keys_.rows(), keys_.cols()),
+      writes_(keys_.rows(), carried_.cols()) {
+  if (precision != nullptr) {
+    squares_.emplace(operands_.tables(), *precision, carried_, inputs.spec.delta_rule);
+  }
+}
+
+Recurrence::Row Recurrence::advance() {
+  if (pending_ == keys_.rows() || (token_ > 0 && operands_.chunk_start(token_) == token_)) fold();
+  if (variant_.forgets_at == token_) {
+    fold();
+    carried_.setZero();
+  }
+  const Vector q = operands_.query(token_);
+  const Vector v = operands_.value(token_);
+  StateUpdate update = {next_decay(), operands_.key(token_), v, v};
+  const bool predicts_early = variant_.prediction == Prediction::before_decay;
+  const bool reads_early = variant_.hides_own_token && variant_.lag.steps < 0;
+
+  Row row;
+  if (reads_early) row.values = read_output(q);
+  if (case_.beta && predicts_early) apply_delta_rule(update, predict(update.k));
+  if (!variant_.gate.follows_write) decay(update.lambda);
+  if (case_.beta && !predicts_early) apply_delta_rule(update, predict(update.k));
+  if (variant_.hides_own_token && !reads_early) row.values = read_output(q);
+  keys_.row(pending_) = decayed_keys_.row(pending_) = update.k;
+  writes_.row(pending_++) = update.u;
+  if (variant_.gate.follows_write) decay(update.lambda);
+  if (variant_.state) fold();
+  if (!variant_.hides_own_token) row.values = read_output(q);
+  ++token_;
+
+  if (squares_) {
+    squares_->add_token(update);
+    row.allowed = squares_->output_allowance(q);
+  }
+  if (variant_.normaliser == Normaliser::root_mean_square) {
+    const double size = std::sqrt(row.values.array().square().mean() + variant_.norm_epsilon);
+    row.values /= size;
+    row.allowed /= size;
+  }
+  return row;
+}
+
+/// The logarithm that the variant hands to its kernel.
+Vector Recurrence::stated_gate(Index token) const {
+  const GateRule& rule = variant_.gate;
+  const Index tokens = case_.tokens();
+  const double factor = rule.factors.empty() ? 1 : rule.factors[operands_.head()];
+  Index source = token - rule.delay;
+  if (rule.edge == GateRule::Edge::other_end) source = (source + tokens) % tokens;
+  if (rule.edge == GateRule::Edge::nearest) source = std::clamp<Index>(source, 0, tokens - 1);
+  if (source < 0 || source >= tokens || factor == 0) {
+    return Vector::Constant(case_.spec.gate_dim(), rule.use == GateRule::Use::factor ? 1 : 0);
+  }
+  Vector g = factor * operands_.row_of(*case_.g, source).cwiseMax(rule.least);
+  if (rule.use == GateRule::Use::exponential_twice) g = g.array().exp();
+  if (rule.use == GateRule::Use::first_channel) g.setConstant(double{g[0]});
+  if (rule.use == GateRule::Use::mean) g.setConstant(g.mean());
+  round_all(rule.logarithms, g);
+  return g;
+}
+
+/// The step that the variant's running sum takes at this token.
+Vector Recurrence::summed_gate() {
+  const GateRule& rule = variant_.gate;
+  const bool starts_chunk = operands_.chunk_start(token_) == token_;
+  Vector g = stated_gate(token_);
+  if (starts_chunk) gate_sum_ = Vector::Zero(g.size());
+  Vector before = gate_sum_;
+  gate_sum_ += g;
+  if (rule.sum == GateRule::Sum::twice) return gate_sum_;
+  if (rule.sum == GateRule::Sum::missing && !starts_chunk) return g - stated_gate(token_ - 1);
+  if (rule.sum == GateRule::Sum::exclusive) {
+    return starts_chunk ? Vector(Vector::Zero(g.size())) : stated_gate(token_ - 1);
+  }
+  if (!rule.sums) return g;
+  Vector after = gate_sum_;
+  round_all(rule.sums, before);
+  round_all(rule.sums, after);
+  if (rule.rounds_each_addition) gate_sum_ = after;
+  return after - before;
+}
+
+Vector Recurrence::next_decay() {
+  if (!case_.g) return table_decay_;
+  Vector factors = summed_gate();
+  if (variant_.gate.use != GateRule::Use::factor) {
+    for (double& value : factors) value = std::exp(value);
+  }
+  for (double& value : factors) value = std::abs(value) < kLeastDecay ? 0 : value;
+  round_all(variant_.gate.decays, factors);
+  if (factors.size() == 1) return table_decay_ * factors[0];
+  return table_decay_.cwiseProduct(factors);
+}
+
+void Recurrence::decay(const Vector& lambda) {
+  const bool on_values = variant_.gate.use == GateRule::Use::on_values;
+  Matrix& rows = on_values ? writes_ : decayed_keys_;
+  for (Index n = 0; n < pending_; ++n) rows.row(n).array() *= lambda.transpose().array();
+  (on_values ? column_decay_ : row_decay_).array() *= lambda.array();
+}
+
+Vector Recurrence::read_carried(const Vector& x, bool is_decayed) const {
+  const Vector weights = is_decayed ? x.cwiseProduct(row_decay_) : x;
+  return (carried_.transpose() * weights).cwiseProduct(column_decay_);
+}
+
+Vector Recurrence::read_chunk(const Vector& x, bool is_decayed) const {
+  const Vector scores = (is_decayed ? decayed_keys_ : keys_).topRows(pending_) * x;
+  return writes_.topRows(pending_).transpose() * scores;
+}
+
+Vector Recurrence::read_output(const Vector& q) const {
+  return read_carried(q, !variant_.reads_carried_undecayed) + read_chunk(q);
+}
+
+Vector Recurrence::predict(const Vector& k) const {
+  const Prediction kind = variant_.prediction;
+  const double of_chunk = kind == Prediction::chunk_missing   ? 0
+                          : kind == Prediction::chunk_negated ? -1
+                                                              : 1;
+  return read_carried(k) + of_chunk * read_chunk(k, kind != Prediction::chunk_undecayed);
+}
+
+void Recurrence::apply_delta_rule(StateUpdate& update, const Vector& prediction) const {
+  const BetaUse use = variant_.beta;
+  double beta = operands_.row_of(*case_.beta, token_)[0];
+  if (use == BetaUse::ignored) beta = 1;
+  if (use == BetaUse::squared) beta *= beta;
+  if (use == BetaUse::sigmoid) beta = 1 / (1 + std::exp(-beta));
+  if (use == BetaUse::doubled) beta *= 2;
+  if (use == BetaUse::halved) beta /= 2;
+  if (use != BetaUse::on_prediction) update.offered *= beta;
+  update.erasure = use == BetaUse::on_value ? 1 : beta;
+  if (variant_.prediction == Prediction::missing) update.erasure = 0;
+  if (variant_.prediction == Prediction::negated) update.erasure *= -1;
+  update.u = update.offered - update.erasure * prediction;
+}
+
+Matrix Recurrence::state() const {
+  Matrix state = carried_;
+  const Matrix& keys = variant_.folds_keys_undecayed ? keys_ : decayed_keys_;
+  for (Index i = 0; i < state.rows(); ++i) {
+    const double kept = variant_.chunks_kept ? 0 : variant_.fold_steps == 0 ? 1 : row_decay_[i];
+    state.row(i).array() *= kept * column_decay_.transpose().array();
+    for (Index n = 0; n < pending_; ++n) state.row(i) += keys(n, i) * writes_.row(n);
+  }
+  return state;
+}
+
+void Recurrence::fold() {
+  carried_ = state();
+  if (variant_.chunks_kept == 0) carried_.setZero();
+  round_all(variant_.state, carried_);
+  if (variant_.gate.sum != GateRule::Sum::never_reset) row_decay_.setOnes();
+  column_decay_.setOnes();
+  pending_ = 0;
+}
+
+}  // namespace retain::detail
