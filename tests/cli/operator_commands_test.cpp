@@ -132,6 +132,16 @@ TEST(CheckCommand, ReportsEachCheckAsJson) {
                                              "softmax.restored", "softmax.first_order"}));
 }
 
+TEST(CheckCommand, DrawsGatesAndSharedQueries) {
+  const Exit drawn = run_retain({"check", "--gate", "channel", "--delta-rule", "--qk-heads", "2",
+                                 "--tokens", "20", "--key-dim", "8", "--backend", "cpu"});
+  EXPECT_EQ(drawn.status, 0);
+  EXPECT_THAT(drawn.out, HasSubstr("a gate for each channel, the delta rule, q and k in 2 groups"));
+  EXPECT_TRUE(run_retain({"check", "--qk-heads", "3"}).refused("must divide"));
+  EXPECT_TRUE(run_retain({"bench", "op", "--beta", "3"}).refused("from 0 to 2"));
+  EXPECT_TRUE(run_retain({"check", a_case(), "--gate", "head"}).refused("its own shape"));
+}
+
 TEST(CheckCommand, ExitsWithOneAndADiagnosisOnAFailure) {
   const Exit exit = run_retain({"check", a_case(), "--scale", "1"});
   EXPECT_EQ(exit.status, 1);

@@ -5,8 +5,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    """PyTorch's idle threads would spin while the checker runs."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ RETAIN = ROOT / "build/retain"
 PASSED, FAILED, CANNOT_TELL = 0, 1, 2
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 RETENTION = Port(ports.parallel, log_gamma=ports.retnet)
 ATTENTION = Port(ports.flash)
 # A right port of each, and what its case says.
@@ -104,15 +106,6 @@ INPUTS = {
     "outlying channel": channel_outlier(20, 100),
     "outlying tokens": token_outliers,
 }
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    """PyTorch's idle threads would spin while the checker runs."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 def draw(inputs, dtype, shape=(1, 4, 72, 16), groups=2, seed=0):
@@ -234,6 +227,43 @@ def test_two_mistakes_are_both_named(tmp_path):
     found = judge(tmp_path, "retnet", {"half": True, "extra_steps": 1}, tensors)[1]["diagnosis"]
     assert found["causes"] == ["pair_layout", "decay_timing"]
     assert found["cause"] == "pair_layout"
+
+
+def lightning(head):
+    """ALiBi's slopes, which shrink with the layer's depth."""
+    return -(2.0 ** (-2 * (head + 1))) * (1 - 3 / 11 + 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize(
+    ("operator", "changes", "causes"),
+    [
+        ("plain retnet", {}, ["gamma"]),
+        ("plain retnet", {"scale_factor": 4}, ["gamma", "scale"]),
+        ("retnet", {"rotates": False, "scale_factor": 4}, ["rotation", "gamma", "scale"]),
+        ("retnet", {"extra_steps": 1}, ["decay_timing", "gamma"]),
+        ("retnet", {"base": 777, "scale_factor": 0.6}, ["theta", "gamma", "scale"]),
+    ],
+)
+def test_the_decay_of_lightning_attention_is_fitted(tmp_path, operator, changes, causes, dtype):
+    tensors = draw(INPUTS["normal"], dtype)
+    found = judge(tmp_path, operator, changes | {"log_gamma": lightning}, tensors)[1]["diagnosis"]
+    assert found["causes"] == causes
+    table = {row["name"]: (row["stated"], row["fitted"]) for row in found["fitted"]}
+    for head in torch.arange(4):
+        gammas = ports.retnet(head).exp().item(), lightning(head).exp().item()
+        assert table[f"gamma[{head}]"] == pytest.approx(
+            gammas, abs=1e-5 if dtype == "f32" else 2e-3
+        )
+
+
+@pytest.mark.parametrize("operator", ["retnet", "rope"])
+@pytest.mark.parametrize(("changes", "first"), [({"direction": 0.25}, 0.25), ({"base": 3e4}, 1)])
+def test_theta_is_fitted(tmp_path, operator, changes, first):
+    found = judge(tmp_path, operator, changes, draw(INPUTS["normal"], "f32"))[1]["diagnosis"]
+    assert found["causes"] == ["theta"]
+    theta = first * changes.get("base", 1e4) ** -(torch.arange(8) / 8)
+    assert [row["fitted"] for row in found["fitted"]] == pytest.approx(theta.tolist(), rel=1e-3)
 
 
 def test_a_model_of_zeros_proves_nothing(tool, tmp_path):

@@ -16,6 +16,9 @@ namespace {
 constexpr double kLooseTolerance = 2e-4;
 /// A mistake is gross if it explains all but this much of the difference.
 constexpr double kLeftByGrossMistake = 1.0 / 25;
+/// A state that runs away multiplies its roundings too, and after so many rows 16 bits are no
+/// guide.
+constexpr Index kRowsBeforeChaos = 12;
 
 /// How far float32's product of a position and θ may be off by the end of the case.
 double phase_error(const Case& inputs) {
@@ -156,16 +159,24 @@ Diagnosis diagnose_finite(const Mismatch& output, const Truth& truth, const Show
 
 Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const ShowShare& show) {
   const bool has_lost_rows = !is_finite(output.theirs);
-  if (has_lost_rows) {
-    if (const auto overflow = explain_overflow(output)) {
-      return {first_wrong(output), "overflow", *overflow};
-    }
-  }
-  const Mismatch kept = output.without_lost_rows();
+  const auto overflow = has_lost_rows ? explain_overflow(output) : std::nullopt;
+  // The textbook's overflow spoils the rows before it, so those show no other mistake.
+  if (overflow && !output.inputs.g) return {first_wrong(output), "overflow", *overflow};
+  Mismatch kept = output.without_lost_rows();
   if (kept.ends.empty()) return diagnose_finite(output, truth, show);
 
   // A mistake that makes the state grow shows in the rows before it overflows.
+  const auto is_huge = [most = runaway_size(output.inputs)](double x) {
+    return std::isfinite(x) && std::abs(x) > most;
+  };
+  const bool runs_away = std::ranges::any_of(output.theirs, is_huge);
+  if (runs_away && output.precision.is_narrow()) {
+    const Index most = first_wrong(kept).token + kRowsBeforeChaos;
+    for (Index& end : kept.ends) end = std::min(end, most);
+    kept.cut_off();
+  }
   Diagnosis found = kept.gauge().passes() ? Diagnosis{} : diagnose_finite(kept, truth, show);
+  if (found.causes.empty() && overflow) return {first_wrong(output), "overflow", *overflow};
   if (found.causes.empty()) {
     return {first_wrong(output), "unknown",
             has_lost_rows ? "Its output is not finite everywhere, and no usual overflow gives that "
@@ -173,13 +184,10 @@ Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const Show
                           : describe_pattern(output)};
   }
   found.explanation += " That is on the rows before an output runs away or stops being finite.";
-  const auto is_huge = [most = runaway_size(output.inputs)](double x) {
-    return std::isfinite(x) && std::abs(x) > most;
-  };
-  if (!has_lost_rows || std::ranges::any_of(output.theirs, is_huge)) return found;
-  if (const auto overflow = explain_lost_rows(output)) {
+  if (!has_lost_rows || runs_away) return found;
+  if (const auto pattern = explain_lost_rows(output)) {
     found.causes.emplace_back("overflow");
-    found.explanation += " " + *overflow;
+    found.explanation += " " + *pattern;
   }
   return found;
 }

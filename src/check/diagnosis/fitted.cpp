@@ -176,11 +176,17 @@ std::vector<Mistake> fitted_mistakes(const Mismatch& output, const Sample& sampl
 TableFit::TableFit(const Mismatch& output, const Sample& sample)
     : output_(output), sample_(sample), opening_(output, kRowsForTheta.back()) {}
 
-bool TableFit::is_promising(const Variant& base, Table decay, Index head) const {
-  const std::vector<Sample::Lane> lanes = opening_.lanes_of(head);
-  const FittedRows rows = {output_, at_most(1, lanes), at_most(kGlimpsedRows, opening_.tokens())};
-  return !lanes.empty() && std::sqrt(rows.share_left_by(fit_decay(rows, base, decay))) <=
-                               2 * output_.precision.unit(0);
+std::optional<double> TableFit::glimpse(const Variant& base, Table decay) const {
+  const std::array lanes = {opening_.lanes().front(), opening_.lanes().back()};
+  Variant fitted = base;
+  double left = 0;
+  for (const Index count : {kGlimpsedRows, kRowsForTheta.back()}) {
+    const FittedRows rows = {output_, lanes, at_most(count, opening_.tokens())};
+    fitted = fit_decay(rows, fitted, decay);
+    left = std::sqrt(rows.share_left_by(fitted));
+    if (!(left <= 2 * output_.precision.unit(0))) return std::nullopt;
+  }
+  return left;
 }
 
 TableFit::Result TableFit::of_decay(const Variant& base, Table decay) const {

@@ -19,8 +19,9 @@ class TableFit {
  public:
   TableFit(const Mismatch& output, const Sample& sample);
 
-  /// Whether another scale and `decay` make `base` give the first rows of one head. It is quick.
-  bool is_promising(const Variant& base, Table decay, Index head) const;
+  /// What another scale and `decay` leave on top of `base`, in the first rows of two heads. Nothing
+  /// if that is more than rounding, which takes little time to see.
+  std::optional<double> glimpse(const Variant& base, Table decay) const;
 
   struct Result {
     std::vector<Mistake> mistakes;  ///< One for each table that had to change, or none.

@@ -65,7 +65,7 @@ struct Mismatch {
   /// An output, with each lane cut off where either side stops being finite or runs away. What is
   /// left out is zero on both.
   Mismatch without_lost_rows() const;
-  /// Does that again to what lies past `ends`.
+  /// Leaves out what lies past `ends`.
   void cut_off();
   bool has_row(Index lane, Index row) const { return ends.empty() || row < ends[lane]; }
 

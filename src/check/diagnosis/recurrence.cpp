@@ -15,6 +15,12 @@ Index fold_length(const Variant& variant) {
   return variant.state ? 1 : variant.chunk > 0 ? variant.chunk : kUsualFold;
 }
 
+/// Whether some terms stay larger than the decay would leave them, and their roundings with them.
+bool outlasts_its_decay(const Variant& variant) {
+  return variant.fold_steps || variant.reads_carried_undecayed || variant.folds_keys_undecayed ||
+         variant.gate.use == GateRule::Use::on_values;
+}
+
 }  // namespace
 
 using reference::Matrix;
@@ -63,6 +69,7 @@ Recurrence::Row Recurrence::advance() {
   ++token_;
 
   if (squares_) {
+    if (outlasts_its_decay(variant_)) update.lambda.setOnes();
     squares_->add_token(update);
     row.allowed = squares_->output_allowance(q);
   }
@@ -82,9 +89,7 @@ Vector Recurrence::stated_gate(Index token) const {
   Index source = token - rule.delay;
   if (rule.edge == GateRule::Edge::other_end) source = (source + tokens) % tokens;
   if (rule.edge == GateRule::Edge::nearest) source = std::clamp<Index>(source, 0, tokens - 1);
-  if (source < 0 || source >= tokens || factor == 0) {
-    return Vector::Constant(case_.spec.gate_dim(), rule.use == GateRule::Use::factor ? 1 : 0);
-  }
+  if (source < 0 || source >= tokens || factor == 0) return Vector::Zero(case_.spec.gate_dim());
   Vector g = factor * operands_.row_of(*case_.g, source).cwiseMax(rule.least);
   if (rule.use == GateRule::Use::exponential_twice) g = g.array().exp();
   if (rule.use == GateRule::Use::first_channel) g.setConstant(double{g[0]});

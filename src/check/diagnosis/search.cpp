@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "check/diagnosis/catalogue.hpp"
@@ -44,6 +45,22 @@ bool combines(const Mistake& mistake) {
 /// The catalogue goes by the case's own operator.
 bool takes_more(const Mistake& mistake) { return combines(mistake) && mistake.cause != "operator"; }
 
+/// The allowance, widened where their values are larger. A value that happens to be small is as
+/// uncertain as the others in a row that is far off.
+std::vector<double> widened_allowance(const Mismatch& output) {
+  const auto channels = static_cast<std::size_t>(output.inputs.spec.shape.value_dim);
+  std::vector<double> units = output.allowed;
+  for (std::size_t first = 0; first < units.size(); first += channels) {
+    const double distance = mean_square_distance(std::span(output.theirs).subspan(first, channels),
+                                                 std::span(output.ours).subspan(first, channels));
+    for (std::size_t i = first; i < first + channels; ++i) {
+      const double size = std::sqrt(output.theirs[i] * output.theirs[i] + distance);
+      units[i] = std::hypot(units[i], output.precision.unit(0) * size);
+    }
+  }
+  return units;
+}
+
 /// A part of the search, and the shares of all that are done before and after it.
 struct Stage {
   double from;
@@ -64,16 +81,13 @@ class Search {
         rows_(affordable_rows(output.inputs)),
         is_sampled_(std::ssize(rows_) < output.inputs.tokens()),
         sample_(output),
-        units_(output.allowed) {
+        units_(widened_allowance(output)) {
     // The cheap rows come first, and then the one that most wrong guesses miss.
     std::vector<Index> probes;
     for (Index token = 1; token < first.token; token *= 4) probes.push_back(token);
     probes.push_back(first.token);
     std::erase_if(rows_, [&](Index row) { return std::ranges::binary_search(probes, row); });
     rows_.insert(rows_.begin(), probes.begin(), probes.end());
-    for (std::size_t i = 0; i < units_.size(); ++i) {
-      units_[i] = std::hypot(units_[i], output.precision.unit(0) * output.theirs[i]);
-    }
     for (Index lane = 0; lane < output.lanes(); ++lane) {
       for (const Index token : rows_) unexplained_ += left_by(output.ours, lane, token);
     }
@@ -96,10 +110,13 @@ class Search {
 
   Diagnosis several() && {
     attempt_pairs({}, kPairs);
-    if (best_.empty() && !sample_.lanes().empty()) attempt_tables();
-    if (best_.empty()) {
-      if (const auto likeliest = most_promising()) attempt_pairs({*likeliest}, kTriples);
-    }
+    if (!best_.empty() || sample_.lanes().empty()) return diagnosis().value_or(Diagnosis{first_});
+    const TableFit fit(output_, sample_);
+    attempt_decays(fit);
+    if (!best_.empty()) return *diagnosis();
+    const std::optional<Mistake> likeliest = most_promising();
+    if (output_.inputs.turns()) attempt_thetas(fit, likeliest);
+    if (best_.empty() && likeliest) attempt_pairs({*likeliest}, kTriples);
     return best_.empty() ? nearest_tables() : *diagnosis();
   }
 
@@ -153,7 +170,10 @@ class Search {
       const auto least_rank = rank(firsts[i]);
       for (const Mistake& other : list(made)) {
         if (work_ > kMostSearchWork) return;
-        if (combines(other) && rank(other) > least_rank && !has_cause(made, other.cause)) {
+        // Another θ would undo a reversed rotation that was made before it.
+        const bool is_next =
+            rank(other) > least_rank || (firsts[i].cause == "theta" && other.cause == "rotation");
+        if (combines(other) && is_next && !has_cause(made, other.cause)) {
           attempt(made, other);
         }
       }
@@ -168,34 +188,47 @@ class Search {
     attempt(made, fit.mistakes.back());
   }
 
-  /// Fits the decays and the scale, by themselves and on top of each usual mistake, and then θ.
-  void attempt_tables() {
-    const TableFit fit(output_, sample_);
-    const Variant right = Variant::right(output_.inputs);
+  /// Fits the decays and the scale, by themselves and on top of each usual mistake.
+  void attempt_decays(const TableFit& fit) {
     const std::vector<Table> decays = decay_tables(output_.inputs);
+    const Variant right = Variant::right(output_.inputs);
     for (const Table decay : decays) attempt_fit({}, fit.of_decay(right, decay));
     if (!best_.empty()) return;
 
     const Chain firsts = list({});
-    int fits_left = kMostFullFits;
-    for (Index i = 0; i < std::ssize(firsts) && fits_left > 0 && !is_exact(); ++i) {
+    const auto decay_with = [&](const Mistake& first) {
+      return first.cause == "gate" ? Table::scale : decays[0];
+    };
+    std::multimap<double, const Mistake*> promising;
+    for (Index i = 0; i < std::ssize(firsts); ++i) {
       show(kDecayFits, real(i) / real(std::ssize(firsts)));
       const Mistake& first = firsts[i];
-      // A mistake in chunks does not show in the first rows, which tell what is promising.
+      // A mistake in chunks need not show in the first rows, which tell what is promising.
       const bool is_fitted_anyway = first.cause == "scale" || first.cause == "gamma";
       if (!takes_more(first) || first.variant.chunk > 0 || is_fitted_anyway) continue;
-      const Table decay = first.cause == "gate" ? Table::scale : decays[0];
-      if (!fit.is_promising(first.variant, decay, first_.head)) continue;
-      attempt_fit({first}, fit.of_decay(first.variant, decay));
-      --fits_left;
+      if (auto left = fit.glimpse(first.variant, decay_with(first)))
+        promising.emplace(*left, &first);
     }
-    if (!best_.empty() || !output_.inputs.turns()) return;
+    int fits = 0;
+    for (const auto& [left, first] : promising) {
+      if (++fits > kMostFullFits || is_exact()) break;
+      attempt_fit({*first}, fit.of_decay(first->variant, decay_with(*first)));
+    }
+  }
 
+  /// Fits θ too: by itself, with the other pairs, and on top of the likeliest mistake.
+  void attempt_thetas(const TableFit& fit, const std::optional<Mistake>& likeliest) {
+    const Table decay = decay_tables(output_.inputs)[0];
     show(kThetaFits, 0);
-    attempt_fit({}, fit.of_theta(right, decays[0]));
-    show(kThetaFits, 0.5);
-    const auto other_pairs = std::ranges::find(firsts, "pair_layout", &Mistake::cause);
-    if (best_.empty()) attempt_fit({*other_pairs}, fit.of_theta(other_pairs->variant, decays[0]));
+    attempt_fit({}, fit.of_theta(Variant::right(output_.inputs), decay));
+    Chain firsts = {list({}).front()};
+    if (likeliest && likeliest->cause != firsts[0].cause && likeliest->cause != "theta") {
+      firsts.push_back(*likeliest);
+    }
+    for (Index i = 0; i < std::ssize(firsts) && best_.empty(); ++i) {
+      show(kThetaFits, real(i + 1) / real(std::ssize(firsts) + 1));
+      attempt_fit({firsts[i]}, fit.of_theta(firsts[i].variant, decay));
+    }
   }
 
   Diagnosis nearest_tables() const {
@@ -216,7 +249,6 @@ class Search {
 
   /// The mistake that turns the rows most towards theirs, whatever their sizes are.
   std::optional<Mistake> most_promising() const {
-    if (sample_.lanes().empty()) return std::nullopt;
     const Index lane = sample_.lanes()[0].index;
     const auto angles_left = [&](const Variant& variant) {
       Imitation imitation(output_.inputs, variant, lane);
@@ -328,7 +360,7 @@ class Search {
   std::vector<Index> rows_;
   bool is_sampled_;
   Sample sample_;
-  /// What all mistakes are measured in: the allowance, widened where their values are larger.
+  /// What all mistakes are measured in.
   std::vector<double> units_;
   double unexplained_ = 0;
   double work_ = 0;

@@ -115,8 +115,14 @@ void Catalogue::add_lost_states() {
               " at the boundaries between chunks of ", chunk, " tokens.");
       variant.chunk = chunk;
       variant.chunks_kept = kept;
-      if (case_.position % chunk == 0) continue;
       Mistake on_absolute_grid = mistakes_.back();
+      if (kept == 0 && !case_.initial_state.empty()) {
+        Variant& afresh = add_in_chunks(chunk, "state_dropped", "It starts each chunk of ", chunk,
+                                        " tokens with no state, and the first too.");
+        afresh.chunks_kept = 0;
+        afresh.ignores_initial_state = true;
+      }
+      if (case_.position % chunk == 0) continue;
       on_absolute_grid.variant.chunk_offset = static_cast<Index>(case_.position % chunk);
       mistakes_.push_back(std::move(on_absolute_grid));
     }

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -104,3 +105,46 @@ def test_states_axes_and_own_inputs():
 def test_wrong_arguments_are_named(arguments, kind, message):
     with pytest.raises(kind, match=message):
         check(**{"function": retention} | arguments)
+
+
+def delta_net(q, k, v, g, beta, state=0, *, exp=np.exp, normalises=False):
+    """[B, T, H, D], with a gate for each head or for each channel."""
+    if normalises:
+        q, k = (x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6) for x in (q, k))
+    q, k = (x.repeat(v.shape[2] // x.shape[2], 2) for x in (q, k))
+    g, outputs = g.reshape(*beta.shape, -1), []
+    for t in range(q.shape[1]):
+        state = exp(g[:, t, ..., None]) * state
+        u = beta[:, t, :, None] * (v[:, t] - (k[:, t, ..., None] * state).sum(-2))
+        state = state + k[:, t, ..., None] * u[..., None, :]
+        outputs.append((q[:, t, ..., None] * state).sum(-2) / q.shape[3] ** 0.5)
+    return np.stack(outputs, 1), state
+
+
+@pytest.mark.parametrize("gate", ["head", "channel"])
+def test_a_function_with_gates(gate):
+    spec = retain.Spec.gated(4, 16, 8, gate=gate, delta_rule=True, qk_heads=2)
+    normalising = partial(delta_net, normalises=True)
+    assert check(retain.Retention(spec), spec)
+    assert check(delta_net, spec, axes="bthd", initial_state=True)
+    assert check(normalising, spec, axes="bthd", qk_norm="l2")
+    report = check(partial(delta_net, exp=np.exp2), spec, axes="bthd", qk_norm="l2")
+    assert report.diagnosis.causes == ("qk_norm", "gate")
+
+
+def test_gates_of_ones_own():
+    spec = retain.Spec.gated(2, 8, 8, gate="head", delta_rule=True)
+    random = np.random.default_rng(0)
+    g, beta = -random.random((1, 30, 2)) / 4, 2 * random.random((1, 30, 2))
+    q, k, v = random.standard_normal((3, 1, 30, 2, 8))
+    right, options = partial(delta_net, normalises=True), {"axes": "bthd", "qk_norm": "l2"}
+    assert "30 tokens" in check(right, spec, g=g, **options).subject
+    assert check(right, spec, inputs=(q, k, v), g=g, beta=beta, **options)
+    slow = partial(right, exp=lambda g: np.exp(g / 16))
+    report = check(slow, spec, inputs=(q, k, v, g, beta), **options)
+    assert report.diagnosis.fitted["g_factor[1]"] == pytest.approx((1, 1 / 16), rel=1e-4)
+    assert "g_factor[1]" in repr(report)
+    with pytest.raises(retain.Error, match=r"g is .* at \[0, 0, 0\].*give log\(g\)"):
+        check(right, spec, g=np.exp(g), **options)
+    with pytest.raises(retain.Error, match="there is beta, but op has no use"):
+        check(right, beta=beta)

@@ -159,7 +159,9 @@ class _Trial:
             return rows
         return *rows, spec.key_dim if name in ("q", "k", "g") else spec.value_dim
 
-    def draw(self, name: str, random: np.random.Generator, sizes: tuple[int, int]) -> _arrays.Floats:
+    def draw(
+        self, name: str, random: np.random.Generator, sizes: tuple[int, int]
+    ) -> _arrays.Floats:
         shape, spec = self.shape(name, *sizes), self._op.spec
         if name == "beta":
             return random.random(shape, np.float32)
@@ -211,7 +213,10 @@ class _Trial:
         self.case.set_v(*self._rows("v", inputs[2]))
         if self._normalises:
             self.case.normalise_qk()
-        gates, state = dict(zip(self.gates, inputs[3:], strict=False)), inputs[3 + len(self.gates) :]
+        gates, state = (
+            dict(zip(self.gates, inputs[3:], strict=False)),
+            inputs[3 + len(self.gates) :],
+        )
         for name, gate in gates.items():
             setter = self.case.set_g if name == "g" else self.case.set_beta
             setter(self._rows(name, gate)[0])
@@ -301,7 +306,9 @@ def check(
         for name in names
     ]
     if initial_state:
-        values.append((random.standard_normal(trial.state_shape(sizes[0]), np.float32), DType.float32))
+        values.append(
+            (random.standard_normal(trial.state_shape(sizes[0]), np.float32), DType.float32)
+        )
     trial.case.is_zero_mean = True
 
     def attempt(first: Library, *others: Library) -> Any:
