@@ -91,6 +91,14 @@ std::string describe_pattern(const Mismatch& output) {
   return text;
 }
 
+std::string describe_lost_rows(const Case& inputs) {
+  return concat(
+      "Its output is not finite everywhere, and no usual overflow gives that pattern. Try fewer "
+      "tokens, for which it may stay finite.",
+      inputs.beta ? " A delta rule overflows if k does not have unit length." : "",
+      inputs.g ? " A port that takes g for a factor gets NaN from its logarithm." : "");
+}
+
 /// A port's sums of gates may round in any order, so this goes by where and how large the errors
 /// are.
 std::optional<Diagnosis> find_cancelling_gates(const Mismatch& output, const Truth& truth,
@@ -179,9 +187,7 @@ Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const Show
   if (found.causes.empty() && overflow) return {first_wrong(output), "overflow", *overflow};
   if (found.causes.empty()) {
     return {first_wrong(output), "unknown",
-            has_lost_rows ? "Its output is not finite everywhere, and no usual overflow gives that "
-                            "pattern. Try fewer tokens, for which it may stay finite."
-                          : describe_pattern(output)};
+            has_lost_rows ? describe_lost_rows(output.inputs) : describe_pattern(output)};
   }
   found.explanation += " That is on the rows before an output runs away or stops being finite.";
   if (!has_lost_rows || runs_away) return found;

@@ -7,23 +7,17 @@
 
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/fitted.hpp"
+#include "check/diagnosis/rehearsal.hpp"
 #include "check/error_measures.hpp"
 
 namespace retain::detail {
 namespace {
 
-/// A wrong port has roundings of its own, as in a normaliser.
-constexpr double kSlackOfFit = 1.5;
 /// How much of the squared difference may remain when a pattern of rounding noise is matched.
 constexpr double kLeftByNoise = 1.0 / 9;
 constexpr Index kMostTracedTokens = 512;
 /// A few seconds of trying mistakes together, in products of a query's and a key's channels.
 constexpr double kMostSearchWork = 6e8;
-// A row costs as much as this many keys before it has any, and a head this many before any row.
-constexpr Index kKeysPerRow = 20;
-constexpr Index kKeysPerHead = 100;
-/// A step of a recurrence costs as much as this many keys for each channel of v.
-constexpr Index kKeysPerStep = 2;
 /// Tables are fitted in full on top of no more mistakes than this.
 constexpr int kMostFullFits = 4;
 /// Tables that do not reproduce an output are shown if they leave less than this of its error.
@@ -45,22 +39,6 @@ bool combines(const Mistake& mistake) {
 /// The catalogue goes by the case's own operator.
 bool takes_more(const Mistake& mistake) { return combines(mistake) && mistake.cause != "operator"; }
 
-/// The allowance, widened where their values are larger. A value that happens to be small is as
-/// uncertain as the others in a row that is far off.
-std::vector<double> widened_allowance(const Mismatch& output) {
-  const auto channels = static_cast<std::size_t>(output.inputs.spec.shape.value_dim);
-  std::vector<double> units = output.allowed;
-  for (std::size_t first = 0; first < units.size(); first += channels) {
-    const double distance = mean_square_distance(std::span(output.theirs).subspan(first, channels),
-                                                 std::span(output.ours).subspan(first, channels));
-    for (std::size_t i = first; i < first + channels; ++i) {
-      const double size = std::sqrt(output.theirs[i] * output.theirs[i] + distance);
-      units[i] = std::hypot(units[i], output.precision.unit(0) * size);
-    }
-  }
-  return units;
-}
-
 /// A part of the search, and the shares of all that are done before and after it.
 struct Stage {
   double from;
@@ -75,23 +53,7 @@ constexpr Stage kTriples = {0.75, 1};
 class Search {
  public:
   Search(const Mismatch& output, const Place& first, const ShowShare& show)
-      : output_(output),
-        show_(show),
-        first_(first),
-        rows_(affordable_rows(output.inputs)),
-        is_sampled_(std::ssize(rows_) < output.inputs.tokens()),
-        sample_(output),
-        units_(widened_allowance(output)) {
-    // The cheap rows come first, and then the one that most wrong guesses miss.
-    std::vector<Index> probes;
-    for (Index token = 1; token < first.token; token *= 4) probes.push_back(token);
-    probes.push_back(first.token);
-    std::erase_if(rows_, [&](Index row) { return std::ranges::binary_search(probes, row); });
-    rows_.insert(rows_.begin(), probes.begin(), probes.end());
-    for (Index lane = 0; lane < output.lanes(); ++lane) {
-      for (const Index token : rows_) unexplained_ += left_by(output.ours, lane, token);
-    }
-  }
+      : output_(output), show_(show), first_(first), sample_(output), rehearsal_(output, first) {}
 
   std::optional<Diagnosis> one() && {
     const Chain mistakes = list({});
@@ -121,10 +83,7 @@ class Search {
   }
 
  private:
-  struct Residual {
-    double squares;   ///< In `units_`
-    double relative;  ///< To their output, in the worst lane
-  };
+  using Residual = Rehearsal::Residual;
 
   Chain list(const Chain& made) const {
     const Variant base = made.empty() ? Variant::right(output_.inputs) : made.back().variant;
@@ -133,23 +92,31 @@ class Search {
 
   bool is_exact() const { return !best_.empty() && least_.relative <= kFloat32Tolerance / 10; }
 
-  double left_by(const std::vector<double>& values, Index lane, Index token) const {
-    return Departure(output_.row_of(output_.theirs, lane, token),
-                     output_.row_of(values, lane, token), output_.row_of(units_, lane, token))
-        .mean_square;
-  }
-
   /// `mistake` has been made on top of those in `made`.
   void attempt(const Chain& made, const Mistake& mistake) {
     if (is_exact()) return;
     const double bound = !best_.empty()       ? kLeftByBetterMistake * least_.squares
-                         : mistake.is_noise() ? kLeftByNoise * unexplained_
-                                              : unexplained_;
-    const std::optional<Residual> left = residual(mistake, bound);
-    if (!left) return;
+                         : mistake.is_noise() ? kLeftByNoise * rehearsal_.unexplained()
+                                              : rehearsal_.unexplained();
+    const std::optional<Residual> left = rehearsal_.residual(mistake, bound);
+    if (!left || (!made.empty() && mistake.fitted.empty() && has_idler(made, mistake, *left)))
+      return;
     best_ = made;
     best_.push_back(mistake);
     least_ = *left;
+  }
+
+  /// Whether one of the last two mistakes fits about as well without the other, which then has only
+  /// widened what rounding may do.
+  bool has_idler(const Chain& made, const Mistake& last, const Residual& both) const {
+    const auto suffices = [&](const Mistake& one) {
+      return both.squares >= kLeftByBetterMistake * rehearsal_.squares_left_by(one.variant);
+    };
+    const auto is_last_and_suffices = [&](const Mistake& one) {
+      return one.description == last.description && suffices(one);
+    };
+    return suffices(made.back()) ||
+           std::ranges::any_of(list({made.begin(), made.end() - 1}), is_last_and_suffices);
   }
 
   void show(const Stage& stage, double share) const {
@@ -158,18 +125,19 @@ class Search {
 
   /// Each two in the catalogue's order alone, since the other order gives the same variant.
   void attempt_pairs(Chain made, const Stage& stage) {
-    work_ = 0;
+    const double work_before = rehearsal_.work();
+    const auto spent = [&] { return (rehearsal_.work() - work_before) / kMostSearchWork; };
     const Chain firsts = list(made);
     const auto rank = [&](const Mistake& mistake) {
       return std::ranges::find(firsts, mistake.cause, &Mistake::cause);
     };
     for (Index i = 0; i < std::ssize(firsts) && !is_exact(); ++i) {
-      show(stage, std::max(real(i) / real(std::ssize(firsts)), work_ / kMostSearchWork));
+      show(stage, std::max(real(i) / real(std::ssize(firsts)), spent()));
       if (!takes_more(firsts[i]) || has_cause(made, firsts[i].cause)) continue;
       made.push_back(firsts[i]);
       const auto least_rank = rank(firsts[i]);
       for (const Mistake& other : list(made)) {
-        if (work_ > kMostSearchWork) return;
+        if (spent() > 1) return;
         // Another θ would undo a reversed rotation that was made before it.
         const bool is_next =
             rank(other) > least_rank || (firsts[i].cause == "theta" && other.cause == "rotation");
@@ -275,49 +243,6 @@ class Search {
     return likeliest;
   }
 
-  /// Nothing, as soon as a row does not fit or the squares pass `bound`.
-  std::optional<Residual> residual(const Mistake& mistake, double bound) {
-    const Shape& shape = output_.inputs.spec.shape;
-    Contest contest;
-    double relative = 0;
-    for (Index step = 0; step < output_.lanes(); ++step) {
-      const Index lane = (first_.stream * shape.heads + first_.head + step) % output_.lanes();
-      Imitation imitation(output_.inputs, mistake.variant, lane);
-      LaneDeparture departure;
-      double left = 0;
-      double size = 0;
-      Index reached = -1;
-      work_ += real(kKeysPerHead * shape.key_dim);
-      for (const Index token : rows_) {
-        if (!output_.has_row(lane, token)) continue;
-        const Index steps = std::max<Index>(0, token - reached);
-        reached += steps;
-        work_ += real(shape.key_dim) * real(has_gates(output_.inputs.spec)
-                                                ? steps * kKeysPerStep * shape.value_dim
-                                                : token + (steps + 1) * kKeysPerRow);
-        const std::span<const double> theirs = output_.row_of(output_.theirs, lane, token);
-        const std::span<const double> units = output_.row_of(units_, lane, token);
-        const Imitation::Row row = mistake.is_noise() ? Imitation::Row{imitation.output(token)}
-                                                      : imitation.row(token, output_.precision);
-        if (!mistake.is_noise()) {
-          const Departure own(theirs, row.values, row.allowed);
-          if (!(own.excess() <= kSlackOfFit)) return std::nullopt;
-          departure.add(own);
-        }
-        contest.add(
-            Departure(row.values, output_.row_of(output_.ours, lane, token), units).mean_square,
-            left_by(output_.ours, lane, token), Departure(theirs, row.values, units).mean_square);
-        if (!(contest.squares_left() < bound)) return std::nullopt;
-        left += mean_square_distance(theirs, row.values);
-        size += std::max(mean_square(theirs), kLeastSize * kLeastSize);
-      }
-      relative = std::max(relative, std::sqrt(left / size));
-      if (departure.excess() > kSlackOfFit || relative > kWidestTolerance) return std::nullopt;
-    }
-    if (!(contest.gain() >= kBetterFit)) return std::nullopt;
-    return Residual{contest.squares_left(), relative};
-  }
-
   /// Whether their final state is the variant's, but for its layout.
   bool has_transposed_state(const Variant& variant) const {
     const Case& inputs = output_.inputs;
@@ -345,7 +270,9 @@ class Search {
     }
     found.explanation +=
         concat("Doing the same reproduces its output to ", format_number(least_.relative, 'e', 1),
-               is_sampled_ ? concat(", on ", rows_.size(), " sampled rows of each head.") : ".");
+               rehearsal_.rows() < output_.inputs.tokens()
+                   ? concat(", on ", rehearsal_.rows(), " sampled rows of each head.")
+                   : ".");
     if (has_transposed_state(all.variant)) {
       found.causes.emplace_back("state_layout");
       found.explanation += concat(" ", kTransposedState);
@@ -357,13 +284,8 @@ class Search {
   const Mismatch& output_;
   const ShowShare& show_;
   Place first_;
-  std::vector<Index> rows_;
-  bool is_sampled_;
   Sample sample_;
-  /// What all mistakes are measured in.
-  std::vector<double> units_;
-  double unexplained_ = 0;
-  double work_ = 0;
+  Rehearsal rehearsal_;
   Chain best_;
   Residual least_ = {};
   TableFit::Result nearest_;
