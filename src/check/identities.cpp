@@ -353,6 +353,11 @@ void check_identities(Runner& runner, const Case& inputs, Form form, Report& rep
                              "position.rope", "mask.blockwise_local"}) {
       keep_worst(report.checks, skipped(name, "attention has no gates and no delta rule"));
     }
+    if (inputs.spec.gate == Gate::channel && inputs.turns()) {
+      keep_worst(report.checks, skipped("position.offsets_only",
+                                        "a pair's two gates do not commute with its rotation"));
+      return;
+    }
     keep_worst(report.checks,
                check_moved(runner, inputs.excerpt(0, length, 1), 1, form, "itself, moved to 2⁶²"));
     return;

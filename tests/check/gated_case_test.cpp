@@ -46,7 +46,8 @@ TEST(GatedCase, PassesEveryCheckThatApplies) {
       EXPECT_TRUE(report.passed()) << report.text();
       const auto scores = std::ranges::find(report.checks, "softmax.scores", &Check::name);
       EXPECT_EQ(scores->status, gate == Gate::none && !delta_rule ? Verdict::pass : Verdict::skip);
-      EXPECT_THAT(names_with(report, Verdict::pass), testing::Contains("position.offsets_only"));
+      EXPECT_THAT(names_with(report, gate == Gate::channel ? Verdict::skip : Verdict::pass),
+                  testing::Contains("position.offsets_only"));
     }
   }
 }

@@ -48,8 +48,9 @@ Rehearsal::Rehearsal(const Mismatch& output, const Place& first)
   std::erase_if(rows_, [&](Index row) { return std::ranges::binary_search(probes, row); });
   rows_.insert(rows_.begin(), probes.begin(), probes.end());
   for (Index lane = 0; lane < output.lanes(); ++lane) {
-    for (const Index token : rows_)
+    for (const Index token : rows_) {
       unexplained_ += left_by(output.row_of(output.ours, lane, token), lane, token);
+    }
   }
 }
 
@@ -89,8 +90,9 @@ std::optional<Rehearsal::Residual> Rehearsal::residual(const Mistake& mistake, d
       size += std::max(mean_square(theirs), kLeastSize * kLeastSize);
     }
     relative = std::max(relative, std::sqrt(left / size));
-    if (departure.excess() > room * kSlackOfFit || relative > room * kWidestTolerance)
+    if (departure.excess() > room * kSlackOfFit || relative > room * kWidestTolerance) {
       return std::nullopt;
+    }
   }
   if (!(contest.gain() >= kBetterFit)) return std::nullopt;
   return Residual{contest.squares_left(), relative};
