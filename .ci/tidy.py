@@ -21,6 +21,7 @@ TIDY, CLANG = "clang-tidy-22", "clang++-22"
 # Parsing these takes longer than all the checks.
 COSTLY_HEADERS = (
     "algorithm",
+    "chrono",
     "filesystem",
     "functional",
     "memory",
@@ -33,11 +34,12 @@ COSTLY_HEADERS = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Compilation:
     directory: str
     file: str
     command: tuple[str, ...]  # Without the file and the output.
+    unit: str | None = None  # The file that compiles it together with its folder.
 
     @cached_property
     def inputs(self) -> list[Path]:
@@ -64,10 +66,11 @@ def compilations_in(entry: dict[str, str]) -> list[Compilation]:
     """One for each source file, where the build compiles a folder as one."""
     command = re.sub(r" -Winvalid-pch -include \S+| -Wno-subobject-linkage", "", entry["command"])
     words = shlex.split(command)
-    files = [entry["file"]]
-    if "/Unity/" in entry["file"]:
-        files = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
-    return [Compilation(entry["directory"], f, tuple(words[: words.index("-o")])) for f in files]
+    flags = tuple(words[: words.index("-o")])
+    if "/Unity/" not in entry["file"]:
+        return [Compilation(entry["directory"], entry["file"], flags)]
+    files = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
+    return [Compilation(entry["directory"], file, flags, entry["file"]) for file in files]
 
 
 def command_outside_build(file: Path, build: Path) -> str | None:
@@ -110,13 +113,30 @@ def compilations(build: Path) -> tuple[list[Compilation], list[str]]:
     return found, skipped
 
 
-def precompile(alike: list[Compilation], folder: Path) -> list[str]:
-    """The options that give these their headers, parsed once, if that saves time."""
-    first = alike[0]
-    if len(alike) < 3 or not first.costly_headers:
+def batches(stale: list[Compilation]) -> list[list[Compilation]]:
+    """A folder of tests is one batch, since most of their time goes on GoogleTest's templates.
+
+    Other files go alone. The analyser would skip a function once it had seen it called from another
+    file, and a missing #include could hide.
+    """
+    found: dict[object, list[Compilation]] = {}
+    for each in stale:
+        is_test = Path(each.file).is_relative_to(ROOT / "tests")
+        found.setdefault(each.unit if is_test and each.unit else each, []).append(each)
+    return [*found.values()]
+
+
+def costly_headers(batch: list[Compilation]) -> tuple[str, ...]:
+    return tuple(name for name in COSTLY_HEADERS if any(name in c.costly_headers for c in batch))
+
+
+def precompile(alike: list[list[Compilation]], folder: Path) -> list[str]:
+    """The options that give these batches their headers, parsed once, if that saves time."""
+    first, headers = alike[0][0], costly_headers(alike[0])
+    if len(alike) < 3 or not headers:
         return []
     header = Path(tempfile.mkdtemp(dir=folder), "costly.hpp")
-    header.write_text("".join(f"#include <{name}>\n" for name in first.costly_headers))
+    header.write_text("".join(f"#include <{name}>\n" for name in headers))
     # clang-tidy defines this macro, and refuses a header that was parsed without it.
     options = ["-w", "-Xclang", "-setup-static-analyzer", "-fpch-instantiate-templates"]
     command = [CLANG, *first.command[1:], *options, str(header), "-o", f"{header}.pch"]
@@ -125,40 +145,54 @@ def precompile(alike: list[Compilation], folder: Path) -> list[str]:
     return ["-include-pch", f"{header}.pch", "-Wno-deprecated-declarations"]
 
 
-def passes(compilation: Compilation, options: list[str], stamp: Path) -> bool:
-    # A database of one entry, since a kernel file has one for each instruction set.
-    entry = {
-        "directory": compilation.directory,
-        "file": compilation.file,
-        "arguments": [*compilation.command, *options, "-c", compilation.file],
-    }
+def run_tidy(batch: list[Compilation], options: list[str]) -> subprocess.CompletedProcess[str]:
+    first = batch[0]
     with tempfile.TemporaryDirectory() as folder:
+        if len(batch) > 1:
+            # Joined as text, since some checks pass over an included file. In the reverse of the
+            # build's order, so that a file cannot lean on the one before it.
+            joined = Path(folder, "joined.cpp")
+            joined.write_bytes(b"".join(Path(each.file).read_bytes() for each in reversed(batch)))
+            options = [*options, "-Xclang", "-remap-file", "-Xclang", f"{first.file};{joined}"]
+        # A database of one entry, since a kernel file has one for each instruction set.
+        arguments = [*first.command, *options, "-c", first.file]
+        entry = {"directory": first.directory, "file": first.file, "arguments": arguments}
         Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
-        command = [TIDY, "--quiet", "-p", folder, compilation.file]
-        result = subprocess.run(command, capture_output=True, text=True)
+        command = [TIDY, "--quiet", "-p", folder, first.file]
+        return subprocess.run(command, capture_output=True, text=True)
+
+
+def clean_part(batch: list[Compilation], options: list[str]) -> list[Compilation]:
+    """Prints the findings in the rest, one file at a time so that their lines are right."""
+    result = run_tidy(batch, options)
     if result.returncode == 0:
-        stamp.touch()
-    else:
-        print(result.stdout + result.stderr, flush=True)
-    return result.returncode == 0
+        return batch
+    if len(batch) > 1:
+        return [each for each in batch if clean_part([each], options)]
+    print(result.stdout + result.stderr, flush=True)
+    return []
 
 
 def count_failures(ours: list[Compilation], settings: bytes, cache: Path) -> int:
+    def check(batch: list[Compilation], options: list[str]) -> int:
+        clean = clean_part(batch, options)
+        for each in clean:
+            stamps[each].touch()
+        return len(batch) - len(clean)
+
     with ThreadPoolExecutor(os.cpu_count()) as pool, tempfile.TemporaryDirectory() as folder:
-        stamps = pool.map(lambda compilation: cache / compilation.fingerprint(settings), ours)
-        groups: dict[object, dict[Path, Compilation]] = {}
-        for each, stamp in zip(ours, stamps, strict=True):
-            if not stamp.exists():
-                groups.setdefault((each.command, each.costly_headers), {})[stamp] = each
-        shared = pool.map(
-            lambda group: precompile([*group.values()], Path(folder)), groups.values()
-        )
+        paths = pool.map(lambda each: cache / each.fingerprint(settings), ours)
+        stamps = dict(zip(ours, paths, strict=True))
+        groups: dict[object, list[list[Compilation]]] = {}
+        for batch in batches([each for each in ours if not stamps[each].exists()]):
+            groups.setdefault((batch[0].command, costly_headers(batch)), []).append(batch)
+        shared = pool.map(lambda group: precompile(group, Path(folder)), groups.values())
         checks = [
-            pool.submit(passes, compilation, options, stamp)
+            pool.submit(check, batch, options)
             for group, options in zip(groups.values(), shared, strict=True)
-            for stamp, compilation in group.items()
+            for batch in group
         ]
-        return sum(not check.result() for check in checks)
+        return sum(each.result() for each in checks)
 
 
 def main() -> None:

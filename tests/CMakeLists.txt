@@ -6,16 +6,43 @@ retain_optimise_lightly(retain_test_support)
 target_include_directories(retain_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(retain_test_support PUBLIC retain_reference GTest::gmock GTest::gtest)
 
+# Under AddressSanitizer, starting a process takes longer than most tests, so they share a few.
+function(retain_add_shards target)
+  # These are long only by repeating their calls. A _vnni path differs only in its integer products.
+  set(left_out *NoneInAMillionCalls* *AnEndlessRun* Check.SamplesLongStreams* TextMemory.* *_vnni_*)
+  list(JOIN left_out : left_out)
+  foreach(shard RANGE 7)
+    add_test(NAME ${target}.${shard} COMMAND ${target} --gtest_brief=1 --gtest_filter=-${left_out})
+    set_tests_properties(${target}.${shard} PROPERTIES
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+  add_test(NAME ${target}.vnni
+    COMMAND ${target} --gtest_brief=1 --gtest_filter=Quantized.*_vnni_*:KeptModel.*_vnni_*)
+endfunction()
+
+# UBSan is for the libraries. They are linked first and whole, because the linker keeps the first
+# copy of an inline function, and the tests' copies are neither checked nor optimised.
+function(retain_sanitize_libraries_only target)
+  target_compile_options(${target} PRIVATE -fno-sanitize=undefined)
+  set(archives retain_check retain_model retain_reference retain_core)
+  list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")
+  target_link_options(${target} PRIVATE LINKER:--whole-archive ${archives} LINKER:--no-whole-archive)
+endfunction()
+
 function(retain_add_tests target)
   add_executable(${target} ${ARGN})
   retain_configure(${target})
-  retain_optimise_lightly(${target})
-  if(CMAKE_CROSSCOMPILING OR RETAIN_SANITIZERS)
-    target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
-  endif()
+  target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
   retain_compile_by_folder(${target})
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
-  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  if(RETAIN_SANITIZERS MATCHES undefined AND RETAIN_BUILD_CLI)
+    retain_sanitize_libraries_only(${target})
+  endif()
+  if(RETAIN_SANITIZERS MATCHES address)
+    retain_add_shards(${target})
+  else()
+    gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  endif()
 endfunction()
 
 # These need only retain::core.
@@ -70,7 +97,7 @@ endif()
 retain_add_tests(retain_c_tests ${sources})
 target_compile_definitions(retain_c_tests PRIVATE RETAIN_PROJECT_VERSION="${PROJECT_VERSION}")
 foreach(target retain_c_tests ${c_tests})
-  target_compile_options(${target} PRIVATE -O0 -Wno-missing-field-initializers)
+  target_compile_options(${target} PRIVATE -Wno-missing-field-initializers)
 endforeach()
 
 if(NOT RETAIN_BUILD_CLI)

@@ -9,9 +9,10 @@ cache=${RETAIN_CACHE:-${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/retain}
 # downloads the libraries that it cannot find.
 install_packages() {
   command -v apt-get >/dev/null || return 0
-  local package missing=() as_root=()
+  local package known missing=() as_root=()
+  known=$(dpkg-query -W -f ' ${Package}=${db:Status-Status}' "$@" 2>/dev/null) || true
   for package in "$@"; do
-    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *' installed'* ]] || missing+=("$package")
+    [[ $known == *" $package=installed"* ]] || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
   if ((EUID != 0)); then
@@ -60,8 +61,9 @@ use_python() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     echo "Installing Python packages into $environment"
     python3 -m venv "$environment"
-    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check -r "$1"
+    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$1"
     touch "$stamp"
   fi
-  export PATH=$environment/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+  # Only the few modules that are used get compiled, and never into the checkout.
+  export PATH=$environment/bin:$PATH PYTHONPYCACHEPREFIX=$cache/bytecode
 } >&2 </dev/null
