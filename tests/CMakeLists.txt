@@ -23,7 +23,7 @@ endfunction()
 # UBSan is for the libraries. They are linked first and whole, because the linker keeps the first
 # copy of an inline function, and the tests' copies are neither checked nor optimised.
 function(retain_sanitize_libraries_only target)
-  target_compile_options(${target} PRIVATE -fno-sanitize=undefined)
+  target_compile_options(${target} PRIVATE -fno-sanitize=undefined -g0)
   set(archives retain_check retain_model retain_reference retain_core)
   list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")
   target_link_options(${target} PRIVATE LINKER:--whole-archive ${archives} LINKER:--no-whole-archive)

@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/strings/counts.hpp"
+#include "base/strings/utf8.hpp"
 #include "formats/strided.hpp"
 
 namespace retain::detail {
@@ -160,19 +162,17 @@ Tensor read_numbers(const Header& header, const SharedBytes& data, const std::st
 std::string read_string(const Header& header, ByteReader& input) {
   require(std::ranges::count(header.shape, 1) == std::ssize(header.shape), input.label(),
           " is an array of strings, but only a single string is supported");
-  std::size_t length = 0;
-  const auto [end, error] = std::from_chars(header.descr.begin() + 1, header.descr.end(), length);
-  require(error == std::errc() && end == header.descr.end(), input.label(), " is of NumPy's type ",
-          header.descr, ", which is not supported");
+  const auto length = parse_number<std::size_t>(header.descr.substr(1));
+  if (!length)
+    fail(input.label(), " is of NumPy's type ", header.descr, ", which is not supported");
   std::string text;
-  if (header.descr[0] == 'S') text = input.take(length);
-  for (std::size_t i = 0; header.descr[0] == 'U' && i < length; ++i) {
+  if (header.descr[0] == 'S') text = input.take(*length);
+  for (std::size_t i = 0; header.descr[0] == 'U' && i < *length; ++i) {
     const auto stored = input.number<std::uint32_t>();
     const auto code =
         static_cast<utf8proc_int32_t>(header.is_big_endian ? __builtin_bswap32(stored) : stored);
     require(utf8proc_codepoint_valid(code), input.label(), " is a string that is not Unicode");
-    std::array<utf8proc_uint8_t, 4> bytes = {};
-    text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+    text += utf8_of(code);
   }
   return text.substr(0, text.find_last_not_of('\0') + 1);
 }

@@ -3,12 +3,10 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <limits>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -16,16 +14,6 @@
 #include "terminal.hpp"
 
 namespace retain::cli {
-
-/// Reads the whole of `text` as a decimal number. CLI11's own conversion would take 010 for 8, and
-/// would wrap −1 round to the largest unsigned number.
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 /// Makes the object that holds a command's arguments, and that is called if the command is chosen.
 template <class Action>
@@ -53,6 +41,7 @@ CLI::Option* add_text(CLI::App& command, const std::string& name, const std::str
                       [&target](const std::string& given) { target = given; });
 }
 
+/// CLI11's own conversion would take 010 for 8, and wrap −1 round to the largest unsigned number.
 template <class Number>
 Number number_for(const std::string& name, const std::string& given, Number least) {
   constexpr bool kIsWhole = std::is_integral_v<Number>;

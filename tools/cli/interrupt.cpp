@@ -12,7 +12,7 @@ namespace retain::cli {
 namespace {
 
 /// A signal may go to any thread, so it need not wake the one that waits.
-constexpr std::chrono::milliseconds kLookInterval{50};
+constexpr int kLookMilliseconds = 50;
 /// Wrappers such as timeout(1) send one signal twice, which is not impatience.
 constexpr std::chrono::milliseconds kPatience{1000};
 
@@ -55,13 +55,13 @@ void dismiss_ctrl_c() {
 
 bool wait_for_input(const detail::InputFile& file) {
   bool is_ready = false;
-  while (!is_ready && !is_interrupted()) is_ready = file.wait(kLookInterval);
+  while (!is_ready && !is_interrupted()) is_ready = file.wait(kLookMilliseconds);
   return !is_interrupted();
 }
 
 bool wait_for_output() {
   pollfd output = {STDOUT_FILENO, POLLOUT, 0};
-  while (poll(&output, 1, static_cast<int>(kLookInterval.count())) <= 0) {
+  while (poll(&output, 1, kLookMilliseconds) <= 0) {
     if (is_interrupted()) return false;
   }
   return true;

@@ -22,6 +22,7 @@ using detail::format_bytes;
 using detail::format_count;
 using detail::format_fixed;
 using detail::format_table;
+using detail::parse_number;
 using detail::require;
 using detail::Stopwatch;
 

@@ -152,9 +152,9 @@ InputFile::InputFile(const fs::path& path)
   is_terminal_ = isatty(file_.get()) != 0;
 }
 
-bool InputFile::wait(std::chrono::milliseconds time) const {
+bool InputFile::wait(int milliseconds) const {
   pollfd request = {file_.get(), POLLIN, 0};
-  const int ready = poll(&request, 1, static_cast<int>(time.count()));
+  const int ready = poll(&request, 1, milliseconds);
   require_system(ready >= 0 || errno == EINTR, "read", name_);
   return ready > 0;
 }

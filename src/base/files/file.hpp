@@ -3,7 +3,6 @@
 
 #include <sys/stat.h>
 
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -86,7 +85,7 @@ class InputFile {
   bool is_terminal() const { return is_terminal_; }
 
   /// Waits at most this long, and tells whether `read` would now return at once.
-  bool wait(std::chrono::milliseconds time) const;
+  bool wait(int milliseconds) const;
   /// The bytes that have arrived, as a view of `buffer`. Empty only at the end, which for a
   /// terminal includes its being closed.
   std::string_view read(std::span<char> buffer);

@@ -1,12 +1,24 @@
-// Counts, as people read them.
+// Numbers, as people read and write them.
 #pragma once
 
+#include <charconv>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/fail.hpp"
 #include "retain/types.hpp"
 
 namespace retain::detail {
+
+/// The whole of `text` as a decimal number, if it is one and fits.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
 
 /// As "4,096", rounded to a whole number.
 template <class Number>

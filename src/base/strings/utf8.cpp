@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 
 namespace retain::detail {
 
@@ -17,6 +18,12 @@ Character first_character(std::string_view bytes) {
 Character last_character(std::string_view bytes) {
   if (bytes.empty()) return first_character(bytes);
   return first_character(bytes.substr(character_start(bytes, bytes.size() - 1)));
+}
+
+std::string utf8_of(char32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes = {};
+  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+  return {bytes.begin(), bytes.begin() + length};
 }
 
 std::size_t character_start(std::string_view bytes, std::size_t place) {

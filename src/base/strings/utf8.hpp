@@ -28,6 +28,7 @@ struct Character {
 };
 Character first_character(std::string_view bytes);
 Character last_character(std::string_view bytes);
+std::string utf8_of(char32_t code);
 
 /// Where the character that covers `place` starts, or `place` itself if none does.
 std::size_t character_start(std::string_view bytes, std::size_t place);

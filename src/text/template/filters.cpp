@@ -1,8 +1,8 @@
 // The filters that take a value whole.
-#include <charconv>
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/operators.hpp"
@@ -127,11 +127,9 @@ Value filter_abs(const Value& input, const Arguments& arguments) {
 /// Nothing if it is plainly no number.
 std::optional<std::int64_t> integer_in(std::string_view bytes) {
   const ByteRange range = stripped(bytes, Ends::both);
-  const char* end = bytes.data() + range.end;
-  std::int64_t number = 0;
-  const auto [stop, error] = std::from_chars(bytes.data() + range.begin, end, number);
   spend(bytes.size() / 8);
-  if (error == std::errc() && stop == end) return number;
+  const std::string_view digits = bytes.substr(range.begin, range.end - range.begin);
+  if (const auto number = parse_number<std::int64_t>(digits)) return number;
   const auto could_be_digit = [](unsigned char byte) {
     return (byte >= '0' && byte <= '9') || byte >= 0x80;
   };

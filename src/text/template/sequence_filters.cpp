@@ -1,7 +1,7 @@
 // The filters that go through a sequence.
-#include <charconv>
 
 #include "base/fail.hpp"
+#include "base/strings/counts.hpp"
 #include "text/template/access.hpp"
 #include "text/template/builtins.hpp"
 #include "text/template/operators.hpp"
@@ -23,11 +23,8 @@ Value follow(Value item, const Value* path, const Value* fallback = nullptr) {
     return item;
   }
   for (const Value& part : split(path->text(), ".", -1)) {
-    const std::string_view name = part.bytes();
-    std::uint32_t number = 0;
-    const auto [stop, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    take(error == std::errc() && stop == name.data() + name.size() ? Value::of_integer(number)
-                                                                   : part);
+    const auto number = parse_number<std::uint32_t>(part.bytes());
+    take(number ? Value::of_integer(*number) : part);
   }
   return item;
 }

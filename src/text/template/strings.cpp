@@ -65,12 +65,6 @@ std::size_t count_characters(std::string_view bytes) {
   return count;
 }
 
-std::string utf8_of(char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes = {};
-  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-  return {bytes.begin(), bytes.begin() + length};
-}
-
 std::string escape_of(char32_t code) {
   std::array<char, 12> text = {};
   const char* format = code < 0x100 ? "\\x%02x" : code < 0x10000 ? "\\u%04x" : "\\U%08x";

@@ -14,7 +14,6 @@ namespace retain::detail::jinja {
 /// The character at `place`, which is before the end. Its length is at least 1.
 Character character_at(std::string_view bytes, std::size_t place);
 std::size_t count_characters(std::string_view bytes);
-std::string utf8_of(char32_t code);
 /// How Python writes it in a string: "\xe9", "\u20ac" or "\U0001f600".
 std::string escape_of(char32_t code);
 
