@@ -20,12 +20,10 @@ function(retain_add_shards target)
     COMMAND ${target} --gtest_brief=1 --gtest_filter=Quantized.*_vnni_*:KeptModel.*_vnni_*)
 endfunction()
 
-# UBSan is for the libraries. They are linked first and whole, because the linker keeps the first
-# copy of an inline function, and the tests' copies are neither checked nor optimised.
-function(retain_sanitize_libraries_only target)
-  target_compile_options(${target} PRIVATE -fno-sanitize=undefined -g0)
-  set(archives retain_check retain_model retain_reference retain_core)
-  list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")
+# The linker keeps the first copy of an inline function, and the tests' copies are neither optimised
+# nor under UBSan. So the libraries come first, and whole.
+function(retain_link_libraries_first target)
+  list(TRANSFORM tested_libraries REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
   target_link_options(${target} PRIVATE LINKER:--whole-archive ${archives} LINKER:--no-whole-archive)
 endfunction()
 
@@ -35,8 +33,9 @@ function(retain_add_tests target)
   target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
   retain_compile_by_folder(${target})
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
-  if(RETAIN_SANITIZERS MATCHES undefined AND RETAIN_BUILD_CLI)
-    retain_sanitize_libraries_only(${target})
+  retain_link_libraries_first(${target})
+  if(RETAIN_SANITIZERS MATCHES undefined)
+    target_compile_options(${target} PRIVATE -fno-sanitize=undefined -g0)
   endif()
   if(RETAIN_SANITIZERS MATCHES address)
     retain_add_shards(${target})
@@ -46,6 +45,7 @@ function(retain_add_tests target)
 endfunction()
 
 # These need only retain::core.
+set(tested_libraries retain_reference retain_core)
 retain_sources(sources ops reference)
 list(FILTER sources EXCLUDE REGEX "/property_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
@@ -64,8 +64,10 @@ endif()
 
 target_sources(retain_test_support PRIVATE support/files.cpp)
 target_link_libraries(retain_test_support PUBLIC retain_model nlohmann_json::nlohmann_json)
+list(PREPEND tested_libraries retain_model)
 if(RETAIN_BUILD_CLI)
   target_link_libraries(retain_test_support PUBLIC retain_check)
+  list(PREPEND tested_libraries retain_check)
   set(program $<TARGET_FILE:retain>)
 endif()
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
