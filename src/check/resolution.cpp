@@ -266,7 +266,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
   std::vector<LayerScores> layers;
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     const Spec& spec = model.spec(layer);
-    require(spec.gate == Gate::none && !spec.delta_rule && !spec.shape.qk_heads, "layer ", layer,
+    require(!has_gates(spec) && !spec.shape.qk_heads, "layer ", layer,
             " has gates or shares its queries, but resolution measures only a fixed encoding");
     require_sizes(spec.shape, length, 1);
     layers.push_back({masks.options(layer, length), std::vector<double>(length)});

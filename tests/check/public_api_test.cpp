@@ -22,6 +22,17 @@ TEST(PublicResolution, RefusesNothingAndSequencesOfTwoLengths) {
   EXPECT_TRUE(refuses([] { to_svg(Resolution{4, 1, 1}); }, "lacks the curves"));
 }
 
+TEST(PublicResolution, MeasuresAttentionBesideGatesAndRefusesALayerOfGatesAlone) {
+  Context context;
+  const auto scores_of = [&](const char* name) {
+    return model_scores(context, Model::load(test_data() / "golden/models" / name), {{1, 2, 3}});
+  };
+  const std::vector<LayerScores> layers = scores_of("falcon_h1_multipliers");
+  ASSERT_EQ(layers.size(), 2U);
+  EXPECT_TRUE(layers[1].attention.has_value());
+  EXPECT_TRUE(refuses([&] { scores_of("qwen3_5_vision"); }, "layer 0 has gates"));
+}
+
 TEST(PublicConversion, OfAModelInMemoryHasNoTokenizerToKeep) {
   Context context;
   const ScratchFolder folder;

@@ -135,7 +135,7 @@ Rows PlainModel::mixer(const std::string& prefix, const detail::MixerOptions& op
   const Shape& shape = options.heads;
   const Index both = shape.key_dim + shape.value_dim;
   const auto project = [&](const std::string& part) {
-    const Rows y = linear(prefix + part, h);
+    Rows y = linear(prefix + part, h);
     if (part == "query" && options.is_gate_in_query) return channels_of(y, both, 0, shape.key_dim);
     if (options.convolution_taps == 0) return y;
     return activated(options.convolution_activation,

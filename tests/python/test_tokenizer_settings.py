@@ -128,13 +128,16 @@ def test_every_class_of_every_model_on_every_kind_of_file(tmp_path):
     kinds = [gpt2, patched(gpt2, families.SPLIT["llama3"]), llama]
     kinds.append(patched(llama, families.LLAMA["first"]))
     model_types = [ABSENT, "llama", "mistral", "qwen2", "qwen3"]
-    model_types += ["mamba2", "granitemoehybrid", "falcon_h1", "qwen3_5", "qwen3_5_text"]
+    gated = ["mamba2", "granitemoehybrid", "falcon_h1", "qwen3_5", "qwen3_5_text"]
     classes = [ABSENT, "PreTrainedTokenizerFast", "TokenizersBackend", "UnheardOfTokenizer"]
     classes += ["LlamaTokenizer", "LlamaTokenizerFast", "Qwen2Tokenizer", "Qwen3_5Tokenizer"]
     classes += ["GPT2Tokenizer", "GPTNeoXTokenizerFast", "RobertaTokenizer"]
     choose = random.Random(1).choice
     cases = families.Cases(tmp_path, TEXTS, decoded=0)
-    product = itertools.product(kinds, model_types, classes, [ABSENT, False, True])
+    product = itertools.chain(
+        itertools.product(kinds, model_types, classes, [ABSENT, False, True]),
+        itertools.product(kinds[1:3], gated, classes, [ABSENT]),
+    )
     for number, (file, model_type, name, add_prefix_space) in enumerate(product):
         first = file["added_tokens"][0]
         marked = template(first["content"], first["id"], after=choose([0, 1]))

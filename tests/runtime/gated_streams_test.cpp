@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "model/changed.hpp"
+#include "model/plain_model.hpp"
 #include "retain/inspect.hpp"
 #include "retain/state_file.hpp"
 #include "runtime/streams.hpp"
@@ -19,8 +20,13 @@ RETAIN_ON_EVERY_PATH(GatedBits);
 
 TEST_P(GatedBits, DoNotDependOnCutsOrThreads) {
   Context threaded = make_context(3);
-  for (const char* name : kGatedModels) {
-    const Model model = Model::load(checkpoint(name));
+  // The first is wide enough for the threads to share its convolution and its gates.
+  std::vector<Model> models = {PlainModel(R"({"format_version": 4, "value_dim": 70, "skip": true,
+      "convolution_taps": 4, "decay_gate": true, "step_scales_value": true, "delta_rule": true,
+      "qk_norm": "l2", "num_qk_heads": 2, "norm_groups": 2, "num_hidden_layers": 1})")
+                                   .model()};
+  for (const char* name : kGatedModels) models.push_back(Model::load(checkpoint(name)));
+  for (const Model& model : models) {
     const Index vocabulary = model.info().vocabulary;
     const std::vector<Token> tokens = some_tokens(model, 207);  // More than one pass.
     const Floats whole = logits_of(context, model, tokens);
@@ -31,7 +37,7 @@ TEST_P(GatedBits, DoNotDependOnCutsOrThreads) {
         stream.feed(threaded, std::span(tokens).subspan(first, piece),
                     std::span(logits).subspan(first * vocabulary, piece * vocabulary));
       }
-      EXPECT_TRUE(same_bits(logits, whole)) << name << " in pieces of " << piece;
+      EXPECT_TRUE(same_bits(logits, whole)) << model.info().dialect << " in pieces of " << piece;
     }
   }
 }

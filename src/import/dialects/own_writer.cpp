@@ -109,8 +109,9 @@ Index version_for(const Architecture& model, bool has_groups) {
     return 4;
   }
   Index version = std::max<Index>(version_for(model.usual_mixer()), has_groups ? 2 : 1);
-  for (const auto& [layer, mixer] : model.other_mixers)
+  for (const auto& [layer, mixer] : model.other_mixers) {
     version = std::max(version, version_for(mixer));
+  }
   const bool has_info_of_3 = model.info.trained_length || model.info.sampling != Sampling{};
   return std::max<Index>(version, has_info_of_3 ? 3 : 1);
 }
