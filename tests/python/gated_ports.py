@@ -163,5 +163,5 @@ MISTAKES = {
     "decay_timing between chunks": ({"decays_carried": False}, EVERY, [chunked]),
     "state_dropped": ({"carries": False}, EVERY, [chunked]),
     "state_layout": ({"transposes_state": True}, EVERY, BOTH),
-    "scale": ({"scale_factor": 4}, EVERY, BOTH),
+    "scale": ({"scale_factor": 3}, EVERY, BOTH),
 }

@@ -112,6 +112,7 @@ def test_each_mistake_is_named(tmp_path, mistake, dtype):
     [
         ("mamba2", chunked, "head_grouping", "gate_timing late"),
         ("mamba2", recurrent, "gate as a factor", "scale"),
+        ("mamba2", chunked, "decay_timing between chunks", "scale"),
         ("gla", chunked, "gate through exp2", "state_dropped"),
         ("gdn", recurrent, "delta_rule before the decay", "beta on v alone"),
         ("gdn", chunked, "qk_norm missing", "head_grouping"),

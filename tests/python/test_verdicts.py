@@ -242,6 +242,7 @@ def lightning(head):
         ("plain retnet", {"scale_factor": 4}, ["gamma", "scale"]),
         ("retnet", {"rotates": False, "scale_factor": 4}, ["rotation", "gamma", "scale"]),
         ("retnet", {"extra_steps": 1}, ["decay_timing", "gamma"]),
+        ("retnet", {"carries": False, "scale_factor": 3}, ["state_dropped", "gamma", "scale"]),
         ("retnet", {"base": 777, "scale_factor": 0.6}, ["theta", "gamma", "scale"]),
     ],
 )

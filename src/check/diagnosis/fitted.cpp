@@ -184,15 +184,28 @@ std::optional<double> TableFit::glimpse(const Variant& base, Table decay) const 
     const FittedRows rows = {output_, lanes, at_most(count, opening_.tokens())};
     fitted = fit_decay(rows, fitted, decay);
     left = std::sqrt(rows.share_left_by(fitted));
-    if (!(left <= 2 * output_.precision.unit(0))) return std::nullopt;
+    if (!is_rounding(left)) return std::nullopt;
   }
   return left;
 }
 
+FittedRows TableFit::first_rows() const {
+  return {output_, opening_.lanes(), at_most(kGlimpsedRows, opening_.tokens())};
+}
+
+std::optional<Variant> TableFit::of_opening(Table decay) const {
+  const auto fits = [&](const Variant& variant) {
+    return is_rounding(std::sqrt(first_rows().share_left_by(variant)));
+  };
+  const Variant right = Variant::right(output_.inputs);
+  if (fits(right)) return std::nullopt;
+  Variant fitted = fit_decay(first_rows(), right, decay);
+  return fits(fitted) ? std::optional(std::move(fitted)) : std::nullopt;
+}
+
 TableFit::Result TableFit::of_decay(const Variant& base, Table decay) const {
-  const FittedRows first = {output_, opening_.lanes(), at_most(kGlimpsedRows, opening_.tokens())};
   // A few rows lead a steep decay to its minimum, but can lead a slow one astray.
-  Variant start = fit_decay(first, base, decay);
+  Variant start = fit_decay(first_rows(), base, decay);
   if (!(all_rows().share_left_by(start) < all_rows().share_left_by(base))) start = base;
   return result(base, fit_decay(all_rows(), start, decay));
 }

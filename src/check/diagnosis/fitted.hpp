@@ -23,6 +23,11 @@ class TableFit {
   /// if that is more than rounding, which takes little time to see.
   std::optional<double> glimpse(const Variant& base, Table decay) const;
 
+  /// The right operator with another scale and `decay`, if it needs them and then gives the first
+  /// rows.
+  std::optional<Variant> of_opening(Table decay) const;
+  FittedRows all_rows() const { return {output_, sample_.lanes(), sample_.tokens()}; }
+
   struct Result {
     std::vector<Mistake> mistakes;  ///< One for each table that had to change, or none.
     double left = 1;                ///< What they leave, relative to their output.
@@ -33,7 +38,8 @@ class TableFit {
   Result of_theta(const Variant& base, Table decay) const;
 
  private:
-  FittedRows all_rows() const { return {output_, sample_.lanes(), sample_.tokens()}; }
+  FittedRows first_rows() const;
+  bool is_rounding(double left) const { return left <= 2 * output_.precision.unit(0); }
   Result result(const Variant& base, Variant fitted) const;
 
   const Mismatch& output_;

@@ -4,11 +4,21 @@
 #include "check/diagnosis/catalogue.hpp"
 
 namespace retain::detail {
+namespace {
+
+/// The roundings of a shorter sum are like any others.
+constexpr Index kShortestCancellingSum = 8;
+
+}  // namespace
 
 void Catalogue::add_gated_mistakes() {
   if (case_.g) {
     add_gate_uses();
     add_gate_timings();
+  }
+  // Before the sums, since with steep gates one that never starts again looks the same.
+  add_lost_states();
+  if (case_.g) {
     add_gate_sums();
     add_rounded_gates();
   }
@@ -18,7 +28,6 @@ void Catalogue::add_gated_mistakes() {
   }
   add_early_reads();
   add_carries();
-  add_lost_states();
   add_head_norms(Normaliser::root_mean_square);
 }
 
@@ -83,6 +92,7 @@ void Catalogue::add_gate_sums() {
       add_sum("Its running sum of gates does not start again with each chunk of ", chunk, ".").sum =
           Sum::never_reset;
     }
+    if (chunk > 0 && chunk < kShortestCancellingSum) continue;
     for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
       for (const bool rounds_each_addition : {false, true}) {
         GateRule& rule = add_sum("It subtracts running sums of the gates", where,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/fitted.hpp"
@@ -177,11 +178,27 @@ class Search {
       if (auto left = fit.glimpse(first.variant, decay_with(first)))
         promising.emplace(*left, &first);
     }
-    int fits = 0;
-    for (const auto& [left, first] : promising) {
-      if (++fits > kMostFullFits || is_exact()) break;
-      attempt_fit({*first}, fit.of_decay(first->variant, decay_with(*first)));
+    const auto attempt_the_best = [&] {
+      int fits = 0;
+      for (const auto& [left, first] : std::exchange(promising, {})) {
+        if (++fits > kMostFullFits || is_exact()) break;
+        attempt_fit({*first}, fit.of_decay(first->variant, decay_with(*first)));
+      }
+    };
+    attempt_the_best();
+
+    // Mistakes in chunks are weighed on all rows, with the tables that the first rows give.
+    const std::optional<Variant> opening = best_.empty() ? fit.of_opening(decays[0]) : std::nullopt;
+    if (!opening) return;
+    for (const Mistake& first : firsts) {
+      if (!takes_more(first) || first.variant.chunk == 0) continue;
+      Variant both = first.variant;
+      both.spec = opening->spec;
+      both.gate.factors = opening->gate.factors;
+      const double left = fit.all_rows().share_left_by(both);
+      if (std::isfinite(left)) promising.emplace(left, &first);
     }
+    attempt_the_best();
   }
 
   /// Fits θ too: by itself, with the other pairs, and on top of the likeliest mistake.
