@@ -17,7 +17,7 @@ function(retain_add_shards target)
       ENVIRONMENT "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
   endforeach()
   add_test(NAME ${target}.vnni
-    COMMAND ${target} --gtest_brief=1 --gtest_filter=Quantized.*_vnni_*:KeptModel.*_vnni_*)
+    COMMAND ${target} --gtest_brief=1 --gtest_filter=*Quantized*_vnni_*:KeptModel.*_vnni_*)
 endfunction()
 
 # The linker keeps the first copy of an inline function, and the tests' copies are neither optimised
