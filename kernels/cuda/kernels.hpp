@@ -98,6 +98,20 @@ struct Call {
   unsigned* also_refused;  ///< If not null, it gathers every Clock::refused.
 };
 
+/// Computed, not measured, for one head with 16-bit input, and with a multiply-add as two:
+///
+///     kernel          runs                                operations for each token
+///     chunkwise_mma   the chunkwise form on tensor cores  4·Dk·Dv + 80(Dk + Dv), up to 128×128
+///     chunkwise_fma   the same in float32                 4·Dk·Dv + 20(Dk + Dv)
+///     tiled_mma       the parallel form and attention     2(Dk + Dv) for each key
+///     one_query       attention's decoding                5·Dk + 2·Dv for each key
+///     recurrent       the recurrent form, and decoding    7·Dk·Dv
+///     gated_*         gates, the delta rule and qk_heads  about 4·Dk·Dv by chunks, or 6 with β
+///
+/// Retention moves 4(Dk + Dv) bytes for each token, and 8·Dk·Dv for each call. If the heads are too
+/// few to fill the GPU, a call is cut into segments that run side by side, which `carry` or
+/// `join_segments` combines. Gated calls are never cut so, and their parallel form takes 128 tokens
+/// at a time. `append` fills a cache.
 enum class Kernel {
   recurrent,
   chunkwise,  ///< Any shape, type and strides, in float32.

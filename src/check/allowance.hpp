@@ -1,4 +1,16 @@
-// How far rounding may move each value of somebody else's result. docs/check.md derives it.
+// How far rounding may move each value of somebody else's result.
+//
+// The roundings of one term may come to a relative error u. In bfloat16 and float16 that is 3·2⁻⁸
+// and 3·2⁻¹¹, the sum of fifty roundings. In float32 it is 1e-5, or at token t, with a memory of M
+// tokens, 2⁻²⁴·min(t, max(4096, M)) if that is more, since phases and powers drift. With gates it
+// is at least 2⁻²⁴ times the sum of 256 of them, each counted up to 32. The delta rule carries its
+// errors forward as it does its state.
+//
+// Independent errors add as squares, so a score sₙ, whose terms have the root-sum-square σₙ, may be
+// off by eₙ = (u/2)·√(2σₙ² + sₙ²). With wₙ the softmax's weight, an output o is allowed
+//
+//     retention    a² = Σ eₙ² vₙ² + (u/2)² o², plus the rounding of its state
+//     attention    a² = Σ eₙ² wₙ² (vₙ − o)² + (u/2)² (Σ wₙ² vₙ² + o²)
 #pragma once
 
 #include <vector>
