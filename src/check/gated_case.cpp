@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
-#include <numeric>
 
 #include "base/fail.hpp"
 #include "check/error_measures.hpp"
@@ -18,8 +18,9 @@ constexpr double kOctavesOfGates = 5;
 constexpr double kRunawayFactor = 1e5;
 
 double squared_length(std::span<const float> row) {
-  return std::inner_product(row.begin(), row.end(), row.begin(), 0.0, std::plus(),
-                            std::multiplies<double>());
+  double sum = 0;
+  for (const double value : row) sum += value * value;
+  return sum;
 }
 
 Tensor with_unit_rows(const Tensor& tensor, DType type) {

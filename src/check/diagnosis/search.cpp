@@ -88,7 +88,12 @@ class Search {
 
   Chain list(const Chain& made) const {
     const Variant base = made.empty() ? Variant::right(output_.inputs) : made.back().variant;
-    return Catalogue(output_.inputs, base, first_.token).list();
+    Chain mistakes = Catalogue(output_.inputs, base, first_.token).list();
+    // Some rounding of sums will fit the noise of a 16-bit state that runs away, by chance.
+    if (!output_.ends.empty() && output_.precision.is_narrow()) {
+      std::erase_if(mistakes, [](const Mistake& one) { return one.variant.gate.sums.has_value(); });
+    }
+    return mistakes;
   }
 
   bool is_exact() const { return !best_.empty() && least_.relative <= kFloat32Tolerance / 10; }
@@ -234,8 +239,7 @@ class Search {
 
   /// The mistake that turns the rows most towards theirs, whatever their sizes are.
   std::optional<Mistake> most_promising() const {
-    const Index lane = sample_.lanes()[0].index;
-    const auto angles_left = [&](const Variant& variant) {
+    const auto angles_in = [&](Index lane, const Variant& variant) {
       Imitation imitation(output_.inputs, variant, lane);
       double sum = 0;
       for (const Index token : sample_.tokens()) {
@@ -247,6 +251,10 @@ class Search {
         sum += sizes > 0 ? 1 - product / real(std::ssize(row)) / sizes : 0;
       }
       return sum;
+    };
+    // The first head reads the first group however they are dealt.
+    const auto angles_left = [&, &lanes = sample_.lanes()](const Variant& variant) {
+      return angles_in(lanes[0].index, variant) + angles_in(lanes[lanes.size() / 2].index, variant);
     };
     std::optional<Mistake> likeliest;
     double least = (1 - kLeastProgress) * angles_left(Variant::right(output_.inputs));
