@@ -69,6 +69,8 @@ MixerOptions read_self_attention(const Json& config, Index width,
   const Index heads = read_size(config["num_attention_heads"], defaults.heads);
   const Index channels =
       read_nullable(config, "head_dim", kMostWidth, defaults.head_dim).value_or(width / heads);
+  require(channels % 2 == 0, config.file(),
+          ": head_dim, or hidden_size / num_attention_heads, must be even, not ", channels);
   const auto kv_heads = read_nullable(config, "num_key_value_heads", kMostWidth, defaults.kv_heads);
   return {.heads = resolve_heads({heads, channels, channels, kv_heads}, config),
           .layout = PairLayout::half,

@@ -34,6 +34,15 @@ TEST(GatedDialects, ReadInfinityAsPythonAndAsTransformersWriteIt) {
   EXPECT_FALSE(computes_as(changed(granite(), R"({"time_step_limit": [0, 1]})"), granite()));
 }
 
+TEST(GatedDialects, TakeGranitesNullMultiplierForTheUsualScale) {
+  const ScratchFolder folder;
+  folder.copy_model(granite(), {});
+  nlohmann::json config = nlohmann::json::parse(read_file(folder / "config.json"));
+  config["attention_multiplier"] = nullptr;
+  write_file(folder / "config.json", config.dump());
+  EXPECT_DOUBLE_EQ(Model::load(folder.path()).spec(1).scale.value_or(0), 0.35355339059327373);
+}
+
 TEST(GatedDialects, ReadBothNamesOfEachTypeOfLayer) {
   for (const std::string types :
        {R"(["mamba", "attention"])", R"(["linear_attention", "full_attention"])"}) {

@@ -248,6 +248,7 @@ TEST(Gates, OutOfRangeAreRefusedByNameAndNoStateOfTheBatchChanges) {
   is_refused(&Problem::g, NAN, "g is nan");
   is_refused(&Problem::beta, 2.5,
              "beta is 2.5 at stream 1, head 1, token 4, but must be from 0 to 2");
+  is_refused(&Problem::beta, 2.0000002F, "beta is 2.0000002");
   is_refused(&Problem::beta, -1, "beta is -1");
   is_refused(&Problem::beta, NAN, "beta is nan");
 }

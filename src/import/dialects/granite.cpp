@@ -26,7 +26,11 @@ MixerOptions read_granite_attention(const Json& config, Granite& granite) {
   encoding.require_supported(mixer.has_tables || encoding.string("nope") == "nope");
   if (mixer.has_tables) granite.rope = read_rope(config, mixer.heads.key_dim, positions);
   const double gain = granite.rope ? granite.rope->gain : 1;
-  mixer.scale = read_scale(config["attention_multiplier"], 1) * gain * gain;
+  // transformers hands a null to PyTorch's attention, which then takes its own default.
+  const double if_null = config.has("attention_multiplier")
+                             ? 1 / std::sqrt(static_cast<double>(mixer.heads.key_dim))
+                             : 1;
+  mixer.scale = read_scale(config["attention_multiplier"], if_null) * gain * gain;
   if (std::abs(*mixer.scale) > kMostScale) {
     config["attention_multiplier"].reject("which with RoPE's gain is too large for float32");
   }

@@ -49,7 +49,7 @@ void require_range(const char* name, const View& view, float least, float most, 
       for (Index channel = 0; channel < channels; ++channel) {
         const float value = number_at(view, row + channel * view.strides.channel);
         if (value >= least && value <= most) continue;
-        fail("retention: ", name, " is ", value, " at ",
+        fail("retention: ", name, " is ", format_number(value, 'g', 8), " at ",
              stream >= 0 ? concat("stream ", stream, ", ") : "", "head ", head, ", token ", token,
              channels > 1 ? concat(", channel ", channel) : "", ", but ", rule);
       }
