@@ -118,6 +118,20 @@ void require_dims(const Tensor& tensor, Dims dims, Axes axes) {
   tensor.require_dims(dims);
 }
 
+/// Throws Error if q, k and v differ in their tokens, but fit with their middle axes swapped.
+void require_likely_axes(const Case& inputs) {
+  const auto [least_heads, heads] =
+      std::minmax({inputs.q.dims[1], inputs.k.dims[1], inputs.v.dims[1]});
+  const auto [least_tokens, tokens] =
+      std::minmax({inputs.q.dims[2], inputs.k.dims[2], inputs.v.dims[2]});
+  const bool fits_swapped =
+      least_heads == heads && heads > tokens && least_tokens > 0 && tokens % least_tokens == 0;
+  require(least_tokens == tokens || !fits_swapped, "q, k and v have ", inputs.q.dims[2], ", ",
+          inputs.k.dims[2], " and ", inputs.v.dims[2], " tokens in ", heads, " heads; if they are ",
+          inputs.stored_axes == Axes::bhtd ? "[B, T, H, D], give --axes bthd"
+                                           : "[B, H, T, D], give --axes bhtd");
+}
+
 Gate gate_of(const CaseSettings& options, Gate otherwise) {
   const auto g = options.find("g");
   if (!g) return otherwise;
@@ -211,6 +225,7 @@ Case load_case(const std::filesystem::path& path, const CaseOptions& overrides, 
   inputs.k = read_input(file.at("k"), options);
   const Tensor& v = file.at(needs_values || file.find("v") != nullptr ? "v" : "k");
   inputs.v = read_input(v, options);
+  require_likely_axes(inputs);
 
   const Dims& q = inputs.q.dims;
   const Index value_heads = inputs.v.dims[1];

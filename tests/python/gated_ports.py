@@ -56,6 +56,8 @@ class GatedPort:
     predicts_before_decay: bool = False
     reads_before_update: bool = False
     transposes_state: bool = False
+    swaps_q_and_k: bool = False
+    state_type: torch.dtype = torch.float32  # This is only in the recurrence.
     # These are only in chunks.
     sum_type: torch.dtype = torch.float32
     factorises: bool = False
@@ -63,6 +65,8 @@ class GatedPort:
     carries: bool = True
     decays_carried: bool = True
     solves: bool = True
+    solves_to_first_order: bool = False
+    decays_w: bool = True
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -73,6 +77,7 @@ class GatedPort:
         owner = torch.arange(heads)
         owner = owner % groups if self.tiles_groups else owner // (heads // groups)
         q, k = self.norm(q)[:, owner], self.norm(k)[:, owner]
+        q, k = (k, q) if self.swaps_q_and_k else (q, k)
         g = pad(self.gate(g), (0, 0, self.shift, -self.shift))
         beta = None if beta is None else self.beta(beta.float())
         state = torch.zeros(*v.shape[:2], dim, v.shape[3])
@@ -91,7 +96,7 @@ def recurrent(port, q, k, v, g, beta, state):
         if beta is not None:
             known, b = key @ (state if port.predicts_before_decay else decayed), beta[:, :, t, None]
             u = b * u - known if port.beta_on_v_alone else b * (u - known)
-        state = decayed + key.mT * u
+        state = (decayed + key.mT * u).to(port.state_type).float()
         outputs.append(query @ (decayed if port.reads_before_update else state))
     return torch.cat(outputs, 2), state
 
@@ -124,7 +129,9 @@ def chunked(port, q, k, v, g, beta, state):
             identity = torch.eye(a.shape[2])
             lower = identity + port.solves * scores(erasing, b, seen, sums, -1)
             inverse = torch.linalg.solve_triangular(lower, identity, upper=False)
-            w = product(inverse, erasing * port.exp(seen))
+            if port.solves_to_first_order:
+                inverse = 2 * identity - lower
+            w = product(inverse, erasing * port.exp(seen * port.decays_w))
             u = product(inverse, u * strength) - product(w, state)
         inner = product(scores(a, b, sums, sums, -port.reads_before_update), u)
         outputs.append(inner + product(a * port.exp(sums), state))
@@ -147,11 +154,15 @@ MISTAKES = {
     "gate through exp twice": ({"gate": torch.exp}, EVERY, [recurrent]),
     "gate ignored": ({"gate": torch.zeros_like}, EVERY, BOTH),
     "gate through exp2": ({"exp": torch.exp2}, EVERY, BOTH),
+    "gate of the first head": ({"gate": lambda g: g[:, :1].expand_as(g)}, EVERY, BOTH),
     "gate_timing late": ({"shift": 1}, EVERY, BOTH),
     "gate_timing early": ({"shift": -1}, EVERY, BOTH),
     "gate_sum in bfloat16": ({"sum_type": torch.bfloat16}, ("mamba2", "gdn", "kda"), [chunked]),
     "delta_rule before the decay": ({"predicts_before_decay": True}, DELTA, BOTH),
     "delta_rule with no solve": ({"solves": False}, DELTA, [chunked]),
+    "delta_rule to first order": ({"solves_to_first_order": True}, DELTA, [chunked]),
+    "delta_rule with no decay in W": ({"decays_w": False}, DELTA, [chunked]),
+    "beta late": ({"beta": lambda beta: pad(beta, (0, 0, 1, -1))}, DELTA, BOTH),
     "beta on v alone": ({"beta_on_v_alone": True}, DELTA, BOTH),
     "beta ignored": ({"beta": torch.ones_like}, DELTA, BOTH),
     "beta through two sigmoids": ({"beta": torch.sigmoid}, DELTA, BOTH),
@@ -163,5 +174,6 @@ MISTAKES = {
     "decay_timing between chunks": ({"decays_carried": False}, EVERY, [chunked]),
     "state_dropped": ({"carries": False}, EVERY, [chunked]),
     "state_layout": ({"transposes_state": True}, EVERY, BOTH),
+    "operands swapped": ({"swaps_q_and_k": True}, EVERY, BOTH),
     "scale": ({"scale_factor": 3}, EVERY, BOTH),
 }

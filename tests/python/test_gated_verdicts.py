@@ -20,18 +20,25 @@ TYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=st
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 
+def run_check(path, *flags):
+    quickly = ["--form", "chunkwise", "--backend", "cpu", "--threads", "1"]
+    command = [RETAIN, "check", path, "--json", *quickly, *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 def check(path, *flags):
     """The exit status and the diagnosis."""
-    quickly = ["--form", "chunkwise", "--backend", "cpu", "--threads", "1"]
-    result = subprocess.run(
-        [RETAIN, "check", path, "--json", *quickly, *flags], capture_output=True
-    )
+    result = run_check(path, *flags)
     return result.returncode, json.loads(result.stdout).get("diagnosis")
 
 
-def judge(folder, case, metadata):
+def save(folder, case, metadata):
     save_file({name: x.contiguous() for name, x in case.items()}, folder / "case", metadata)
-    return check(folder / "case")
+    return folder / "case"
+
+
+def judge(folder, case, metadata):
+    return check(save(folder, case, metadata))
 
 
 def judge_port(folder, case, metadata, kernel, **changes):
@@ -122,6 +129,108 @@ def test_each_mistake_is_named(tmp_path, mistake, dtype):
 )
 def test_two_mistakes_are_both_named(tmp_path, family, kernel, one, other, dtype):
     assert_named(tmp_path, family, kernel, dtype, one, other)
+
+
+@pytest.mark.parametrize("family", EVERY)
+@pytest.mark.parametrize(
+    ("cause", "words", "kernel", "changes"),
+    [
+        ("rounding", "the state in bfloat16", recurrent, {"state_type": torch.bfloat16}),
+        ("rounding", "exp(g) to bfloat16", recurrent, {"exp": lambda g: g.exp().bfloat16()}),
+        ("gate_sum", "cancel in bfloat16", chunked, {"sum_type": torch.bfloat16}),
+    ],
+)
+def test_a_part_in_16_bits_is_named(tmp_path, family, cause, words, kernel, changes):
+    case, metadata = draw(family, torch.bfloat16, dim=32)
+    if kernel is chunked:
+        case["g"] *= 2
+    status, found = judge_port(tmp_path, case, metadata, kernel, **changes)
+    assert (status, found["causes"], found["fitted"]) == (FAILED, [cause], [])
+    assert words in found["explanation"]
+
+
+@pytest.mark.parametrize("saved_as", [torch.float32, torch.bfloat16], ids=str)
+def test_a_rounded_copy_of_the_state_is_no_mistake(tmp_path, saved_as):
+    case, metadata = draw("gla", torch.bfloat16)
+    case["g"] *= 50
+    state, rows = torch.zeros(1, 4, 16, 16), []
+    for q, k, v, g in zip(*(case[name].float().split(1, 2) for name in "qkvg"), strict=True):
+        state = g.exp().mT * state + k.mT * v
+        rows.append(q @ state.bfloat16().float() / 4)
+    case["expected"] = torch.cat(rows, 2).to(saved_as)
+    assert judge(tmp_path, case, metadata) == (PASSED, None)
+
+
+@TYPES
+def test_a_pass_in_16_bits_says_what_it_cannot_rule_out(tmp_path, dtype):
+    case, metadata = draw("gdn", dtype)
+    case["expected"] = right_port(chunked, metadata)(**case)[0]
+    notes = " ".join(json.loads(run_check(save(tmp_path, case, metadata)).stdout)["notes"])
+    assert ("in 16 bits. Float32 would show that" in notes) == (dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize("family", DELTA)
+@pytest.mark.parametrize("kernel", BOTH)
+def test_an_early_prediction_is_named_under_steep_gates(tmp_path, family, kernel):
+    case, metadata = draw(family, torch.bfloat16, dim=64)
+    case["g"] *= 30
+    found = judge_port(tmp_path, case, metadata, kernel, predicts_before_decay=True)[1]
+    assert found["causes"] == ["delta_rule"]
+    assert "before its decay" in found["explanation"]
+
+
+@TYPES
+@pytest.mark.parametrize("words", ["D·v", "D·x", "writes Mamba-2's x"])
+def test_other_uses_of_x_are_fitted(tmp_path, words, dtype):
+    case, metadata = draw("mamba2", dtype)
+    port, minus_a = right_port(chunked, metadata), torch.linspace(8, 2, 4)[:, None, None]
+    d, x = torch.tensor([1, 0.5, -2, 1.3])[:, None, None], case["v"] * minus_a / -case["g"]
+    output, factors = {
+        "D·v": (port(**case)[0] + d * case["v"], d),
+        "D·x": (port(**case)[0] + d * x, d * minus_a),
+        "writes Mamba-2's x": (port(**case | {"v": x.to(dtype)})[0], minus_a),
+    }[words]
+    found = judge(tmp_path, case | {"expected": output.to(dtype)}, metadata)[1]
+    assert found["causes"] == ["operands"]
+    assert words in found["explanation"]
+    fitted = [row["fitted"] for row in found["fitted"]]
+    assert fitted == pytest.approx(factors.flatten().tolist(), rel=0.02)
+
+
+@pytest.mark.parametrize("missing", ["g", "beta"])
+def test_a_case_is_asked_for_the_gate_that_it_lacks(tmp_path, missing):
+    case, metadata = draw("gdn", torch.float32)
+    case["expected"] = right_port(recurrent, metadata)(**case)[0]
+    del case[missing]
+    explanation = judge(tmp_path, case, metadata)[1]["explanation"]
+    assert explanation.endswith(f" as {missing}.")
+    assert explanation.count("If the port has") == 1
+
+
+def test_grouped_heads_on_the_other_axis_get_a_hint(tmp_path):
+    case, metadata = draw("gdn", torch.float32)
+    assert "--axes bthd" in run_check(save(tmp_path, tokens_first(case), metadata)).stderr
+    assert "--axes bhtd" in run_check(save(tmp_path, case, metadata), "--axes", "bthd").stderr
+
+
+def test_lightning_attention_is_told_how_to_state_no_rotation(tmp_path):
+    case, metadata = draw("gla", torch.float32)
+    log_decay = -torch.exp2(-torch.arange(2.0, 10, 2))[:, None]
+    case["g"] = log_decay[..., None].expand(1, 4, 100, 1)
+    case |= {"expected": right_port(recurrent, metadata)(**case)[0], "log_decay": log_decay}
+    del case["g"]
+    assert judge(tmp_path, case, metadata)[1]["explanation"].endswith("--rotary-dim 0.")
+    assert check(tmp_path / "case", "--rotary-dim", "0") == (PASSED, None)
+
+
+def test_a_short_pass_without_gates_says_that_its_state_may_be_narrow(tmp_path):
+    case, _ = draw("gla", torch.bfloat16, tokens=32)
+    case["g"] = torch.full((1, 4, 32, 1), -0.5)
+    case["expected"] = right_port(recurrent, {}).but(state_type=torch.bfloat16)(**case)[0]
+    case["log_decay"] = case.pop("g")[0, :, 0]
+    report = json.loads(run_check(save(tmp_path, case, {"rotary_dim": "0"})).stdout)
+    assert report["passed"]
+    assert any("keeps its state in 16 bits" in note for note in report["notes"])
 
 
 def test_a_transposed_final_state_is_named_beside_a_wrong_output(tmp_path):

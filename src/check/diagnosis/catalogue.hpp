@@ -176,6 +176,7 @@ class Catalogue {
   void add_predictions();
   void add_betas();
   void add_carries();
+  void add_swap();
 
   const Case& case_;
   const Variant& base_;

@@ -160,10 +160,17 @@ Diagnosis diagnose_finite(const Mismatch& output, const Truth& truth, const Show
   if (!found.causes.empty()) return found;
   if (const auto cancelling = find_cancelling_gates(output, truth, first)) return *cancelling;
   found.explanation.insert(0, describe_pattern(is_only_narrow ? output : lenient));
+  found.explanation += ask_for_gates(output.inputs);
   return found;
 }
 
 }  // namespace
+
+std::string ask_for_gates(const Case& inputs) {
+  if (inputs.attention) return "";
+  return concat(inputs.g ? "" : " If the port has a gate, save that as g.",
+                inputs.beta ? "" : " If the port has the delta rule, save its β as beta.");
+}
 
 Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const ShowShare& show) {
   const bool has_lost_rows = !is_finite(output.theirs);
@@ -187,7 +194,8 @@ Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const Show
   if (found.causes.empty() && overflow) return {first_wrong(output), "overflow", *overflow};
   if (found.causes.empty()) {
     return {first_wrong(output), "unknown",
-            has_lost_rows ? describe_lost_rows(output.inputs) : describe_pattern(output)};
+            (has_lost_rows ? describe_lost_rows(output.inputs) : describe_pattern(output)) +
+                ask_for_gates(output.inputs)};
   }
   found.explanation += " That is on the rows before an output runs away or stops being finite.";
   if (!has_lost_rows || runs_away) return found;

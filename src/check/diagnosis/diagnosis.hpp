@@ -13,6 +13,9 @@ namespace retain::detail {
 Diagnosis diagnose_output(const Mismatch& output, const Truth& truth, const ShowShare& show);
 Diagnosis diagnose_state(const Mismatch& state);
 
+/// Ends what is said of a failure with no cause, if the case could have more gates than it has.
+std::string ask_for_gates(const Case& inputs);
+
 struct Screening {
   /// One that hides within the tolerance, and the right operator's error over its own.
   std::optional<Diagnosis> mistake = {};

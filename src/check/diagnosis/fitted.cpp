@@ -125,6 +125,32 @@ std::optional<Mistake> fit_heads(const Mismatch& output, const Sample& sample, T
   return mistake;
 }
 
+/// The output is linear in a head's factor, so two trials give it.
+Mistake fit_value_rule(const Mismatch& output, const Sample& sample, ValueRule::Use use,
+                       const char* symbol, const char* description) {
+  const Index heads = output.inputs.spec.shape.heads;
+  Mistake mistake = {"operands", description, Variant::right(output.inputs)};
+  ValueRule& rule = mistake.variant.values;
+  rule = {use, std::vector<double>(heads)};
+  for (Index head = 0; head < heads; ++head) {
+    const std::vector<Sample::Lane> lanes = sample.lanes_of(head);
+    const FittedRows rows = {output, lanes, sample.tokens()};
+    const std::vector<double> at_zero = rows.left_by(mistake.variant);
+    rule.factors[head] = 1;
+    const std::vector<double> at_one = rows.left_by(mistake.variant);
+    double along = 0;
+    double squares = 0;
+    for (std::size_t i = 0; i < at_zero.size(); ++i) {
+      const double slope = at_zero[i] - at_one[i];
+      along += slope * at_zero[i];
+      squares += slope * slope;
+    }
+    rule.factors[head] = squares > 0 ? along / squares : 0;
+    mistake.fitted.push_back({concat(symbol, "[", head, "]"), 0, rule.factors[head]});
+  }
+  return mistake;
+}
+
 /// The scale, and `decay` in the heads of these rows.
 std::vector<Entry> scale_and(Table decay, const FittedRows& rows) {
   std::vector<Entry> entries = {kScale};
@@ -170,6 +196,20 @@ std::vector<Mistake> fitted_mistakes(const Mismatch& output, const Sample& sampl
   for (const Table table : decay_tables(output.inputs)) {
     if (auto found = fit_heads(output, sample, table)) mistakes.push_back(std::move(*found));
   }
+  return mistakes;
+}
+
+std::vector<Mistake> fitted_value_rules(const Mismatch& output, const Sample& sample) {
+  using Use = ValueRule::Use;
+  if (!output.inputs.g) return {};
+  std::vector<Mistake> mistakes = {
+      fit_value_rule(output, sample, Use::adds_v, "D",
+                     "It adds D·v to its output, with a D for each head. Leave that out.")};
+  if (output.inputs.spec.gate != Gate::head) return mistakes;
+  mistakes.push_back(fit_value_rule(output, sample, Use::adds_x, "D_times_minus_A",
+                                    "It adds Mamba-2's D·x to its output. Leave that out."));
+  mistakes.push_back(fit_value_rule(output, sample, Use::writes_x, "minus_A",
+                                    "It writes Mamba-2's x where v = Δ·x belongs, with Δ = g/A."));
   return mistakes;
 }
 

@@ -10,6 +10,9 @@ namespace retain::detail {
 /// The right operator with any other scale, and with any other decay in some heads of retention.
 std::vector<Mistake> fitted_mistakes(const Mismatch& output, const Sample& sample);
 
+/// With gates, the right operator with each other ValueRule, and the factors that fit it best.
+std::vector<Mistake> fitted_value_rules(const Mismatch& output, const Sample& sample);
+
 /// The tables by which a head of this case may decay otherwise, the likeliest first. Attention has
 /// none, and gets the scale in their place.
 std::vector<Table> decay_tables(const Case& inputs);

@@ -9,6 +9,17 @@ namespace {
 /// The roundings of a shorter sum are like any others.
 constexpr Index kShortestCancellingSum = 8;
 
+std::vector<Delay> usual_delays() {
+  using Edge = Delay::Edge;
+  std::vector<Delay> delays;
+  for (const Index tokens : {1, -1}) {
+    for (const Edge edge : {Edge::zero, Edge::other_end, Edge::nearest}) {
+      delays.push_back({tokens, edge});
+    }
+  }
+  return delays;
+}
+
 }  // namespace
 
 void Catalogue::add_gated_mistakes() {
@@ -28,6 +39,7 @@ void Catalogue::add_gated_mistakes() {
   }
   add_early_reads();
   add_carries();
+  add_swap();
   add_head_norms(Normaliser::root_mean_square);
 }
 
@@ -48,6 +60,10 @@ void Catalogue::add_gate_uses() {
   for (const double least : {-1, -3, -5}) {
     add("gate", "It clamps g at ", least, ".").gate.least = least;
   }
+  if (shape_.heads > 1) {
+    add("gate", "It gives all heads the first one's gate.").gate.use = Use::first_head;
+    mistakes_.back().is_rare = true;
+  }
   if (case_.spec.gate != Gate::channel) return;
   add("gate", "It gives all channels the first one's gate.").gate.use = Use::first_channel;
   add("gate", "It gives all channels the mean of their gates.").gate.use = Use::mean;
@@ -57,16 +73,11 @@ void Catalogue::add_gate_uses() {
 }
 
 void Catalogue::add_gate_timings() {
-  using Edge = GateRule::Edge;
-  for (const Index delay : {1, -1}) {
-    for (const Edge edge : {Edge::zero, Edge::other_end, Edge::nearest}) {
-      GateRule& rule = add("gate_timing", "It applies each gate a token ",
-                           delay > 0 ? "late: token t decays the state by g[t − 1]."
-                                     : "early: token t decays the state by g[t + 1].")
-                           .gate;
-      rule.delay = delay;
-      rule.edge = edge;
-    }
+  for (const Delay& delay : usual_delays()) {
+    add("gate_timing", "It applies each gate a token ",
+        delay.tokens > 0 ? "late: token t decays the state by g[t − 1]."
+                         : "early: token t decays the state by g[t + 1].")
+        .gate.delay = delay;
   }
   add("gate_timing", "It decays the state after adding a token, so that the token decays too.")
       .gate.follows_write = true;
@@ -128,6 +139,9 @@ void Catalogue::add_predictions() {
     add_one(Prediction::chunk_missing, "sees no earlier token: the triangular solve is missing.");
     add_one(Prediction::chunk_negated, "solves with I − A, where it should with I + A.");
     add_one(Prediction::chunk_undecayed, "has no decay on the products of two keys.");
+    add_one(Prediction::chunk_first_order, "takes I − A for the inverse of I + A.");
+    if (chunk == 1) continue;  // That is the read before the decay.
+    add_one(Prediction::carried_undecayed, "reads the carried state with no decay: W lacks it.");
   }
 }
 
@@ -140,6 +154,11 @@ void Catalogue::add_betas() {
   add_use(BetaUse::sigmoid, "It puts β through a sigmoid once more.");
   add_use(BetaUse::doubled, "It doubles β, as for negative eigenvalues.");
   add_use(BetaUse::halved, "It halves β.");
+  for (const Delay& delay : usual_delays()) {
+    add("beta", "It applies each β a token ", delay.tokens > 0 ? "late." : "early.").beta_delay =
+        delay;
+    mistakes_.back().is_rare = true;
+  }
 }
 
 void Catalogue::add_carries() {
@@ -152,6 +171,13 @@ void Catalogue::add_carries() {
     add_one("its keys join the state with no decay to the chunk's end.").folds_keys_undecayed =
         true;
   }
+}
+
+void Catalogue::add_swap() {
+  if (shape_.query_heads() != shape_.key_heads()) return;
+  add("operands", "It has q and k swapped. In Mamba-2, q is C and k is B.").swaps_queries_and_keys =
+      true;
+  mistakes_.back().is_rare = true;
 }
 
 }  // namespace retain::detail

@@ -25,13 +25,13 @@ Index Operands::chunk_start(Index token) const {
 }
 
 Vector Operands::query(Index m, Index stand) const {
-  const Vector q = normalised(case_.q, case_.raw_q, &RowNorm::on_queries, m);
+  const Vector q = normalised(!variant_.swaps_queries_and_keys, m);
   return *variant_.spec.scale *
          with_zeta(variant_.turns_queries ? rotate(q, stand + variant_.query_shift) : q, stand);
 }
 
 Vector Operands::key(Index n) const {
-  const Vector k = normalised(case_.k, case_.raw_k, &RowNorm::on_keys, n);
+  const Vector k = normalised(variant_.swaps_queries_and_keys, n);
   return with_zeta(variant_.turns_keys ? rotate(k, n) : k, variant_.key_power * n);
 }
 
@@ -47,6 +47,10 @@ Vector Operands::row_of(const Tensor& tensor, Index token) const {
                                       : tables_.input(view, token);
 }
 
+Vector Operands::row_of_first_head(const Tensor& tensor, Index token) const {
+  return reference::token_of(Case::view(tensor, stream_), 0, token);
+}
+
 Matrix Operands::initial_state() const {
   Matrix state = Matrix::Zero(case_.spec.shape.key_dim, case_.spec.shape.value_dim);
   if (case_.initial_state.empty() || variant_.ignores_initial_state) return state;
@@ -55,13 +59,16 @@ Matrix Operands::initial_state() const {
   return state;
 }
 
-Vector Operands::normalised(const Tensor& stated, const std::optional<Tensor>& raw,
-                            bool RowNorm::*applies, Index token) const {
+Vector Operands::normalised(bool is_query, Index token) const {
+  const Tensor& stated = is_query ? case_.q : case_.k;
+  const std::optional<Tensor>& raw = is_query ? case_.raw_q : case_.raw_k;
   const std::optional<RowNorm>& norm = variant_.row_norm;
   Vector x = row_of(norm && raw ? *raw : stated, token);
-  if (norm && (*norm).*applies) {
-    const double squares = x.squaredNorm() / (norm->takes_mean ? real(x.size()) : 1);
-    if (squares > 0) x /= std::sqrt(squares + norm->epsilon);
+  if (norm && (is_query ? norm->on_queries : norm->on_keys)) {
+    const auto step = [&](double value) { return round_to(norm->steps, value); };
+    const double squares =
+        step(x.cwiseAbs2().unaryExpr(step).sum()) / (norm->takes_mean ? real(x.size()) : 1);
+    if (squares > 0) x *= step(1 / std::sqrt(step(squares + norm->epsilon)));
   }
   round_all(variant_.inputs, x);
   return x;

@@ -30,11 +30,12 @@ class Operands {
   Vector value(Index n) const;
   /// This head's row of any of the case's inputs, as it is.
   Vector row_of(const Tensor& tensor, Index token) const;
+  Vector row_of_first_head(const Tensor& tensor, Index token) const;
   reference::Matrix initial_state() const;
 
  private:
-  Vector normalised(const Tensor& stated, const std::optional<Tensor>& raw, bool RowNorm::*applies,
-                    Index token) const;
+  /// A row of the case's q, or else of its k.
+  Vector normalised(bool is_query, Index token) const;
   Vector rotate(const Vector& x, Index token) const;
   Vector with_zeta(const Vector& x, Index power) const;
 

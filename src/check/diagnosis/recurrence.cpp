@@ -18,7 +18,8 @@ Index fold_length(const Variant& variant) {
 /// Whether some terms stay larger than the decay would leave them, and their roundings with them.
 bool outlasts_its_decay(const Variant& variant) {
   return variant.fold_steps || variant.reads_carried_undecayed || variant.folds_keys_undecayed ||
-         variant.gate.use == GateRule::Use::on_values;
+         variant.gate.use == GateRule::Use::on_values ||
+         variant.prediction == Prediction::carried_undecayed;
 }
 
 }  // namespace
@@ -30,6 +31,7 @@ Recurrence::Recurrence(const Case& inputs, const Variant& variant, Index lane,
                        const Precision* precision)
     : case_(inputs),
       variant_(variant),
+      precision_(precision),
       operands_(inputs, variant, lane),
       table_decay_(operands_.tables().decay()),
       carried_(operands_.initial_state()),
@@ -38,6 +40,7 @@ Recurrence::Recurrence(const Case& inputs, const Variant& variant, Index lane,
       keys_(fold_length(variant), carried_.rows()),
       decayed_keys_(keys_.rows(), keys_.cols()),
       writes_(keys_.rows(), carried_.cols()) {
+  if (variant.prediction == Prediction::chunk_first_order) first_order_writes_.resizeLike(writes_);
   if (precision != nullptr) {
     squares_.emplace(operands_.tables(), *precision, carried_, inputs.spec.delta_rule);
   }
@@ -50,47 +53,73 @@ Recurrence::Row Recurrence::advance() {
     carried_.setZero();
   }
   const Vector q = operands_.query(token_);
-  const Vector v = operands_.value(token_);
-  StateUpdate update = {next_decay(), operands_.key(token_), v, v};
+  const ValueRule::Use use = variant_.values.use;
+  const Vector v = use == ValueRule::Use::writes_x ? ruled_value() : operands_.value(token_);
   const bool predicts_early = variant_.prediction == Prediction::before_decay;
+  StateUpdate update = {next_decay(), operands_.key(token_), v, v, 0, predicts_early};
   const bool reads_early = variant_.hides_own_token && variant_.lag.steps < 0;
 
   Row row;
   if (reads_early) row.values = read_output(q);
-  if (case_.beta && predicts_early) apply_delta_rule(update, predict(update.k));
+  if (case_.beta && predicts_early) apply_delta_rule(update);
   if (!variant_.gate.follows_write) decay(update.lambda);
-  if (case_.beta && !predicts_early) apply_delta_rule(update, predict(update.k));
+  if (case_.beta && !predicts_early) apply_delta_rule(update);
   if (variant_.hides_own_token && !reads_early) row.values = read_output(q);
   keys_.row(pending_) = decayed_keys_.row(pending_) = update.k;
   writes_.row(pending_++) = update.u;
   if (variant_.gate.follows_write) decay(update.lambda);
   if (variant_.state) fold();
   if (!variant_.hides_own_token) row.values = read_output(q);
-  ++token_;
 
   if (squares_) {
     if (outlasts_its_decay(variant_)) update.lambda.setOnes();
     squares_->add_token(update);
     row.allowed = squares_->output_allowance(q);
   }
+  if (use == ValueRule::Use::adds_v || use == ValueRule::Use::adds_x) {
+    const Vector added = ruled_value();
+    row.values += added;
+    if (squares_) {
+      row.allowed = (row.allowed.cwiseAbs2() + (precision_->unit(token_) / 2 * added).cwiseAbs2())
+                        .cwiseSqrt();
+    }
+  }
   if (variant_.normaliser == Normaliser::root_mean_square) {
     const double size = std::sqrt(row.values.array().square().mean() + variant_.norm_epsilon);
     row.values /= size;
     row.allowed /= size;
   }
+  ++token_;
   return row;
+}
+
+std::optional<Index> Recurrence::source_of(Index token, const Delay& delay) const {
+  const Index tokens = case_.tokens();
+  const Index source = token - delay.tokens;
+  if (delay.edge == Delay::Edge::other_end) return (source + tokens) % tokens;
+  if (delay.edge == Delay::Edge::nearest) return std::clamp<Index>(source, 0, tokens - 1);
+  return source >= 0 && source < tokens ? std::optional(source) : std::nullopt;
+}
+
+/// What the variant's ValueRule makes of this token's v.
+Vector Recurrence::ruled_value() const {
+  double factor = variant_.values.factors[operands_.head()];
+  if (variant_.values.use != ValueRule::Use::adds_v) {
+    const double g = operands_.row_of(*case_.g, token_)[0];
+    factor = g < 0 ? factor / -g : 0;
+  }
+  return factor * operands_.value(token_);
 }
 
 /// The logarithm that the variant hands to its kernel.
 Vector Recurrence::stated_gate(Index token) const {
   const GateRule& rule = variant_.gate;
-  const Index tokens = case_.tokens();
   const double factor = rule.factors.empty() ? 1 : rule.factors[operands_.head()];
-  Index source = token - rule.delay;
-  if (rule.edge == GateRule::Edge::other_end) source = (source + tokens) % tokens;
-  if (rule.edge == GateRule::Edge::nearest) source = std::clamp<Index>(source, 0, tokens - 1);
-  if (source < 0 || source >= tokens || factor == 0) return Vector::Zero(case_.spec.gate_dim());
-  Vector g = factor * operands_.row_of(*case_.g, source).cwiseMax(rule.least);
+  const std::optional<Index> source = source_of(token, rule.delay);
+  if (!source || factor == 0) return Vector::Zero(case_.spec.gate_dim());
+  Vector g = rule.use == GateRule::Use::first_head ? operands_.row_of_first_head(*case_.g, *source)
+                                                   : operands_.row_of(*case_.g, *source);
+  g = factor * g.cwiseMax(rule.least);
   if (rule.use == GateRule::Use::exponential_twice) g = g.array().exp();
   if (rule.use == GateRule::Use::first_channel) g.setConstant(double{g[0]});
   if (rule.use == GateRule::Use::mean) g.setConstant(g.mean());
@@ -154,15 +183,21 @@ Vector Recurrence::read_output(const Vector& q) const {
 
 Vector Recurrence::predict(const Vector& k) const {
   const Prediction kind = variant_.prediction;
+  if (kind == Prediction::chunk_first_order) {
+    const Vector scores = decayed_keys_.topRows(pending_) * k;
+    return read_carried(k) + first_order_writes_.topRows(pending_).transpose() * scores;
+  }
   const double of_chunk = kind == Prediction::chunk_missing   ? 0
                           : kind == Prediction::chunk_negated ? -1
                                                               : 1;
-  return read_carried(k) + of_chunk * read_chunk(k, kind != Prediction::chunk_undecayed);
+  return read_carried(k, kind != Prediction::carried_undecayed) +
+         of_chunk * read_chunk(k, kind != Prediction::chunk_undecayed);
 }
 
-void Recurrence::apply_delta_rule(StateUpdate& update, const Vector& prediction) const {
+void Recurrence::apply_delta_rule(StateUpdate& update) {
   const BetaUse use = variant_.beta;
-  double beta = operands_.row_of(*case_.beta, token_)[0];
+  const std::optional<Index> source = source_of(token_, variant_.beta_delay);
+  double beta = source ? operands_.row_of(*case_.beta, *source)[0] : 0;
   if (use == BetaUse::ignored) beta = 1;
   if (use == BetaUse::squared) beta *= beta;
   if (use == BetaUse::sigmoid) beta = 1 / (1 + std::exp(-beta));
@@ -172,7 +207,9 @@ void Recurrence::apply_delta_rule(StateUpdate& update, const Vector& prediction)
   update.erasure = use == BetaUse::on_value ? 1 : beta;
   if (variant_.prediction == Prediction::missing) update.erasure = 0;
   if (variant_.prediction == Prediction::negated) update.erasure *= -1;
-  update.u = update.offered - update.erasure * prediction;
+  update.u = update.offered - update.erasure * predict(update.k);
+  if (variant_.prediction != Prediction::chunk_first_order) return;
+  first_order_writes_.row(pending_) = update.offered - update.erasure * read_carried(update.k);
 }
 
 Matrix Recurrence::state() const {

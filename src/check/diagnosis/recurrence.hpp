@@ -30,6 +30,9 @@ class Recurrence {
   Matrix state_allowance() const { return squares_->state_allowance(); }
 
  private:
+  /// Nothing if a zero stands in for it.
+  std::optional<Index> source_of(Index token, const Delay& delay) const;
+  Vector ruled_value() const;
   Vector stated_gate(Index token) const;
   Vector summed_gate();
   Vector next_decay();
@@ -38,11 +41,12 @@ class Recurrence {
   Vector read_chunk(const Vector& x, bool is_decayed = true) const;
   Vector read_output(const Vector& q) const;
   Vector predict(const Vector& k) const;
-  void apply_delta_rule(StateUpdate& update, const Vector& prediction) const;
+  void apply_delta_rule(StateUpdate& update);
   void fold();
 
   const Case& case_;
   const Variant& variant_;
+  const Precision* precision_;
   Operands operands_;
   Vector table_decay_;
   Index token_ = 0;
@@ -57,6 +61,7 @@ class Recurrence {
   Matrix keys_;
   Matrix decayed_keys_;
   Matrix writes_;
+  Matrix first_order_writes_;  ///< Corrected by the carried state alone, if the variant needs them.
 
   std::optional<RoundedSquares> squares_;
 };

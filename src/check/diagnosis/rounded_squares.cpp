@@ -32,10 +32,14 @@ RoundedSquares::RoundedSquares(const reference::Head& tables, const Precision& p
 }
 
 void RoundedSquares::add_token(const StateUpdate& update) {
-  const auto& [lambda, k, u, offered, erasure] = update;
+  const auto& [lambda, k, u, offered, erasure, predicts_early] = update;
   const Vector key_squares = tables_.pair_squares(k).array() + least_;
   // Where the prediction cancels v, u is still as uncertain as they are.
-  const Vector value_squares = u.cwiseAbs2().cwiseMax(offered.cwiseAbs2());
+  Vector value_squares = u.cwiseAbs2().cwiseMax(offered.cwiseAbs2());
+  // An early prediction carries the roundings of terms that a steep gate then wipes.
+  if (predicts_early) {
+    value_squares = value_squares.cwiseMax(erasure * erasure * (terms_.transpose() * key_squares));
+  }
   const double energy = value_squares.sum();
   const double kept = has_delta_rule_ ? kKeptWithinChunk : 1;
   if (has_delta_rule_) add_delta_errors(update, key_squares);
@@ -53,19 +57,23 @@ void RoundedSquares::add_token(const StateUpdate& update) {
   }
 }
 
-/// E ← A E Aᵀ + the new roundings, with A = (I − β k kᵀ) diag(λ).
+/// E ← A E Aᵀ + the new roundings, with A = diag(λ) − β k kᵀ diag(seen).
 void RoundedSquares::add_delta_errors(const StateUpdate& update, const Vector& key_squares) {
-  const auto& [lambda, k, u, offered, erasure] = update;
-  const Vector decayed_key = lambda.cwiseProduct(k);
+  const auto& [lambda, k, u, offered, erasure, predicts_early] = update;
+  const Vector seen = predicts_early ? Vector(Vector::Ones(k.size())) : lambda;
+  const Vector reading_key = seen.cwiseProduct(k);
   Vector along(k.size());
+  double from_errors = 0;
   double from_state = 0;
   for (Index i = 0; i < k.size(); ++i) {
-    along[i] = erasure * lambda[i] * errors_.row(i).dot(decayed_key);
-    from_state += key_squares[i] * lambda[i] * lambda[i] * state_.row(i).squaredNorm();
+    const double read = errors_.row(i).dot(reading_key);
+    along[i] = erasure * lambda[i] * read;
+    from_errors += reading_key[i] * read;
+    from_state += key_squares[i] * seen[i] * seen[i] * state_.row(i).squaredNorm();
   }
   const double written = u.squaredNorm();
   const double in_u =
-      erasure * k.dot(along) + offered.squaredNorm() + written + 2 * erasure * erasure * from_state;
+      offered.squaredNorm() + written + erasure * erasure * (from_errors + 2 * from_state);
   for (Index i = 0; i < k.size(); ++i) {
     errors_.row(i) = lambda[i] * errors_.row(i).cwiseProduct(lambda.transpose()) -
                      k[i] * along.transpose() + (in_u * k[i] - along[i]) * k.transpose();

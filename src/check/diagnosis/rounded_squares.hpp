@@ -11,6 +11,7 @@ struct StateUpdate {
   /// The delta rule's u is `offered` − `erasure` · S′ᵀk. Without it, these are v and 0.
   reference::Vector offered;
   double erasure = 0;
+  bool predicts_early = false;  ///< From S, and not from S′ = diag(λ)·S.
 };
 
 /// Follows one head of retention, and beside it the squares of all that a kernel rounds. `tables`

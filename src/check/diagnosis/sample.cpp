@@ -14,6 +14,8 @@ namespace {
 constexpr Index kSampledSpan = 1024;
 constexpr Index kSpreadTokens = 36;
 constexpr Index kEnoughLanes = 8;
+/// The root mean square of a rounding, over the largest.
+constexpr double kUsualRounding = 0.42;
 
 Index first_loud_token(const Mismatch& output) {
   const auto is_loud = [&](Index lane, Index token) {
@@ -84,12 +86,21 @@ std::vector<Sample::Lane> Sample::lanes_of(Index head) const {
   return lanes;
 }
 
+double one_rounding(const Imitation::Row& row, DType type, double tiny) {
+  double sizes = 0;
+  for (std::size_t c = 0; c < row.values.size(); ++c) {
+    sizes += std::pow(std::max(tiny, std::abs(row.values[c])) / row.allowed[c], 2);
+  }
+  return std::pow(kUsualRounding * rounding_of(type), 2) * sizes / real(std::ssize(row.values));
+}
+
 void Contest::add(double between, double left_by_right, double left_by_mistake) {
   weights_ += between;
   weight_squares_ += between * between;
   by_right_ += between * left_by_right;
   by_mistake_ += between * left_by_mistake;
   squares_left_ += left_by_mistake;
+  squares_of_right_ += left_by_right;
 }
 
 double Contest::effect() const { return weights_ > 0 ? std::sqrt(weight_squares_ / weights_) : 0; }

@@ -49,6 +49,8 @@ class Contest {
   double rows() const;
   /// What the mistake leaves, over all rows alike.
   double squares_left() const { return squares_left_; }
+  /// By how much that is less than what the right operator leaves.
+  double squares_explained() const { return squares_of_right_ - squares_left_; }
 
  private:
   double weights_ = 0;
@@ -56,7 +58,12 @@ class Contest {
   double by_right_ = 0;
   double by_mistake_ = 0;
   double squares_left_ = 0;
+  double squares_of_right_ = 0;
 };
+
+/// The mean square of one rounding of a row to `type`, in units of what is allowed. Numbers below
+/// `tiny` are rounded as coarsely as that.
+double one_rounding(const Imitation::Row& row, DType type, double tiny);
 
 /// How many times better than the right operator a mistake must fit to be believed.
 constexpr double kBetterFit = 1.5;

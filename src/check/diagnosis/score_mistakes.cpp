@@ -40,13 +40,17 @@ void Catalogue::add_row_norms() {
 }
 
 void Catalogue::add_rotations() {
+  const char* unturned = " If no rotation is meant, give --rotary-dim 0.";
   add("rotation", "It does not rotate q and k.").spec.theta.assign(shape_.heads * pairs_, {});
+  // Channels that do not turn have no ζ.
+  if (!decay_.has_zeta()) mistakes_.back().advice = unturned;
   for (Angle& theta : add("rotation", "It rotates the opposite way.").spec.theta) {
     theta.units = 0 - theta.units;
   }
   Spec& bare = add("rotation", "It has no position encoding: no rotation, and no ζ.").spec;
   bare.theta.assign(shape_.heads * pairs_, {});
   bare.log_decay = without_zeta();
+  mistakes_.back().advice = unturned;
   for (const Index channels : {shape_.key_dim, pairs_ / 2 * 2, pairs_ / 4 * 2}) {
     Spec& spec = add("rotation", "It rotates ", channels, " channels with the usual θ.").spec;
     spec.shape.rotary_dim = channels;
@@ -193,6 +197,10 @@ void Catalogue::add_roundings() {
     operands.inputs = operands.rotated = type;
     if (case_.attention) continue;
     add("rounding", "It keeps the state in ", name_of(type), ".").state = type;
+    if (case_.raw_q && !base_.rotated) {
+      Variant& both = add("rounding", "It keeps the state in ", name_of(type), ".");
+      both.state = both.rotated = type;
+    }
     if (has_gates(case_.spec)) continue;
     Variant& all = add("rounding", "It runs the recurrence in ", name_of(type),
                        ": the decay, the state and the operands.");

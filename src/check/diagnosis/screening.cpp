@@ -6,6 +6,7 @@
 #include "check/diagnosis/catalogue.hpp"
 #include "check/diagnosis/diagnosis.hpp"
 #include "check/diagnosis/fitted.hpp"
+#include "check/diagnosis/narrow_parts.hpp"
 #include "check/diagnosis/search.hpp"
 #include "check/error_measures.hpp"
 
@@ -21,8 +22,6 @@ constexpr double kLeastRowsToAccuse = 5;
 constexpr double kLeastValuesToAccuse = 64;
 /// Float32 tables and phases leave patterns of up to this size in right ports.
 constexpr double kLeastErrorToAccuse = 2e-5;
-/// The root mean square of a rounding, over the largest.
-constexpr double kUsualRounding = 0.42;
 /// A mistake shows plainly if one in so many of a head's rows would fail.
 constexpr Index kPlainShare = 4;
 constexpr float kLengthBeforeNorm = 3;
@@ -66,6 +65,7 @@ class Screen {
     }
     if (can_accuse_) {
       for (const Mistake& mistake : fitted_mistakes(output_, sample_)) weigh(mistake, true);
+      if (const auto part = find_narrow_part(output_, sample_)) weigh_narrow_part(*part);
     }
     if (suspect_) return accuse();
     // The other heads must not vouch for one that shows nothing.
@@ -106,12 +106,7 @@ class Screen {
         if (!(left.mean_square <= kClearlyWorse * kClearlyWorse * kStrayOfRow * kStrayOfRow)) {
           return std::nullopt;
         }
-        double sizes = 0;
-        for (std::size_t c = 0; c < row.size(); ++c) {
-          sizes += std::pow(std::max(tiny, std::abs(right[c])) / allowed[c], 2);
-        }
-        const double least =
-            std::pow(kUsualRounding * rounding_of(stored), 2) * sizes / real(std::ssize(row));
+        const double least = one_rounding(lane.rows[i], stored, tiny);
         const double between = Departure(row, right, allowed).mean_square;
         const double by_right = Departure(theirs, right, allowed).mean_square;
         all.add(between, by_right, left.mean_square);
@@ -122,12 +117,29 @@ class Screen {
     return all;
   }
 
+  bool is_enough_evidence(const Contest& open) const {
+    return open.rows() >= kLeastRowsToAccuse &&
+           open.rows() * real(output_.inputs.spec.shape.value_dim) >= kLeastValuesToAccuse;
+  }
+
+  void weigh_narrow_part(const NarrowPart& part) {
+    const bool is_sure = part.is_sure && is_enough_evidence(part.contest);
+    if (suspect_) {
+      // A fit can mimic the bias of a rounding, and must do clearly better than that.
+      const bool is_fitted = !suspect_->mistake.fitted.empty();
+      const double needed =
+          (is_fitted ? kLeftByBetterMistake : 1) * suspect_->contest.squares_explained();
+      if (part.contest.squares_explained() < needed) return;
+      if (is_fitted) suspect_.reset();
+    }
+    if (is_sure) suspect_ = {part.mistake, part.contest, true};
+  }
+
   void weigh(const Mistake& mistake, bool is_fitted) {
     const std::optional<Contest> open = contest(mistake.variant, sample_.lanes());
     if (!open) return;
-    const double values = open->rows() * real(output_.inputs.spec.shape.value_dim);
     if (can_accuse_ && moved(*open) > kFloat32Tolerance / 10 && open->gain() >= kBetterFit &&
-        open->rows() >= kLeastRowsToAccuse && values >= kLeastValuesToAccuse) {
+        is_enough_evidence(*open)) {
       // Rounding that all the scores share looks like a slight mistake, and most like a scale.
       const bool is_sure =
           open->effect() >= kSharedRounding ||
@@ -141,7 +153,7 @@ class Screen {
     if (doubt_ || is_fitted || mistake.cause == "normaliser" || mistake.cause == "convention")
       return;
     // Nor is a norm on rows that have unit length already.
-    if (mistake.cause == "qk_norm" && !output_.inputs.raw_q) return;
+    if (mistake.is_rare || (mistake.cause == "qk_norm" && !output_.inputs.raw_q)) return;
     const bool shows = is_plain(mistake.variant, control().lanes());
     if (shows && output_.inputs.g && mistake.variant.chunk > 0) {
       // Gates are to their operator what a table is to another, and a model's are often steep.
@@ -210,14 +222,24 @@ class Screen {
                               output_.inputs.better_input())};
     }
     const Place last = output_.place(0, output_.inputs.tokens() - 1);
-    return {Diagnosis{trace_back(output_, mistake.variant, last),
-                      mistake.cause,
-                      concat(mistake.description, " Doing the same comes ",
-                             format_number(contest.gain(), 'g', 2),
-                             " times nearer to its output than the right operator does."),
-                      {},
-                      mistake.fitted},
+    return {Diagnosis{
+                trace_back(output_, mistake.variant, last),
+                mistake.cause,
+                concat(mistake.description, " Doing the same comes ",
+                       format_number(contest.gain(), 'g', 2),
+                       " times nearer to its output than the right operator does.", mistake.advice),
+                {},
+                mistake.fitted},
             contest.gain()};
+  }
+
+  bool may_hide_narrow_parts() const {
+    if (output_.inputs.attention || !output_.precision.is_narrow()) return false;
+    // A port may round its sums of gates in any order, so no one pattern rules them out.
+    if (has_gates(output_.inputs.spec)) return true;
+    Variant narrow = Variant::right(output_.inputs);
+    narrow.state = output_.precision.type();
+    return contest(narrow, sample_.lanes()).has_value();
   }
 
   std::vector<std::string> notes() const {
@@ -225,6 +247,12 @@ class Screen {
     if (forgotten_) {
       all.push_back(concat("These gates hide some mistakes in chunks, such as: \"", *forgotten_,
                            "\" Random gates from −0.02 to 0 would show them."));
+    }
+    if (may_hide_narrow_parts()) {
+      all.push_back(concat("In ", name_of(output_.precision.type()),
+                           ", this input cannot rule out that the port keeps its state",
+                           output_.inputs.g ? ", exp(g) or running sums of g" : "",
+                           " in 16 bits. Float32 would show that."));
     }
     if (slight_.empty() || !output_.precision.is_narrow()) return all;
     std::string causes;

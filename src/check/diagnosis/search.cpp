@@ -64,7 +64,10 @@ class Search {
     }
     if (is_exact()) return diagnosis();
     for (const Mistake& mistake : fitted_mistakes(output_, sample_)) attempt({}, mistake);
-    if (!best_.empty()) return diagnosis();
+    if (best_.empty()) {
+      for (const Mistake& mistake : fitted_value_rules(output_, sample_)) attempt({}, mistake);
+    }
+    if (!best_.empty() && best_[0].fitted.empty()) return diagnosis();
     for (const Mistake& mistake : mistakes) {
       if (mistake.is_noise()) attempt({}, mistake);
     }
@@ -101,9 +104,12 @@ class Search {
   /// `mistake` has been made on top of those in `made`.
   void attempt(const Chain& made, const Mistake& mistake) {
     if (is_exact()) return;
-    const double bound = !best_.empty()       ? kLeftByBetterMistake * least_.squares
-                         : mistake.is_noise() ? kLeftByNoise * rehearsal_.unexplained()
-                                              : rehearsal_.unexplained();
+    double bound = (mistake.is_noise() ? kLeftByNoise : 1) * rehearsal_.unexplained();
+    if (!best_.empty()) {
+      // A fit can mimic the bias of a rounding, which need only do as well.
+      const bool replaces_fit = mistake.is_noise() && !best_[0].fitted.empty();
+      bound = std::min(bound, (replaces_fit ? 1 : kLeftByBetterMistake) * least_.squares);
+    }
     const std::optional<Residual> left = rehearsal_.residual(mistake, bound);
     if (!left || (!made.empty() && mistake.fitted.empty() && has_idler(made, mistake, *left)))
       return;
@@ -303,6 +309,7 @@ class Search {
       found.explanation += concat(" ", kTransposedState);
       if (has_cause(best_, found.causes.back())) found.causes.pop_back();
     }
+    for (const Mistake& mistake : best_) found.explanation += mistake.advice;
     return found;
   }
 

@@ -133,7 +133,8 @@ Diagnosis diagnose_state(const Mismatch& state) {
   if (auto found = find_other_storage(state, first)) return *found;
   const auto find_other = has_gates(state.inputs.spec) ? find_other_recurrence : find_other_spec;
   if (auto found = find_other(state, first)) return *found;
-  return {first, "unknown", "No usual mistake reproduces its final state."};
+  return {first, "unknown",
+          "No usual mistake reproduces its final state." + ask_for_gates(state.inputs)};
 }
 
 }  // namespace retain::detail

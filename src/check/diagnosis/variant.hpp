@@ -41,24 +41,41 @@ struct RowNorm {
   bool on_queries = true;
   bool on_keys = true;
   double epsilon = kQkNormEpsilon;
-  bool takes_mean = false;  ///< Of the squares, and not their sum.
+  bool takes_mean = false;          ///< Of the squares, and not their sum.
+  std::optional<DType> steps = {};  ///< Each of them is rounded to this type.
 
   bool operator==(const RowNorm&) const = default;
 };
 
+/// Token t gets the g or the β of t − `tokens`.
+struct Delay {
+  /// What stands in for one from beyond either end of the stream.
+  enum class Edge { zero, other_end, nearest };
+
+  Index tokens = 0;
+  Edge edge = Edge::zero;
+
+  bool operator==(const Delay&) const = default;
+};
+
 /// How the case's g becomes a decay.
 struct GateRule {
-  enum class Use { logarithm, factor, exponential_twice, first_channel, mean, on_values };
-  /// What stands in for a gate from beyond either end of the stream.
-  enum class Edge { zero, other_end, nearest };
+  enum class Use {
+    logarithm,
+    factor,
+    exponential_twice,
+    first_head,
+    first_channel,
+    mean,
+    on_values
+  };
   /// What is taken for the running sum of the gates in a chunk.
   enum class Sum { right, exclusive, twice, missing, never_reset };
 
   Use use = Use::logarithm;
   std::vector<double> factors = {};  ///< [H], or empty: g is multiplied by them.
   double least = -std::numeric_limits<double>::infinity();
-  Index delay = 0;  ///< Token t gets the gate of t − delay.
-  Edge edge = Edge::zero;
+  Delay delay = {};
   bool follows_write = false;  ///< The state decays after the token is added.
   Sum sum = Sum::right;
   // What is rounded, and to which type.
@@ -76,10 +93,22 @@ enum class Prediction {
   missing,
   before_decay,
   negated,
-  // These three are about the terms of the token's own chunk.
+  carried_undecayed,  ///< The state at the start of the token's chunk.
+  // These four are about the terms of the token's own chunk.
   chunk_missing,
   chunk_negated,
   chunk_undecayed,
+  chunk_first_order,  ///< They have not been corrected by one another.
+};
+
+/// Another use of v. Mamba-2's v is Δ·x and its g is Δ·A, so its x is −v/g times a head's factor.
+struct ValueRule {
+  enum class Use { right, adds_v, adds_x, writes_x };
+
+  Use use = Use::right;
+  std::vector<double> factors = {};  ///< [H]
+
+  bool operator==(const ValueRule&) const = default;
 };
 
 enum class BetaUse { right, ignored, on_value, on_prediction, squared, sigmoid, doubled, halved };
@@ -120,6 +149,9 @@ struct Variant {
   GateRule gate = {};
   Prediction prediction = Prediction::right;
   BetaUse beta = BetaUse::right;
+  Delay beta_delay = {};
+  ValueRule values = {};
+  bool swaps_queries_and_keys = false;
   bool reads_carried_undecayed = false;  ///< The state at the start of the query's chunk.
   bool folds_keys_undecayed = false;
 
@@ -146,6 +178,8 @@ struct Mistake {
   std::string description;  ///< A sentence about "it", their implementation.
   Variant variant;
   std::vector<FittedValue> fitted = {};
+  std::string advice = {};  ///< How a case says that this is meant.
+  bool is_rare = false;     ///< Input that hides it still counts as telling right from wrong.
 
   /// Rounding noise cannot be repeated to the last bit, so it is matched by its pattern.
   bool is_noise() const {
