@@ -23,8 +23,10 @@ class Ggml : public Contender {
       return over(data, ggml_new_tensor_3d(context_, GGML_TYPE_F32, width, problem.heads,
                                            problem.tokens * problem.streams));
     };
-    state_ = over(state, ggml_new_tensor_4d(context_, GGML_TYPE_F32, dim, dim, problem.heads,
-                                            problem.streams));
+    state_ = over(state, beta != nullptr
+                             ? ggml_new_tensor_3d(context_, GGML_TYPE_F32, dim, dim, problem.heads)
+                             : ggml_new_tensor_2d(context_, GGML_TYPE_F32,
+                                                  dim * dim * problem.heads, problem.streams));
     ggml_tensor* q = rows(problem.q, dim);
     ggml_tensor* k = rows(problem.k, dim);
     ggml_tensor* v = rows(problem.v, dim);
