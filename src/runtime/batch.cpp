@@ -19,7 +19,9 @@ StreamData& stream_of(const StreamItem& item) {
   return StreamData::of(*item.stream);
 }
 
-Index rows_in(const StreamItem& item, const ModelInfo& info) {
+/// Of a StreamItem or a Segment.
+template <class Item>
+Index rows_in(const Item& item, const ModelInfo& info) {
   return std::ssize(item.tokens) + std::ssize(item.vectors) / info.width;
 }
 
@@ -86,7 +88,7 @@ class BatchRun {
       } else {
         segment.vectors = item.vectors.subspan(first * info_.width, count * info_.width);
       }
-      shares_[size_++] = {&stream, count};
+      streams_[size_++] = &stream;
       rows_ += count;
     }
   }
@@ -95,7 +97,9 @@ class BatchRun {
     if (size_ == 0) return;
     const Activations hidden = pass_.run(std::span(segments_).first(size_));
     Index end = 0;
-    for (const auto& [stream, rows] : std::span(shares_).first(size_)) {
+    for (Index i = 0; i < size_; ++i) {
+      StreamData* stream = streams_[i];
+      const Index rows = rows_in(segments_[i], info_);
       end += rows;
       stream->undoable = std::min(stream->undoable + rows, stream->options.undo);
       for (Index back = 0; back < std::min(rows, stream->options.undo + 1); ++back) {
@@ -128,11 +132,6 @@ class BatchRun {
     written_ += hidden.count;
   }
 
-  struct Share {
-    StreamData* stream;
-    Index rows;
-  };
-
   const ModelInfo& info_;
   CpuDevice device_;
   ForwardPass pass_;
@@ -141,7 +140,7 @@ class BatchRun {
 
   // The pass that is being filled.
   std::array<Segment, Stream::kTokensPerPass> segments_;
-  std::array<Share, Stream::kTokensPerPass> shares_ = {};
+  std::array<StreamData*, Stream::kTokensPerPass> streams_ = {};
   Index size_ = 0;
   Index rows_ = 0;
 };

@@ -22,7 +22,7 @@ struct MixerItem {
 };
 
 /// Streams go to an operator in groups of up to this many, so that their list can lie on the stack.
-constexpr std::size_t kMostMixerItems = 16;
+constexpr std::size_t kMostMixerItems = 8;
 
 /// The part of a layer that mixes positions. Immutable.
 class MixerOperator {

@@ -23,8 +23,8 @@ constexpr double kWorkPerTask = 2e6;
 /// States of up to this many floats in all may stay in a core's cache from one call to the next.
 constexpr Index kCachedFloats = 400'000;
 /// Heads that share their scores take each chunk together, so their matrices must all stay in the
-/// cache. With this many, little of the shared work is left to save.
-constexpr Index kMostBundled = 8;
+/// cache. More than this many would save little, and each takes room on the stack.
+constexpr Index kMostBundled = 4;
 constexpr Index kMostBundledFloats = 65'536;
 
 /// Cuts a job at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
