@@ -36,7 +36,7 @@ TEST(GatedDialects, ReadInfinityAsPythonAndAsTransformersWriteIt) {
 
 TEST(GatedDialects, TakeGranitesNullMultiplierForTheUsualScale) {
   const ScratchFolder folder;
-  folder.copy_model(granite(), {});
+  folder.copy_model(granite());
   nlohmann::json config = nlohmann::json::parse(read_file(folder / "config.json"));
   config["attention_multiplier"] = nullptr;
   write_file(folder / "config.json", config.dump());
