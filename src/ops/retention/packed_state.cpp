@@ -64,8 +64,8 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
 PackedState::PackedState(const PreparedSpec& prepared, std::uint64_t start)
     : position(start), floats(prepared.spec().shape.heads * head_floats(prepared.head_shape())) {}
 
-double PackedState::bytes_for(const Shape& shape, Gate gate) {
-  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape, gate))) * sizeof(float);
+double PackedState::bytes_for(const Shape& shape) {
+  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape))) * sizeof(float);
 }
 
 cpu::HeadState PackedState::head(const PreparedSpec& prepared, Index head) {

@@ -26,7 +26,7 @@ struct PackedState {
   /// Empty, before the token at `start`.
   PackedState(const PreparedSpec& prepared, std::uint64_t start);
 
-  static double bytes_for(const Shape& shape, Gate gate = Gate::none);
+  static double bytes_for(const Shape& shape);
 
   cpu::HeadState head(const PreparedSpec& prepared, Index head);
 
