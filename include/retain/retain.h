@@ -481,6 +481,8 @@ typedef struct retain_session_options {
   size_t struct_size;
   const char* system;  ///< The system prompt of a conversation, ending with a zero.
   const retain_stream_options* stream;  ///< Without `memory`.
+  /// The most tokens to guess from earlier text, which changes no result: 0 to 32, or NULL for 8.
+  const int64_t* draft;
 } retain_session_options;
 
 retain_status retain_session_create(const retain_model* model,

@@ -32,6 +32,9 @@ struct SessionOptions {
   /// In a conversation, `keep` is by default the length of the system prompt.
   StreamOptions stream = {};
   Index feed = 192;  ///< The most tokens of a conversation that one step reads.
+  /// The most tokens, up to 32, to guess from earlier text and verify in one pass through the
+  /// model. That speeds up text which repeats, and changes no result. 0 turns it off.
+  Index draft = 8;
 };
 
 /// They hold for one call. What is left empty is as in the state that was loaded, if there was one;
@@ -67,6 +70,7 @@ struct Generation {
   Index tokens_written = 0;
   Ending ending = Ending::none;
   SamplerOptions sampling = {};  ///< With every default filled in.
+  Index tokens_guessed = 0;      ///< Those written that needed no pass of their own.
 };
 
 class Session;

@@ -52,10 +52,14 @@ Sampler read_sampler(const StateReader& file) {
   }
 }
 
-StateWriter writer_for(const Stream& stream, const StreamExtras& extras) {
-  StateWriter file = write_stream(StreamData::of(stream));
+/// Calls `use` with the stream's file. Saves may overlap, so guesses are taken back in a copy.
+template <class Use>
+auto with_file_of(const Stream& stream, const StreamExtras& extras, const Use& use) {
+  std::optional<StreamData> settled;
+  if (StreamData::of(stream).ahead > 0) settled.emplace(StreamData::of(stream)).drop_guesses();
+  StateWriter file = write_stream(settled ? *settled : StreamData::of(stream));
   write_extras(file, extras);
-  return file;
+  return use(file);
 }
 
 StreamExtras read_into(const StateReader& file, Stream& stream, const StateOrigin& origin = {}) {
@@ -84,11 +88,14 @@ StreamExtras read_extras(const StateReader& file) {
 
 void save_state(const Stream& stream, const std::filesystem::path& path,
                 const StreamExtras& extras) {
-  detail::writer_for(stream, extras).save(path, detail::StreamData::of(stream).origin);
+  detail::with_file_of(stream, extras, [&](detail::StateWriter& file) {
+    file.save(path, detail::StreamData::of(stream).origin);
+  });
 }
 
 std::vector<std::byte> save_state(const Stream& stream, const StreamExtras& extras) {
-  return detail::writer_for(stream, extras).bytes();
+  return detail::with_file_of(stream, extras,
+                              [](detail::StateWriter& file) { return file.bytes(); });
 }
 
 StreamExtras load_state(Stream& stream, const std::filesystem::path& path) {

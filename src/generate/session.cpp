@@ -55,6 +55,7 @@ void take(SessionData& data, Context& context, Writer& writer, std::span<const T
   writer.follow(tokens);
   const StreamItem item = {.stream = &data.stream, .tokens = tokens};
   Stream::feed_batch(context, {&item, 1});
+  data.guesser.read(tokens);
   data.has_logits = false;
 }
 
@@ -80,6 +81,18 @@ std::span<const float> next_logits(SessionData& data, Context& context) {
   if (!data.has_logits) data.stream.feed(context, {});
   data.has_logits = true;
   return stream.logits;
+}
+
+/// Has the stream take a token that was drawn, with guesses at up to `wanted` more. Returns whether
+/// it had been guessed itself.
+bool take_drawn(SessionData& data, Context& context, Token token, Index wanted) {
+  data.guesser.follow(token);
+  if (data.lookahead.confirm(data.stream, token)) return true;
+  std::array<Token, 1 + detail::kMostDraft> tokens = {token};
+  const Index room = std::min(wanted, detail::Lookahead::room_in(data.stream));
+  const Index guesses = data.guesser.guess(std::span(tokens).subspan(1, room));
+  data.lookahead.feed(context, data.stream, std::span(tokens).first(1 + guesses));
+  return false;
 }
 
 /// Writes one token, unless there are to be no more.
@@ -108,7 +121,14 @@ void write_token(SessionData& data, Context& context,
   if (data.conversation) data.conversation->prepare(data.stream, token.has_value(), text.size());
 
   if (!text.empty()) show(text);
-  if (token) data.stream.feed(context, {&*token, 1});
+  if (token) {
+    const bool has_ended = generation.ending != Ending::none;
+    const Index left = data.max_tokens == GenerateOptions::kNoLimit
+                           ? detail::kMostDraft
+                           : data.max_tokens - generation.tokens_written;
+    if (take_drawn(data, context, *token, has_ended ? 0 : left)) ++generation.tokens_guessed;
+    if (has_ended) data.lookahead.rest(data.stream);
+  }
   if (data.conversation) data.conversation->note(token, text);
   data.writer = std::move(writer);
   data.generation = generation;
@@ -182,6 +202,8 @@ Pieces Session::reply(Context& context, std::string_view message, const Generate
   }
   open(data, std::move(writer), options.max_tokens.value_or(GenerateOptions::kReplyTokens), false);
   data.writer.start_after(data.conversation->tokens());
+  data.guesser.clear();
+  data.guesser.read(data.conversation->tokens());
   return {*this, context};
 }
 
@@ -230,6 +252,7 @@ void Session::feed_batch(Context& context, std::span<const SessionItem> batch,
     changes.emplace_back(&data, data.writer).second.follow(item.tokens);
   }
   Stream::feed_batch(context, items, outputs);
+  for (const SessionItem& item : batch) SessionData::of(*item.session).guesser.read(item.tokens);
   for (auto& [data, writer] : changes) {
     data->writer = std::move(writer);
     data->has_logits = false;

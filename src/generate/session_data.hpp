@@ -5,14 +5,18 @@
 
 #include "base/fail.hpp"
 #include "generate/conversation.hpp"
+#include "generate/guesser.hpp"
 #include "generate/text_reader.hpp"
 #include "generate/writer.hpp"
 #include "retain/session.hpp"
+#include "runtime/lookahead.hpp"
 
 namespace retain::detail {
 
 constexpr const char* kNoConversation =
     "this is a plain text, which goes on as in 'retain generate', and not a conversation";
+
+constexpr Index kMostDraft = 32;
 
 /// The part of a session that a fork copies.
 struct SessionState {
@@ -22,8 +26,12 @@ struct SessionState {
         stream(model, options.stream),
         writer(model) {
     require(options.feed >= 1, "feed must be at least 1, not ", options.feed);
-    if (!converses) return;
-    stream = conversation.emplace(model, options.system).make_stream(model, options.stream);
+    require(options.draft >= 0 && options.draft <= kMostDraft, "draft must be from 0 to ",
+            kMostDraft, ", not ", options.draft);
+    if (converses) {
+      stream = conversation.emplace(model, options.system).make_stream(model, options.stream);
+    }
+    Lookahead::allow(stream, options.draft);
   }
 
   /// Ends a conversation's reply where it stands, if one is open.
@@ -46,6 +54,7 @@ struct SessionState {
   Stream stream;
   Writer writer;
   std::optional<Conversation> conversation = {};
+  Guesser guesser;
 
   Generation generation = {};
   bool is_writing = false;
@@ -71,6 +80,7 @@ struct SessionData : SessionState {
   std::optional<TextReader> reader;  ///< Between the parts of a text.
   bool has_logits = false;           ///< Whether the stream's own are those of its next token.
   Sampler scratch;
+  Lookahead lookahead;
 };
 
 }  // namespace retain::detail

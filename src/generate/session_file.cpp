@@ -32,6 +32,7 @@ SessionState loaded_from(const Source& source, const SessionState& old) {
   SessionState state(old.model, old.options, false);
   if (converses) {
     state.stream = Stream(state.model, Conversation::with_undo(state.model, state.options.stream));
+    detail::Lookahead::allow(state.stream, state.options.draft);
   }
   StreamExtras extras = load_state(state.stream, source);
   try {

@@ -28,6 +28,8 @@ StreamMemory::StreamMemory(const StreamMasks& masks, Index undo)
 StreamMemory::StreamMemory(const StreamMemory& other)
     : position_(other.position_),
       mixers_per_layer_(other.mixers_per_layer_),
+      lent_undo_(other.lent_undo_),
+      lent_bytes_(other.lent_bytes_),
       parts_(other.parts_.size()) {
   other.for_each_part([&](const MixerMemory& part, Index i) { parts_[i] = part.clone(); });
 }
@@ -36,6 +38,8 @@ StreamMemory& StreamMemory::operator=(const StreamMemory& other) {
   if (this == &other) return *this;
   for_each_part([&](MixerMemory& part, Index i) { part.assign(*other.parts_[i]); });
   position_ = other.position_;
+  lent_undo_ = other.lent_undo_;
+  lent_bytes_ = other.lent_bytes_;
   return *this;
 }
 
@@ -46,7 +50,18 @@ ConvolutionTail& StreamMemory::tail(MixerPlace mixer) {
 std::size_t StreamMemory::bytes() const {
   std::size_t bytes = 0;
   for_each_part([&](const MixerMemory& part, Index) { bytes += part.bytes(); });
-  return bytes;
+  return bytes - lent_bytes_;
+}
+
+void StreamMemory::lend_undo(Index tokens) {
+  if (lent_undo_ == tokens) return;
+  lent_undo_ = 0;  // If memory runs out, only some parts have it.
+  for_each_part([&](MixerMemory& part, Index) {
+    const std::size_t before = part.bytes();
+    part.lend_undo(tokens, position_);
+    lent_bytes_ += part.bytes() - before;
+  });
+  lent_undo_ = tokens;
 }
 
 void StreamMemory::reserve(Index tokens) {

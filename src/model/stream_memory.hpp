@@ -31,6 +31,7 @@ class StreamMemory {
   void reserve(Index tokens);
   void match_size(const StreamMemory& other);
   void undo(Index tokens);
+  void lend_undo(Index tokens);  ///< What that takes does not count in `bytes`.
   void reset();
   void save(StateWriter& file) const;
   void load(const StateReader& file);
@@ -50,6 +51,8 @@ class StreamMemory {
 
   std::uint64_t position_ = 0;
   Index mixers_per_layer_;
+  Index lent_undo_ = 0;
+  std::size_t lent_bytes_ = 0;
   AlignedVector<std::unique_ptr<MixerMemory>> parts_;
 };
 

@@ -102,7 +102,7 @@ class BatchRun {
       const Index rows = rows_in(segments_[i], info_);
       end += rows;
       stream->undoable = std::min(stream->undoable + rows, stream->options.undo);
-      for (Index back = 0; back < std::min(rows, stream->options.undo + 1); ++back) {
+      for (Index back = 0; back < std::min(rows, stream->hidden_rows()); ++back) {
         std::copy_n(hidden.row(end - 1 - back), hidden.width,
                     stream->hidden_before(stream->position() - back).begin());
       }
@@ -168,6 +168,7 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
   files.require_unchanged();
   for (const StreamItem& item : batch) {
     detail::StreamData& stream = detail::stream_of(item);
+    stream.drop_guesses();
     stream.make_room(stream.position() + detail::rows_in(item, info), true);
   }
 

@@ -59,6 +59,7 @@ StreamData with_saved_masks(const StateReader& file, const StreamData& stream) {
     require_same_mask(file, layer_prefix(layer), *masks.of(layer));
   }
   StreamData loaded(model, options);
+  loaded.allow_guesses(stream.most_ahead);
   loaded.given_model = stream.given_model;
   loaded.given_keep = stream.given_keep;
   take_room_of(stream, loaded);

@@ -64,6 +64,19 @@ void StreamData::make_room(std::uint64_t tokens, bool spare) {
   capacity = room;
 }
 
+void StreamData::allow_guesses(Index most) {
+  most_ahead = std::min(most, kMostUndo - options.undo);
+  if (most_ahead == 0) return;
+  hidden.resize(hidden_rows() * model.info().width);
+  // With no undo of its own it borrows some, and so pays only while it guesses.
+  if (options.undo == 0) return;
+  memory = StreamMemory(StreamMasks(data_of(model), options.keep), options.undo + most_ahead);
+}
+
+void StreamData::drop_guesses() {
+  if (ahead > 0) memory.undo(std::exchange(ahead, 0));
+}
+
 StreamData& StreamData::of(const Stream& stream) {
   require(stream.data_ != nullptr, "the stream has been moved from");
   return *stream.data_;
@@ -71,7 +84,7 @@ StreamData& StreamData::of(const Stream& stream) {
 
 std::span<float> StreamData::hidden_before(std::uint64_t position) {
   const Index width = model.info().width;
-  return std::span(hidden).subspan(position % (options.undo + 1) * width, width);
+  return std::span(hidden).subspan(position % hidden_rows() * width, width);
 }
 
 }  // namespace detail
@@ -87,7 +100,8 @@ Stream::~Stream() = default;
 Stream& Stream::operator=(const Stream& other) {
   const StreamData& source = StreamData::of(other);
   if (data_ != nullptr && data_->options.undo == source.options.undo &&
-      data_->capacity == source.capacity && bytes() == other.bytes() &&
+      data_->most_ahead == source.most_ahead && data_->capacity == source.capacity &&
+      bytes() == other.bytes() &&
       &detail::data_of(data_->model) == &detail::data_of(source.model)) {
     *data_ = source;
   } else {
@@ -142,14 +156,14 @@ void Stream::undo(Index tokens) {
   detail::require(tokens >= 0 && tokens <= undoable(), "cannot undo ", tokens, " tokens: only ",
                   undoable(), " can be taken back");
   // The ring of hidden states only follows the position.
-  data_->memory.undo(tokens);
+  data_->memory.undo(tokens + std::exchange(data_->ahead, 0));
   data_->undoable -= tokens;
 }
 
 void Stream::reset() {
   StreamData& data = StreamData::of(*this);
   data.memory.reset();
-  data.undoable = 0;
+  data.undoable = data.ahead = 0;
   std::ranges::fill(data.last_hidden(), 0.0F);
 }
 
@@ -157,7 +171,7 @@ std::uint64_t Stream::position() const { return StreamData::of(*this).position()
 
 std::size_t Stream::bytes() const {
   const StreamData& data = StreamData::of(*this);
-  return data.hidden.size() * sizeof(float) + data.memory.bytes();
+  return (data.options.undo + 1) * model().info().width * sizeof(float) + data.memory.bytes();
 }
 
 std::optional<Index> Stream::token_limit() const {

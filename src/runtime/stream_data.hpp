@@ -17,12 +17,17 @@ struct StreamData : Placeable {
   /// Throws Error if `stream` has been moved from.
   static StreamData& of(const Stream& stream);
 
-  std::uint64_t position() const { return memory.position(); }
+  std::uint64_t position() const { return memory.position() - ahead; }
+  // These two serve Lookahead.
+  /// Only at its start.
+  void allow_guesses(Index most);
+  void drop_guesses();
   /// As Stream::reserve_tokens. With `spare`, it grows by half at least, so that it seldom has to.
   void make_room(std::uint64_t tokens, bool spare = false);
   /// The hidden state that predicts the token at `position`, as far back as undo reaches. At
   /// position 0 it is zero.
   std::span<float> hidden_before(std::uint64_t position);
+  Index hidden_rows() const { return options.undo + most_ahead + 1; }
   std::span<float> last_hidden() { return hidden_before(position()); }
 
   Model model;
@@ -33,9 +38,11 @@ struct StreamData : Placeable {
   Growth growth;
   Index capacity = 0;  ///< The tokens that it has room for so far.
   Index undoable = 0;
+  Index ahead = 0;  ///< How many guessed tokens `memory` has taken, past the position.
+  Index most_ahead = 0;
   StateOrigin origin;
   StreamMemory memory;
-  AlignedFloats hidden;   ///< [undo + 1, width], a ring that is indexed by position
+  AlignedFloats hidden;   ///< [undo + most_ahead + 1, width], a ring that is indexed by position
   AlignedFloats logits;   ///< What Stream::feed returns. No part of the state.
   bool in_batch = false;  ///< A mark, for finding a stream that one batch names twice.
 };

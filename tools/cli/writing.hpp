@@ -21,6 +21,7 @@ struct WritingFlags {
   std::vector<std::string> stops;
   std::optional<std::string> load_path;
   std::optional<std::string> save_path;
+  Index draft = SessionOptions().draft;
   bool shows_stats = false;
   TextFlags text;
   ModelFlag model;

@@ -125,10 +125,13 @@ void bind_stream(nb::module_& module) {
   stream
       .def(
           "__init__",
-          [](Self* self, const Model& model, OptionalText system, const StreamOptions& options) {
-            new (self) Self{Session(model, {std::move(system), options}), "stream"};
+          [](Self* self, const Model& model, OptionalText system, const StreamOptions& options,
+             Index draft) {
+            const SessionOptions all = {
+                .system = std::move(system), .stream = options, .draft = draft};
+            new (self) Self{Session(model, all), "stream"};
           },
-          nb::arg(), nb::arg().none(), nb::arg())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("copy",
            [](Self& self) {
              return new Self{self.get(), self.name};

@@ -74,6 +74,8 @@ export interface StreamOptions extends MemoryOptions {
   system?: string;
   /** How many tokens of a text can be taken back. Default 0. */
   undo?: number;
+  /** The most tokens to guess from earlier text, which changes only the speed. Default 8. */
+  draft?: number;
 }
 
 export interface FeedOptions {

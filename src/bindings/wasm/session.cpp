@@ -31,9 +31,10 @@ StreamOptions stream_options(const Model& model, int undo, int token_limit, doub
 }  // namespace
 
 RETAIN_EXPORT stream_create(const Held<Model>* model, int undo, int token_limit, double keep,
-                            bool has_system, const char* system, std::size_t size) {
+                            int draft, bool has_system, const char* system, std::size_t size) {
   return guarded([&] {
-    SessionOptions options = {.stream = stream_options(model->value, undo, token_limit, keep)};
+    SessionOptions options = {.stream = stream_options(model->value, undo, token_limit, keep),
+                              .draft = draft};
     if (has_system) options.system.emplace(system, size);
     reply_with_new<Session>(model->value, options);
   });

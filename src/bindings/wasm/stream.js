@@ -63,14 +63,15 @@ class Fork {
 }
 
 function create(model, options) {
-  const defaults = { system: undefined, undo: 0, tokenLimit: 0, keep: undefined };
-  const { system, undo, tokenLimit, keep } = check.options("options", options, defaults);
+  const defaults = { system: undefined, undo: 0, tokenLimit: 0, keep: undefined, draft: 8 };
+  const { system, undo, tokenLimit, keep, draft } = check.options("options", options, defaults);
   return call(
     "stream_create",
     addressOf(model),
     check.integer("undo", undo),
     check.integer("tokenLimit", tokenLimit),
     check.optional("keep", keep, check.integer),
+    check.integer("draft", draft),
     system !== undefined,
     check.text("system", system === undefined ? "" : system),
   );

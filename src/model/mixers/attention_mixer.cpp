@@ -18,6 +18,10 @@ class AttentionMemory final : public MemoryOf<AttentionMemory, Cache> {
   void reserve(Index tokens) override { held_.reserve(tokens); }
   void match_size(const MixerMemory& other) override { detail::match_size(held_, held_in(other)); }
   void undo(Index tokens) override { held_.undo(tokens); }
+  void lend_undo(Index tokens, std::uint64_t) override {
+    CacheData& data = *CacheData::of(&held_);
+    data.most_undoable = std::max(data.most_undoable, tokens);  // Its ring has a tile to spare.
+  }
   void reset() override { held_.reset(); }
   void save(StateWriter& file, const std::string& prefix, std::uint64_t) const override {
     write_cache(file, prefix, held_);

@@ -7,6 +7,14 @@ namespace retain::detail {
 ConvolutionMemory::ConvolutionMemory(Index width, Index taps, Index undo)
     : MemoryOf({width, taps - 1, taps + undo, AlignedFloats((taps + undo) * width)}) {}
 
+void ConvolutionMemory::lend_undo(Index tokens, std::uint64_t position) {
+  ConvolutionMemory other(held_.width, held_.lookback + 1, tokens);
+  for (std::uint64_t from = position - dims_at(position)[0]; from < position; ++from) {
+    std::copy_n(held_.row(from), held_.width, other.held_.row(from));
+  }
+  held_ = std::move(other.held_);
+}
+
 void ConvolutionMemory::save(StateWriter& file, const std::string& prefix,
                              std::uint64_t position) const {
   const Dims dims = dims_at(position);

@@ -15,6 +15,7 @@ class ConvolutionMemory final : public MemoryOf<ConvolutionMemory, ConvolutionTa
   // The tail only follows the stream's position.
   void undo(Index /*tokens*/) override {}
   void reset() override {}
+  void lend_undo(Index tokens, std::uint64_t position) override;
   void save(StateWriter& file, const std::string& prefix, std::uint64_t position) const override;
   void load(const StateReader& file, const std::string& prefix, std::uint64_t position) override;
 

@@ -27,6 +27,10 @@ class MixerMemory : public Placeable {
 
   /// No more tokens than it has had and was made to take back.
   virtual void undo(Index tokens) = 0;
+  /// Lets one that was made with no undo take back up to `tokens` of those from `position` on,
+  /// where it stands. They are at most 64. With 0, which must not follow an undo, it is as it was
+  /// made.
+  virtual void lend_undo(Index tokens, std::uint64_t position) = 0;
   virtual void reset() = 0;
 
   // The names of its tensors start with `prefix`, and the stream stands at `position`.

@@ -10,6 +10,11 @@ class RetentionMemory final : public MemoryOf<RetentionMemory, State> {
   explicit RetentionMemory(State state) : MemoryOf(std::move(state)) {}
 
   void undo(Index tokens) override { held_.undo(tokens); }
+  void lend_undo(Index tokens, std::uint64_t) override {
+    StateData& data = *StateData::of(&held_);
+    if (tokens == 0) data.undo_log.reset();
+    if (tokens > 0 && !data.undo_log) data.undo_log.emplace(*data.prepared, tokens);
+  }
   void reset() override { held_.reset(); }
   void save(StateWriter& file, const std::string& prefix, std::uint64_t) const override {
     write_retention(file, prefix, held_);

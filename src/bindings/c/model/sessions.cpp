@@ -45,6 +45,7 @@ retain_status retain_session_create(const retain_model* model,
     const retain_session_options given = read(options, "options");
     retain::SessionOptions chosen = {.stream = to_inner_stream_options(given.stream)};
     if (given.system != nullptr) chosen.system = given.system;
+    if (given.draft != nullptr) chosen.draft = *given.draft;
     Session fresh(handle(model, "model").model, chosen);
     made = new retain_session{{}, std::move(fresh)};
   });

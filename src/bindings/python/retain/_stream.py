@@ -27,7 +27,8 @@ class Stream:
     length, or `token_limit` comes first, it takes no more than that: by default, as many tokens as
     fill 1 GiB or a quarter of the machine's memory.
 
-    Up to `undo` tokens of a text can be taken back. It keeps the model alive. One thread at a time
+    Up to `undo` tokens of a text can be taken back. Up to `draft` are guessed from earlier text,
+    which speeds up writing and changes no result. It keeps the model alive. One thread at a time
     may use it; a second gets an Error.
     """
 
@@ -40,6 +41,7 @@ class Stream:
         undo: int = 0,
         token_limit: int = 0,
         keep: int | None = None,
+        draft: int = 8,
     ) -> None:
         self._model = instance("model", model, Model)
         self._options: dict[str, Any] = {
@@ -48,11 +50,13 @@ class Stream:
             "undo": undo,
             "token_limit": token_limit,
             "keep": keep,
+            "draft": draft,
         }
         self._native = _native.Stream(
             model._native,
             None if system is None else text("system", system),
             stream_options(form, undo, token_limit, keep),
+            integer("draft", draft),
         )
         self._generation: object = None
 
