@@ -6,7 +6,7 @@
 namespace retain::cpu::RETAIN_ISA {
 
 Index chunkwise_scratch(const HeadShape& shape);
-void chunkwise(const Head* heads, Index count, const ChunkSpan& span);
+void chunkwise(const Head& first, const Bundle& bundle, const ChunkSpan& span);
 void fold(const Head& head, Index pending);
 
 Index parallel_scratch(const HeadShape& shape);

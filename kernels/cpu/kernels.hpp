@@ -34,6 +34,8 @@ struct HeadShape {
   float scale;
   Index gate_width;  ///< Floats in a token's gate: none, one, or a planar row.
   bool delta_rule;
+  bool turns = true;           ///< False if every θ is 0.
+  bool decays_evenly = false;  ///< Whether all pairs of a head have one λ.
 };
 
 struct HeadTables {
@@ -49,6 +51,7 @@ struct HeadState {
   float* keys;    ///< Pending keys, rotated but not decayed: kChunk planar rows
   float* values;  ///< Pending values, or the delta rule's u: [kChunk, Dv] in panels
   float* gates;   ///< Pending gates: [kChunk][gate_width]
+  float* folded;  ///< Where the chunkwise form leaves S after a fold. It may be `matrix`.
 };
 
 /// One head of a caller's array. Strides are in bytes.
@@ -75,7 +78,7 @@ struct Head {
   InputRows g, beta;
   // These two only guide the prefetching.
   Index pending;     ///< Before token 0.
-  const Head* next;  ///< What this thread takes next, if it is unlikely to be cached.
+  const Head* next;  ///< What this thread takes soon, if it is unlikely to be cached.
 };
 
 /// The tokens of a call that fall into one chunk.
@@ -86,14 +89,22 @@ struct ChunkSpan {
   bool closes;    ///< Whether the chunk ends here, and is folded into the matrix.
 };
 
+/// A run of heads with the same q, k, tables and pending keys, and no gate for each channel.
+struct Bundle {
+  Index heads;
+  Index state_stride;                                 ///< From one to the next, in floats.
+  Index v_stride, out_stride, g_stride, beta_stride;  ///< In bytes.
+  bool is_cached;                                     ///< Only guides the prefetching.
+};
+
 struct AttentionKernels;  // In attention.hpp.
 
 struct Kernels {
   /// Floats for each thread: room for kChunk keys and gates, and after that Head::scratch.
   Index (*retention_scratch)(const HeadShape& shape);
-  /// Writes the outputs of one span, whose tokens join the pending ones. Several heads must have
-  /// the same q, k, tables and scratch, and no gate for each channel.
-  void (*chunkwise)(const Head* heads, Index count, const ChunkSpan& span);
+  /// Writes the outputs of one span, whose tokens join the pending ones. A fold leaves those as
+  /// they are.
+  void (*chunkwise)(const Head& first, const Bundle& bundle, const ChunkSpan& span);
   /// Folds `pending` tokens into the matrix, ahead of their chunk's end.
   void (*fold)(const Head& head, Index pending);
   /// These two run the whole call, from a state with no pending token, and leave none.

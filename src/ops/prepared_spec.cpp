@@ -21,6 +21,14 @@ Index count_alike_heads(const Spec& spec) {
   return group;
 }
 
+bool decays_evenly(const Spec& spec) {
+  const Index pairs = spec.shape.key_dim / 2;
+  for (Index i = 0; i < std::ssize(spec.log_decay); ++i) {
+    if (spec.log_decay[i] != spec.log_decay[i - i % pairs]) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 cpu::HeadShape head_shape_of(const Shape& shape, Gate gate) {
@@ -46,6 +54,9 @@ PreparedSpec::PreparedSpec(const Spec& spec)
       power_m1_(theta_.size() * kPowers) {
   head_shape_.split_pairs = split_pairs(spec_);
   head_shape_.delta_rule = spec_.delta_rule;
+  head_shape_.turns =
+      std::ranges::any_of(spec_.theta, [](Angle theta) { return theta.units != 0; });
+  head_shape_.decays_evenly = decays_evenly(spec_);
   head_shape_.scale = static_cast<float>(*spec_.scale);
   for (Index head = 0; head < spec_.shape.heads; ++head) {
     for (Index pair = 0; pair < head_shape_.pairs; ++pair) fill_tables(head, pair);

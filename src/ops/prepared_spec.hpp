@@ -21,7 +21,7 @@ class PreparedSpec {
   const cpu::HeadShape& head_shape() const { return head_shape_; }
   cpu::HeadTables tables(Index head) const;
 
-  /// Each run of so many heads has the same scores but for its gates, which need computing once.
+  /// Each run of so many heads has the same pending keys, and the same scores but for its gates.
   Index alike_heads() const { return alike_heads_; }
 
   /// Whether a state of one means the same to the other.

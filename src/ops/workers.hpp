@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "base/float_mode.hpp"
 #include "base/memory.hpp"
@@ -61,6 +62,9 @@ class Workers : public Placeable {
     }
   }
 
+  /// Whether the last to ask named the same memory, which may then still be in the cache.
+  bool returns_to(const void* memory) { return std::exchange(last_memory_, memory) == memory; }
+
  private:
   /// Handing work to another core and fetching its results costs about as much as this.
   static constexpr double kLeastSharedWork = 200'000;
@@ -81,6 +85,7 @@ class Workers : public Placeable {
   int threads_;
   Executor executor_;
   ThreadPool pool_;
+  const void* last_memory_ = nullptr;
 
   // They lie at the two ends of the caller's memory if there is any, and otherwise in our own.
   std::span<float> scratch_;

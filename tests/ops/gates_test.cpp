@@ -227,6 +227,49 @@ TEST_P(Gated, UndoTakesBackGatesOfAnyTypeAndStrides) {
   }
 }
 
+using GatedChunks = PathTest;
+RETAIN_ON_EVERY_PATH(GatedChunks);
+
+TEST_P(GatedChunks, WrongGuessesThatAreUndoneChangeNoBit) {
+  Context threaded = make_context(3);
+  // Threads share the columns of the first, the bundles of the second, and both in the third.
+  for (const Shape& shape : {Shape{.heads = 1, .key_dim = 128, .value_dim = 330},
+                             Shape{.heads = 6, .key_dim = 64, .value_dim = 96, .qk_heads = 1},
+                             Shape{.heads = 2, .key_dim = 64, .value_dim = 330, .qk_heads = 1}}) {
+    for (const Spec& spec : family_of(shape)) {
+      const Problem problem(spec, 90);
+      const Problem wrong(spec, 9, 2);
+      Floats output = problem.blank_output();
+      Floats unused = wrong.blank_output();
+      State state(problem.op, {.undo = 8});
+      for (Index first = 0, step = 0; first < 90; ++step) {
+        const Index count = std::min(1 + step * 5 % 9, 90 - first);
+        const Index kept = 1 + step % count;
+        problem.feed(threaded, state, output, form(), first, count);
+        state.undo(count - kept);
+        wrong.feed(threaded, state, unused, form(), 0, step % 4);
+        state.undo(step % 4);
+        first += kept;
+      }
+      const Outcome plain = problem.run(context, form());
+      EXPECT_TRUE(same_bits(output, plain.output)) << label(spec);
+      EXPECT_TRUE(same_bits(state.matrix(), plain.matrix)) << label(spec);
+    }
+  }
+}
+
+TEST(Gates, HeadsOfOneGroupMayBeLoadedWithDifferentKeys) {
+  const Shape shape = {.heads = 2, .key_dim = 2, .value_dim = 1, .qk_heads = 1};
+  State state{Retention(Spec::gated(shape, Gate::head))};
+  detail::import_state(state, {.pending = 1,
+                               .matrix = Floats(4),
+                               .keys = {1, 2, 3, 4},
+                               .values = {1, 10},
+                               .gates = {0, 0}});
+  EXPECT_EQ(state.position(), 1U);
+  EXPECT_EQ(state.matrix(), (Floats{1, 2, 30, 40}));
+}
+
 TEST(Gates, OutOfRangeAreRefusedByNameAndNoStateOfTheBatchChanges) {
   const Problem good(Spec::gated({.heads = 2, .key_dim = 4, .value_dim = 3}, Gate::channel, true),
                      5);

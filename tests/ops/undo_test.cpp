@@ -155,7 +155,9 @@ TEST(UndoInAnyMix, OfFormsAndCodePathsIsAsIfTheCallsHadEndedEarlier) {
     std::vector<Call> calls;
     Call call = {contexts.data(), Form::chunkwise, 0, 0};
     for (int step = 0; step < 300; ++step) {
-      if (below(4) == 0) call = {&contexts[below(std::ssize(contexts))], Form(below(3)), 0, 0};
+      // The second half is mostly chunkwise, in which most undoing takes the short way.
+      const Form form = step >= 150 && below(4) > 0 ? Form::chunkwise : Form(below(3));
+      if (below(4) == 0) call = {&contexts[below(std::ssize(contexts))], form, 0, 0};
       call.first = below(100);
       call.count = below(below(5) == 0 ? 70 : 4);
       problem.feed(*call.context, state, output, call.form, call.first, call.count);

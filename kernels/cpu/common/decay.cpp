@@ -24,15 +24,16 @@ void apply_gate(const HeadShape& shape, const float* factor, const float* gate, 
   }
 }
 
-/// `factors(half, i, f, f_m1)` gives f and f − 1 of pairs [i, i + kLanes), for their a's or b's.
+/// `factors(half, i, f, f_m1)` gives f and f − 1 of pairs [i, i + kLanes), for their a's or b's,
+/// or leaves the last ones.
 template <class Factors>
 HWY_INLINE void Fade::set_rows(const HeadShape& shape, Factors factors) {
   const Index pairs = shape.pairs;
   is_gentle_ = true;
+  Vec f = zero();
+  Vec f_m1 = zero();
   for (Index half = 0; half < 2; ++half) {
     for (Index i = 0; i < pairs; i += kLanes) {
-      Vec f;
-      Vec f_m1;
       factors(half, i, f, f_m1);
       const auto is_gentle = f >= splat(0.5F);
       is_gentle_ &= hn::AllFalse(Floats(), hn::AndNot(is_gentle, hn::FirstN(Floats(), pairs - i)));
@@ -54,7 +55,9 @@ void Fade::set(const Head& head, Index steps, const float* gate) {
   const HeadShape& shape = head.shape;
   const Vec times = splat(static_cast<float>(steps));
   const Vec common = splat(shape.gate_width == 1 ? *gate : 0);
+  const bool is_even = shape.decays_evenly && shape.gate_width <= 1;
   set_rows(shape, [&](Index half, Index i, Vec& f, Vec& f_m1) {
+    if (is_even && half + i > 0) return;
     const Vec own = shape.gate_width > 1 ? load(gate + half * shape.padded_pairs + i) : common;
     const Vec exponent = times * load(head.tables.log_decay + i) + own;
     f = exp_negative(exponent);

@@ -17,14 +17,14 @@ constexpr int kToL2 = 2;
 template <int Panels>
 class StripPrefetcher {
  public:
-  HWY_INLINE StripPrefetcher(const Head& head, Index column, bool is_wanted)
+  HWY_INLINE StripPrefetcher(const Head& head, Index column, const float* next_matrix)
       : panel_floats_(2 * head.shape.pairs * kPanel) {
-    if (!is_wanted || head.next == nullptr) return;
+    if (next_matrix == nullptr) return;
     const float* strip = head.state.matrix + column / kPanel * panel_floats_;
     const bool is_last = column + Panels * kPanel == head.shape.padded_value_dim;
     end_ = strip + panel_floats_;
     row_ = strip + min(kLinesAhead / Panels * kPanel, panel_floats_);
-    after_ = is_last ? head.next->state.matrix : strip + Panels * panel_floats_;
+    after_ = is_last ? next_matrix : strip + Panels * panel_floats_;
   }
 
   HWY_INLINE void step() {
@@ -44,21 +44,18 @@ class StripPrefetcher {
   const float* after_ = nullptr;
 };
 
-/// For the matrix of the next head, if the span is the call's last.
+/// For one matrix, or none.
 class MatrixPrefetcher {
  public:
-  /// Has nothing to fetch.
-  MatrixPrefetcher() = default;
+  HWY_INLINE void aim_at(const Head& head) {
+    stream_floats_ = 2 * head.shape.pairs * head.shape.padded_value_dim / kStreams;
+    line_ = head.state.matrix;
+    left_ = stream_floats_ / kPanel;
+  }
+  HWY_INLINE const float* target() const { return line_; }
 
   /// It will be done after `steps` steps.
-  MatrixPrefetcher(const Head& head, const ChunkSpan& span, Index steps) {
-    if (head.next == nullptr || span.first + span.count < head.tokens) return;
-    const HeadShape& shape = head.next->shape;
-    stream_floats_ = 2 * shape.pairs * shape.padded_value_dim / kStreams;
-    line_ = head.next->state.matrix;
-    left_ = stream_floats_ / kPanel;
-    lines_per_step_ = (left_ + steps - 1) / steps;
-  }
+  HWY_INLINE void start(Index steps) { lines_per_step_ = left_ > 0 ? divide_up(left_, steps) : 0; }
 
   HWY_INLINE void step() {
     for (Index i = 0; i < lines_per_step_ && left_ > 0; ++i, --left_, line_ += kPanel) {
@@ -77,20 +74,35 @@ class MatrixPrefetcher {
   Index lines_per_step_ = 0;
 };
 
-/// For the rows of the next chunk: this head's, or else the next head's first, with those pending.
+/// For rows of inputs, outputs and pending tokens. What is added first is fetched last.
 class RowPrefetcher {
  public:
-  /// Has nothing to fetch.
-  RowPrefetcher() = default;
+  /// The chunk of the call that starts at token `first`.
+  HWY_NOINLINE void add_chunk(const Head& head, Index first) {
+    // So that q and k are still in the nearest cache when the chunk starts.
+    add_rows(head, first, head.k, 2 * head.shape.pairs);
+    add_rows(head, first, head.q, 2 * head.shape.pairs);
+    if (head.shape.gate_width > 1) add_rows(head, first, head.g, 2 * head.shape.pairs);
+    add_own_rows(head, first);
+  }
+  /// The part of that which a head does not share with its bundle.
+  HWY_NOINLINE void add_own_rows(const Head& head, Index first) {
+    add_rows(head, first, head.v, head.shape.value_dim);
+    add_rows(head, first, head.out, head.shape.value_dim);
+  }
+
+  HWY_INLINE void add(const void* row, Index rows, Index stride, Index bytes) {
+    if (stride == bytes) {
+      bytes *= rows;
+      rows = 1;
+    }
+    regions_[left_++] = {static_cast<const char*>(row), rows, stride, bytes};
+    bursts_ += rows * divide_up(bytes, kBurstBytes);
+  }
 
   /// It will be done after `steps` steps.
-  HWY_NOINLINE RowPrefetcher(const Head& head, const ChunkSpan& span, Index steps) : steps_(steps) {
-    if (span.first + span.count < head.tokens) {
-      add_chunk(head, span.first + span.count);
-    } else if (head.next != nullptr) {
-      add_pending(*head.next);
-      add_chunk(*head.next, 0);
-    }
+  HWY_INLINE void start(Index steps) {
+    steps_ = steps;
     if (left_ > 0) now_ = regions_[--left_];
   }
 
@@ -127,41 +139,15 @@ class RowPrefetcher {
     }
   }
 
-  void add(const void* row, Index rows, Index stride, Index bytes) {
-    if (stride == bytes) {
-      bytes *= rows;
-      rows = 1;
-    }
-    regions_[left_++] = {static_cast<const char*>(row), rows, stride, bytes};
-    bursts_ += rows * ((bytes + kBurstBytes - 1) / kBurstBytes);
+  template <class Byte>
+  HWY_INLINE void add_rows(const Head& head, Index first, const Rows<Byte>& rows, Index channels) {
+    // Scattered channels are left to the hardware.
+    if (rows.channel_stride <= 0 || rows.channel_stride > kFloatBytes) return;
+    add(rows.data + first * rows.token_stride, min(kChunk, head.tokens - first), rows.token_stride,
+        channels * rows.channel_stride);
   }
 
-  void add_chunk(const Head& head, Index first) {
-    const auto add_rows = [&](const auto& rows, Index channels) {
-      // Scattered channels are left to the hardware.
-      if (rows.channel_stride <= 0 || rows.channel_stride > kFloatBytes) return;
-      add(rows.data + first * rows.token_stride, min(kChunk, head.tokens - first),
-          rows.token_stride, channels * rows.channel_stride);
-    };
-    // q and k are fetched last, so that they are still in the nearest cache when the chunk starts.
-    add_rows(head.k, 2 * head.shape.pairs);
-    add_rows(head.q, 2 * head.shape.pairs);
-    if (head.shape.gate_width > 1) add_rows(head.g, 2 * head.shape.pairs);
-    add_rows(head.v, head.shape.value_dim);
-    add_rows(head.out, head.shape.value_dim);
-  }
-
-  void add_pending(const Head& head) {
-    const Index rows = min(kChunk, head.pending + head.tokens);
-    const Index key_bytes = 2 * head.shape.padded_pairs * kFloatBytes;
-    add(head.state.keys, rows, key_bytes, key_bytes);
-    const Index gate_bytes = head.shape.gate_width * kFloatBytes;
-    if (gate_bytes > 0) add(head.state.gates, rows, gate_bytes, gate_bytes);
-    add(head.state.values, head.shape.padded_value_dim / kPanel, kChunk * kPanel * kFloatBytes,
-        rows * kPanel * kFloatBytes);
-  }
-
-  Region regions_[8];  ///< Taken from the last to the first.
+  Region regions_[13];  ///< Room for two chunks and one head's pending tokens.
   Index left_ = 0;
   Region now_ = {};
   Index done_ = 0;  ///< Bytes of the present row.
@@ -172,10 +158,29 @@ class RowPrefetcher {
 
 /// Both together.
 struct Prefetcher {
-  Prefetcher() = default;
-  Prefetcher(const Head& head, const ChunkSpan& span, Index steps)
-      : rows(head, span, steps), matrix(head, span, steps) {}
+  /// All that a head's first span reads.
+  HWY_NOINLINE void add_head(const Head& head) {
+    const Index key_bytes = 2 * head.shape.padded_pairs * kFloatBytes;
+    rows.add(head.state.keys, pending_rows(head), key_bytes, key_bytes);
+    add_own_state(head);
+    rows.add_chunk(head, 0);
+  }
+  /// The part of its state that a head does not share with its bundle.
+  HWY_NOINLINE void add_own_state(const Head& head) {
+    const Index gate_bytes = head.shape.gate_width * kFloatBytes;
+    if (gate_bytes > 0) rows.add(head.state.gates, pending_rows(head), gate_bytes, gate_bytes);
+    rows.add(head.state.values, head.shape.padded_value_dim / kPanel, kChunk * kLineBytes,
+             pending_rows(head) * kLineBytes);
+    matrix.aim_at(head);
+  }
+  HWY_INLINE static Index pending_rows(const Head& head) {
+    return min(kChunk, head.pending + head.tokens);
+  }
 
+  HWY_INLINE void start(Index steps) {
+    rows.start(steps);
+    matrix.start(steps);
+  }
   HWY_INLINE void step() {
     rows.step();
     matrix.step();

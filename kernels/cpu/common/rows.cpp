@@ -153,7 +153,7 @@ void RowMover::rotate(const Head& head, const InputRows (&sources)[Count], Index
   for (Index t = 0; t < count; ++t) {
     const std::uint64_t position = head.position + first + t;
     const std::uint64_t offset = position % kAnchor;
-    if (position - offset != anchor_position_) move_anchor(head, position - offset);
+    if (shape.turns && position - offset != anchor_position_) move_anchor(head, position - offset);
     const float* step = head.tables.rotation + offset * 2 * width;
     const float* rows[Count];
     float* planar[Count];
@@ -163,11 +163,15 @@ void RowMover::rotate(const Head& head, const InputRows (&sources)[Count], Index
       planar[s] = targets[s] + t * 2 * width;
     }
     for_each_pairs(shape, [&](Index i, auto load_pairs) {
-      const Pairs turn = multiply({load(anchor + i), load(anchor + width + i)},
-                                  {load(step + i), load(step + width + i)});
+      Pairs turn = {zero(), zero()};
+      if (shape.turns) {
+        turn = multiply({load(anchor + i), load(anchor + width + i)},
+                        {load(step + i), load(step + width + i)});
+      }
       RETAIN_UNROLL
       for (int s = 0; s < Count; ++s) {
-        const Pairs turned = multiply(load_pairs(rows[s]), turn);
+        Pairs turned = load_pairs(rows[s]);
+        if (shape.turns) turned = multiply(turned, turn);
         store(turned.a, planar[s] + i);
         store(turned.b, planar[s] + width + i);
       }

@@ -55,35 +55,44 @@ class Tile {
 #pragma GCC unroll 2
     for (Index j = 0; j < depth; ++j, left += a.depth_stride, right += kPanel) {
       meanwhile();
-      add_term(left, a.row_stride, right, b, 0);
+      Vec factors[Vectors];
+      RETAIN_UNROLL
+      for (int c = 0; c < Vectors; ++c) factors[c] = load(right + b.offset(c));
+      add_term(left, a.row_stride, factors, 0);
     }
   }
 
-  /// C[r, c] += Σ_{j ≤ r + shift} a[r, j] · b[j, c]. The other terms are skipped rather than
-  /// multiplied by zero, or a NaN in the future would reach the past.
-  HWY_INLINE void add_causal_product(const Scalars& a, const Panels& b, Index shift) {
-    add_product(a, b, row_ + shift + 1);
-    RETAIN_UNROLL
-    for (int r = 1; r < Rows; ++r) {
-      const Index j = row_ + shift + r;
-      add_term(a.data + row_ * a.row_stride + j * a.depth_stride, a.row_stride, b.at(j, column_), b,
-               r);
-    }
+  /// C[r, c] += a[r, j] · b[c] from the tile's row `first` on. The rows above are skipped rather
+  /// than multiplied by zero, or a NaN in the future would reach the past.
+  HWY_INLINE void add_term(const Scalars& a, Index j, const Vec (&b)[Vectors], int first) {
+    add_term(a.data + row_ * a.row_stride + j * a.depth_stride, a.row_stride, b, first);
   }
 
-  /// target[r, c] = rule(r)(C[r, c], target[r, c])
+  /// Counted from the tile's corner, in rows and vectors.
+  HWY_INLINE Vec& at(int row, int vector) { return sums_[row * Vectors + vector]; }
+
+  /// target[r, c] = rule(r)(C[r, c], source[r, c]), where the two have one shape.
   template <class Rule>
-  HWY_INLINE void merge_into(const Panels& target, Rule rule) const {
-    float* corner = target.at(row_, column_);
+  HWY_INLINE void merge(const Panels& source, const Panels& target, Rule rule) const {
+    const float* from[Vectors];
+    float* to[Vectors];
+    RETAIN_UNROLL
+    for (int c = 0; c < Vectors; ++c) {
+      from[c] = source.at(row_, column_) + source.offset(c);
+      to[c] = target.at(row_, column_) + target.offset(c);
+    }
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       const auto combine = rule(row_ + r);
       RETAIN_UNROLL
       for (int c = 0; c < Vectors; ++c) {
-        float* place = corner + r * kPanel + target.offset(c);
-        store(combine(sums_[r * Vectors + c], load(place)), place);
+        store(combine(sums_[r * Vectors + c], load(from[c] + r * kPanel)), to[c] + r * kPanel);
       }
     }
+  }
+  template <class Rule>
+  HWY_INLINE void merge_into(const Panels& target, Rule rule) const {
+    merge(target, target, rule);
   }
 
   HWY_INLINE void read_from(const Panels& source) {
@@ -107,16 +116,18 @@ class Tile {
     RETAIN_UNROLL
     for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = sums_[i] * factor;
   }
+  /// One factor for each of the tile's rows.
+  HWY_INLINE void scale_rows(const float* factors) {
+    RETAIN_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = sums_[i] * splat(factors[i / Vectors]);
+  }
   HWY_INLINE void add_to(const Panels& target) const {
     merge_into(target, [](Index) { return [](Vec sum, Vec old) { return old + sum; }; });
   }
 
  private:
-  HWY_INLINE void add_term(const float* left, Index row_stride, const float* right, const Panels& b,
+  HWY_INLINE void add_term(const float* left, Index row_stride, const Vec (&factors)[Vectors],
                            int first_row) {
-    Vec factors[Vectors];
-    RETAIN_UNROLL
-    for (int c = 0; c < Vectors; ++c) factors[c] = load(right + b.offset(c));
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       if (r < first_row) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "ops/layout.hpp"
@@ -9,16 +10,6 @@
 
 namespace retain::detail {
 namespace {
-
-Index matrix_floats(const cpu::HeadShape& shape) {
-  return 2 * shape.pairs * shape.padded_value_dim;
-}
-Index key_floats(const cpu::HeadShape& shape) { return cpu::kChunk * 2 * shape.padded_pairs; }
-Index value_floats(const cpu::HeadShape& shape) { return cpu::kChunk * shape.padded_value_dim; }
-Index head_floats(const cpu::HeadShape& shape) {
-  return matrix_floats(shape) + key_floats(shape) + value_floats(shape) +
-         cpu::kChunk * shape.gate_width;
-}
 
 float flush(double value) {
   return std::abs(value) < std::numeric_limits<float>::min() ? 0 : static_cast<float>(value);
@@ -30,30 +21,27 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
   const cpu::HeadShape& shape = prepared.head_shape();
   const Index key_dim = 2 * shape.pairs;
   for (Index head = 0; head < prepared.spec().shape.heads; ++head) {
-    const Index matrix = head * head_floats(shape);
-    const Index keys = matrix + matrix_floats(shape);
-    const Index values = keys + key_floats(shape);
-    const Index gates = values + value_floats(shape);
+    const PackedState::Places at(prepared, head);
     for (Index row = 0; row < key_dim; ++row) {
       const Index pair = row % shape.pairs;
       const Index half = row / shape.pairs;
       const Index channel = channel_of(shape.split_pairs, pair, half);
       for (Index column = 0; column < shape.value_dim; ++column) {
         match(content.matrix[(head * key_dim + channel) * shape.value_dim + column],
-              matrix + in_panels(key_dim, row, column));
+              at.matrix + in_panels(key_dim, row, column));
       }
       for (Index n = 0; n < content.pending; ++n) {
         const Index dense = (head * content.pending + n) * key_dim + channel;
         const Index planar = (2 * n + half) * shape.padded_pairs + pair;
-        match(content.keys[dense], keys + planar);
-        if (shape.gate_width > 1) match(content.gates[dense], gates + planar);
+        match(content.keys[dense], at.keys + planar);
+        if (shape.gate_width > 1) match(content.gates[dense], at.gates + planar);
       }
     }
     for (Index n = 0; n < content.pending; ++n) {
-      if (shape.gate_width == 1) match(content.gates[head * content.pending + n], gates + n);
+      if (shape.gate_width == 1) match(content.gates[head * content.pending + n], at.gates + n);
       for (Index column = 0; column < shape.value_dim; ++column) {
         match(content.values[(head * content.pending + n) * shape.value_dim + column],
-              values + in_panels(cpu::kChunk, n, column));
+              at.values + in_panels(cpu::kChunk, n, column));
       }
     }
   }
@@ -62,18 +50,11 @@ void for_each_entry(const PreparedSpec& prepared, Content& content, const Match&
 }  // namespace
 
 PackedState::PackedState(const PreparedSpec& prepared, std::uint64_t start)
-    : position(start), floats(prepared.spec().shape.heads * head_floats(prepared.head_shape())) {}
+    : position(start), floats(Places(prepared, prepared.spec().shape.heads).keys) {}
 
 double PackedState::bytes_for(const Shape& shape) {
-  return static_cast<double>(shape.heads * head_floats(head_shape_of(shape))) * sizeof(float);
-}
-
-cpu::HeadState PackedState::head(const PreparedSpec& prepared, Index head) {
-  const cpu::HeadShape& shape = prepared.head_shape();
-  float* matrix = &floats[head * head_floats(shape)];
-  float* keys = matrix + matrix_floats(shape);
-  float* values = keys + key_floats(shape);
-  return {.matrix = matrix, .keys = keys, .values = values, .gates = values + value_floats(shape)};
+  const cpu::HeadShape head = head_shape_of(shape);
+  return static_cast<double>(shape.heads * (key_floats(head) + head_floats(head))) * sizeof(float);
 }
 
 StateContent PackedState::read(const PreparedSpec& prepared) const {
@@ -85,6 +66,17 @@ StateContent PackedState::read(const PreparedSpec& prepared) const {
   content.gates.resize(shape.heads * pending * prepared.spec().gate_dim());
   for_each_entry(prepared, content, [&](float& entry, Index index) { entry = floats[index]; });
   return content;
+}
+
+bool PackedState::can_hold(const PreparedSpec& prepared, const StateContent& content) {
+  const Shape& shape = prepared.spec().shape;
+  const Index floats = content.pending * shape.key_dim;
+  for (Index head = 0; head < shape.heads && floats > 0; ++head) {
+    const float* first = &content.keys[(head - head % prepared.alike_heads()) * floats];
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a NaN must equal itself.
+    if (std::memcmp(&content.keys[head * floats], first, floats * sizeof(float)) != 0) return false;
+  }
+  return content.pending < cpu::kChunk;
 }
 
 void PackedState::write(const PreparedSpec& prepared, const StateContent& content) {

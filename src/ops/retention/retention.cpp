@@ -35,9 +35,8 @@ void validate(const PreparedSpec& prepared, const RetentionItem& item) {
 /// All of an item, or what its undo log has left to run.
 detail::Job rest_of(const RetentionItem& item) {
   StateData& state = *StateData::of(item.state);
-  const Index tokens = item.q.extents.tokens;
-  const Index rest = state.undo_log ? state.undo_log->last_piece(tokens) : tokens;
-  return {.state = state.now, .item = item, .first = tokens - rest, .tokens = rest};
+  if (state.undo_log) return state.undo_log->last_piece(item, state.now);
+  return {.state = state.now, .item = item, .first = 0, .tokens = item.q.extents.tokens};
 }
 
 }  // namespace

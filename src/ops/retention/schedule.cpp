@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <new>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "ops/views.hpp"
@@ -23,28 +24,8 @@ constexpr double kWorkPerTask = 2e6;
 /// States of up to this many floats in all may stay in a core's cache from one call to the next.
 constexpr Index kCachedFloats = 400'000;
 /// Heads that share their scores take each chunk together, so their matrices must all stay in the
-/// cache. More than this many would save little, and each takes room on the stack.
-constexpr Index kMostBundled = 4;
+/// cache.
 constexpr Index kMostBundledFloats = 65'536;
-
-/// Cuts a job at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
-/// left pending.
-template <class Visit>
-Index for_each_span(const Job& job, Index chunk_offset, const Visit& visit) {
-  Index pending = job.state.pending;
-  for (Index first = 0; first < job.tokens;) {
-    const auto on_grid =
-        static_cast<Index>((job.state.position + first + chunk_offset) % cpu::kChunk);
-    // More can be pending than the grid implies, if the state was last used with another offset.
-    const Index room = cpu::kChunk - std::max(on_grid, pending);
-    const Index count = std::min(room, job.tokens - first);
-    visit(cpu::ChunkSpan{
-        .first = first, .count = count, .pending = pending, .closes = count == room});
-    pending = count == room ? 0 : pending + count;
-    first += count;
-  }
-  return pending;
-}
 
 /// The tokens that a pass takes of each job.
 enum class Tokens {
@@ -56,7 +37,7 @@ enum class Tokens {
 Index pending_after(const Method& method, const Job& job) {
   if (job.tokens == 0) return job.state.pending;
   if (method.form != Form::chunkwise) return 0;
-  return for_each_span(job, method.chunk_offset, [](const cpu::ChunkSpan&) {});
+  return Folds(method, job).pending;
 }
 
 /// The width of the slices that let `threads` finish `heads` equal heads soonest.
@@ -74,41 +55,46 @@ Index slice_width(Index columns, Index heads, Index threads) {
 
 /// How many alike heads make a bundle, such that no thread is left with much less than another.
 Index bundle_size(const PreparedSpec& prepared, Index heads, Index threads) {
+  if (prepared.alike_heads() == 1) return 1;
   const cpu::HeadShape& shape = prepared.head_shape();
-  for (Index size = std::min(kMostBundled, prepared.alike_heads()); size > 1; --size) {
+  const Index most = kMostBundledFloats / (2 * shape.pairs * shape.padded_value_dim);
+  for (Index size = std::min(most, prepared.alike_heads()); size > 1; --size) {
     const Index bundles = heads / size;
-    if (prepared.alike_heads() % size == 0 &&
-        size * 2 * shape.pairs * shape.padded_value_dim <= kMostBundledFloats &&
-        (bundles % threads == 0 || bundles >= 8 * threads)) {
+    if (prepared.alike_heads() % size == 0 && (bundles % threads == 0 || bundles >= 8 * threads)) {
       return size;
     }
   }
   return 1;
 }
 
-/// Makes `call` one on columns [first, first + width) of v, the state and the output. No sum runs
-/// across columns, so their bits stay the same.
+/// Makes `call` one on columns [first, first + width) of v and the output. No sum runs across
+/// columns, so their bits stay the same.
 void narrow(cpu::Head& call, Index first, Index width) {
   call.shape.value_dim = std::min(width, call.shape.value_dim - first);
   call.shape.padded_value_dim = round_up(call.shape.value_dim, cpu::kPanel);
-  call.state.matrix += first * 2 * call.shape.pairs;
-  call.state.values += first * cpu::kChunk;
   call.v.data += first * call.v.channel_stride;
   call.out.data += first * call.out.channel_stride;
 }
 
+template <class Void>
+Index head_bytes(const BasicView<Void>& view) {
+  return view.data != nullptr ? view.strides.head * size_of(view.dtype) : 0;
+}
+
 }  // namespace
 
-/// One fork and join. Its units are the slices of each job of each head, or else of each bundle of
-/// heads, so that neighbours share their tables. A task is a run of them.
+/// One fork and join. Its units are the slices of each head of each job, or else its bundles of
+/// heads. A task is a run of them.
 class Schedule::Pass {
  public:
-  Pass(const Schedule& schedule, const Method& method, const Jobs& jobs, Tokens tokens)
+  Pass(const Schedule& schedule, const Method& method, const Jobs& jobs, Tokens tokens,
+       bool is_cached)
       : workers_(schedule.workers_),
         prepared_(schedule.prepared_),
         method_(method),
         jobs_(jobs),
         tokens_(tokens),
+        is_cached_(is_cached),
         heads_(prepared_.spec().shape.heads),
         width_(prepared_.head_shape().padded_value_dim) {
     const Index columns = width_;
@@ -123,7 +109,16 @@ class Schedule::Pass {
     }
   }
 
-  bool slices_heads() const { return slices_ > 1; }
+  /// Whether one unit might write new pending tokens over old ones that another has yet to read.
+  bool would_race() const {
+    if (!shares_keys() || method_.form != Form::chunkwise) return false;
+    for (Index i = 0; i < jobs_.count; ++i) {
+      const Job job = jobs_[i];
+      const Folds folds(method_, job);
+      if (folds.count > 0 && folds.pending > 0 && job.spare == nullptr) return true;
+    }
+    return false;
+  }
 
   void run() const {
     if (work_ == 0) return;
@@ -143,6 +138,9 @@ class Schedule::Pass {
     Index slice;
   };
 
+  bool slices_heads() const { return slices_ > 1; }
+  bool shares_keys() const { return slices_heads() || bundle_ < prepared_.alike_heads(); }
+
   double work_of(const Job& job) const {
     Index tokens = job.tokens;
     if (tokens_ != Tokens::all) {
@@ -155,87 +153,114 @@ class Schedule::Pass {
   }
 
   void run_units(Index first, Index last, float* scratch) const {
-    const PackedState& any_state = jobs_[0].state;
-    const bool prefetches = jobs_.count * std::ssize(any_state.floats) > kCachedFloats;
     // States that nearly fit in the cache are taken back and forth, to start with what it holds.
-    const Index step = any_state.position % 2 == 0 ? 1 : -1;
+    const Index step = is_cached_ && jobs_[0].state.position % 2 != 0 ? -1 : 1;
     Index index = step > 0 ? first : last - 1;
-    std::array<cpu::Head, kMostBundled + 1> calls;  // A bundle, and the head after it.
+    std::array<cpu::Head, 2> calls;  // By turns, this unit's and the next one's.
+    bool is_described = false;
     for (Index left = last - first; left > 0; --left, index += step) {
       const Unit unit = unit_at(index);
       if (unit.job.tokens == 0) continue;
-      for (Index i = 0; i < bundle_; ++i) {
-        describe(unit, i, scratch, calls[i]);
-        if (prefetches && i > 0) calls[i - 1].next = &calls[i];
+      cpu::Head& call = calls[left % 2];
+      cpu::Head& next = calls[1 - left % 2];
+      if (!std::exchange(is_described, false)) describe(unit, scratch, call);
+      if (!is_cached_ && left > 1) {
+        const Unit following = unit_at(index + step);
+        is_described = following.job.tokens > 0;
+        if (is_described) describe(following, scratch, next);
       }
-      if (slices_heads()) protect_pending(unit, calls[0], scratch);
-      if (prefetches && left > 1) {
-        if (const Unit next = unit_at(index + step); next.job.tokens > 0) {
-          describe(next, 0, scratch, calls[bundle_]);
-          calls[bundle_ - 1].next = &calls[bundle_];
-        }
+      if (method_.form == Form::chunkwise) {
+        run_spans(unit, call, is_described ? &next : nullptr, scratch);
+        continue;
       }
-      compute(unit.job, calls.data());
+      const cpu::Kernels& kernels = *method_.kernels;
+      if (call.pending > 0) kernels.fold(call, call.pending);
+      (method_.form == Form::parallel ? kernels.parallel : kernels.recurrent)(call);
     }
   }
 
   Unit unit_at(Index index) const {
-    const Index whole = index / slices_;
-    return {jobs_[whole % jobs_.count], whole / jobs_.count * bundle_, index % slices_};
+    const Index whole = index / slices_ * bundle_;
+    return {jobs_[whole / heads_], whole % heads_, index % slices_};
   }
 
-  /// Slices have the pending keys and gates in common. The first may add to them, and none may fold
-  /// them in place, so otherwise `call` gets a copy in `spare`.
-  void protect_pending(const Unit& unit, cpu::Head& call, float* spare) const {
-    if (tokens_ == Tokens::pending && unit.slice == 0) return;
-    const bool are_folded =
-        tokens_ == Tokens::pending && pending_after(method_, unit.job) <= unit.job.tokens;
-    const Index rows = are_folded ? 0 : call.pending;
-    float* spare_gates = spare + cpu::kChunk * key_floats();
-    std::copy_n(call.state.keys, rows * key_floats(), spare);
-    std::copy_n(call.state.gates, rows * call.shape.gate_width, spare_gates);
-    call.state.keys = spare;
-    call.state.gates = spare_gates;
-  }
-
-  Index key_floats() const { return 2 * prepared_.head_shape().padded_pairs; }
-
-  /// The `member`th head of a unit, made in place, since a copy shows in a small head's time.
-  void describe(const Unit& unit, Index member, float* scratch, cpu::Head& call) const {
+  /// The first head of a unit, made in place, since a copy shows in a small head's time.
+  void describe(const Unit& unit, float* scratch, cpu::Head& call) const {
     const Job& job = unit.job;
-    const Index head = unit.head + member;
     const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
     const RetentionItem& item = job.item;
-    new (&call) cpu::Head(
-        describe_rows(prepared_, part(item.q), part(item.k), part(item.v), part(item.out), head));
-    if (call.shape.gate_width > 0) call.g = rows_of(part(item.gates.g), head);
-    if (call.shape.delta_rule) call.beta = rows_of(part(item.gates.beta), head);
-    call.state = job.state.head(prepared_, head);
+    new (&call) cpu::Head(describe_rows(prepared_, part(item.q), part(item.k), part(item.v),
+                                        part(item.out), unit.head));
+    if (call.shape.gate_width > 0) call.g = rows_of(part(item.gates.g), unit.head);
+    if (call.shape.delta_rule) call.beta = rows_of(part(item.gates.beta), unit.head);
+    call.state = part_of(job.state, unit);
     call.position = job.state.position;
     call.pending = job.state.pending;
     call.scratch = scratch + cpu::kChunk * (key_floats() + call.shape.gate_width);
     if (slices_heads()) narrow(call, unit.slice * width_, width_);
   }
 
-  void compute(const Job& job, const cpu::Head* calls) const {
-    const cpu::Kernels& kernels = *method_.kernels;
-    if (method_.form == Form::chunkwise) {
-      for_each_span(job, method_.chunk_offset, [&](const cpu::ChunkSpan& span) {
-        if (tokens_ == Tokens::all || span.closes == (tokens_ == Tokens::folded)) {
-          kernels.chunkwise(calls, bundle_, span);
-        }
-      });
-      return;
-    }
-    if (job.state.pending > 0) kernels.fold(*calls, job.state.pending);
-    (method_.form == Form::parallel ? kernels.parallel : kernels.recurrent)(*calls);
+  cpu::HeadState part_of(PackedState& state, const Unit& unit) const {
+    cpu::HeadState part = state.head(prepared_, unit.head);
+    part.folded = part.matrix += unit.slice * width_ * 2 * prepared_.head_shape().pairs;
+    part.values += unit.slice * width_ * cpu::kChunk;
+    return part;
   }
+
+  void run_spans(const Unit& unit, cpu::Head& call, const cpu::Head* next, float* scratch) const {
+    const Job& job = unit.job;
+    const RetentionItem& item = job.item;
+    cpu::Bundle bundle = {.heads = bundle_,
+                          .state_stride = PackedState::head_floats(prepared_.head_shape()),
+                          .v_stride = head_bytes(item.v),
+                          .out_stride = head_bytes(item.out),
+                          .g_stride = head_bytes(item.gates.g),
+                          .beta_stride = head_bytes(item.gates.beta),
+                          .is_cached = is_cached_};
+    bool is_first = true;
+    for_each_span(job, method_.chunk_offset, [&](const cpu::ChunkSpan& span) {
+      if (tokens_ != Tokens::all && span.closes != (tokens_ == Tokens::folded)) return;
+      if (job.spare != nullptr) {
+        const cpu::HeadState after = part_of(*job.spare, unit);
+        if (span.first > 0) call.state = after;
+        call.state.folded = after.matrix;
+      }
+      if (shares_keys() && (is_first || job.spare != nullptr)) {
+        protect_pending(unit, span, call.state, scratch);
+      }
+      // Fetched during the last span that is long enough to hide it.
+      const bool ends_soon = job.tokens - span.first - span.count < cpu::kChunk;
+      call.next = ends_soon ? std::exchange(next, nullptr) : nullptr;
+      method_.kernels->chunkwise(call, bundle, span);
+      bundle.is_cached = true;
+      is_first = false;
+    });
+  }
+
+  /// Alike heads have their pending keys in common, and slices their gates too. The first of them
+  /// may add to those but not start them again, so otherwise `state` gets a copy in `scratch`.
+  void protect_pending(const Unit& unit, const cpu::ChunkSpan& span, cpu::HeadState& state,
+                       float* scratch) const {
+    const bool may_write = unit.slice == 0 && (!span.closes || unit.job.spare != nullptr);
+    if (!may_write || unit.head % prepared_.alike_heads() != 0) {
+      std::copy_n(state.keys, span.pending * key_floats(), scratch);
+      state.keys = scratch;
+    }
+    if (!may_write && slices_heads()) {
+      float* gates = scratch + cpu::kChunk * key_floats();
+      std::copy_n(state.gates, span.pending * prepared_.head_shape().gate_width, gates);
+      state.gates = gates;
+    }
+  }
+
+  Index key_floats() const { return 2 * prepared_.head_shape().padded_pairs; }
 
   Workers& workers_;
   const PreparedSpec& prepared_;
   const Method& method_;
   const Jobs& jobs_;
   Tokens tokens_;
+  bool is_cached_;
   Index heads_;
   Index width_;  ///< Of a slice.
   Index slices_ = 1;
@@ -249,11 +274,14 @@ void validate_form(Form form) {
 }
 
 void Schedule::run(const Method& method, const Jobs& jobs) const {
-  const Pass whole(*this, method, jobs, Tokens::all);
-  if (whole.slices_heads()) {
-    // Every slice must have read the old pending keys before one of them writes the new.
-    Pass(*this, method, jobs, Tokens::folded).run();
-    Pass(*this, method, jobs, Tokens::pending).run();
+  if (jobs.count == 0) return;
+  const PackedState& any_state = jobs[0].state;
+  const bool is_cached =
+      workers_.returns_to(&any_state) && jobs.count * std::ssize(any_state.floats) <= kCachedFloats;
+  const Pass whole(*this, method, jobs, Tokens::all, is_cached);
+  if (whole.would_race()) {
+    Pass(*this, method, jobs, Tokens::folded, is_cached).run();
+    Pass(*this, method, jobs, Tokens::pending, is_cached).run();
   } else {
     whole.run();
   }
@@ -261,6 +289,7 @@ void Schedule::run(const Method& method, const Jobs& jobs) const {
     const Job job = jobs[i];
     job.state.pending = pending_after(method, job);
     job.state.position += job.tokens;
+    if (job.spare != nullptr) job.state.floats.swap(job.spare->floats);
   }
 }
 

@@ -1,31 +1,13 @@
 // Cuts calls of retention into heads, columns and chunks, and hands those to the kernels.
 #pragma once
 
-#include "ops/retention/packed_state.hpp"
+#include "ops/retention/job.hpp"
 #include "ops/workers.hpp"
-#include "retain/retention.hpp"
 
 namespace retain::detail {
 
 /// Throws Error if `form` is none of those that there are.
 void validate_form(Form form);
-
-/// All that decides the bits of a call, beside its input.
-struct Method {
-  const cpu::Kernels* kernels = nullptr;
-  Form form = Form::chunkwise;
-  Index chunk_offset = 0;
-
-  bool operator==(const Method&) const = default;
-};
-
-/// Tokens [first, first + tokens) of the views of `item`, to go into `state`.
-struct Job {
-  PackedState& state;
-  const RetentionItem& item;
-  Index first;
-  Index tokens;
-};
 
 /// For one call or more. The workers must have the scratch that the spec needs.
 class Schedule {

@@ -74,7 +74,7 @@ void import_state(State& state, const StateContent& content) {
   for (const float gate : content.gates) {
     require(gate <= 0, "the list of gates holds ", gate, ", but a gate must be at most 0");
   }
-  if (content.pending < cpu::kChunk) {
+  if (PackedState::can_hold(prepared, content)) {
     data.now.write(prepared, content);
   } else {
     data.now.write(prepared, fold_pending(prepared, content));

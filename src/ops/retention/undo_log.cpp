@@ -28,6 +28,7 @@ void copy_tokens(const View& from, const MutableView& to) {
 /// Moves items [dropped, used) to the front, where an item is `width` elements.
 template <class T>
 void drop_front(AlignedVector<T>& items, Index dropped, Index used, Index width = 1) {
+  if (dropped == 0) return;
   std::copy(items.begin() + dropped * width, items.begin() + used * width, items.begin());
 }
 
@@ -70,11 +71,40 @@ void UndoLog::begin_call(const Schedule& schedule, const Method& method, const R
   if (passed > 0) clear();
 
   for (Index first = passed; first < tokens; first += piece_) {
-    const Job job = {now, item, first, std::min(piece_, tokens - first)};
-    make_room(schedule, job.tokens);
+    Job job = {now, item, first, std::min(piece_, tokens - first)};
+    prepare_for(schedule, method, job);
     record(method, job);
+    if (folds_beside_) job.spare = &earlier_;
     if (first + piece_ < tokens) schedule.run(method, job);
   }
+}
+
+Job UndoLog::last_piece(const RetentionItem& item, PackedState& now) {
+  const Index tokens = item.q.extents.tokens;
+  if (tokens == 0) return {now, item, 0, 0};
+  const Index rest = (tokens - 1) % piece_ + 1;
+  return {now, item, tokens - rest, rest, folds_beside_ ? &earlier_ : nullptr};
+}
+
+void UndoLog::prepare_for(const Schedule& schedule, const Method& method, const Job& job) {
+  const PackedState& now = job.state;
+  const Folds folds(method, job);
+  const Index reach = std::clamp<Index>(bound_ - job.tokens, 0, undoable_);  // Before the job.
+  const bool is_short = method.form == Form::chunkwise && folds.count <= 1 && reach <= now.pending;
+  folds_beside_ = is_short && folds.count == 1;
+  if (is_short) {
+    keep_last(reach);
+    has_earlier_ = folds_beside_;
+    held_ = reach + folds.tokens - 1;
+  } else {
+    make_room(schedule, job.tokens);
+    if (has_earlier_) return;
+    earlier_ = now;
+    has_earlier_ = true;
+    held_ = tokens_;
+  }
+  earlier_.position = now.position - tokens_;
+  earlier_.pending = now.pending - tokens_;
 }
 
 void UndoLog::make_room(const Schedule& schedule, Index tokens) {
@@ -84,23 +114,36 @@ void UndoLog::make_room(const Schedule& schedule, Index tokens) {
   while (pieces < piece_count_ && tokens_ + tokens - dropped - pieces_[pieces].tokens >= bound_) {
     dropped += pieces_[pieces++].tokens;
   }
-  // With no piece left, `record` starts again from a copy, which is cheaper.
-  for (Index i = 0, first = 0; i < pieces && dropped < tokens_; first += pieces_[i++].tokens) {
+  // With no piece left, it is cheaper to start again from a copy.
+  has_earlier_ = dropped < tokens_;
+  for (Index i = 0, first = 0; i < pieces && has_earlier_; first += pieces_[i++].tokens) {
     replay(schedule, pieces_[i], first, earlier_);
   }
+  held_ = 0;
+  keep_last(tokens_ - dropped);
+}
+
+void UndoLog::keep_last(Index tokens) {
+  Index dropped = tokens_ - tokens;
+  first_row_ += dropped;
+  tokens_ = tokens;
+  Index pieces = 0;
+  while (dropped > 0 && dropped >= pieces_[pieces].tokens) dropped -= pieces_[pieces++].tokens;
   drop_front(pieces_, pieces, piece_count_);
-  for (Track& track : tracks_) {
-    drop_front(track.rows, dropped, tokens_, track.heads * track.channels);
-  }
   piece_count_ -= pieces;
-  tokens_ -= dropped;
+  pieces_[0].tokens -= dropped;
 }
 
 void UndoLog::record(const Method& method, const Job& job) {
   const RetentionItem& item = job.item;
   const std::array<View, kInputs> inputs = {item.k, item.v, item.gates.g, item.gates.beta};
   Piece piece = {.method = method, .tokens = job.tokens};
-  if (piece_count_ == 0) earlier_ = job.state;
+  if (first_row_ + tokens_ + job.tokens > 2 * piece_) {
+    for (Track& track : tracks_) {
+      drop_front(track.rows, first_row_, first_row_ + tokens_, track.heads * track.channels);
+    }
+    first_row_ = 0;
+  }
   for (int i = 0; i < kInputs; ++i) {
     if (tracks_[i].channels == 0) continue;
     piece.types[i] = inputs[i].dtype;
@@ -125,6 +168,12 @@ void UndoLog::undo(Index tokens, PackedState& now) {
   now.position -= tokens;
   undoable_ -= tokens;
   tokens_ -= tokens;
+  held_ = std::min(held_, tokens_);
+  if (is_stale_ && tokens_ == held_) {
+    now.floats.swap(earlier_.floats);
+    now.pending = earlier_.pending + tokens_;
+    is_stale_ = has_earlier_ = false;
+  }
   for (Index left = tokens; left > 0;) {
     Piece& last = pieces_[piece_count_ - 1];
     const Index cut = std::min(left, last.tokens);
@@ -144,8 +193,8 @@ void UndoLog::restore(const Schedule& schedule, PackedState& now) {
 }
 
 void UndoLog::clear() {
-  undoable_ = piece_count_ = tokens_ = 0;
-  is_stale_ = false;
+  undoable_ = piece_count_ = tokens_ = first_row_ = 0;
+  is_stale_ = has_earlier_ = false;
 }
 
 void UndoLog::replay(const Schedule& schedule, const Piece& piece, Index first,
@@ -166,6 +215,7 @@ MutableView UndoLog::kept(int input, const Piece& piece, Index first) {
   auto& [heads, channels, rows] = tracks_[input];
   if (channels == 0) return {};
   const Index row = channels * size_of(DType::f32) / size_of(piece.types[input]);
+  first += first_row_;
   return {&rows[first * heads * channels],
           piece.types[input],
           {heads, 2 * piece_ - first, channels},
