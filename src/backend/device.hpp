@@ -28,8 +28,13 @@ class Device {
   /// x = W[tokens]
   virtual void look_up(const Weights& weights, std::span<const Token> tokens,
                        const Activations& x) = 0;
-  /// y = x·Wᵀ
-  virtual void project(const Activations& x, const Weights& weights, const Activations& y) = 0;
+  /// A hint: the products from now on take these matrices, in this order. They must outlive those.
+  virtual void expect(std::span<const Weights> matrices) = 0;
+  /// y = linear(x), for each
+  virtual void project(const Activations& x, std::span<const Projected> outputs) = 0;
+  /// up.y = f(gate(x)) ⊙ up(x). It uses gate.y up.
+  virtual void project_gated(const Activations& x, Activation f, const Projected& gate,
+                             const Projected& up) = 0;
   /// y += x·Wᵀ
   virtual void add_projection(const Activations& x, const Weights& weights,
                               const Activations& y) = 0;

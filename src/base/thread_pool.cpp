@@ -40,8 +40,10 @@ int available_cores() {
 }
 
 template <class Condition>
-void ThreadPool::Signal::wait(Condition is_met) {
-  if (is_met()) return;
+void ThreadPool::Signal::wait(ReadAhead& ahead, Condition is_met) {
+  do {
+    if (is_met()) return;
+  } while (ahead.step());
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   do {
     for (int spin = 0; spin < kSpinsPerYield; ++spin) {
@@ -64,13 +66,13 @@ void ThreadPool::Signal::notify() {
   wakeup_.notify_all();
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : ahead_(threads > 1 ? threads : 0) {
   workers_.reserve(threads - 1);
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] {
         while (!stopping_) {
-          work_arrived_.wait([this] { return unclaimed_ > 0 || stopping_; });
+          work_arrived_.wait(ahead_[thread], [this] { return unclaimed_ > 0 || stopping_; });
           take_tasks(thread);
         }
       });
@@ -95,7 +97,7 @@ void ThreadPool::run(const Job& job) {
   unclaimed_ = job.count;
   work_arrived_.notify();
   take_tasks(0);
-  work_done_.wait([this] { return unfinished_ == 0; });
+  if (!workers_.empty()) work_done_.wait(ahead_.front(), [this] { return unfinished_ == 0; });
 }
 
 void ThreadPool::take_tasks(int thread) {

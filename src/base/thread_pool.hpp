@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/memory.hpp"
+#include "base/read_ahead.hpp"
 
 namespace retain::detail {
 
@@ -32,6 +33,9 @@ class ThreadPool {
     run({call, &task, count});
   }
 
+  /// What a thread fetches while it waits, for its own tasks to set. Null in a pool of one thread.
+  ReadAhead* read_ahead(int thread) { return ahead_.empty() ? nullptr : &ahead_[thread]; }
+
  private:
   struct Job {
     void (*call)(const void* task, Index index, int thread);
@@ -43,7 +47,7 @@ class ThreadPool {
   class Signal {
    public:
     template <class Condition>
-    void wait(Condition is_met);
+    void wait(ReadAhead& ahead, Condition is_met);
     /// Call after making the condition true. It takes no lock unless somebody sleeps.
     void notify();
 
@@ -64,6 +68,7 @@ class ThreadPool {
   std::atomic<bool> stopping_ = false;
   Signal work_arrived_;
   Signal work_done_;
+  std::vector<ReadAhead> ahead_;
   std::vector<std::thread> workers_;
 };
 

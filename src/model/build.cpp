@@ -42,6 +42,10 @@ PassPlan plan_pass(const ModelData& model) {
     };
     if (std::ranges::none_of(plan.unlike_layers, is_like)) plan.unlike_layers.push_back(layer);
   }
+  for (const NamedMatrix& matrix : model.matrices) {
+    if (matrix.role != MatrixRole::embedding) plan.products.push_back(weights_of(matrix.tensor));
+  }
+  if (architecture.ties_head) plan.products.push_back(model.head);
   return plan;
 }
 

@@ -38,31 +38,30 @@ void ForwardPass::add_residual(const Norm& norm, const Activations& x,
 }
 
 void ForwardPass::add_mixer(const Mixer& mixer, const Activations& h, const Activations& x) {
-  const Activations q = project_query(mixer, h);
-  const Activations k = project_into(kKey, h, mixer.key, mixer.place);
-  const Activations v = project_into(kValue, h, mixer.value, mixer.place);
-  device_.normalize(q, mixer.query_norm, q);
-  device_.normalize(k, mixer.key_norm, k);
-  MixerInputs inputs = {q, k, v};
-  choose_gates(mixer, h, inputs);
+  MixerInputs inputs = project_inputs(mixer, h);
+  const Activations v = inputs.v;
+  device_.normalize(inputs.q, mixer.query_norm, inputs.q);
+  device_.normalize(inputs.k, mixer.key_norm, inputs.k);
+  choose_gates(mixer, inputs);
   const Activations y = mix(mixer, inputs);
   device_.add_weighted(mixer.skip, v, y);
-  if (mixer.is_gate_before_norm) apply_output_gate(mixer, h, y);
+  if (mixer.is_gate_before_norm) apply_output_gate(mixer, inputs, y);
   device_.normalize(y, mixer.head_norm, y);
-  if (!mixer.is_gate_before_norm) apply_output_gate(mixer, h, y);
+  if (!mixer.is_gate_before_norm) apply_output_gate(mixer, inputs, y);
   add_linear(y, mixer.output, x);
 }
 
 void ForwardPass::add_feed_forward(const FeedForward& ffn, const Activations& h,
                                    const Activations& x) {
-  const Activations y = project_into(kUp, h, ffn.up);
+  const Projected up = into(kUp, h, ffn.up);
   if (ffn.gate) {
-    device_.apply_gate(ffn.activation, project_into(kGate, h, *ffn.gate), y);
+    device_.project_gated(h, ffn.activation, into(kGate, h, *ffn.gate), up);
   } else {
-    device_.activate(ffn.activation, y);
+    device_.project(h, {&up, 1});
+    device_.activate(ffn.activation, up.y);
   }
-  device_.normalize(y, ffn.inner_norm, y);
-  add_linear(y, ffn.down, x);
+  device_.normalize(up.y, ffn.inner_norm, up.y);
+  add_linear(up.y, ffn.down, x);
 }
 
 }  // namespace retain::detail

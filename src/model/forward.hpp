@@ -47,23 +47,24 @@ class ForwardPass {
     kKey,
     kValue,
     kHeads,
+    kGate,
     kPlainBuffers,
     kDecays = kPlainBuffers,
     kBetas,
     kStepped,
     kQueryAndGate,
     kGatedBuffers,
-    kGate = kQuery,
     kUp = kKey
   };
 
-  /// The operator's inputs. A gate that it does without has no data.
+  /// The operator's inputs, and the output gate's. A gate that a mixer does without has no data.
   struct MixerInputs {
     Activations q;
     Activations k;
     Activations v;
     Activations g = {};
     Activations beta = {};
+    Activations gate = {};
   };
 
   // forward.cpp
@@ -75,12 +76,12 @@ class ForwardPass {
 
   // forward_steps.cpp
   Activations embed();
-  Activations project_into(Buffer buffer, const Activations& h, const Linear& linear);
-  Activations project_into(Buffer buffer, const Activations& h, const Projection& way,
-                           MixerPlace mixer);
-  Activations project_query(const Mixer& mixer, const Activations& h);
-  void choose_gates(const Mixer& mixer, const Activations& h, MixerInputs& inputs);
-  void apply_output_gate(const Mixer& mixer, const Activations& h, const Activations& y);
+  Projected into(Buffer buffer, const Activations& h, const Linear& linear) const;
+  MixerInputs project_inputs(const Mixer& mixer, const Activations& h);
+  void split_query(const Mixer& mixer, MixerInputs& inputs);
+  void shape_input(const Projection& way, MixerPlace mixer, const Activations& y);
+  void choose_gates(const Mixer& mixer, MixerInputs& inputs);
+  void apply_output_gate(const Mixer& mixer, const MixerInputs& inputs, const Activations& y);
   void add_linear(const Activations& y, const Linear& linear, const Activations& x);
   Activations mix(const Mixer& mixer, const MixerInputs& inputs);
   template <class Visit>

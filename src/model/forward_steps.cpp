@@ -43,6 +43,7 @@ Index ForwardPass::for_each_segment(const Visit& visit) const {
 Activations ForwardPass::run(std::span<const Segment> segments, const Observer& observer) {
   segments_ = segments;
   observer_ = &observer;
+  device_.expect(model_.plan.products);
   const Activations hidden = run_layers();
   for_each_segment(
       [](const Segment& segment, Index, Index count) { segment.memory->advance(count); });
@@ -50,9 +51,9 @@ Activations ForwardPass::run(std::span<const Segment> segments, const Observer& 
 }
 
 void ForwardPass::predict(const Activations& hidden, float* logits) {
-  const Activations y = {logits, hidden.count, model_.info().vocabulary};
-  device_.project(hidden, model_.head, y);
-  device_.scale(static_cast<float>(model_.architecture.logit_scale), y);
+  const Linear head = {model_.head, {}, static_cast<float>(model_.architecture.logit_scale)};
+  const Projected output = {&head, {logits, hidden.count, model_.info().vocabulary}};
+  device_.project(hidden, {&output, 1});
 }
 
 Activations ForwardPass::embed() {
@@ -66,17 +67,46 @@ Activations ForwardPass::embed() {
   return x;
 }
 
-Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const Linear& linear) {
-  const Activations y = activations(buffer, h.count, linear.weights.outputs);
-  device_.project(h, linear.weights, y);
-  device_.scale(linear.scale, y);
-  device_.add_bias(linear.bias, y);
-  return y;
+Projected ForwardPass::into(Buffer buffer, const Activations& h, const Linear& linear) const {
+  return {&linear, activations(buffer, h.count, linear.weights.outputs)};
 }
 
-Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const Projection& way,
-                                      MixerPlace mixer) {
-  const Activations y = project_into(buffer, h, way.linear);
+/// All of a mixer's matrices that take h are multiplied together.
+ForwardPass::MixerInputs ForwardPass::project_inputs(const Mixer& mixer, const Activations& h) {
+  std::array<Projected, sizeof(MixerInputs) / sizeof(Activations)> outputs;
+  std::size_t count = 0;
+  const auto add = [&](Buffer buffer, const Linear& linear) {
+    return (outputs[count++] = into(buffer, h, linear)).y;
+  };
+  MixerInputs inputs = {add(mixer.is_gate_in_query ? kQueryAndGate : kQuery, mixer.query.linear),
+                        add(kKey, mixer.key.linear), add(kValue, mixer.value.linear)};
+  if (mixer.decay) inputs.g = add(kDecays, mixer.decay->step);
+  if (mixer.beta) inputs.beta = add(kBetas, *mixer.beta);
+  if (mixer.gate) inputs.gate = add(kGate, *mixer.gate);
+  device_.project(h, std::span(outputs).first(count));
+
+  if (mixer.is_gate_in_query) {
+    split_query(mixer, inputs);
+  } else {
+    shape_input(mixer.query, mixer.place, inputs.q);
+  }
+  shape_input(mixer.key, mixer.place, inputs.k);
+  shape_input(mixer.value, mixer.place, inputs.v);
+  return inputs;
+}
+
+void ForwardPass::split_query(const Mixer& mixer, MixerInputs& inputs) {
+  const Shape& shape = mixer.op->spec().shape;
+  const Activations both = inputs.q.per_head(shape.heads);
+  inputs.q = activations(kQuery, inputs.q.count, shape.heads * shape.key_dim);
+  inputs.gate = activations(kGate, inputs.q.count, shape.heads * shape.value_dim);
+  device_.copy_channels(both, 0, inputs.q.per_head(shape.heads));
+  device_.copy_channels(both, shape.key_dim, inputs.gate.per_head(shape.heads));
+  device_.activate(mixer.query.feature_map, inputs.q);
+}
+
+/// y ← feature_map(convolution(y))
+void ForwardPass::shape_input(const Projection& way, MixerPlace mixer, const Activations& y) {
   if (way.convolution) {
     for_each_segment([&](const Segment& segment, Index first, Index count) {
       StreamMemory& memory = *segment.memory;
@@ -85,46 +115,22 @@ Activations ForwardPass::project_into(Buffer buffer, const Activations& h, const
     });
   }
   device_.activate(way.feature_map, y);
-  return y;
-}
-
-Activations ForwardPass::project_query(const Mixer& mixer, const Activations& h) {
-  if (!mixer.is_gate_in_query) return project_into(kQuery, h, mixer.query, mixer.place);
-  const Shape& shape = mixer.op->spec().shape;
-  const Activations both = project_into(kQueryAndGate, h, mixer.query.linear);
-  const Activations q = activations(kQuery, h.count, shape.heads * shape.key_dim);
-  device_.copy_channels(both.per_head(shape.heads), 0, q.per_head(shape.heads));
-  device_.activate(mixer.query.feature_map, q);
-  return q;
 }
 
 /// Mamba-2 also multiplies v by the step that g is made from.
-void ForwardPass::choose_gates(const Mixer& mixer, const Activations& h, MixerInputs& inputs) {
+void ForwardPass::choose_gates(const Mixer& mixer, MixerInputs& inputs) {
   const Index value_dim = mixer.op->spec().shape.value_dim;
   if (mixer.decay) {
     const Activations v = inputs.v;
     if (mixer.decay->scales_value) inputs.v = activations(kStepped, v.count, v.width);
-    inputs.g = project_into(kDecays, h, mixer.decay->step);
     device_.choose_decays(mixer.decay->rule, inputs.g, value_dim, v, inputs.v);
   }
-  if (mixer.beta) {
-    inputs.beta = project_into(kBetas, h, *mixer.beta);
-    device_.choose_betas(inputs.beta, value_dim, inputs.v);
-  }
+  if (mixer.beta) device_.choose_betas(inputs.beta, value_dim, inputs.v);
 }
 
-void ForwardPass::apply_output_gate(const Mixer& mixer, const Activations& h,
+void ForwardPass::apply_output_gate(const Mixer& mixer, const MixerInputs& inputs,
                                     const Activations& y) {
-  if (mixer.gate) {
-    device_.apply_gate(mixer.gate_activation, project_into(kGate, h, *mixer.gate), y);
-  } else if (mixer.is_gate_in_query) {
-    const Shape& shape = mixer.op->spec().shape;
-    const Activations both =
-        activations(kQueryAndGate, y.count, mixer.query.linear.weights.outputs);
-    const Activations gate = activations(kGate, y.count, y.width);
-    device_.copy_channels(both.per_head(shape.heads), shape.key_dim, gate.per_head(shape.heads));
-    device_.apply_gate(mixer.gate_activation, gate, y);
-  }
+  if (inputs.gate.data != nullptr) device_.apply_gate(mixer.gate_activation, inputs.gate, y);
 }
 
 /// This uses y up.

@@ -27,13 +27,6 @@ struct MixerPlace {
   }
 };
 
-/// scale · W x + b
-struct Linear {
-  Weights weights;
-  std::vector<float> bias = {};  ///< [outputs], or empty for none
-  float scale = 1;
-};
-
 /// The way from the mixer's input to q, k or v: feature_map(convolution(linear(h)))
 struct Projection {
   Linear linear;
@@ -122,6 +115,7 @@ struct PassPlan {
   Index widest = 0;                       ///< Of all activations.
   bool has_gated_buffers = false;         ///< Whether a mixer needs more than q, k, v and y.
   std::vector<Index> unlike_layers = {};  ///< One for each kind and shape of operator.
+  std::vector<Weights> products = {};     ///< In the order in which a step multiplies by them.
 };
 
 /// The inside of a Model.

@@ -47,6 +47,9 @@ class Workers : public Placeable {
   /// Whether other threads join in a job of this many multiply-adds.
   bool shares(double work) const { return threads() > 1 && work >= kLeastSharedWork; }
 
+  /// What a thread fetches while it waits, for its own tasks to set. Null unless they are our own.
+  ReadAhead* read_ahead(int thread) { return pool_.read_ahead(thread); }
+
   /// Calls `task(index, thread)` for each index below `count`, in the kernels' floating-point mode.
   /// `work` is that of all tasks together.
   template <class Task>

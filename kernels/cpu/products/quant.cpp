@@ -1,5 +1,8 @@
 // y = x·Wᵀ for quantised W. Within a tile the sum is of integers, and exact. Tiles are then scaled
 // and added from first to last, so no result depends on how rows or outputs are grouped.
+//
+// Weights are unpacked into registers once, and the rows of x stream past them. So any number of
+// rows up to a batch reads memory as one row does: from first byte to last, at an even pace.
 #include "cpu/products/quant.hpp"
 
 #include "cpu/products/quant_dot.hpp"
@@ -7,21 +10,27 @@
 namespace retain::cpu::RETAIN_ISA {
 namespace {
 
-/// The register tile: rows of x, and vectors of outputs.
-constexpr int kRows = kHas32Registers ? 8 : 4;
-constexpr int kVectors = 2;
-/// One row waits only for memory, which is read at this many places. More are slower on Zen 4.
-constexpr int kCursors = 2;
-/// How far ahead of each the weights are asked for. Twice as far is slower on Zen 4.
-constexpr Index kPrefetchBytes = 1152;
+/// Rows whose sums are kept on the stack while a band of weights goes by.
+constexpr Index kBatchRows = 32;
+/// Vectors of outputs whose weights fill half of the registers.
+constexpr int kVectors = kHas32Registers ? 2 : 1;
+/// Rows that are multiplied together, to hide the latency of a dot product.
+constexpr int kRows = 4 / kVectors;
+constexpr int kTileVectors = kTileOutputs / kLanes;
+/// How far ahead the weights are asked for.
+constexpr Index kPrefetchBytes = 4096;
 /// Bytes of codes that hold four inputs of each of a tile's outputs.
 constexpr Index kQuadBytes = 4 * kTileOutputs;
+
+/// One InputBlock serves both packings.
+constexpr int kBias = weight_bias(Packing::q4);
+static_assert(weight_bias(Packing::q8) == kBias || weight_bias(Packing::q8) == 0);
 
 constexpr float kLargestCode = 127;
 /// Anything smaller counts as zero, so that neither a scale nor its inverse leaves float32.
 constexpr float kLeastPeak = 0x1p-118F;
 
-HWY_INLINE void quantize_block(const float* x, int bias, InputBlock& block) {
+HWY_INLINE void quantize_block(const float* x, InputBlock& block) {
   // As integers, NaN and infinity are larger than every number.
   IntVec sizes = hn::Zero(Ints());
   RETAIN_UNROLL
@@ -42,21 +51,25 @@ HWY_INLINE void quantize_block(const float* x, int bias, InputBlock& block) {
   }
   const bool is_finite = peak_bits < kInfinityBits;
   block.scale = is_finite ? peak * (1 / kLargestCode) : __builtin_nanf("");
-  block.start = is_finite ? -bias * hn::GetLane(hn::SumOfLanes(Ints(), sum)) : 0;
+  block.start = is_finite ? -kBias * hn::GetLane(hn::SumOfLanes(Ints(), sum)) : 0;
 }
 
+/// The blocks lie as [batch][tile][row of the batch], in the order in which they are multiplied.
 void quantize_inputs(const Product& product, InputBlock* blocks, Index first, Index last) {
   const Index inputs = product.weights.inputs;
-  const int bias = weight_bias(product.weights.packing);
-  InputBlock* block = blocks + first * tile_count(inputs);
   for (Index row = first; row < last; ++row) {
+    const Index top = row / kBatchRows * kBatchRows;
+    const Index rows = min(kBatchRows, product.rows - top);
+    InputBlock* block = blocks + top * tile_count(inputs) + (row - top);
     const float* x = product.x + row * inputs;
     Index i = 0;
-    for (; i + kTileInputs <= inputs; i += kTileInputs) quantize_block(x + i, bias, *block++);
+    for (; i + kTileInputs <= inputs; i += kTileInputs) {
+      quantize_block(x + i, block[i / kTileInputs * rows]);
+    }
     if (i < inputs) {
       float padded[kTileInputs] = {};
       __builtin_memcpy(padded, x + i, (inputs - i) * sizeof(float));
-      quantize_block(padded, bias, *block++);
+      quantize_block(padded, block[i / kTileInputs * rows]);
     }
   }
 }
@@ -78,70 +91,52 @@ HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, Index octet) {
   }
 }
 
-/// Adds one tile's terms for its outputs from `lane` on. `x` has `stride` blocks in a row.
-template <Packing Format, int Rows, int Vectors>
-HWY_INLINE void add_tile(const std::int8_t* tile, Index lane, const InputBlock* x, Index stride,
-                         Vec (&sums)[Rows][Vectors]) {
-  IntVec dots[Rows][Vectors];
-  RETAIN_UNROLL
-  for (int r = 0; r < Rows; ++r) {
+/// A tile's weights for kVectors vectors of outputs, from vector `first` on.
+template <Packing Format>
+class Strip {
+ public:
+  HWY_INLINE Strip(const std::int8_t* tile, int first) : first_(first) {
     RETAIN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      dots[r][v] = hn::Set(Ints(), weight_bias(Format) != 0 ? x[r * stride].start : 0);
-    }
-  }
-  RETAIN_UNROLL
-  for (Index octet = 0; octet < kTileInputs / 8; ++octet) {
-    WeightOctet weights[Vectors];
-    RETAIN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      weights[v] = load_weights<Format>(tile + kTileScaleBytes + 4 * (lane + v * kLanes), octet);
-    }
-    RETAIN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const InputOctet inputs = load_octet(x[r * stride].codes + 8 * octet);
+    for (int v = 0; v < kVectors; ++v) {
+      const Index lane = (first + v) * kLanes;
+      scales_[v] = load(reinterpret_cast<const BFloat16*>(tile) + lane);
       RETAIN_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        dots[r][v] = add_dots<Format>(dots[r][v], weights[v], inputs);
-        if constexpr (!kHasDotProduct) keep_in_register(dots[r][v]);
+      for (int octet = 0; octet < kOctets; ++octet) {
+        weights_[octet][v] = load_weights<Format>(tile + kTileScaleBytes + 4 * lane, octet);
       }
     }
   }
-  RETAIN_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
-    const Vec scales = load(reinterpret_cast<const BFloat16*>(tile) + lane + v * kLanes);
+
+  /// Adds its terms to the sums of `Rows` rows.
+  template <int Rows>
+  HWY_INLINE void add(const InputBlock* x, Vec (*sums)[kTileVectors]) const {
+    IntVec dots[Rows][kVectors];
+    take_dots<Format>(weights_, x, dots);
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      sums[r][v] = hn::MulAdd(hn::ConvertTo(Floats(), dots[r][v]),
-                              scales * splat(x[r * stride].scale), sums[r][v]);
+      RETAIN_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        Vec& sum = sums[r][first_ + v];
+        sum = hn::MulAdd(hn::ConvertTo(Floats(), dots[r][v]), scales_[v] * splat(x[r].scale), sum);
+      }
     }
   }
-}
 
-/// The row of tiles that holds an output.
-template <Packing Format>
-HWY_INLINE const std::int8_t* band_of(const Weights& weights, Index output) {
-  return static_cast<const std::int8_t*>(weights.data) +
-         output / kTileOutputs * tile_count(weights.inputs) * tile_bytes(Format);
-}
-
-/// Asks for weights before they are needed, at an even pace while the earlier ones are in use.
-struct Lookahead {
-  const std::int8_t* next;
-  Index lines_per_step;
-
-  HWY_INLINE void step() {
-    for (Index line = 0; line < lines_per_step; ++line, next += kLineBytes) {
-      __builtin_prefetch(next, 0, 2);
-    }
-  }
+ private:
+  WeightOctet weights_[kOctets][kVectors];
+  Vec scales_[kVectors];
+  int first_;
 };
 
-template <int Vectors>
-HWY_INLINE void write_sums(const Product& product, Index row, Index output,
-                           const Vec (&sums)[Vectors]) {
+HWY_INLINE void prefetch(const std::int8_t* from, Index bytes) {
   RETAIN_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
+  for (Index i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(from + i, 0, 2);
+}
+
+HWY_INLINE void write_sums(const Product& product, Index row, Index output,
+                           const Vec (&sums)[kTileVectors]) {
+  RETAIN_UNROLL
+  for (int v = 0; v < kTileVectors; ++v) {
     const Index count = product.weights.outputs - (output + v * kLanes);
     if (count <= 0) continue;
     float* y = product.y + row * product.weights.outputs + output + v * kLanes;
@@ -149,85 +144,62 @@ HWY_INLINE void write_sums(const Product& product, Index row, Index output,
   }
 }
 
-/// Rows [row, row + Rows) of y, at kVectors vectors of outputs that lie in one band.
-template <Packing Format, int Rows>
-HWY_NOINLINE Lookahead multiply_strip(const Product& product, const InputBlock* blocks, Index row,
-                                      Index output, Lookahead ahead) {
+/// The batch of rows that starts at `top`, with the row of tiles that holds `output`.
+template <Packing Format>
+HWY_NOINLINE void multiply_batch(const Product& product, const InputBlock* blocks, Index top,
+                                 const std::int8_t* tile, Index output) {
   const Index tiles = tile_count(product.weights.inputs);
-  const std::int8_t* tile = band_of<Format>(product.weights, output);
-  Vec sums[Rows][kVectors];
-  for (auto& row_sums : sums) {
-    for (Vec& sum : row_sums) sum = zero();
+  const Index rows = min(kBatchRows, product.rows - top);
+  const InputBlock* x = blocks + top * tiles;
+  Vec sums[kBatchRows][kTileVectors];
+  for (Index row = 0; row < rows; ++row) {
+    for (Vec& sum : sums[row]) sum = zero();
   }
+  for (Index t = 0; t < tiles; ++t, tile += tile_bytes(Format), x += rows) {
+    prefetch(tile + kPrefetchBytes, tile_bytes(Format));
+#pragma GCC unroll 1
+    for (int first = 0; first < kTileVectors; first += kVectors) {
+      const Strip<Format> strip(tile, first);
+      Index row = 0;
+      for (; row + kRows <= rows; row += kRows) strip.template add<kRows>(x + row, sums + row);
+#pragma GCC unroll 1
+      for (; row < rows; ++row) strip.template add<1>(x + row, sums + row);
+    }
+  }
+  for (Index row = 0; row < rows; ++row) write_sums(product, top + row, output, sums[row]);
+}
+
+/// The same, with the sums in registers.
+template <Packing Format>
+HWY_NOINLINE void multiply_one_row(const Product& product, const InputBlock* x,
+                                   const std::int8_t* tile, Index output) {
+  const Index tiles = tile_count(product.weights.inputs);
+  Vec sums[1][kTileVectors];
+  for (Vec& sum : sums[0]) sum = zero();
   for (Index t = 0; t < tiles; ++t, tile += tile_bytes(Format)) {
-    ahead.step();
-    add_tile<Format>(tile, output % kTileOutputs, blocks + row * tiles + t, tiles, sums);
-  }
-  RETAIN_UNROLL
-  for (int r = 0; r < Rows; ++r) write_sums(product, row + r, output, sums[r]);
-  return ahead;
-}
-
-/// The rows of y from `row` on, at one band: `Rows` at a time, and then fewer.
-template <Packing Format, int Rows>
-HWY_INLINE void multiply_rows(const Product& product, const InputBlock* blocks, Index row,
-                              Index output, Lookahead ahead) {
-  for (; row + Rows <= product.rows; row += Rows) {
-    for (Index lane = 0; lane < kTileOutputs; lane += kVectors * kLanes) {
-      ahead = multiply_strip<Format, Rows>(product, blocks, row, output + lane, ahead);
+    prefetch(tile + kPrefetchBytes, tile_bytes(Format));
+    RETAIN_UNROLL
+    for (int first = 0; first < kTileVectors; first += kVectors) {
+      Strip<Format>(tile, first).template add<1>(x + t, sums);
     }
   }
-  if constexpr (Rows > 1) {
-    multiply_rows<Format, Rows / 2>(product, blocks, row, output, ahead);
-  }
-}
-
-template <Packing Format>
-void multiply_many_rows(const Product& product, const InputBlock* blocks, Index first, Index last) {
-  const Index band_bytes = tile_count(product.weights.inputs) * tile_bytes(Format);
-  // The strips of one band share the fetching of the next.
-  const Index strips = divide_up(product.rows, kRows) * kTileOutputs / (kVectors * kLanes);
-  const Index lines = divide_up(tile_bytes(Format) / kLineBytes, strips);
-  for (Index output = first; output < last; output += kTileOutputs) {
-    const std::int8_t* band = band_of<Format>(product.weights, output);
-    multiply_rows<Format, kRows>(product, blocks, 0, output, {band + band_bytes, lines});
-  }
-}
-
-/// Cuts the outputs into kCursors runs of bands, and takes a tile from each in turn.
-template <Packing Format>
-HWY_NOINLINE void multiply_one_row(const Product& product, const InputBlock* blocks, Index first,
-                                   Index last) {
-  constexpr int kTileVectors = kTileOutputs / kLanes;
-  const Index tiles = tile_count(product.weights.inputs);
-  const Index run = divide_up(last - first, kCursors * kTileOutputs) * kTileOutputs;
-  const Index run_bytes = run / kTileOutputs * tiles * tile_bytes(Format);
-  for (Index output = first; output < first + run; output += kTileOutputs) {
-    const Index cursors = divide_up(last - output, run);
-    const std::int8_t* band = band_of<Format>(product.weights, output);
-    Vec sums[kCursors][1][kTileVectors];
-    for (auto& band_sums : sums) {
-      for (Vec& sum : band_sums[0]) sum = zero();
-    }
-    for (Index t = 0; t < tiles; ++t) {
-      for (Index cursor = 0; cursor < cursors; ++cursor) {
-        const std::int8_t* tile = band + cursor * run_bytes + t * tile_bytes(Format);
-        Lookahead{tile + kPrefetchBytes, tile_bytes(Format) / kLineBytes}.step();
-        add_tile<Format>(tile, 0, blocks + t, tiles, sums[cursor]);
-      }
-    }
-    for (Index cursor = 0; cursor < cursors; ++cursor) {
-      write_sums(product, 0, output + cursor * run, sums[cursor][0]);
-    }
-  }
+  write_sums(product, 0, output, sums[0]);
 }
 
 template <Packing Format>
 void multiply_as(const Product& product, const InputBlock* blocks, Index first, Index last) {
-  if (product.rows == 1) {
-    multiply_one_row<Format>(product, blocks, first, last);
-  } else {
-    multiply_many_rows<Format>(product, blocks, first, last);
+  const Index band_bytes = tile_count(product.weights.inputs) * tile_bytes(Format);
+  const auto* band =
+      static_cast<const std::int8_t*>(product.weights.data) + first / kTileOutputs * band_bytes;
+  prefetch(band, 2048);
+  for (Index output = first; output < last; output += kTileOutputs, band += band_bytes) {
+    if (product.rows == 1) {
+      multiply_one_row<Format>(product, blocks, band, output);
+      continue;
+    }
+    for (Index top = 0; top < product.rows; top += kBatchRows) {
+      multiply_batch<Format>(product, blocks, top, band, output);
+    }
   }
 }
 

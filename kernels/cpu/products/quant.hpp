@@ -40,7 +40,8 @@ struct InputBlock {
 };
 
 struct QuantKernels {
-  /// Rows [first, last) of x, into the same rows of `blocks`, [rows, tile_count(inputs)].
+  /// Rows [first, last) of x, into `blocks`, which has room for rows · tile_count(inputs). They
+  /// serve any matrix of either packing.
   void (*quantize_inputs)(const Product& product, InputBlock* blocks, Index first, Index last);
   /// As ProductKernels::multiply, from those blocks. `first` is a multiple of kTileOutputs.
   void (*multiply)(const Product& product, const InputBlock* blocks, Index first, Index last);

@@ -105,7 +105,7 @@ HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, const InputOctet& x
 // x86 multiplies unsigned bytes by signed ones.
 #elif defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
-constexpr int weight_bias(Packing packing) { return packing == Packing::q4 ? 32 : 128; }
+constexpr int weight_bias(Packing) { return 128; }
 
 HWY_INLINE IntVec add_quads(IntVec sum, ByteVec w, ByteVec x) {
 #if HWY_TARGET == HWY_AVX2
@@ -160,5 +160,29 @@ HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, const InputOctet& x
 
 #endif
 #endif
+
+constexpr int kOctets = kTileInputs / 8;
+
+/// dots[r][v] = ⟨x[r], weights[·][v]⟩, exactly
+template <Packing Format, int Rows, int Vectors>
+HWY_INLINE void take_dots(const WeightOctet (&weights)[kOctets][Vectors], const InputBlock* x,
+                          IntVec (&dots)[Rows][Vectors]) {
+  RETAIN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    for (IntVec& dot : dots[r]) dot = hn::Set(Ints(), weight_bias(Format) != 0 ? x[r].start : 0);
+  }
+  RETAIN_UNROLL
+  for (Index octet = 0; octet < kOctets; ++octet) {
+    RETAIN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const InputOctet inputs = load_octet(x[r].codes + 8 * octet);
+      RETAIN_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        dots[r][v] = add_dots<Format>(dots[r][v], weights[octet][v], inputs);
+        if constexpr (!kHasDotProduct) keep_in_register(dots[r][v]);
+      }
+    }
+  }
+}
 
 }  // namespace retain::cpu::RETAIN_ISA

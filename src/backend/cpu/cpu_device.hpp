@@ -6,8 +6,8 @@
 
 namespace retain::detail {
 
-/// Works on a context's threads and in its memory, and holds nothing of its own.
-class CpuDevice final : public Device {
+/// Works on a context's threads and in its memory.
+class CpuDevice : public Device {
  public:
   explicit CpuDevice(Context& context) : context_(context), workers_(Workers::of(context)) {}
 
@@ -26,11 +26,16 @@ class CpuDevice final : public Device {
                const Activations& x) override {
     for (Index i = 0; i < std::ssize(tokens); ++i) copy_row(weights, tokens[i], x.row(i));
   }
-  void project(const Activations& x, const Weights& weights, const Activations& y) override {
-    detail::project(workers_, x, weights, y);
+  void expect(std::span<const Weights> matrices) override { upcoming_ = matrices; }
+  void project(const Activations& x, std::span<const Projected> outputs) override {
+    detail::project(workers_, x, outputs, after(outputs.size()));
+  }
+  void project_gated(const Activations& x, Activation f, const Projected& gate,
+                     const Projected& up) override {
+    detail::project_gated(workers_, x, f, gate, up, after(2));
   }
   void add_projection(const Activations& x, const Weights& weights, const Activations& y) override {
-    detail::add_projection(workers_, x, weights, y);
+    detail::add_projection(workers_, x, weights, y, after(1));
   }
   void add_bias(std::span<const float> bias, const Activations& x) override {
     detail::add_bias(workers_, bias, x);
@@ -75,8 +80,14 @@ class CpuDevice final : public Device {
   }
 
  private:
+  /// Passes over so many of the expected matrices, and returns the rest.
+  Upcoming after(std::size_t matrices) {
+    return upcoming_ = upcoming_.subspan(std::min(matrices, upcoming_.size()));
+  }
+
   Context& context_;
   Workers& workers_;
+  Upcoming upcoming_;
 };
 
 }  // namespace retain::detail

@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A smaller one gains little, and whole huge pages would add much to its resident memory.
+/// Whole huge pages would add much to a smaller one's resident memory. A copy is resident anyway.
 constexpr std::size_t kLeastHugeFile = 64 * kHugePage;
 
 #if defined(__EMSCRIPTEN__)
@@ -91,7 +91,7 @@ WholeFile::WholeFile(const fs::path& path, std::size_t most_copied)
   pages_ = {static_cast<char*>(pages), {size}};
 #if defined(__linux__)
   // Every step reads all weights, and small pages would have it wait for the page tables.
-  if (size >= kLeastHugeFile) madvise(pages, size, MADV_HUGEPAGE);
+  if (size >= (is_copied ? 2 * kHugePage : kLeastHugeFile)) madvise(pages, size, MADV_HUGEPAGE);
 #endif
   if (is_copied) {
     copy_in();

@@ -25,16 +25,21 @@ inline double pointwise_work(const Activations& x) {
   return 8 * static_cast<double>(x.count * x.width);
 }
 
+/// What for_each_range does with a job that is worth sharing.
+void share_ranges(Workers& workers, Index count, Index step, double work, const void* task,
+                  void (*call)(const void* task, Index first, Index last));
+
 /// Calls `task(first, last)` on ranges that cover [0, count) and start at multiples of `step`.
 template <class Task>
 void for_each_range(Workers& workers, Index count, Index step, double work, const Task& task) {
-  // Several tasks for each thread, so that one that starts late does not hold up the rest.
-  constexpr Index kTasksPerThread = 4;
   if (count == 0) return;
-  const Index tasks = workers.shares(work) ? workers.threads() * kTasksPerThread : 1;
-  const Index share = round_up(divide_up(count, tasks), step);
-  workers.for_each(divide_up(count, share), work, [&](Index index, int) {
-    task(index * share, std::min(count, (index + 1) * share));
+  if (count <= step || !workers.shares(work)) {
+    const KernelFloatMode mode;
+    task(0, count);
+    return;
+  }
+  share_ranges(workers, count, step, work, &task, [](const void* erased, Index first, Index last) {
+    (*static_cast<const Task*>(erased))(first, last);
   });
 }
 
