@@ -137,6 +137,40 @@ TEST(Sampler, FollowsAPlainReferenceAtAnyValuesOfItsOptions) {
   }
 }
 
+TEST(Sampler, DrawsAsThePlainReferenceFromALargeVocabulary) {
+  // With equal logits, a draw shows the random number.
+  const Floats flat(1 << 16);
+  Floats logits = normal(5003, 1);
+  for (float& logit : logits) logit *= 3;
+  std::fill_n(logits.begin() + 100, 90, -INFINITY);
+  const auto best = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+  const std::vector<Token> recent = {best, 7, best};
+  const std::vector<SamplerOptions> cases = {{.temperature = 0.7},
+                                             {.top_p = 0.5},
+                                             {.temperature = 0.9, .top_p = 0.999, .min_p = 1e-4},
+                                             {.min_p = 0.01},
+                                             {.top_k = 40, .top_p = 0.9},
+                                             {.repetition_penalty = 1.3, .top_k = 5},
+                                             {.repetition_penalty = 0.01, .top_k = 5},
+                                             {.repetition_penalty = 9, .temperature = 0}};
+  for (const SamplerOptions& options : cases) {
+    const std::vector<long double> expected = plain_probabilities(logits, options, recent);
+    std::vector<Token> order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (options.top_k > 0 || options.top_p < 1) {
+      std::ranges::stable_sort(order, [&](Token a, Token b) { return expected[a] > expected[b]; });
+    }
+    for (std::uint64_t draws = 0; draws < 40; ++draws) {
+      const double number = (Sampler({}, {draws}).sample(flat) + 0.5) / 65536;
+      const Token token = Sampler(options, {draws, recent}).sample(logits);
+      long double before = 0;
+      for (auto other = order.begin(); *other != token; ++other) before += expected[*other];
+      EXPECT_GT(expected[token], 0);
+      EXPECT_NEAR(before + expected[token] / 2, number, expected[token] / 2 + 1.0 / 65536);
+    }
+  }
+}
+
 TEST(Sampler, RefusesBadOptionsAndLogits) {
   EXPECT_TRUE(refuses([] { Sampler({.temperature = -1}); }, "temperature"));
   EXPECT_TRUE(refuses([] { Sampler({.top_k = -1}); }, "top_k"));
