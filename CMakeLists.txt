@@ -42,8 +42,8 @@ include(cmake/Cuda.cmake)
 if(RETAIN_BUILD_MODEL)
   retain_sources(sources src/base/files src/base/strings src/bindings/c/model
     src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
-    src/import src/import/dialects src/inspect src/model src/model/mixers src/runtime src/text
-    src/text/template)
+    src/generate/serving src/import src/import/dialects src/inspect src/model src/model/mixers
+    src/runtime src/text src/text/template)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <ctime>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/strings/utf8.hpp"
+#include "generate/chat_prompts.hpp"
 #include "model/model_data.hpp"
 #include "runtime/stream_data.hpp"
 
@@ -19,25 +19,9 @@ constexpr const char* kClockNote = "chat.clock";
 /// Ends each role and each content in the note. UTF-8 never has it.
 constexpr char kFieldEnd = '\xFF';
 
-/// For messages that have yet to come.
-constexpr const char* kStandIn = "a";
-constexpr const char* kOtherStandIn = "b";
-/// The start of a reply may merge with the last tokens before it.
-constexpr Index kMergingTokens = 8;
 constexpr Index kMostReplyUndo = 1024;
 /// The messages of at least so many tokens are held, however few of them are in sight.
 constexpr Index kLeastHeldTokens = 4096;
-
-Index common_length(std::span<const Token> a, std::span<const Token> b) {
-  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
-}
-
-std::int64_t wall_clock_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local = {};
-  localtime_r(&now, &local);
-  return now + local.tm_gmtoff;
-}
 
 void require_text(std::string_view text, const char* name) {
   const std::size_t valid = valid_prefix(text);
@@ -106,12 +90,8 @@ void Conversation::write_notes(Notes& notes) const {
 Stream Conversation::make_stream(const Model& model, StreamOptions options) const {
   options = with_undo(model, options);
   if (const auto sight = Stream(model, options).sight(); sight && !options.keep) {
-    const Index preamble =
-        common_length(prompt_for(messages_, kStandIn), prompt_for(messages_, kOtherStandIn));
-    const std::optional<Index> trained = model.info().trained_length;
-    require(!trained || preamble < *trained, "the system prompt takes ", preamble,
-            " tokens, but the model was trained on only ", trained.value_or(0));
-    options.keep = std::max(preamble, sight->keep);
+    options.keep =
+        tokens_to_keep(model, *sight, preamble_length(template_, messages_, wall_clock_));
   }
   return Stream(model, options);
 }
@@ -198,8 +178,7 @@ std::optional<std::string> Conversation::system() const {
 
 std::vector<Token> Conversation::prompt_for(std::vector<Message> messages,
                                             std::string_view next) const {
-  messages.push_back({"user", std::string(next)});
-  return template_.encode(messages, {.wall_clock = wall_clock_});
+  return prompt_with(template_, std::move(messages), next, wall_clock_);
 }
 
 void Conversation::stay_within_reach(Stream& stream, Index more) {

@@ -77,6 +77,8 @@ std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
   return std::make_shared<AttentionMixer>(spec, options);
 }
 
+Cache& cache_in(MixerMemory& memory) { return AttentionMemory::held_in(memory); }
+
 void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache) {
   const PreparedAttention& prepared = *CacheData::of(cache).prepared;
   const Shape& shape = prepared.spec().shape;

@@ -7,6 +7,9 @@ namespace retain::detail {
 std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
                                                           const AttentionOptions& options);
 
+/// `memory` must be that of an attention mixer.
+Cache& cache_in(MixerMemory& memory);
+
 // A cache's tensors in a state file, but for its position and θ.
 void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache);
 /// `taken` is how many tokens the cache has had, if that is known, as it must be with kept tokens.

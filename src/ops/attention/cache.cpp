@@ -122,6 +122,13 @@ void detail::match_size(Cache& cache, const Cache& other) {
   if (data.is_full) resize(data, std::max(tiles_in(data), tiles_in(CacheData::of(other))));
 }
 
+void detail::copy_first_tokens(Cache& cache, const Cache& other, Index tokens) {
+  CacheData& data = *CacheData::of(&cache);
+  const Index count = tiles_of_first(tokens, 0) * tile_floats(*data.prepared);
+  std::copy_n(CacheData::of(other).floats.begin(), count, data.floats.begin());
+  data.tokens = tokens;
+}
+
 Index detail::held_tokens(const Cache& cache) {
   const CacheData& data = CacheData::of(cache);
   return std::min(data.tokens, data.reach.visible(cache.position()));

@@ -57,6 +57,10 @@ struct CacheContent {
 /// Gives a full cache with no tokens at least the size of another of its operator.
 void match_size(Cache& cache, const Cache& other);
 
+/// Makes an empty cache, which has room, hold the first `tokens` of another of its mask. That must
+/// have started at position 0, and still see all that it has had.
+void copy_first_tokens(Cache& cache, const Cache& other, Index tokens);
+
 /// Leaves `cache` untouched. What could be undone is no part of the content.
 CacheContent export_cache(const Cache& cache);
 /// Of that content.
