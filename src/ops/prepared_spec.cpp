@@ -21,6 +21,13 @@ Index count_alike_heads(const Spec& spec) {
   return group;
 }
 
+/// 1 if all heads have the same row in `table`, and otherwise one for each.
+template <class T>
+Index distinct_rows(const std::vector<T>& table, Index heads) {
+  const auto second = table.begin() + std::ssize(table) / heads;
+  return std::equal(second, table.end(), table.begin()) ? 1 : heads;
+}
+
 bool decays_evenly(const Spec& spec) {
   const Index pairs = spec.shape.key_dim / 2;
   for (Index i = 0; i < std::ssize(spec.log_decay); ++i) {
@@ -47,11 +54,11 @@ PreparedSpec::PreparedSpec(const Spec& spec)
     : spec_(resolve(spec)),
       head_shape_(head_shape_of(spec_.shape, spec_.gate)),
       alike_heads_(count_alike_heads(spec_)),
-      theta_(spec_.shape.heads * head_shape_.padded_pairs),
+      theta_(distinct_rows(spec_.theta, spec_.shape.heads) * head_shape_.padded_pairs),
       rotation_(theta_.size() * cpu::kAnchor * 2),
-      log_decay_(theta_.size()),
-      power_(theta_.size() * kPowers),
-      power_m1_(theta_.size() * kPowers) {
+      log_decay_(distinct_rows(spec_.log_decay, spec_.shape.heads) * head_shape_.padded_pairs),
+      power_(log_decay_.size() * kPowers),
+      power_m1_(log_decay_.size() * kPowers) {
   head_shape_.split_pairs = split_pairs(spec_);
   head_shape_.delta_rule = spec_.delta_rule;
   head_shape_.turns =
@@ -71,21 +78,20 @@ double PreparedSpec::bytes_for(const Shape& shape) {
 
 void PreparedSpec::fill_tables(Index head, Index pair) {
   const Index width = head_shape_.padded_pairs;
-  const Angle theta = spec_.theta[head * head_shape_.pairs + pair];
-  const double log_decay = spec_.log_decay[head * head_shape_.pairs + pair];
-  theta_[head * width + pair] = theta.units;
-  log_decay_[head * width + pair] = static_cast<float>(std::max(log_decay, kSteepestLogDecay));
-  // RetNet's heads share their angles and its pairs their decay, and a large model loads sooner if
-  // those are copied.
-  const bool turns_as_first_head = head > 0 && theta.units == theta_[pair];
-  for (Index j = 0; j < cpu::kAnchor; ++j) {
-    const double phase = Angle{theta.units * j}.radians();
-    const Index first = j * 2 * width + pair;
-    const Index at = head * cpu::kAnchor * 2 * width + first;
-    rotation_[at] = turns_as_first_head ? rotation_[first] : static_cast<float>(std::cos(phase));
-    rotation_[at + width] =
-        turns_as_first_head ? rotation_[first + width] : static_cast<float>(std::sin(phase));
+  if (head * width < std::ssize(theta_)) {
+    const Angle theta = spec_.theta[head * head_shape_.pairs + pair];
+    theta_[head * width + pair] = theta.units;
+    for (Index j = 0; j < cpu::kAnchor; ++j) {
+      const double phase = Angle{theta.units * j}.radians();
+      const Index at = (head * cpu::kAnchor + j) * 2 * width + pair;
+      rotation_[at] = static_cast<float>(std::cos(phase));
+      rotation_[at + width] = static_cast<float>(std::sin(phase));
+    }
   }
+  if (head * width >= std::ssize(log_decay_)) return;
+  const double log_decay = spec_.log_decay[head * head_shape_.pairs + pair];
+  log_decay_[head * width + pair] = static_cast<float>(std::max(log_decay, kSteepestLogDecay));
+  // RetNet's pairs share their decay, and a large model loads sooner if that is copied.
   const bool decays_as_first_pair =
       pair > 0 && log_decay == spec_.log_decay[head * head_shape_.pairs];
   for (Index j = 0; j < kPowers; ++j) {
@@ -99,11 +105,14 @@ void PreparedSpec::fill_tables(Index head, Index pair) {
 
 cpu::HeadTables PreparedSpec::tables(Index head) const {
   const Index first = head * head_shape_.padded_pairs;
-  return {.theta = &theta_[first],
-          .rotation = &rotation_[first * cpu::kAnchor * 2],
-          .log_decay = &log_decay_[first],
-          .power = &power_[first * kPowers],
-          .power_m1 = &power_m1_[first * kPowers]};
+  // What all heads have in common is kept once, and so is in the cache for all but the first.
+  const Index turns = first < std::ssize(theta_) ? first : 0;
+  const Index decays = first < std::ssize(log_decay_) ? first : 0;
+  return {.theta = &theta_[turns],
+          .rotation = &rotation_[turns * cpu::kAnchor * 2],
+          .log_decay = &log_decay_[decays],
+          .power = &power_[decays * kPowers],
+          .power_m1 = &power_m1_[decays * kPowers]};
 }
 
 bool PreparedSpec::shares_states_with(const PreparedSpec& other) const {

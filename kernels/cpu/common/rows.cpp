@@ -56,21 +56,22 @@ HWY_INLINE void for_each_pairs(const HeadShape& shape, Visit visit) {
   Index i = 0;
   const auto halves = [&](const float* row) { return Pairs{load(row + i), load(row + split + i)}; };
   const auto neighbours = [&](const float* row) {
-    Pairs result;
-    hn::LoadInterleaved2(Floats(), row + 2 * i, result.a, result.b);
-    return result;
+    const Vec low = load(row + 2 * i);
+    const Vec high = load(row + 2 * i + kLanes);
+    return Pairs{hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low)};
   };
   const auto ragged = [&](const float* row) {
     float planar[2 * kLanes];
     gather_pairs(shape, row, i, planar);
     return Pairs{load(planar), load(planar + kLanes)};
   };
+  const Index first_neighbour = (split + kLanes - 1) & -kLanes;
   for (; i + kLanes <= split; i += kLanes) visit(i, halves);
-  while (true) {
-    for (; i >= split && i + kLanes <= pairs; i += kLanes) visit(i, neighbours);
-    if (i == shape.padded_pairs) return;
-    visit(i, ragged);
-    i += kLanes;
+  for (i = first_neighbour; i + kLanes <= pairs; i += kLanes) visit(i, neighbours);
+  // Last and apart, or its call would keep the others' constants out of the registers.
+  if (HWY_LIKELY(split == first_neighbour && pairs == shape.padded_pairs)) return;
+  for (i = split & -kLanes; i < shape.padded_pairs; i += kLanes) {
+    if (i < split || i + kLanes > pairs) visit(i, ragged);
   }
 }
 

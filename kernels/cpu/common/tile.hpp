@@ -84,10 +84,14 @@ class Tile {
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       const auto combine = rule(row_ + r);
+      // Panels often lie whole pages apart, and a load waits for a store that looks like its own.
+      Vec merged[Vectors];
       RETAIN_UNROLL
       for (int c = 0; c < Vectors; ++c) {
-        store(combine(sums_[r * Vectors + c], load(from[c] + r * kPanel)), to[c] + r * kPanel);
+        merged[c] = combine(sums_[r * Vectors + c], load(from[c] + r * kPanel));
       }
+      RETAIN_UNROLL
+      for (int c = 0; c < Vectors; ++c) store(merged[c], to[c] + r * kPanel);
     }
   }
   template <class Rule>

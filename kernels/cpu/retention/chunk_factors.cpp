@@ -8,8 +8,10 @@ constexpr int kScoreRows = kHas32Registers ? 4 : 2;
 constexpr Index kScores = kChunk * kChunk;
 
 /// scores[r][n] = ⟨λ^(j+r−n) queries[r], k_n⟩ for n ≤ j + r. The entries past those get junk.
-template <int Rows>
-HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, float* scores) {
+/// If all pairs have one λ, it is applied to the sums, from falling[i] = λ^(kChunk − 1 − i).
+template <int Rows, bool IsEven>
+HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, const float* falling,
+                           float* scores) {
   const Index width = head.shape.padded_pairs;
   const Index pairs = head.shape.pairs;
   for (Index first = 0; first < j + Rows; first += 4) {
@@ -34,28 +36,43 @@ HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, floa
         RETAIN_UNROLL
         for (int r = 0; r < Rows; ++r) {
           const float* query = queries + 2 * width * r + i;
-          const Vec dot = hn::MulAdd(load(query), a, load(query + width) * b);
-          sums[r][c] = hn::MulAdd(dot, load(powers[r - c + 3] + i), sums[r][c]);
+          Vec& sum = sums[r][c];
+          if constexpr (IsEven) {
+            sum = hn::MulAdd(load(query), a, hn::MulAdd(load(query + width), b, sum));
+          } else {
+            const Vec dot = hn::MulAdd(load(query), a, load(query + width) * b);
+            sum = hn::MulAdd(dot, load(powers[r - c + 3] + i), sum);
+          }
         }
       }
     }
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      hn::StoreU(sum_lanes(sums[r]), hn::Full128<float>(), scores + r * kChunk + first);
+      const hn::Full128<float> quads;
+      Quad four = sum_lanes(sums[r]);
+      if constexpr (IsEven) four = four * hn::LoadU(quads, falling + kChunk - 1 - (j + r) + first);
+      hn::StoreU(four, quads, scores + r * kChunk + first);
     }
   }
 }
 
+template <bool IsEven>
 HWY_NOINLINE void score_span(const Head& head, const ChunkSpan& span, const float* queries,
                              float* scores) {
-  const Index row = 2 * head.shape.padded_pairs;
+  const Index width = head.shape.padded_pairs;
+  float falling[2 * kChunk] = {};
+  for (Index j = 0; IsEven && j < span.pending + span.count; ++j) {
+    falling[kChunk - 1 - j] = head.tables.power[j * width];
+  }
   Index t = 0;
-  for (; t + kScoreRows <= span.count; t += kScoreRows) {
-    score_rows<kScoreRows>(head, queries + t * row, span.pending + t, scores + t * kChunk);
-  }
-  for (; t < span.count; ++t) {
-    score_rows<1>(head, queries + t * row, span.pending + t, scores + t * kChunk);
-  }
+  const auto score = [&]<int Rows>() {
+    for (; t + Rows <= span.count; t += Rows) {
+      score_rows<Rows, IsEven>(head, queries + t * 2 * width, span.pending + t, falling,
+                               scores + t * kChunk);
+    }
+  };
+  score.template operator()<kScoreRows>();
+  score.template operator()<1>();
 }
 
 /// From a planar row into a row of ChunkFactors::decayed, times a factor for each pair.
@@ -145,7 +162,7 @@ void ChunkFactors::prepare_shared(const Head& head, const ChunkSpan& span, RowMo
   for (Index reader = 0; reader < readers_; ++reader) {
     const float* rows = reader == kQueries ? rows_ : keys;
     float* scores = plain_scores_ + reader * kScores;
-    if (gate_width <= 1) score_span(head, span, rows, scores);
+    if (gate_width <= 1) (head.shape.decays_evenly ? score_span<true> : score_span<false>)(head, span, rows, scores);
     for (Index t = 0, j = span.pending; j < end; ++t, ++j, rows += 2 * width) {
       float* target = decayed(static_cast<Reader>(reader)).at(t, 0);
       if (gate_width > 1) {

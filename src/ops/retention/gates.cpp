@@ -38,14 +38,19 @@ bool are_within(const float* values, Index count, float least, float most) {
 void require_range(const char* name, const View& view, float least, float most, const char* rule,
                    Index stream) {
   const auto [heads, tokens, channels] = view.extents;
+  // A model has one number for each head, and a token's lie side by side.
+  const bool are_heads_dense = view.dtype == DType::f32 && channels == 1 && view.strides.head == 1;
   const bool is_dense = view.dtype == DType::f32 && view.strides.channel == 1 && channels > 1;
+  const auto* floats = static_cast<const float*>(view.data);
+  Index good_tokens = 0;
+  while (are_heads_dense && good_tokens < tokens &&
+         are_within(floats + good_tokens * view.strides.token, heads, least, most)) {
+    ++good_tokens;
+  }
   for (Index head = 0; head < heads; ++head) {
-    for (Index token = 0; token < tokens; ++token) {
+    for (Index token = good_tokens; token < tokens; ++token) {
       const Index row = head * view.strides.head + token * view.strides.token;
-      if (is_dense &&
-          are_within(static_cast<const float*>(view.data) + row, channels, least, most)) {
-        continue;
-      }
+      if (is_dense && are_within(floats + row, channels, least, most)) continue;
       for (Index channel = 0; channel < channels; ++channel) {
         const float value = number_at(view, row + channel * view.strides.channel);
         if (value >= least && value <= most) continue;
