@@ -12,7 +12,7 @@
 namespace retain::detail {
 
 /// The prefix cache's files. Their names are the only index, so processes can share them with no
-/// lock, and any may be killed. docs/formats/state.md has the layout.
+/// lock, and any may be killed.
 class StateDirectory {
  public:
   struct Size {

@@ -261,3 +261,67 @@ class Case:
     def set_output(self, output: _Floats, dtype: DType, /) -> None: ...
     def set_final_state(self, state: _Floats, dtype: DType, /) -> None: ...
     def check(self) -> Report: ...
+
+class BusyError(Error): ...
+
+memory_bytes: int
+disk_bytes: int
+most_live: int
+most_queued: int
+step_seconds: float
+
+class Request:
+    max_tokens: int | None
+    sampling: Sampling
+    stop: list[str]
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: dict[int, float]
+    choices: int
+    logprobs: int | None
+    echo: bool
+    tenant: str
+    most_unread: int
+    def set_text(self, text: str, /) -> None: ...
+    def set_tokens(self, ids: _Tokens, /) -> None: ...
+    def set_messages(self, messages: Sequence[tuple[str, str]], /) -> None: ...
+
+class Job:
+    def take(
+        self, seconds: float, /
+    ) -> list[tuple[int, bool, int | None, str, float | None, list[tuple[int, float]], str]]: ...
+    def is_done(self) -> bool: ...
+    def cancel(self) -> None: ...
+    def usage(self) -> tuple[int, int, int, int, int]: ...
+
+class PrefixCache:
+    def __init__(
+        self,
+        memory_bytes: int,
+        directory: str | None,
+        disk_bytes: int,
+        write_through: bool,
+        tenants: Sequence[str],
+        /,
+    ) -> None: ...
+    def save(self) -> None: ...
+    def statistics(self) -> tuple[int, int, int, int, int, int, int, int, int]: ...
+
+class Scheduler:
+    def __init__(
+        self,
+        model: Model,
+        cache: PrefixCache,
+        threads: int,
+        most_live: int,
+        most_queued: int,
+        live_bytes: int,
+        step_seconds: float,
+        stream: StreamOptions,
+        /,
+    ) -> None: ...
+    def submit(self, request: Request, /) -> Job: ...
+    def step(self) -> bool: ...
+    def run(self) -> None: ...
+    def stop(self, seconds: float, /) -> None: ...
+    def statistics(self) -> tuple[int, int, int, int, int, int, int, int, int, int, int, float]: ...

@@ -42,21 +42,29 @@ def stream_options(
     )
 
 
-def generate_options(
-    max_tokens: int | None, stop: str | Iterable[str] | None, pause: bool, given: Sampling
-) -> _native.GenerateOptions:
+def sampling_of(given: Sampling) -> _native.Sampling:
     sampling = _native.Sampling()
     for name, value in given.items():
         if name not in _CHECKS:
             raise TypeError(f"there is no option {name!r}; the sampler's are {', '.join(_CHECKS)}")
         if value is not None:
             setattr(sampling, name, _CHECKS[name](name, value))
+    return sampling
+
+
+def stops_of(stop: str | Iterable[str] | None) -> list[str] | None:
     if not isinstance(stop, Iterable | None):
         raise wrong_type("stop", "a str or a list of them", stop)
     stops = [stop] if isinstance(stop, str) else stop
+    return None if stops is None else [text("stop", one) for one in stops]
+
+
+def generate_options(
+    max_tokens: int | None, stop: str | Iterable[str] | None, pause: bool, given: Sampling
+) -> _native.GenerateOptions:
     return _native.GenerateOptions(
         _native.no_limit if max_tokens is None else integer("max_tokens", max_tokens),
-        sampling,
-        None if stops is None else [text("stop", one) for one in stops],
+        sampling_of(given),
+        stops_of(stop),
         bool(pause),
     )
