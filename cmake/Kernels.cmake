@@ -59,6 +59,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # none of those instructions, so they still run on a Raspberry Pi 4.
   retain_add_kernels(neon HWY_NEON "${all_kernels}" -march=armv8-a+crypto)
   retain_add_kernels(neon_dotprod HWY_NEON ${quant_kernels} -march=armv8.2-a+crypto+dotprod)
+  retain_add_kernels(neon_i8mm HWY_NEON ${quant_kernels} -march=armv8.2-a+crypto+dotprod+i8mm)
 else()
   message(FATAL_ERROR
     "retain runs on x86-64, AArch64 and WebAssembly, not on ${CMAKE_SYSTEM_PROCESSOR}")

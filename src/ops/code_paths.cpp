@@ -58,9 +58,13 @@ auto detect() {
 
 #else
 
+/// HWCAP2_I8MM, which older C libraries do not name.
+constexpr unsigned long kHasI8mm = 1UL << 13;
+
 auto detect() {
   [[maybe_unused]] const bool neon = true;
   [[maybe_unused]] const bool neon_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  [[maybe_unused]] const bool neon_i8mm = neon_dotprod && (getauxval(AT_HWCAP2) & kHasI8mm) != 0;
   return std::to_array<KernelSet>({RETAIN_PATHS});
 }
 

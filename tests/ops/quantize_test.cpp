@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "ops/rows/pointwise.hpp"
 #include "support/problem.hpp"
 
 namespace retain::test {
@@ -127,6 +128,7 @@ TEST_P(Quantized, ProductsAreAccurateAndTheSameInAnyBatch) {
                                                 {11, 101, 37},
                                                 {23, 260, 128},
                                                 {2, 420, 64},
+                                                {71, 70, 100},
                                                 {31, 50, 4100}}) {
       const Packed packed(normal(outputs * inputs, 1), inputs, packing);
       Floats x = normal(rows * inputs, 2);
@@ -145,6 +147,93 @@ TEST_P(Quantized, ProductsAreAccurateAndTheSameInAnyBatch) {
                        {&singly[row * outputs], 1, outputs});
       }
       EXPECT_TRUE(same_bits(singly, together));
+    }
+  }
+}
+
+/// Some rows x, and a Linear of each packing.
+struct Group {
+  static constexpr Index kInputs = 200;
+
+  Group(Index rows, Index outputs)
+      : x(normal(rows * kInputs, 1)),
+        dense(normal(outputs * kInputs, 2)),
+        q8(normal(outputs * kInputs, 3), kInputs, Packing::q8),
+        q4(normal(outputs * kInputs, 4), kInputs, Packing::q4),
+        linears{{{{dense.data(), DType::f32, outputs, kInputs}, normal(outputs, 5), 1},
+                 {q8.weights, normal(outputs, 6), 0.5F},
+                 {q4.weights, {}, 0.25F}}} {}
+
+  detail::Activations rows_of(Floats& values) const {
+    const Index rows = std::ssize(x) / kInputs;
+    return {values.data(), rows, std::ssize(values) / rows};
+  }
+
+  /// By a product of its own. The scales are powers of two, so no rounding depends on fusing.
+  Floats alone(Context& context, const detail::Linear& linear) const {
+    Floats y = multiply(context, x, linear.weights);
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      y[i] = y[i] * linear.scale + (linear.bias.empty() ? 0 : linear.bias[i % linear.bias.size()]);
+    }
+    return y;
+  }
+
+  Floats x, dense;
+  Packed q8, q4;
+  std::array<detail::Linear, 3> linears;
+};
+
+TEST_P(Quantized, AGroupOfMixedPackingsGivesTheBitsOfEachAlone) {
+  Context threaded = make_context(3);
+  for (const auto& [rows, outputs] : {std::array<Index, 2>{1, 530}, {9, 77}}) {
+    Group group(rows, outputs);
+    const Weights narrow = {group.q4.bytes.data(), DType::f32, 5, Group::kInputs, Packing::q4};
+    const std::array<detail::Linear, 4> linears = {group.linears[0], group.linears[1],
+                                                   detail::Linear{narrow}, group.linears[2]};
+    std::vector<Floats> results(linears.size());
+    std::vector<detail::Projected> all(linears.size());
+    for (std::size_t i = 0; i < linears.size(); ++i) {
+      results[i].assign(rows * linears[i].weights.outputs, NAN);
+      all[i] = {&linears[i], group.rows_of(results[i])};
+    }
+    const std::array upcoming = {narrow, group.q8.weights, linears[0].weights};
+    project(Workers::of(threaded), group.rows_of(group.x), all, upcoming);
+    for (std::size_t i = 0; i < linears.size(); ++i) {
+      EXPECT_TRUE(same_bits(results[i], group.alone(context, linears[i]))) << i;
+    }
+  }
+}
+
+TEST_P(Quantized, AGatedProductGivesTheBitsOfItsSteps) {
+  Context threaded = make_context(3);
+  Group group(5, 210);
+  for (std::size_t i = 0; i < group.linears.size(); ++i) {
+    const detail::Linear& gate = group.linears[i];
+    const detail::Linear& up = group.linears[(i + 1) % group.linears.size()];
+    Floats gates = group.alone(context, gate);
+    Floats expected = group.alone(context, up);
+    apply_gate(Workers::of(context), cpu::Activation::silu, group.rows_of(gates),
+               group.rows_of(expected));
+    Floats spare(gates.size(), NAN);
+    Floats y = spare;
+    project_gated(Workers::of(threaded), group.rows_of(group.x), cpu::Activation::silu,
+                  {&gate, group.rows_of(spare)}, {&up, group.rows_of(y)});
+    EXPECT_TRUE(same_bits(y, expected)) << i;
+  }
+}
+
+/// Sums within a tile are exact, so an integer instruction cannot change a bit.
+TEST_P(Quantized, AgreesWithEveryOtherPath) {
+  const Floats x = normal(Index{35} * 70, 1);
+  for (const CodePath& path : code_paths()) {
+    // That one alone has no fused multiply-add.
+    if (!path.supported || (path.name == "sse4") != (context.code_path() == "sse4")) continue;
+    Context other({.threads = 1, .code_path = std::string(path.name)});
+    for (const Packing packing : kPackings) {
+      const Packed packed(normal(Index{40} * 70, 2), 70, packing);
+      EXPECT_TRUE(
+          same_bits(multiply(context, x, packed.weights), multiply(other, x, packed.weights)))
+          << path.name;
     }
   }
 }

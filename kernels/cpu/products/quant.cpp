@@ -1,24 +1,27 @@
 // y = x·Wᵀ for quantised W. Within a tile the sum is of integers, and exact. Tiles are then scaled
 // and added from first to last, so no result depends on how rows or outputs are grouped.
 //
-// Weights are unpacked into registers once, and the rows of x stream past them. So any number of
+// Weights are unpacked once, and the rows of x stream past them. So any number of
 // rows up to a batch reads memory as one row does: from first byte to last, at an even pace.
 #include "cpu/products/quant.hpp"
 
 #include "cpu/products/quant_dot.hpp"
+#include "cpu/products/quant_matrix.hpp"
 
 namespace retain::cpu::RETAIN_ISA {
 namespace {
 
 /// Rows whose sums are kept on the stack while a band of weights goes by.
 constexpr Index kBatchRows = 32;
-/// Vectors of outputs whose weights fill half of the registers.
-constexpr int kVectors = kHas32Registers ? 2 : 1;
-/// Rows that are multiplied together, to hide the latency of a dot product.
-constexpr int kRows = 4 / kVectors;
+/// Vectors of outputs whose weights are unpacked together. They fill 16 registers.
+constexpr int kVectors = 2;
+/// Rows that are multiplied together. Where the weights spill, more rows share each load of them.
+constexpr int kRows = kHas32Registers ? 2 : 4;
 constexpr int kTileVectors = kTileOutputs / kLanes;
-/// How far ahead the weights are asked for.
-constexpr Index kPrefetchBytes = 4096;
+/// How far ahead the weights are asked for. Half and twice as far are slower on Zen 5.
+constexpr Index kPrefetchBytes = 8192;
+/// What is asked for at once at the start of a call, which may follow on no other.
+constexpr Index kFirstBytes = 2048;
 /// Bytes of codes that hold four inputs of each of a tile's outputs.
 constexpr Index kQuadBytes = 4 * kTileOutputs;
 
@@ -92,7 +95,7 @@ HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, Index octet) {
 }
 
 /// A tile's weights for kVectors vectors of outputs, from vector `first` on.
-template <Packing Format>
+template <Packing Format, bool PairsRows = false>
 class Strip {
  public:
   HWY_INLINE Strip(const std::int8_t* tile, int first) : first_(first) {
@@ -103,6 +106,7 @@ class Strip {
       RETAIN_UNROLL
       for (int octet = 0; octet < kOctets; ++octet) {
         weights_[octet][v] = load_weights<Format>(tile + kTileScaleBytes + 4 * lane, octet);
+        if constexpr (PairsRows) pair_outputs(weights_[octet][v]);
       }
     }
   }
@@ -111,7 +115,11 @@ class Strip {
   template <int Rows>
   HWY_INLINE void add(const InputBlock* x, Vec (*sums)[kTileVectors]) const {
     IntVec dots[Rows][kVectors];
-    take_dots<Format>(weights_, x, dots);
+    if constexpr (PairsRows) {
+      take_dots_in_pairs(weights_, x, dots);
+    } else {
+      take_dots<Format>(weights_, x, dots);
+    }
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       RETAIN_UNROLL
@@ -130,7 +138,7 @@ class Strip {
 
 HWY_INLINE void prefetch(const std::int8_t* from, Index bytes) {
   RETAIN_UNROLL
-  for (Index i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(from + i, 0, 2);
+  for (Index i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(from + i);
 }
 
 HWY_INLINE void write_sums(const Product& product, Index row, Index output,
@@ -159,7 +167,7 @@ HWY_NOINLINE void multiply_batch(const Product& product, const InputBlock* block
     prefetch(tile + kPrefetchBytes, tile_bytes(Format));
 #pragma GCC unroll 1
     for (int first = 0; first < kTileVectors; first += kVectors) {
-      const Strip<Format> strip(tile, first);
+      const Strip<Format, kHasMatrixProduct> strip(tile, first);
       Index row = 0;
       for (; row + kRows <= rows; row += kRows) strip.template add<kRows>(x + row, sums + row);
 #pragma GCC unroll 1
@@ -191,7 +199,7 @@ void multiply_as(const Product& product, const InputBlock* blocks, Index first, 
   const Index band_bytes = tile_count(product.weights.inputs) * tile_bytes(Format);
   const auto* band =
       static_cast<const std::int8_t*>(product.weights.data) + first / kTileOutputs * band_bytes;
-  prefetch(band, 2048);
+  prefetch(band, kFirstBytes);
   for (Index output = first; output < last; output += kTileOutputs, band += band_bytes) {
     if (product.rows == 1) {
       multiply_one_row<Format>(product, blocks, band, output);

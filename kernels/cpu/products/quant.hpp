@@ -57,6 +57,7 @@ namespace avx512_vnni { extern const QuantKernels kQuantKernels; }
 namespace wasm { extern const QuantKernels kQuantKernels; }
 namespace neon { extern const QuantKernels kQuantKernels; }
 namespace neon_dotprod { extern const QuantKernels kQuantKernels; }
+namespace neon_i8mm { extern const QuantKernels kQuantKernels; }
 // clang-format on
 
 }  // namespace retain::cpu

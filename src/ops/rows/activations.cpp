@@ -13,9 +13,9 @@ void share_ranges(Workers& workers, Index count, Index step, double work, const 
   const Index pieces = divide_up(count, length);
   shares.deal(pieces);
   shares.run([](int) {},
-             [&](int share, Index piece) {
-               const Index first = (shares.start(share, pieces) + piece) * length;
-               call(task, first, std::min(count, first + length));
+             [&](int share, Index first, Index last) {
+               const Index start = shares.start(share, pieces);
+               call(task, (start + first) * length, std::min(count, (start + last) * length));
              });
 }
 

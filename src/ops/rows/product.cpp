@@ -19,8 +19,8 @@ constexpr double kWorkPerInput = 8;
 constexpr Index kRowsPerRead = 2;
 /// The blocks of so many rows fill whole cache lines, so that no two threads write to one.
 constexpr Index kRowsPerLines = 8;
-/// Taking a piece of a job costs little beside so many multiply-adds.
-constexpr Index kLeastPiece = 16384;
+/// The outputs of a matrix are shared out in bands of so many.
+constexpr Index kBand = cpu::kTileOutputs;
 /// With more rows it is the arithmetic that takes the time, and x that should be in the cache.
 constexpr Index kMostRowsToReadAhead = 16;
 /// What a thread fetches must stay in its second-level cache, or near it.
@@ -31,6 +31,8 @@ cpu::InputBlock* input_blocks(Workers& workers, Index rows, Index inputs) {
   return reinterpret_cast<cpu::InputBlock*>(
       workers.shared_scratch(rows * cpu::tile_count(inputs) * kFloatsPerBlock));
 }
+
+Index bands_of(const Weights& weights) { return divide_up(weights.outputs, kBand); }
 
 bool is_packed(const Projected& output) { return output.linear->weights.packing != Packing::dense; }
 
@@ -59,18 +61,20 @@ class ProductJob {
   void run(std::span<const Projected> outputs, Upcoming upcoming, const Task& task) {
     if (x_.count == 0) return;
     Shares shares(workers_, work_);
-    for (const Projected& output : outputs) shares.deal(cut(output.linear->weights).pieces);
+    for (const Projected& output : outputs) shares.deal(bands_of(output.linear->weights));
     const auto join = [&](int thread) {
       if (shares.count() > 1) read_ahead(shares, thread, upcoming);
     };
-    shares.run(join, [&](int share, Index piece) {
+    shares.run(join, [&](int share, Index first, Index last) {
       for (const Projected& output : outputs) {
-        const auto [length, pieces] = cut(output.linear->weights);
-        if (piece < shares.size(share, pieces)) {
-          const Index first = (shares.start(share, pieces) + piece) * length;
-          return task(output, first, std::min(first + length, output.y.width));
-        }
-        piece -= shares.size(share, pieces);
+        const Index bands = bands_of(output.linear->weights);
+        const Index start = shares.start(share, bands);
+        const Index size = shares.size(share, bands);
+        const Index from = (start + std::max<Index>(first, 0)) * kBand;
+        const Index to = std::min((start + std::min(last, size)) * kBand, output.y.width);
+        if (from < to) task(output, from, to);
+        first -= size;
+        last -= size;
       }
     });
   }
@@ -99,21 +103,6 @@ class ProductJob {
   }
 
  private:
-  struct Cut {
-    Index length;  ///< In outputs.
-    Index pieces;
-  };
-
-  Cut cut(const Weights& weights) const {
-    // A dense product reads all of x again for each piece, so it has only a few for each thread.
-    constexpr Index kDensePieces = 4;
-    const Index least = weights.packing == Packing::dense
-                            ? divide_up(weights.outputs, kDensePieces * workers_.threads())
-                            : divide_up(kLeastPiece, x_.count * weights.inputs);
-    const Index length = round_up(least, cpu::kTileOutputs);
-    return {length, divide_up(weights.outputs, length)};
-  }
-
   /// While one thread works alone between two products, the others keep the memory busy.
   void read_ahead(const Shares& shares, int thread, Upcoming upcoming) const {
     ReadAhead* ahead = workers_.read_ahead(thread);
@@ -123,10 +112,9 @@ class ProductJob {
     Index room = x_.count <= kMostRowsToReadAhead ? kReadAheadBytes : 0;
     for (; room > 0 && count < std::min(pieces.size(), upcoming.size()); ++count) {
       const Weights& weights = upcoming[count];
-      const auto offset = [&, whole = cut(weights)](int share) {
+      const auto offset = [&](int share) {
         Weights before = weights;
-        before.outputs =
-            std::min(shares.start(share, whole.pieces) * whole.length, weights.outputs);
+        before.outputs = std::min(shares.start(share, bands_of(weights)) * kBand, weights.outputs);
         return bytes_of(before);
       };
       const Index start = offset(shares.share_of(thread));

@@ -4,7 +4,6 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <optional>
 
 #include "ops/workers.hpp"
 
@@ -38,14 +37,16 @@ class Shares {
     }
   }
 
-  /// Each thread that joins in calls `join(thread)`, and then `task(share, piece of that share)`.
+  /// Each thread that joins in calls `join(thread)`, and then `task(share, first, last)` on runs of
+  /// pieces, which are counted from the start of their share.
   template <class Join, class Task>
   void run(const Join& join, const Task& task) {
     workers_.for_each(count_ > 1 ? workers_.threads() : 1, work_, [&](Index, int thread) {
       join(thread);
       for (int offset = 0; offset < count_; ++offset) {
         const int share = share_of(thread + offset);
-        while (const std::optional<Index> piece = take(share, offset == 0)) task(share, *piece);
+        for (Ends taken = {}; take(share, offset == 0, taken);)
+          task(share, taken.front, taken.back);
       }
     });
   }
@@ -61,15 +62,20 @@ class Shares {
     std::atomic<Ends> ends = Ends{0, 0};
   };
 
-  std::optional<Index> take(int share, bool from_front) {
+  /// Each taking waits for the thread's stores, so it takes a third of what is left.
+  bool take(int share, bool from_front, Ends& taken) {
     std::atomic<Ends>& ends = left_[share].ends;
     for (Ends now = ends.load(std::memory_order_relaxed); now.front < now.back;) {
-      const Ends next = from_front ? Ends{now.front + 1, now.back} : Ends{now.front, now.back - 1};
-      if (ends.compare_exchange_weak(now, next, std::memory_order_relaxed)) {
-        return from_front ? now.front : next.back;
+      const std::uint32_t count = divide_up(now.back - now.front, count_ > 1 ? 3 : 1);
+      const std::uint32_t cut = from_front ? now.front + count : now.back - count;
+      const Ends front = {now.front, cut};
+      const Ends back = {cut, now.back};
+      taken = from_front ? front : back;
+      if (ends.compare_exchange_weak(now, from_front ? back : front, std::memory_order_relaxed)) {
+        return true;
       }
     }
-    return std::nullopt;
+    return false;
   }
 
   Workers& workers_;
