@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "ops/rows/gates.hpp"
 #include "support/activations.hpp"
 #include "support/problem.hpp"
 
@@ -64,6 +65,30 @@ TEST_P(Pointwise, ActivationsAreRightAtAnySizeAndKeepNaN) {
     }
     EXPECT_TRUE(std::isnan(alone.back()) && std::isnan(gated.back())) << static_cast<int>(f);
   }
+}
+
+TEST_P(Pointwise, GatesKeepTheirPrecisionAtBothEndsAndPassNaNOnToTheValues) {
+  Floats inputs = {-INFINITY, -1e15F, -200, -80, -40, 40, 200, 1e15F, INFINITY};
+  for (int step = -200; step <= 200; ++step) inputs.push_back(static_cast<float>(step) / 10);
+  inputs.push_back(NAN);
+  Floats decays = inputs;
+  Floats betas = inputs;
+  Floats values(inputs.size(), 1);
+  Floats steps = values;
+  const detail::StepRule rule = {.rates = Floats(inputs.size(), 2), .most_step = 1e20F};
+  choose_decays(Workers::of(context), rule, as_row(decays), 1, as_row(values), as_row(steps));
+  choose_betas(Workers::of(context), as_row(betas), 1, as_row(values));
+  for (std::size_t i = 0; i + 1 < inputs.size(); ++i) {
+    const double x = inputs[i];
+    const double step = std::min(x > 100 ? x : std::log1p(std::exp(x)), 1e20);
+    const double beta = 1 / (1 + std::exp(-x));
+    EXPECT_NEAR(steps[i], step, 1e-6 * step + 1e-37) << x;
+    EXPECT_EQ(decays[i], -2 * steps[i]) << x;
+    EXPECT_LE(decays[i], 0) << x;
+    EXPECT_NEAR(betas[i], beta, 1e-6 * beta + 1e-37) << x;
+  }
+  EXPECT_TRUE(decays.back() == 0 && betas.back() == 0);
+  EXPECT_TRUE(std::isnan(steps.back()) && std::isnan(values.back()));
 }
 
 TEST_P(Pointwise, DecaySumsHoldFromNoDecayToTotalDecayAtAnyPosition) {

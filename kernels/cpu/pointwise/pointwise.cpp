@@ -136,9 +136,21 @@ void combine(const float* bias, const float* const* weights, const float* const*
   }
 }
 
+void softplus(const float* x, Index count, float* y) {
+  for (Index i = 0; i < count; i += kLanes) {
+    const Vec value = load_first(x + i, count - i);
+    const Vec rest = hn::Log1p(Floats(), exp_negative(hn::Neg(hn::Abs(value))));
+    store_first(relu(value) + rest, y + i, count - i);
+  }
+}
+
 }  // namespace
 
-extern constinit const PointwiseKernels kPointwiseKernels = {
-    .normalize = normalize, .activate = activate, .scale = scale, .add = add, .combine = combine};
+extern constinit const PointwiseKernels kPointwiseKernels = {.normalize = normalize,
+                                                             .activate = activate,
+                                                             .scale = scale,
+                                                             .add = add,
+                                                             .combine = combine,
+                                                             .softplus = softplus};
 
 }  // namespace retain::cpu::RETAIN_ISA

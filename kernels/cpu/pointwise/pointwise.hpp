@@ -37,6 +37,8 @@ struct PointwiseKernels {
   /// y = bias + Σ_j weights[j] ⊙ inputs[j], summed in that order. `bias` may be null.
   void (*combine)(const float* bias, const float* const* weights, const float* const* inputs,
                   Index terms, Index count, float* y);
+  /// y = ln(1 + eˣ). NaN stays NaN.
+  void (*softplus)(const float* x, Index count, float* y);
 };
 
 }  // namespace retain::cpu
