@@ -130,6 +130,24 @@ TEST_P(Operator, KeepsFloat16InfinityInfinite) {
   EXPECT_THAT(out, testing::Each(-INFINITY));
 }
 
+TEST_P(Operator, RoundsBFloat16OutputsToNearestEvenAndKeepsNaN) {
+  Spec spec = Spec::rope({.heads = 1, .key_dim = 2, .value_dim = 32});
+  spec.scale = 1;
+  const Retention op(spec);
+  const Floats q = {1, 1};
+  const Floats k = {0.5F, 0.5F};
+  Floats v = {0x1.01p0F, 0x1.03p0F, -0x1.010002p0F, 0x1.FFp127F, -INFINITY, NAN};
+  for (const float value : normal(26, 1)) v.push_back(value);
+  std::vector<BFloat16> out(32);
+  State state(op);
+  op.run(context, state, {q.data(), {1, 1, 2}}, {k.data(), {1, 1, 2}}, {v.data(), {1, 1, 32}},
+         {out.data(), {1, 1, 32}}, form());
+  for (Index c = 0; c < 32; ++c) {
+    EXPECT_THAT(static_cast<float>(out[c]),
+                testing::NanSensitiveFloatEq(static_cast<float>(BFloat16(v[c]))));
+  }
+}
+
 TEST_P(Operator, ReadsNoScratchThatItDidNotWriteAndNothingPastABuffer) {
   Problem problem(Spec::xpos_retention({.heads = 2, .key_dim = 22, .value_dim = 13}), 100);
   const Outcome clean = problem.run(context, form());

@@ -99,6 +99,20 @@ void narrow_row(const float* from, Index channels, char* row, Index stride, Narr
   }
 }
 
+/// As narrow_bf16.
+HWY_INLINE void store_bf16(Vec value, char* to) {
+  const hn::RebindToUnsigned<Floats> words;
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  const auto bits = hn::BitCast(words, value);
+  const auto high = hn::ShiftRight<16>(bits);
+  const auto rounded =
+      hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + (high & hn::Set(words, 1)));
+  const auto narrowed =
+      hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(value)), high | hn::Set(words, 0x40), rounded);
+  hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<Floats>(), narrowed)), halves,
+             reinterpret_cast<std::uint16_t*>(to));
+}
+
 HWY_NOINLINE void widen_row(const char* row, const InputRows& source, Index channels, float* to) {
   switch (source.dtype) {
     case DType::f32:
@@ -231,8 +245,16 @@ void RowMover::store_outputs(const Head& head, Index first, Index count, const P
   const Panels source = sums;
   const Index channels = head.shape.value_dim;
   const Vec scale = splat(head.shape.scale);
+  const bool is_whole_bf16 =
+      out.dtype == DType::bf16 && out.channel_stride == sizeof(BFloat16) && channels % kLanes == 0;
   for (Index t = 0; t < count; ++t) {
     char* row = out.data + (first + t) * out.token_stride;
+    if (is_whole_bf16) {
+      for (Index c = 0; c < channels; c += kLanes) {
+        store_bf16(load(source.at(t, c)) * scale, row + c * out.channel_stride);
+      }
+      continue;
+    }
     float* scaled = is_dense_f32(out) ? reinterpret_cast<float*>(row) : widened_;
     for (Index c = 0; c < channels; c += kLanes) {
       store_first(load(source.at(t, c)) * scale, scaled + c, channels - c);

@@ -72,8 +72,10 @@ class ParallelForm {
       if (shape_.delta_rule) correct_values();
       read_past(head_.q, first, count);
       load_values(first, count);
+      // Apart, since the keys and the values would push each other out of the nearest cache.
+      for (Index m = 0; m < count; ++m) score_own_block(m);
       for (Index m = 0; m < count; ++m) {
-        continue_sums(shape_, outputs_, m, score_own_block(m), values_, m + 1);
+        continue_sums(shape_, outputs_, m, scores_.data + m * kBlock, values_, m + 1);
       }
       mover_.store_outputs(head_, first, count, outputs_);
       // The last query's scores have summed the block's gates.
@@ -159,9 +161,12 @@ class ParallelForm {
   /// Queries are the columns of the scores, so that only they need transposing, once per block.
   void transpose_queries(Index first, Index count) {
     decay_block(queries_, first, count, Decay::from_before, 0, between_);
+    const Panels target = transposed_queries_;
     for (Index m = 0; m < kBlock; ++m) {
-      for (Index row = 0; row < matrix_.rows; ++row) {
-        *transposed_queries_.at(row, m) = m < count ? decayed_[m * 2 * width_ + row] : 0;
+      const float* query = m < count ? decayed_ + m * 2 * width_ : nullptr;
+      float* column = target.at(0, m);
+      for (Index row = 0; row < target.rows; ++row) {
+        column[row * kPanel] = query != nullptr ? query[row] : 0;
       }
     }
   }
@@ -185,7 +190,7 @@ class ParallelForm {
     const Index width = width_;
     const float* query = queries_ + m * 2 * width;
     const Index b_offset = shape_.gate_width > 0 ? width : 0;
-    float* scores = scores_.data;
+    float* scores = scores_.data + m * kBlock;
     clear_gate(shape_, within_);
     for (Index n = m; n >= 0; --n) {
       const float* key = keys_ + n * 2 * width;
@@ -260,7 +265,7 @@ class ParallelForm {
   float* keys_;                ///< planar
   float* decayed_;             ///< compact queries or keys
   Panels transposed_queries_;  ///< [Dk, kBlock]
-  Panels scores_;              ///< [key, query]; on the diagonal, one query's
+  Panels scores_;              ///< [key, query]; on the diagonal, a plain row for each query
   Panels values_;
   Panels outputs_;
   Index scratch_size_;
