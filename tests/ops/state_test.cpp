@@ -101,5 +101,18 @@ TEST(StateArguments, AMatrixOfAnotherSizeIsRefused) {
   EXPECT_EQ(state.position(), 9U);
 }
 
+TEST(StateMemory, BlocksThatShareHugePagesAreFreedOneByOne) {
+  std::vector<detail::AlignedFloats> blocks;
+  for (int i = 0; i < 48; ++i) {
+    blocks.emplace_back(250'001 + i, static_cast<float>(i));
+    if (i % 3 == 1) blocks[i - 1] = detail::AlignedFloats();
+  }
+  for (int i = 0; i < 48; ++i) {
+    if (blocks[i].empty()) continue;
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(blocks[i].data()) % detail::kCacheLine, 0U);
+    EXPECT_EQ(std::ranges::count(blocks[i], static_cast<float>(i)), 250'001 + i);
+  }
+}
+
 }  // namespace
 }  // namespace retain::test
