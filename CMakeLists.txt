@@ -40,7 +40,7 @@ set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/me
 include(cmake/Cuda.cmake)
 
 if(RETAIN_BUILD_MODEL)
-  retain_sources(sources src/base/files src/base/strings src/bindings/c/model
+  retain_sources(sources src/base/files src/base/strings src/bindings/c/model src/calibrate
     src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
     src/generate/serving src/import src/import/dialects src/inspect src/model src/model/mixers
     src/runtime src/text src/text/template)

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "retain/context.hpp"
 #include "retain/model.hpp"
@@ -18,13 +19,26 @@ struct ConvertOptions {
   bool keeps_tokenizer = true;
   std::optional<Index> keep = {};  ///< As in StreamOptions. It becomes the model's default.
   std::function<void(Index)> on_progress = {};  ///< Is told the weights done since its last call.
+  /// Fits q8 and q4 to text that the model writes, with the result in memory. Otherwise each weight
+  /// is rounded alone, and one matrix is resident at a time.
+  bool calibrates = true;
+  std::function<void(double)> on_calibration = {};  ///< Is told the share of it that is done.
 };
 
-/// Writes the one file of docs/formats/model.md, with one matrix resident at a time. The file
-/// appears only when it is whole. Throws Error on a weight that the type cannot hold.
-RETAIN_API void convert(Context& context, const Model& model, const std::filesystem::path& path,
-                        const ConvertOptions& options);
-/// The model that such a file would hold, without a tokenizer.
+struct ConvertReport {
+  Index bytes = 0;  ///< Of the file.
+  /// After calibration: the Kullback–Leibler divergence from the original's predictions, in nats
+  /// for each of `held_out_tokens` that it was not fitted to.
+  std::optional<double> divergence = {};
+  Index held_out_tokens = 0;
+  std::string why_plain = {};  ///< If the model could not be calibrated.
+};
+
+/// Writes the one file of docs/formats/model.md, which appears only when it is whole. No byte
+/// depends on the threads. Throws Error on a weight that the type cannot hold.
+RETAIN_API ConvertReport convert(Context& context, const Model& model,
+                                 const std::filesystem::path& path, const ConvertOptions& options);
+/// The model that such a file would hold without calibration, and without a tokenizer.
 RETAIN_API Model convert(Context& context, const Model& model, WeightType weights);
 
 /// Random weights in the shape of fla-hub/retnet-1.3B-100B. They mean nothing, and take the time

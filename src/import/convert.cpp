@@ -34,12 +34,27 @@ void require_packable(const Tensor& matrix, Index first_row, const std::vector<f
        ", which cannot be quantised");
 }
 
+/// Of valid JSON. Indentation is a third of a tokenizer.json.
+std::string without_spacing(std::string_view json) {
+  std::string compact;
+  bool is_in_string = false;
+  bool is_escaped = false;
+  for (const char c : json) {
+    if (c == '"' && !is_escaped) is_in_string = !is_in_string;
+    is_escaped = c == '\\' && !is_escaped;
+    if (is_in_string || std::string_view(" \t\r\n").find(c) == std::string_view::npos) compact += c;
+  }
+  return compact;
+}
+
 /// A file that carried a broken tokenizer would fail only once its source may be gone.
 TokenizerFiles read_usable_tokenizer(const std::filesystem::path& source) {
   require(!source.empty(), "the model was not loaded from files, so its tokenizer cannot be kept");
   try {
     TokenizerFiles files = read_tokenizer_files(source);
     if (!files.empty()) make_tokenizer(files, locate_tokenizer(source));
+    if (files.contains(kTokenizerJson))
+      files[kTokenizerJson] = without_spacing(files[kTokenizerJson]);
     return files;
   } catch (const Error& error) {
     fail(error.what(), "; --no-tokenizer converts the model without it");
@@ -57,10 +72,32 @@ Part copied(const std::string& name, const Tensor& source) {
   return {{name, source.dims, source.type}, source, source.type};
 }
 
-Part converted(const NamedMatrix& matrix, WeightType weights) {
+/// A model that is q4 already keeps the matrices that were given q8.
+std::vector<std::string> matrix_types(const ModelData& model, WeightType weights) {
+  const bool stays = weights == WeightType::q4 && has_packing(model, Packing::q4);
+  std::vector<std::string> types;
+  for (const auto& [name, role, tensor] : model.matrices) {
+    types.push_back(stays && find_packing(tensor.type) ? tensor.type
+                                                       : matrix_type(weights, role, tensor.dims));
+  }
+  return types;
+}
+
+/// Calls `take` with one piece after another, each of whole tiles.
+template <class Take>
+void convert_in_pieces(Workers& workers, const Tensor& matrix, const std::string& type,
+                       const Take& take) {
+  const Index rows = matrix.dims[0];
+  const Index step = round_up(divide_up(kPieceWeights, matrix.dims[1]), cpu::kTileOutputs);
+  for (Index first = 0; first < rows; first += step) {
+    take(convert_rows(workers, matrix, first, std::min(step, rows - first), type));
+  }
+}
+
+Part converted(const NamedMatrix& matrix, const std::string& type) {
   const Dims& dims = matrix.tensor.dims;
   Part part = copied(matrix.name, matrix.tensor);
-  part.type = part.entry.type = matrix_type(weights, matrix.role, dims);
+  part.type = part.entry.type = type;
   if (const std::optional<Packing> packing = find_packing(part.type)) {
     part.entry.type = "U8";
     part.entry.dims = packed_dims(*packing, dims[0], dims[1]);
@@ -72,8 +109,8 @@ std::vector<Part> list_parts(const ModelData& model, WeightType weights,
                              const TokenizerFiles& tokenizer) {
   std::vector<Part> parts;
   parts.reserve(model.matrices.size() + model.tensors.size() + tokenizer.size());
-  for (const NamedMatrix& matrix : model.matrices) {
-    parts.push_back(converted(matrix, weights));
+  for (const std::string& type : matrix_types(model, weights)) {
+    parts.push_back(converted(model.matrices[parts.size()], type));
   }
   for (const auto& [name, tensor] : model.tensors) parts.push_back(copied(name, tensor));
   for (const auto& [name, bytes] : tokenizer) {
@@ -95,11 +132,7 @@ void write_part(Workers& workers, const Part& part, const ConvertOptions& option
     if (options.on_progress) options.on_progress(tensor.type == "U8" ? 0 : tensor.size());
   };
   if (part.type == part.source.type) return write(part.source);
-  const Index rows = part.source.dims[0];
-  const Index step = round_up(divide_up(kPieceWeights, part.source.dims[1]), cpu::kTileOutputs);
-  for (Index first = 0; first < rows; first += step) {
-    write(convert_rows(workers, part.source, first, std::min(step, rows - first), part.type));
-  }
+  convert_in_pieces(workers, part.source, part.type, write);
 }
 
 }  // namespace
@@ -131,6 +164,22 @@ Tensor convert_rows(Workers& workers, const Tensor& matrix, Index first, Index c
   return {matrix.label, type, dims, {bytes->data(), bytes->size()}, bytes};
 }
 
+Tensor convert_matrix(Workers& workers, const Tensor& matrix, const std::string& type) {
+  if (type == matrix.type) return matrix;
+  const auto bytes = std::make_shared<AlignedBytes>();
+  bytes->reserve(converted({.name = {}, .role = {}, .tensor = matrix}, type).entry.bytes());
+  convert_in_pieces(workers, matrix, type, [&](const Tensor& piece) {
+    bytes->insert(bytes->end(), piece.bytes.begin(), piece.bytes.end());
+  });
+  return {matrix.label, type, matrix.dims, {bytes->data(), bytes->size()}, bytes};
+}
+
+bool has_packing(const ModelData& model, Packing packing) {
+  return std::ranges::any_of(model.matrices, [&](const NamedMatrix& matrix) {
+    return matrix.tensor.type == name_of(packing);
+  });
+}
+
 }  // namespace retain::detail
 
 namespace retain {
@@ -142,10 +191,10 @@ Model convert(Context& context, const Model& model, WeightType weights) {
   const ModelData& data = data_of(model);
   Checkpoint tensors(TensorFile{});
   for (const auto& [name, tensor] : data.tensors) tensors.put(name, tensor);
-  for (const auto& [name, role, tensor] : data.matrices) {
-    const std::string type = matrix_type(weights, role, tensor.dims);
-    tensors.put(name, type == tensor.type ? tensor
-                                          : convert_rows(workers, tensor, 0, tensor.dims[0], type));
+  const std::vector<std::string> types = matrix_types(data, weights);
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const auto& [name, role, tensor] = data.matrices[i];
+    tensors.put(name, convert_matrix(workers, tensor, types[i]));
     tensor.release_pages();
   }
   data.files.require_unchanged();
@@ -155,12 +204,14 @@ Model convert(Context& context, const Model& model, WeightType weights) {
   return make_model(std::move(result));
 }
 
-void convert(Context& context, const Model& model, const std::filesystem::path& path,
-             const ConvertOptions& options) {
+Index detail::write_converted(Context& context, const Model& model,
+                              const std::filesystem::path& path, const ConvertOptions& options,
+                              const std::function<void(ModelData&)>& prepare) {
   ModelData data = data_of(model);
   data.architecture = StreamMasks(data, options.keep).as_default();
   const TokenizerFiles tokenizer =
       options.keeps_tokenizer ? read_usable_tokenizer(data.tokenizer->origin) : TokenizerFiles();
+  prepare(data);
   const std::vector<Part> parts = list_parts(data, options.weights, tokenizer);
   Metadata metadata;
   metadata["format"] = kConvertedFormat;
@@ -176,7 +227,8 @@ void convert(Context& context, const Model& model, const std::filesystem::path& 
 
   TensorWriter writer(path, entries, metadata);
   Hash hash;
-  hash.add(safetensors_header(entries, metadata));
+  const std::string header = safetensors_header(entries, metadata);
+  hash.add(header);
   for (const Part& part : parts) {
     write_part(Workers::of(context), part, options, writer, hash);
     part.source.release_pages();
@@ -185,6 +237,8 @@ void convert(Context& context, const Model& model, const std::filesystem::path& 
   const std::uint64_t checksum = hash.value();
   writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
   writer.commit();
+  return std::transform_reduce(entries.begin(), entries.end(), std::ssize(header), std::plus(),
+                               std::mem_fn(&TensorWriter::Entry::bytes));
 }
 
 }  // namespace retain

@@ -168,7 +168,8 @@ TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
                                [&](const fs::path& path) { save_state(stream, path); });
   Context context;
   replace_file_short_of_memory(converted_model(), [&](const fs::path& path) {
-    retain::convert(context, model, path, {.weights = WeightType::q8, .keeps_tokenizer = false});
+    retain::convert(context, model, path,
+                    {.weights = WeightType::q8, .keeps_tokenizer = false, .calibrates = false});
   });
 }
 

@@ -8,7 +8,8 @@ const std::string kText =
     "for his own amusement, never took up any book but the Baronetage.";
 
 Exit convert(const fs::path& source, const fs::path& output, const std::string& weights = "q4") {
-  return run_retain({"convert", "--model", source, "-o", output, "--weights", weights});
+  return run_retain(
+      {"convert", "--model", source, "-o", output, "--weights", weights, "--no-calibration"});
 }
 
 double perplexity(const fs::path& model) {
@@ -38,6 +39,16 @@ TEST(ConvertCommand, WritesAFileThatNeedsNothingElse) {
   ASSERT_EQ(convert(folder / "q4", folder / "again").status, 0);
   EXPECT_TRUE(read_file(folder / "again") == read_file(folder / "q4"));
   EXPECT_TRUE(convert(folder / "q4", "-").out == read_file(folder / "q4"));
+}
+
+TEST(ConvertCommand, CalibratesByDefaultAndSaysWhatThatCostBesideTheFile) {
+  const ScratchFolder folder;
+  const Exit exit = run_retain({"convert", "--model", chat_model(), "--weights=q4", "-o", "-"});
+  ASSERT_EQ(exit.status, 0) << exit.errors;
+  EXPECT_THAT(exit.errors, testing::MatchesRegex("Wrote .* KL divergence .* in perplexity.\n"));
+  write_file(folder / "calibrated", exit.out);
+  EXPECT_EQ(run_retain({"inspect", folder / "calibrated"}).status, 0);
+  EXPECT_TRUE(convert(chat_model(), "-").out != exit.out);
 }
 
 TEST(ConvertCommand, NeverReplacesItsSource) {

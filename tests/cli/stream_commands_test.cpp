@@ -208,7 +208,8 @@ TEST_F(SavedRun, IsDescribedByInspect) {
 TEST_F(SavedRun, GoesOnInAConvertedModelOnlyIfThatHasTheSameWeights) {
   const auto converted = [&](const std::string& weights) {
     const fs::path path = folder / weights;
-    EXPECT_EQ(run_retain({"convert", "--model", bundled_model(), "-o", path, "--weights", weights})
+    EXPECT_EQ(run_retain({"convert", "--model", bundled_model(), "-o", path, "--weights", weights,
+                          "--no-calibration"})
                   .status,
               0);
     return Words{"--model", path};

@@ -25,7 +25,7 @@ fs::path kept(const std::string& name) {
 void convert(const fs::path& source, WeightType weights, const fs::path& path, int threads = 1) {
   Context context({.threads = threads});
   retain::convert(context, Model::load(source), path,
-                  {.weights = weights, .keeps_tokenizer = false});
+                  {.weights = weights, .keeps_tokenizer = false, .calibrates = false});
 }
 
 Floats few_logits(const Model& model) {
@@ -132,6 +132,17 @@ TEST(Converted, MatricesAreReadInPlaceAndOnlyASmallHeadIsSpared) {
   }
   EXPECT_EQ(model.info().parameters, Model::load(bundled_model()).info().parameters);
   EXPECT_EQ(matrix_type(WeightType::q4, MatrixRole::head, {32000, 2048}), "q4_32x32");
+}
+
+TEST(Converted, HoldsTheSameTokenizerWithoutItsSpacing) {
+  const ScratchFolder folder;
+  auto tokenizer = nlohmann::json::parse(read_file(bundled_model() / "tokenizer.json"));
+  tokenizer["version"] = R"( \" " \\ \)";
+  write_file(folder.copy_model(bundled_model()) / "tokenizer.json", tokenizer.dump(2));
+  Context context;
+  retain::convert(context, Model::load(folder.path()), folder / "file", {WeightType::bf16});
+  EXPECT_TRUE(TensorFile::load(folder / "file").at("tokenizer/tokenizer.json").bytes ==
+              tokenizer.dump());
 }
 
 TEST(Converted, OpensWhenAnotherWriterHasLeftItUnaligned) {

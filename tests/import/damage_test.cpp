@@ -148,7 +148,7 @@ TEST(Zeros, InAConvertedFileAreRefusedWithOrWithoutItsChecksum) {
   Context context;
   for (const auto& [name, weights] : detail::kWeightTypes) {
     retain::convert(context, Model::load(source.path()), path,
-                    {.weights = weights, .keeps_tokenizer = false});
+                    {.weights = weights, .keeps_tokenizer = false, .calibrates = false});
     for (const char* complaint : {"checksum does not match", "bytes of zeros"}) {
       Model::load(path);
       const TensorFile whole = TensorFile::load(path);

@@ -36,6 +36,7 @@ def main(folder):
         for weights in ("q8", "q4"):
             path = folder / f"{weights}.safetensors"
             command = ["convert", "--model", source, "--weights", weights, "-o", path]
+            command.append("--no-calibration")
             subprocess.run([ROOT / "build/retain", *command], check=True)
             expected[weights] = converted.load(path)(ids[None])[0].float()
     save_file(expected, folder / "logits.safetensors")

@@ -13,7 +13,8 @@ def test_small_weights_cost_little_on_persuasion(tool, tmp_path):
     )
     assert result["q8"] <= 1.003 * result["f32"]
     assert result["q4"] <= 1.03 * result["f32"]
-    assert result["q4"] < min(result["plain rounding"], result["plain rounding, layers only"])
+    plain = min(result["plain rounding"], result["plain rounding, layers only"])
+    assert result["q4"] < result["q4, not calibrated"] < plain
 
 
 @pytest.mark.parametrize("weights", ["f32", "bf16", "q8", "q4"])

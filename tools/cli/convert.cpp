@@ -1,16 +1,30 @@
 #include "retain/convert.hpp"
 
+#include <cmath>
+
 #include "options.hpp"
 #include "terminal.hpp"
 
 namespace retain::cli {
 namespace {
 
+/// On standard error, since the file itself may have gone to standard output.
+void print_cost(const ConvertReport& report) {
+  if (!report.why_plain.empty()) print_note("The weights are not calibrated: " + report.why_plain);
+  if (!report.divergence) return;
+  print_note(concat("Wrote ", format_bytes(static_cast<double>(report.bytes)), ". On ",
+                    format_count(report.held_out_tokens),
+                    " held-out tokens, the KL divergence from the original is ",
+                    format_fixed(*report.divergence, 4), ", or about ",
+                    format_fixed(100 * std::expm1(*report.divergence), 1), "% in perplexity."));
+}
+
 struct Convert {
   ModelFlag model;
   std::string output;
   std::optional<WeightType> weights;
   bool omits_tokenizer = false;
+  bool omits_calibration = false;
   int threads = 0;
 
   void operator()() const {
@@ -18,12 +32,26 @@ struct Convert {
     require(output != "-" || !output_is_terminal(), "a model cannot be written to a terminal");
     const Outputs outputs({.model = model.path(), .prints = false},
                           {{output, FileKind::converted_model}});
-    const Model loaded = model.load();
+    print_cost(write(model.load()));
+  }
+
+  ConvertReport write(const Model& loaded) const {
     Context context({.threads = threads});
-    Progress progress("converting", "weights", static_cast<double>(loaded.info().parameters));
-    convert(context, loaded, output, {*weights, !omits_tokenizer, model.keep, [&](Index count) {
-                                        progress.advance(count);
-                                      }});
+    Progress progress("converting");
+    const auto all = static_cast<double>(loaded.info().parameters);
+    double written = 0;
+    const auto on_progress = [&](Index count) {
+      written += static_cast<double>(count);
+      progress.show_share("converting", std::min(written / all, 1.0));
+    };
+    return convert(
+        context, loaded, output,
+        {.weights = *weights,
+         .keeps_tokenizer = !omits_tokenizer,
+         .keep = model.keep,
+         .on_progress = on_progress,
+         .calibrates = !omits_calibration,
+         .on_calibration = [&](double share) { progress.show_share("calibrating", share); }});
   }
 };
 
@@ -40,6 +68,8 @@ void add_convert(CLI::App& program) {
   add_choice<WeightType>(command, "--weights", args.weights, detail::kWeightTypes,
                          "The type of the matrices (required)");
   command.add_flag("--no-tokenizer", args.omits_tokenizer, "Leave the tokenizer out");
+  command.add_flag("--no-calibration", args.omits_calibration,
+                   "Round each weight alone: far quicker and in less memory, but less accurate");
   add_number(command, "--threads", args.threads, "Threads; 0 is one for each core", 0);
 }
 

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "cpu/common/half.hpp"
-#include "cpu/products/quant.hpp"
+#include "ops/rows/coded_block.hpp"
 
 namespace retain::detail {
 namespace {
@@ -18,28 +18,6 @@ using cpu::kTileOutputs;
 
 constexpr std::string_view kQ8Name = "q8_32x32";
 constexpr std::string_view kQ4Name = "q4_32x32";
-
-/// A block with no larger weight becomes zeros, so that no scale is subnormal.
-constexpr float kLeastPeak = 0x1p-118F;
-
-/// One output's share of a tile.
-using Block = std::array<float, kTileInputs>;
-
-struct CodedBlock {
-  std::uint16_t scale = 0;  ///< bfloat16
-  std::array<std::int8_t, kTileInputs> codes = {};
-};
-
-/// The weight of largest size, with its sign.
-float peak_of(const Block& block) {
-  float least = 0;
-  float most = 0;
-  for (const float weight : block) {
-    least = std::min(least, weight);
-    most = std::max(most, weight);
-  }
-  return -least > most ? least : most;
-}
 
 /// To the nearest whole number, ties to even, in a way that vectorises. For sizes below 2²².
 int nearest(float value) {
@@ -64,10 +42,11 @@ class Q4Coder {
  public:
   constexpr Q4Coder() {
     for (int step = -kSteps; step <= kSteps; ++step) {
-      codes_[step + kSteps] = nearest_code(step, kStepsPerLevel);
+      codes_[step + kSteps] = nearest_q4_code(step, kStepsPerLevel);
       for (int trial = 0; trial < kTrials; ++trial) {
         // NOLINTNEXTLINE(bugprone-signed-char-misuse): a level is a number.
-        levels_[step + kSteps][trial] = kQ4Levels[nearest_code(step * kPeakPlaces[trial], kSteps)];
+        levels_[step + kSteps][trial] =
+            kQ4Levels[nearest_q4_code(step * kQ4PeakPlaces[trial], kSteps)];
       }
     }
   }
@@ -86,18 +65,7 @@ class Q4Coder {
  private:
   static constexpr int kSteps = 256;
   static constexpr int kStepsPerLevel = 4;
-  static constexpr int kTrials = 16;
-  static constexpr std::array<int, kTrials> kPeakPlaces = {-36, -35, -34, -33, -32, -31, -30, -29,
-                                                           -28, 25,  26,  27,  28,  29,  30,  31};
-
-  /// That of the level nearest to numerator / denominator. A tie goes up.
-  static constexpr std::int8_t nearest_code(int numerator, int denominator) {
-    std::int8_t code = 0;
-    while (code < 15 && 2 * numerator >= (kQ4Levels[code] + kQ4Levels[code + 1]) * denominator) {
-      ++code;
-    }
-    return code;
-  }
+  static constexpr int kTrials = kQ4PeakPlaces.size();
 
   float best_scale(const Block& block, float peak) const {
     std::array<std::int16_t, kTileInputs> steps = {};
@@ -148,7 +116,7 @@ Index code_offset(Index output, Index byte) {
 /// The input in the low half of a byte of q4. The high half holds the fourth after it.
 Index low_input(Index byte) { return byte / 4 * 8 + byte % 4; }
 
-void store_block(const CodedBlock& coded, Packing packing, Index output, std::int8_t* tile) {
+void store_in_tile(const CodedBlock& coded, Packing packing, Index output, std::int8_t* tile) {
   std::memcpy(tile + output * sizeof coded.scale, &coded.scale, sizeof coded.scale);
   if (packing == Packing::q8) {
     for (Index i = 0; i < kTileInputs; ++i) tile[code_offset(output, i)] = coded.codes[i];
@@ -200,6 +168,22 @@ Index packed_bytes(Packing packing, Index outputs, Index inputs) {
   return tile_offset(packing, inputs, round_up(outputs, kTileOutputs), 0);
 }
 
+float peak_of(const Block& block) {
+  float least = 0;
+  float most = 0;
+  for (const float weight : block) {
+    least = std::min(least, weight);
+    most = std::max(most, weight);
+  }
+  return -least > most ? least : most;
+}
+
+void store_block(const CodedBlock& coded, Packing packing, Index inputs, Index row, Index input,
+                 std::int8_t* matrix) {
+  store_in_tile(coded, packing, row % kTileOutputs,
+                matrix + tile_offset(packing, inputs, row, input));
+}
+
 void quantize(Workers& workers, std::span<const float> values, Index inputs, Packing packing,
               std::int8_t* to) {
   constexpr double kWorkPerWeight = 100;
@@ -213,8 +197,7 @@ void quantize(Workers& workers, std::span<const float> values, Index inputs, Pac
                        const Index count = std::min(kTileInputs, inputs - input);
                        if (row < rows)
                          std::copy_n(&values[row * inputs + input], count, block.begin());
-                       store_block(code_block(block, packing), packing, row % kTileOutputs,
-                                   to + tile_offset(packing, inputs, row, input));
+                       store_block(code_block(block, packing), packing, inputs, row, input, to);
                      }
                    }
                  });
