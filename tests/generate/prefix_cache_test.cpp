@@ -107,7 +107,8 @@ TEST(PrefixCache, EvictsFromMemoryToDiskAndThenAway) {
   }
   EXPECT_LE(size_of_files(folder.path()), options.disk_bytes);
   PrefixCache restarted(options);
-  EXPECT_EQ(restore_some(restarted, model, 10), 40);
+  for (int time = 0; time < 2; ++time) EXPECT_EQ(restore_some(restarted, model, 10), 40);
+  EXPECT_EQ(restarted.statistics().disk_hits, 1);
   EXPECT_EQ(restore_some(restarted, model, 2), 0);
 
   write_file(folder / "notes.txt", "");

@@ -308,7 +308,7 @@ TEST(Scheduler, FailsOnlyTheRequestWhoseLogitsAreNaN) {
   Tensor& embedding = weights.tensors.at("model.embed_tokens.weight");
   std::vector<std::uint16_t> rows(embedding.size());
   embedding.bytes.copy(reinterpret_cast<char*>(rows.data()), embedding.bytes.size());
-  rows[16 * 5] = 0x7FC0;
+  rows[embedding.dims[1] * 5] = 0x7FC0;
   embedding = tensor_of("BF16", embedding.dims, rows);
   write_tensors(weights, folder / "model.safetensors");
   const Model model = Model::load(folder.path());

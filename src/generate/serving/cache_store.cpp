@@ -80,18 +80,23 @@ std::string CacheStore::arithmetic_of(const Model& model, Context& context) {
 }
 
 void CacheStore::add(Prefix prefix) {
+  const Held held = shelve(std::move(prefix));
+  if (options_.write_through) writer_.post([this, held] { write(*held); });
+}
+
+CacheStore::Held CacheStore::shelve(Prefix prefix) {
   std::list<Slot> dropped;  // Freed after the lock.
   const std::size_t bytes = prefix.bytes();
   const std::scoped_lock lock(mutex_);
   Shelf& shelf = shelves_.at(prefix.scope.tenant);
   outdate(shelf, prefix, dropped);
-  const Held held = std::make_shared<const Prefix>(std::move(prefix));
+  Held held = std::make_shared<const Prefix>(std::move(prefix));
   // One that could never stay leaves first, and so pushes out no other.
   shelf.slots.insert(bytes > memory_share() ? shelf.slots.begin() : shelf.slots.end(),
                      {held, bytes});
   added_since_return_ += bytes;
   make_room(shelf, dropped);
-  if (options_.write_through) writer_.post([this, held] { write(*held); });
+  return held;
 }
 
 void CacheStore::outdate(Shelf& shelf, Prefix& later, std::list<Slot>& dropped) {
@@ -189,9 +194,14 @@ Match CacheStore::find(const Scope& scope, const Stream& like, std::span<const T
   lock.unlock();
 
   Index failures = 0;
-  const Held loaded =
-      directory_ ? directory_->read(scope, like, prompt, match.length, failures) : nullptr;
-  if (loaded) match = {loaded, Match::length_for(*loaded, prompt), match.parting};
+  std::optional<Prefix> loaded =
+      directory_ ? directory_->read(scope, like, prompt, match.length, failures) : std::nullopt;
+  if (loaded) {
+    match.length = Match::length_for(*loaded, prompt);
+    // What goes on from one that can be cut will stand for it in memory.
+    match.prefix = loaded->can_be_cut() ? std::make_shared<const Prefix>(std::move(*loaded))
+                                        : shelve(std::move(*loaded));
+  }
   lock.lock();
   statistics_.failed_reads += failures;
   ++(loaded ? statistics_.disk_hits : match.prefix ? statistics_.memory_hits : statistics_.misses);

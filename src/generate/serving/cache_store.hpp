@@ -49,6 +49,7 @@ class CacheStore {
     std::list<Slot> leaving;  ///< They can still be found, until they have been written.
   };
 
+  Held shelve(Prefix prefix);
   static void outdate(Shelf& shelf, Prefix& later, std::list<Slot>& dropped);
   void make_room(Shelf& shelf, std::list<Slot>& dropped);
   void write_and_drop(Shelf& shelf, std::list<Slot>::iterator slot);

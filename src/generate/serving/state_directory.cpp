@@ -150,6 +150,7 @@ Prefix load_prefix(const fs::path& path, const Scope& scope, const Stream& like)
           "it is another's");
   prefix.tokens.resize(prefix.stream.position());
   tokens.copy(reinterpret_cast<char*>(prefix.tokens.data()), tokens.size());
+  prefix.lasting = std::ssize(prefix.tokens);
   return prefix;
 }
 
@@ -174,9 +175,9 @@ StateDirectory::StateDirectory(const PrefixCacheOptions& options)
   }
 }
 
-std::shared_ptr<const Prefix> StateDirectory::read(const Scope& scope, const Stream& like,
-                                                   std::span<const Token> prompt, Index known,
-                                                   Index& failures) const {
+std::optional<Prefix> StateDirectory::read(const Scope& scope, const Stream& like,
+                                           std::span<const Token> prompt, Index known,
+                                           Index& failures) const {
   PrefixHashes hashes(scope, prompt);
   const std::string owner = hash_of_both(scope.tenant);
   std::multimap<std::pair<Index, Index>, fs::path> best_first;
@@ -197,15 +198,15 @@ std::shared_ptr<const Prefix> StateDirectory::read(const Scope& scope, const Str
   }
   for (const auto& [order, path] : best_first) {
     try {
-      auto prefix = std::make_shared<const Prefix>(load_prefix(path, scope, like));
-      require(Match::length_for(*prefix, prompt) > known, "it has other tokens");
+      Prefix prefix = load_prefix(path, scope, like);
+      require(Match::length_for(prefix, prompt) > known, "it has other tokens");
       mark_as_used(path);
       return prefix;
     } catch (const Error&) {
       if (discard(path)) ++failures;
     }
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 void StateDirectory::write(const Prefix& prefix) const {

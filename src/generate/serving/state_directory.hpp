@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,9 +25,8 @@ class StateDirectory {
 
   /// The file that covers the most of `prompt`, if that is over `known`, loaded into a stream that
   /// is like `like`. One that cannot be used is removed, and counted in `failures`.
-  std::shared_ptr<const Prefix> read(const Scope& scope, const Stream& like,
-                                     std::span<const Token> prompt, Index known,
-                                     Index& failures) const;
+  std::optional<Prefix> read(const Scope& scope, const Stream& like, std::span<const Token> prompt,
+                             Index known, Index& failures) const;
   /// Leaves out a state that is over its tenant's share. Throws if the writing fails.
   void write(const Prefix& prefix) const;
   /// Removes the files that were used longest ago, until the budget holds with `room` to spare for
