@@ -12,6 +12,8 @@ namespace {
 
 constexpr double kUsualLiveBytes = 4.0 * (1 << 30);
 constexpr Index kMostRequests = Index{1} << 20;
+/// The share of a step's time for which it waits for a chore.
+constexpr double kPatience = 0.1;
 /// A state is small if a tenant's memory holds so many.
 constexpr std::size_t kSmallStates = 16;
 
@@ -125,7 +127,11 @@ void Dispatcher::admit() {
 
 /// Those whose tasks are the stepping thread's until it sends them away.
 std::vector<Dispatcher::Place> Dispatcher::call_roll() {
-  const std::scoped_lock lock(hub_->mutex);
+  std::unique_lock lock(hub_->mutex);
+  // Most chores are brief, and a request that missed the roll would lose a whole step.
+  hub_->has_work.wait_until(lock, time_after(options_.step_seconds * kPatience), [&] {
+    return std::ranges::none_of(entries_, [](const Entry& e) { return e.is_away && e.is_awaited; });
+  });
   hub_->is_stirred = false;
   if (deadline_ && std::chrono::steady_clock::now() >= *deadline_) {
     for (Entry& entry : entries_) entry.mailbox->is_cancelled = true;
@@ -133,6 +139,7 @@ std::vector<Dispatcher::Place> Dispatcher::call_roll() {
   admit();
   std::vector<Place> present;
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    entry->is_awaited = false;
     entry->is_cancelled = entry->mailbox->is_cancelled;
     if (entry->is_away || !(entry->is_live || entry->is_cancelled)) continue;
     const Index most_unread = entry->task->plan().request.most_unread;
@@ -151,6 +158,7 @@ bool Dispatcher::follow_up(Place entry) {
       deliver(*entry);
     }
     if (!task.needs_tending()) return false;
+    entry->is_awaited = true;
     Chores& chores = task.has_started() ? copier_ : starter_;
     send_away(*entry, [&](const std::function<void()>& come_back) {
       chores.post([&task, come_back] {

@@ -29,8 +29,9 @@ class Dispatcher {
     std::unique_ptr<Task> task;
     std::shared_ptr<Mailbox> mailbox;
     bool is_live = false;
-    Index times_passed = 0;  ///< By later requests, while it did not fit.
-    bool is_away = false;    ///< A chore has its task.
+    Index times_passed = 0;   ///< By later requests, while it did not fit.
+    bool is_away = false;     ///< A chore has its task.
+    bool is_awaited = false;  ///< The next roll call waits a little for it to come back.
     bool has_left_state = false;
     // As the roll call found them.
     bool is_paused = false;
