@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 #: For each name, a figure at each length.
 Curves = Mapping[str, Mapping[int, float]]
-#: For each kind of work, the tokens/s of each contender.
+#: For each model, the tokens/s of each contender.
 Panels = dict[str, dict[str, float]]
 
 OURS, THEIRS, FAINT = "#0072b2", "#a0a6ab", "#666666"
@@ -53,14 +53,11 @@ def draw_bars(strip: SubFigure, panels: Panels) -> None:
     all_axes[0].invert_yaxis()
 
 
-def draw_speeds(operator: Panels, model: Panels, setting: str, path: Path) -> None:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    strips = figure.subfigures(2, squeeze=False, height_ratios=(4, 3), hspace=0.08)
-    upper, lower = strips.flat
-    for strip, panels, title in (
-        (upper, operator, "The operator: tokens per second on one thread, in float32"),
-        (lower, model, "RetNet 1.3B beside a Llama as large: tokens per second on two threads"),
-    ):
+def draw_speeds(works: Mapping[str, Panels], setting: str, path: Path) -> None:
+    """A strip of panels for each kind of work."""
+    figure = Figure(figsize=(10, 1.5 * len(works) + 0.3), layout="constrained")
+    strips = figure.subfigures(len(works), squeeze=False, hspace=0.08)
+    for strip, (title, panels) in zip(strips.flat, works.items(), strict=True):
         strip.suptitle(title, fontweight="bold")
         draw_bars(strip, panels)
     save(figure, setting, path)

@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from . import machine
+from .machine import RaceError
 
 #: Tokens that retain folds at a time. A timing of single steps covers whole chunks.
 CHUNK = 16
@@ -22,10 +23,6 @@ CHUNK = 16
 FORMS = ("chunkwise", "parallel", "recurrent")
 #: xPos's default, written out here so that the peers do not take their tables from retain.
 SCALE_BASE = 512
-
-
-class RaceError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,12 @@ class Shape:
 class Problem:
     """Random q, k and v as [streams, heads, tokens, channels], and the tables of xPos retention."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, dtype: torch.dtype = torch.float32) -> None:
         self.shape = shape
         rows = (shape.streams, shape.heads, shape.tokens)
         self.q, self.k, self.v = (
-            torch.randn(*rows, width) for width in (shape.key_dim, shape.key_dim, shape.value_dim)
+            torch.randn(*rows, width).to(dtype)
+            for width in (shape.key_dim, shape.key_dim, shape.value_dim)
         )
         place = torch.arange(0, shape.key_dim, 2, dtype=torch.float64) / shape.key_dim
         self.theta = 10000.0**-place
@@ -78,8 +76,9 @@ class Problem:
 
 
 def times(x: Tensor, factor: Tensor) -> Tensor:
-    """Takes neighbouring channels as complex numbers."""
-    return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * factor).flatten(-2)
+    """Takes neighbouring channels as complex numbers, which PyTorch has none of in bfloat16."""
+    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * factor).flatten(-2).to(x.dtype)
 
 
 @dataclass
@@ -114,8 +113,7 @@ def from_function(step: Callable[[], Tensor]) -> Contender:
 
 @cache
 def retain_library() -> ctypes.CDLL:
-    machine.build("retain_contender")
-    library = ctypes.CDLL(str(machine.ROOT / "build/bench/libretain_contender.so"))
+    library = ctypes.CDLL(str(machine.built("retain_contender", "bench/libretain_contender.so")))
     library.code_path.restype = ctypes.c_char_p
     library.bytes.restype = ctypes.c_size_t
     library.run.argtypes = [ctypes.c_void_p, ctypes.c_int64]
@@ -171,6 +169,8 @@ def retain(
 ) -> Contender:
     out = torch.zeros_like(problem.v)
     arrays = [problem.q, problem.k, problem.v, out]
+    if out.dtype == torch.bfloat16:
+        return from_native(retain_library().open_bfloat16, problem.shape, threads, arrays, out)
     opener = retain_library().open_retention
     return from_native(opener, problem.shape, threads, arrays, out, staggered, FORMS.index(form))
 
@@ -264,14 +264,16 @@ def pytorch(problem: Problem, chunk: int) -> Contender:
     out = torch.zeros_like(v)
 
     def step() -> Tensor:
-        state = torch.zeros(len(v), v.shape[2], q.shape[2])
-        pairs = torch.view_as_complex(state.unflatten(-1, (-1, 2)))
+        state = torch.zeros(len(v), v.shape[2], q.shape[2], dtype=v.dtype)
         for first in range(0, q.shape[1], chunk):
             span = slice(first, first + chunk)
             qc, kc, vc = times(q[:, span], up), times(k[:, span], down), v[:, span]
             out[:, span] = torch.bmm(qc, state.mT).baddbmm_(torch.bmm(qc, kc.mT).tril_(), vc)
             state.baddbmm_(vc.mT, kc)
-            pairs.mul_(carry)
+            if state.dtype == torch.float32:
+                torch.view_as_complex(state.unflatten(-1, (-1, 2))).mul_(carry)
+            else:
+                state = times(state, carry)
         return out[None]
 
     return from_function(step)

@@ -10,7 +10,7 @@ from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from . import contenders
 from .contenders import Contender, Problem, Shape
-from .operators import ROUNDS, lead_row, require_same_output, share_row
+from .operators import lead_row, require_same_output, share_row
 from .table import Row, best_in_turns
 
 SHAPE = Shape(1, 16, 4096, 128, 128)
@@ -43,7 +43,7 @@ def transformers(problem: Problem, g: Tensor, beta: Tensor, chunk: int) -> Conte
     return contenders.from_function(lambda: rule()[0].transpose(1, 2))
 
 
-def rows() -> Iterator[Row]:
+def rows(rounds: int) -> Iterator[Row]:
     problem = Problem(SHAPE)
     problem.k = normalize(problem.k, dim=-1)
     plain = contenders.retain(problem)
@@ -58,7 +58,7 @@ def rows() -> Iterator[Row]:
         require_same_output(problem, field)
         runners = {name: each.steps_per_second for name, each in (field | {"": plain}).items()}
         speeds = {
-            name: rate * SHAPE.tokens for name, rate in best_in_turns(runners, ROUNDS).items()
+            name: rate * SHAPE.tokens for name, rate in best_in_turns(runners, rounds).items()
         }
         without = speeds.pop("")
         of_what = f"{without:,.0f} tokens/s without"

@@ -1,134 +1,170 @@
-"""RetNet 1.3B against the machine's bandwidth and llama.cpp, and the bundled model."""
+"""The same checkpoint in retain, llama.cpp and OpenVINO GenAI, and against the machine's limits."""
 
-import os
-import subprocess
-import time
-from collections.abc import Iterator
-from statistics import median
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
-from . import machine
-from .charts import Panels
-from .machine import RETAIN, run_json
-from .model_files import GGML_TYPES, HEADS, llama_file, retnet_file
-from .table import Row
+from . import charts, contenders, machine, racers
+from .charts import format_speed
+from .checkpoints import SHAPES, TITLES, layer_weights
+from .racers import DEPTH, PROMPT, STEPS, THREADS, Racer
+from .table import Choice, Row, best_in_turns, heading, line, with_heading
 
-THREADS = 2
-PROMPT = 512
-DEPTH = 8192
-STREAMS = 16
-#: One chunk, so that every layer folds once. llama_speed.cpp takes as many.
-STEPS = 16
-#: Two speeds this close count as the same.
-SAME = 0.03
+WORKS = {"prompt": f"Prompt of {PROMPT}", "decode": "Decoding", "deep": f"After {DEPTH:,} tokens"}
+#: The lead over llama.cpp, or else the share of the limit: for SmolLM2, and for the others.
+TARGETS = {
+    "prompt": ((2, 0.85), (2, 0.85)),
+    "decode": ((1.5, 0.9), (1.5, 0.85)),
+    "deep": ((2, None), (1.3, None)),
+}
 
-
-def ours(weights: str, *flags: object, prompt: int = 1, steps: int = STEPS) -> Any:
-    command = [RETAIN, "bench", "model", "--json", "--model", retnet_file(weights)]
-    return run_json(
-        *command, "--threads", THREADS, "--steps", steps, "--prompt-tokens", prompt, *flags
-    )
+#: For each contender.
+Figures = dict[str, float]
 
 
-def llama(work: str, weights: str, tokens: int, kv_heads: int = HEADS) -> float:
-    program = machine.compile_native(
-        "llama_speed.cpp", "-lllama", "-lggml", "-lggml-base", "-lggml-cpu"
-    )
-    return float(run_json(program, work, llama_file(weights, kv_heads), THREADS, tokens))
+@dataclass
+class Result:
+    model: str
+    weights: str
+    speeds: dict[str, Figures] = field(default_factory=dict)
+    #: For each work, what retain does in a second, and what the machine can.
+    rates: dict[str, tuple[float, float]] = field(default_factory=dict)
+    peak_bytes: Figures = field(default_factory=dict)
+    file_bytes: Figures = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{TITLES[self.model]} {self.weights}"
+
+    def share(self, work: str) -> float:
+        done, limit = self.rates[work]
+        return done / limit if limit else 0
 
 
-def seconds_to_generate(*arguments: object) -> float:
-    """From the start of the process to its end."""
-    command = [str(word) for word in (RETAIN, "generate", *arguments)]
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+def best_of(figures: dict[Racer, float]) -> Figures:
+    """llama.cpp runs twice, with flash attention and without."""
+    return {
+        name: max(figure for racer, figure in figures.items() if racer.name == name)
+        for name in (racer.name for racer in figures)
+    }
 
 
-def against(work: str, speed: float, other: float, name: str, target: float) -> Row:
-    measured = f"**{speed / other:.2f}×** {name}: {speed:.1f} and {other:.1f} tokens/s"
-    return Row(work, measured, f"{target}×", speed >= target * other)
+def in_turns(
+    runners: Sequence[Racer], work: str, turns: int, limit: Callable[[int], float]
+) -> tuple[Figures, float]:
+    """The tokens/s of each, and the higher of the limit just before and just after."""
+    order = ("read", PROMPT) if work == "prompt" else ("steps", STEPS)
+    timings = {
+        racer: partial(racer.tokens_per_second, *order, from_empty=work != "deep")
+        for racer in runners
+    }
+    before = limit(THREADS)
+    speeds = best_of(best_in_turns(timings, turns))
+    return speeds, max(before, limit(THREADS))
 
 
-def decoding(weights: str, panels: Panels) -> Iterator[Row]:
-    bandwidths, alone, peer, together = [], [], [], []
-    for _ in range(3):
-        bandwidths.append(machine.read_bandwidth(THREADS))
-        alone.append(ours(weights))
-        peer.append(llama("decode", weights, 0))
-        together.append(ours(weights, "--streams", STREAMS)["decode_tokens_per_second"])
-    best = max(alone, key=lambda run: run["decode_tokens_per_second"])
-    speed, bandwidth = best["decode_tokens_per_second"], max(bandwidths)
-    read = speed * best["bytes_per_token"]
-
-    panels[f"Decoding\n{weights}"] = {"retain": speed, "llama.cpp": max(peer)}
-    work = f"{weights}, decoding"
-    rates = f"{read / 1e9:.1f} of {bandwidth / 1e9:.1f} GB/s"
-    share = f"**{read / bandwidth:.1%}** of the bandwidth: {rates}"
-    yield Row(work, share, "85%", read >= 0.85 * bandwidth)
-    yield against(work, speed, max(peer), "llama.cpp", 1.1)
-    typical, slowest = (1e3 * best[f"{name}_step_seconds"] for name in ("median", "slowest"))
-    yield Row(f"{weights}, one step", f"median {typical:.1f} ms, slowest {slowest:.1f} ms")
-    yield against(f"{weights}, {STREAMS} streams", max(together), speed, "one stream", 1.6)
-
-
-def decoding_after_text(weights: str, panels: Panels) -> Iterator[Row]:
-    run = ours(weights, "--depth", DEPTH, "--feed", PROMPT, steps=4 * STEPS)
-    speed = run["decode_tokens_per_second"]
-    change = speed / run["decode_tokens_per_second_without_depth"] - 1
-    full, grouped = (llama("decode", weights, DEPTH, kv_heads) for kv_heads in (HEADS, 8))
-    if weights == "q4":  # The chart has room for one, and shows the Llama that does better.
-        title = f"Decoding after {DEPTH:,}\n{weights}, 8 k/v heads"
-        panels[title] = {"retain": speed, "llama.cpp": grouped}
-    measured = (
-        f"**{change:+.1%}**: {speed:.1f} tokens/s; "
-        f"llama.cpp {full:.1f} with {HEADS} key/value heads, {grouped:.1f} with 8"
-    )
-    work = f"{weights}, decoding after {DEPTH:,} tokens"
-    yield Row(work, measured, f"within {SAME:.0%}", abs(change) <= SAME)
+def measure(result: Result, runners: Sequence[Racer], choice: Choice) -> None:
+    ours, bandwidths = runners[0], []
+    if "prompt" in choice.rows:
+        speeds, peak = in_turns(runners, "prompt", (choice.turns + 1) // 2, machine.int8_peak)
+        result.speeds["prompt"] = speeds
+        result.rates["prompt"] = 2 * layer_weights(result.model) * speeds["retain"], peak
+    # A RetNet's step is the same at any depth.
+    depths = {"decode": 0} | ({} if result.model == "retnet" else {"deep": DEPTH})
+    depths = {work: depth for work, depth in depths.items() if work in choice.rows}
+    for work, depth in depths.items():
+        for racer in runners if depth else ():
+            racer.reach_depth()
+        result.speeds[work], bandwidth = in_turns(
+            runners, work, choice.turns, machine.read_bandwidth
+        )
+        bandwidths.append(bandwidth)
+    for work, depth in depths.items():
+        read = ours.ask("bytes", depth) * result.speeds[work]["retain"]
+        result.rates[work] = read, max(bandwidths)
+    if "deep" in depths:
+        result.peak_bytes = {racer.name: racer.peak_bytes() for racer in runners}
+    result.file_bytes = {racer.name: racer.file_bytes() for racer in runners}
 
 
-def prefill(weights: str, panels: Panels) -> Iterator[Row]:
-    speed = ours(weights, prompt=PROMPT)["prefill_tokens_per_second"]
-    peer = llama("prefill", weights, PROMPT)
-    panels[f"Prefill\n{weights}"] = {"retain": speed, "llama.cpp": peer}
-    yield against(f"{weights}, prefill of {PROMPT} tokens", speed, peer, "llama.cpp", 1.3)
+def race(model: str, weights: str, runners: Sequence[Racer], choice: Choice) -> Result:
+    result = Result(model, weights)
+    with ExitStack() as stack:
+        for racer in runners:
+            stack.enter_context(racer.running(DEPTH + choice.turns * STEPS))
+        measure(result, runners, choice)
+    if "llama.cpp" in result.peak_bytes:
+        result.peak_bytes["llama.cpp"] = racers.llama_peak_bytes(model, weights)
+    return result
 
 
-def first_token(weights: str) -> Iterator[Row]:
-    arguments = ["--model", retnet_file(weights), "--threads", THREADS, "-n", 1, "It is"]
-    seconds = median(seconds_to_generate(*arguments) for _ in range(5))
-    yield Row(f"{weights}, first token", f"**{seconds:.2f} s**", "under 0.5 s", seconds < 0.5)
+def figures(result: Result) -> Iterator[str]:
+    """Lines of the table in docs/performance.md."""
+
+    def speed(work: str, name: str) -> str:
+        if work not in result.speeds:
+            return ""
+        share = result.share(work) if name == "retain" else 0
+        return format_speed(result.speeds[work][name]) + (f" ({share:.0%})" if share else "")
+
+    for name in result.file_bytes:
+        sizes = (result.peak_bytes, result.file_bytes)
+        yield line(
+            f"**{result}**" if name == "retain" else name,
+            *(speed(work, name) for work in WORKS),
+            *(f"{size[name] / 1e6:,.0f}" if size else "" for size in sizes),
+        )
 
 
-def bundled_model() -> Iterator[Row]:
-    tokens = 5000
+def targets(result: Result) -> Iterator[Row]:
+    for work, speeds in result.speeds.items():
+        lead, share = TARGETS[work][result.model != "smol"]
+        unit = "GOP/s" if work == "prompt" else "GB/s"
+        measured = f"**{result.share(work):.1%}** of {result.rates[work][1] / 1e9:,.1f} {unit}"
+        wanted = {f"{share:.0%}": result.share(work) >= share} if share else {}
+        if "llama.cpp" in speeds:
+            ratio = speeds["retain"] / speeds["llama.cpp"]
+            measured = f"**{ratio:.2f}×** llama.cpp; {measured}"
+            wanted = {f"{lead}×": ratio >= lead} | wanted
+        met = any(wanted.values()) if wanted else None
+        yield Row(f"{result}: {WORKS[work]}", measured, " or ".join(wanted), met)
+    if "llama.cpp" in result.peak_bytes:
+        for work, sizes in (("Peak memory", result.peak_bytes), ("File", result.file_bytes)):
+            ratio = sizes["retain"] / sizes["llama.cpp"]
+            yield Row(f"{result}: {work}", f"**{ratio:.2f}×** llama.cpp's", "1×", ratio <= 1)
 
-    def speed(threads: int) -> float:
-        return tokens / seconds_to_generate("-n", tokens, "--seed", 1, "--threads", threads)
 
-    counts = sorted({1, THREADS, machine.cores()})
-    rounds = [{threads: speed(threads) for threads in counts} for _ in range(15)]
-    alone = median(speeds[1] for speeds in rounds)
-    yield Row("Bundled model, one thread", f"**{alone:,.0f}** tokens/s", "3,000", alone >= 3000)
-    for threads in counts[1:]:
-        # Of neighbours in time, since the machine's speed moves by more than SAME.
-        ratio = median(speeds[threads] / speeds[1] for speeds in rounds)
-        work = f"Bundled model, {threads} threads"
-        yield Row(work, f"**{ratio:.2f}×** one thread", f"{1 - SAME}×", ratio >= 1 - SAME)
+def draw(results: Sequence[Result], chart: Path) -> None:
+    works = {
+        f"{title}: tokens per second on two threads": {
+            f"{TITLES[result.model]}{'*' * (result.model in SHAPES)}\n{result.weights}": (
+                result.speeds[work]
+            )
+            for result in results
+            if result.model != "retnet"
+        }
+        for work, title in WORKS.items()
+    }
+    charts.draw_speeds(works, f"{contenders.setting()}. *With random weights.", chart)
 
 
-def rows(panels: Panels) -> Iterator[Row]:
-    """Leaves the figures for the chart in `panels`."""
-    machine.build("retain")
-    # All files come first, so that nothing is timed while one is being written to disk.
-    for weights in GGML_TYPES:
-        retnet_file(weights)
-        llama_file(weights, HEADS)
-        llama_file(weights, 8)
-    os.sync()
-    for weights in GGML_TYPES:
-        for measure in (prefill, decoding, decoding_after_text):
-            yield from measure(weights, panels)
-        yield from first_token(weights)
-    yield from bundled_model()
+def prepare(choice: Choice) -> dict[tuple[str, str], list[Racer]]:
+    return {
+        (model, weights): racers.field(model, weights, choice.peers)
+        for model in choice.models
+        for weights in choice.types
+    }
+
+
+def lines(choice: Choice, chart: Path | None) -> Iterator[str]:
+    fields = prepare(choice)
+    yield heading("Tokens/s", *WORKS.values(), "Peak MB", "File MB")
+    results = []
+    for (model, weights), runners in fields.items():
+        results.append(race(model, weights, runners, choice))
+        yield from figures(results[-1])
+    yield ""
+    yield from with_heading(row for result in results for row in targets(result))
+    if chart:
+        draw(results, chart)

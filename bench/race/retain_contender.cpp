@@ -78,6 +78,15 @@ RACE_EXPORT Contender* open_retention(const Problem* problem, Index staggered, I
   return contender;
 }
 
+/// The same for one stream whose arrays hold bfloat16.
+RACE_EXPORT Contender* open_bfloat16(const Problem* problem) {
+  const retain::Retention op(retain::Spec::xpos_retention(shape_of(*problem)));
+  auto* contender = new Retention(*problem, op);
+  retain::RetentionItem& item = contender->batch[0];
+  item.q.dtype = item.k.dtype = item.v.dtype = item.out.dtype = retain::DType::bf16;
+  return contender;
+}
+
 /// The same for one stream with no tables, with g of `gate_dim` channels, and β unless that is
 /// null.
 RACE_EXPORT Contender* open_gated(const Problem* problem, const float* g, const float* beta,

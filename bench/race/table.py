@@ -1,10 +1,21 @@
 """What a section of the race reports, and how it is measured."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 Name = TypeVar("Name")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the command line asks for."""
+
+    models: Sequence[str]
+    types: Sequence[str]
+    rows: Sequence[str]
+    peers: Sequence[str]
+    turns: int
 
 
 @dataclass(frozen=True)
@@ -18,10 +29,20 @@ class Row:
 
     def __str__(self) -> str:
         verdict = {True: "yes", False: "**no**", None: ""}[self.met]
-        return f"| {self.work} | {self.measured} | {self.target} | {verdict} |"
+        return line(self.work, self.measured, self.target, verdict)
 
 
-HEADING = "| Work | Measured | Target | Met |\n|---|---|---|---|"
+def line(*cells: str) -> str:
+    return "|" + "".join(f" {cell} |" if cell else " |" for cell in cells)
+
+
+def heading(*cells: str) -> str:
+    return f"{line(*cells)}\n{'|---' * len(cells)}|"
+
+
+def with_heading(rows: Iterable[Row]) -> Iterator[str]:
+    yield heading("Work", "Measured", "Target", "Met")
+    yield from map(str, rows)
 
 
 def best_in_turns(runners: Mapping[Name, Callable[[], float]], rounds: int) -> dict[Name, float]:
