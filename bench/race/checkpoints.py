@@ -86,10 +86,10 @@ def made_once(path: Path, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def run(*command: object, **environment: str) -> None:
+def run(*command: object) -> None:
     """Standard output is for the tables."""
     words = [str(word) for word in command]
-    subprocess.run(words, check=True, stdout=sys.stderr, env=os.environ | environment)
+    subprocess.run(words, check=True, stdout=sys.stderr)
 
 
 def write_shape(shape: dict[str, Any], folder: Path) -> None:

@@ -1,17 +1,20 @@
-"""Each checkpoint as each contender's own converter writes it, at q8 or q4. All are cached."""
+"""Each checkpoint as retain and llama.cpp convert it, at q8 or q4. All are cached."""
 
 import hashlib
 import sys
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from . import machine
 from .checkpoints import FOLDER, checkpoint, made_once, run
 
 #: What decides the contents of a converted file.
-CONVERTER = ("src/import/**/*pp", "src/ops/rows/quantize.*", "tools/cli/convert.cpp")
-#: OpenVINO's groups of 128 do not divide SmolLM2's rows.
-OPENVINO_TYPES = {"q8": ["int8"], "q4": ["int4", "--sym", "--ratio", "1", "--group-size", "64"]}
+CONVERTER = (
+    "src/import/**/*pp",
+    "src/calibrate/*",
+    "src/ops/rows/quantize.*",
+    "tools/cli/convert*",
+)
 
 
 @cache
@@ -25,7 +28,7 @@ def retain_file(model: str, weights: str) -> Path:
     def write(path: Path) -> None:
         for outdated in FOLDER.glob(f"{model}-{weights}-*.safetensors"):
             outdated.unlink()
-        # Calibrating changes the values and not the speed, and random weights write no text.
+        # Random weights give calibration nothing to fit.
         flags = [] if model == "smol" else ["--no-calibration"]
         command = [machine.retain(), "convert", "--model", checkpoint(model), "--weights", weights]
         run(*command, *flags, "-o", path)
@@ -53,11 +56,3 @@ def llama_file(model: str, weights: str) -> Path:
         run(llama_racer(), weights, unquantised, path)
 
     return made_once(prefix / f"models/{model}-{weights}.gguf", write)
-
-
-def openvino_folder(model: str, weights: str) -> Path:
-    python = machine.install("openvino")
-    export = [python.with_name("optimum-cli"), "export", "openvino", "--model", checkpoint(model)]
-    flags = ["--task", "text-generation-with-past", "--weight-format", *OPENVINO_TYPES[weights]]
-    folder = python.parents[1] / f"models/{model}-{weights}"
-    return made_once(folder, partial(run, *export, *flags, HF_HUB_OFFLINE="1"))

@@ -85,7 +85,7 @@ def measure(result: Result, runners: Sequence[Racer], choice: Choice) -> None:
         result.rates[work] = read, max(bandwidths)
     if "deep" in depths:
         result.peak_bytes = {racer.name: racer.peak_bytes() for racer in runners}
-    result.file_bytes = {racer.name: racer.file_bytes() for racer in runners}
+    result.file_bytes = {racer.name: racer.file.stat().st_size for racer in runners}
 
 
 def race(model: str, weights: str, runners: Sequence[Racer], choice: Choice) -> Result:

@@ -1,4 +1,4 @@
-"""OpenVINO GenAI's side of racer.hpp, with its defaults. It runs in an environment of its own.
+"""OpenVINO GenAI's side of racer.hpp, with its defaults, on llama.cpp's file.
 
 Its pipeline takes a whole sequence at each call, and its prefix cache finds what it has read.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import openvino
 import openvino_genai
 
-#: Every model that is raced has so many tokens.
+#: SmolLM2's.
 VOCABULARY = 49152
 
 
@@ -22,8 +22,8 @@ def generate(pipeline: Any, tokens: list[int], count: int) -> Any:
 
 
 def main() -> None:
-    folder, threads = sys.argv[1], int(sys.argv[2])
-    pipeline = openvino_genai.LLMPipeline(folder, "CPU", INFERENCE_NUM_THREADS=threads)
+    file, threads = sys.argv[1], int(sys.argv[2])
+    pipeline = openvino_genai.LLMPipeline(file, "CPU", INFERENCE_NUM_THREADS=threads)
     tokens: list[int] = []
     for order, *arguments in map(str.split, sys.stdin):
         seconds = 0.0

@@ -13,8 +13,8 @@ from .table import Choice, Row, best_in_turns, heading, line, with_heading
 
 #: The project's own tolerance in float32, as ‖difference‖ / ‖output‖.
 TOLERANCE = 1e-5
-#: PyTorch rounds the state to bfloat16's 2⁻⁹ twice in each chunk.
-BFLOAT16_TOLERANCE = 2**-6
+#: PyTorch's state is rounded twice in a chunk: up to 256 errors of about 2⁻⁹, which add at random.
+BFLOAT16_TOLERANCE = 256**0.5 * 2**-9
 PYTORCH_CHUNKS = {torch.float32: (32, 64, 128), torch.bfloat16: (32, 64, 128, 256)}
 CONTENDERS = ("retain", "PyTorch", "ggml", "ONNX Runtime")
 

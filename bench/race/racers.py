@@ -62,10 +62,6 @@ class Racer:
         fields = Path(f"/proc/{self.process.pid}/status").read_text().split()
         return int(fields[fields.index("VmHWM:") + 1]) * 1024
 
-    def file_bytes(self) -> int:
-        weights = self.file / "openvino_model.bin" if self.file.is_dir() else self.file
-        return weights.stat().st_size
-
 
 class LlamaRacer(Racer):
     def __init__(self, model: str, weights: str, flash: int, huge_pages: int = 1) -> None:
@@ -110,8 +106,8 @@ def field(model: str, weights: str, peers: Sequence[str]) -> list[Racer]:
     racers = [Racer("retain", model_files.retain_file(model, weights), [program])]
     if "llama" in peers and model != "retnet":
         racers += [LlamaRacer(model, weights, flash) for flash in (0, 1)]
-    if "openvino" in peers and model != "retnet":
-        folder = model_files.openvino_folder(model, weights)
+    # It fails to load the hybrids' files, and its exporter needs an older PyTorch than ours.
+    if "openvino" in peers and model == "smol":
         script = [machine.install("openvino"), "-P", machine.SOURCES / "openvino_racer.py"]
-        racers.append(Racer("OpenVINO GenAI", folder, script))
+        racers.append(Racer("OpenVINO GenAI", model_files.llama_file(model, weights), script))
     return racers
