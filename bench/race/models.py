@@ -138,7 +138,7 @@ def targets(result: Result) -> Iterator[Row]:
 def draw(results: Sequence[Result], chart: Path) -> None:
     works = {
         f"{title}: tokens per second on two threads": {
-            f"{TITLES[result.model]}{'*' * (result.model in SHAPES)}\n{result.weights}": (
+            f"{TITLES[result.model]}\n{result.weights}{'*' * (result.model in SHAPES)}": (
                 result.speeds[work]
             )
             for result in results
