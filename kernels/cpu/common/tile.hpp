@@ -116,10 +116,6 @@ class Tile {
       store(sums_[i], target + (row_ + i / Vectors) * row_stride + column_ + i % Vectors * kLanes);
     }
   }
-  HWY_INLINE void scale(Vec factor) {
-    RETAIN_UNROLL
-    for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = sums_[i] * factor;
-  }
   /// One factor for each of the tile's rows.
   HWY_INLINE void scale_rows(const float* factors) {
     RETAIN_UNROLL
