@@ -7,6 +7,7 @@ option(RETAIN_BUILD_MODEL "Build retain::model as well as retain::core" ON)
 cmake_dependent_option(RETAIN_BUILD_CHECK "Build retain::check" ON RETAIN_BUILD_MODEL OFF)
 cmake_dependent_option(RETAIN_BUILD_CLI "Build the retain command" ${PROJECT_IS_TOP_LEVEL}
   RETAIN_BUILD_CHECK OFF)
+cmake_dependent_option(RETAIN_BUILD_SERVER "Build `retain serve`" ON RETAIN_BUILD_CLI OFF)
 option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite" ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(RETAIN_BUILD_PYTHON "Build the Python module" OFF RETAIN_BUILD_CHECK OFF)
@@ -43,7 +44,7 @@ if(RETAIN_BUILD_MODEL)
   retain_sources(sources src/base/files src/base/strings src/bindings/c/model src/calibrate
     src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
     src/generate/serving src/import src/import/dialects src/inspect src/model src/model/mixers
-    src/runtime src/text src/text/template)
+    src/openai src/runtime src/text src/text/template)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)
@@ -98,6 +99,10 @@ endif()
 
 if(EMSCRIPTEN)
   add_subdirectory(src/bindings/wasm)
+endif()
+
+if(RETAIN_BUILD_SERVER)
+  add_subdirectory(tools/serve)
 endif()
 
 if(RETAIN_BUILD_CLI)

@@ -111,6 +111,9 @@ if(PROJECT_IS_TOP_LEVEL)
   if(RETAIN_HAS_LIBCURL)  # They are opened at run time, so dpkg-shlibdeps does not see them.
     list(APPEND debian_depends "libcurl4 | libcurl4t64" "libssl3 | libssl3t64" ca-certificates)
   endif()
+  if(RETAIN_BUILD_SERVER AND RETAIN_HTTPLIB_VERSION MATCHES "^[0-9]+\\.[0-9]+")  # And so is this.
+    list(APPEND debian_depends "libcpp-httplib${CMAKE_MATCH_0} | libcpp-httplib${CMAKE_MATCH_0}t64")
+  endif()
   list(JOIN debian_depends ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
   if(NOT CMAKE_CROSSCOMPILING)
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

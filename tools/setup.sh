@@ -32,7 +32,8 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake make ninja-build ccache pkgconf libhwy-dev libeigen3-dev libcli11-dev \
     nlohmann-json3-dev libpcre2-dev libutf8proc-dev libgtest-dev libgmock-dev librapidcheck-dev \
-    libbenchmark-dev libxxhash-dev libzip-dev libsentencepiece-dev libedit-dev libssl-dev ca-certificates
+    libbenchmark-dev libxxhash-dev libzip-dev libsentencepiece-dev libedit-dev libssl-dev ca-certificates \
+    libcpp-httplib-dev
   # It would take the place of another flavour that the user has.
   pkgconf --exists libcurl 2>/dev/null || install_packages libcurl4-openssl-dev
 }

@@ -11,6 +11,7 @@
 #include "retain/files.hpp"
 #include "retain/inspect.hpp"
 #include "retain/model.hpp"
+#include "retain/openai.hpp"
 #include "retain/resolution.hpp"
 #include "retain/retention.hpp"
 #include "retain/sampler.hpp"

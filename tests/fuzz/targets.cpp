@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstring>
+#include <nlohmann/json.hpp>
+#include <sstream>
 #include <stdexcept>
 
 #include "base/files/hash.hpp"
@@ -396,6 +398,47 @@ Seeds state_seeds() {
   return seeds;
 }
 
+// Requests to the server
+
+/// A refusal is thrown, as the other parsers' are.
+void answer_request(std::string_view input) {
+  static Scheduler scheduler(owners().writing, {}, PrefixCache({.memory_bytes = 1 << 20}));
+  static const OpenAiApi api(scheduler, owners().writing, "model");
+  const bool is_chat = input.find("\"messages\"") != std::string_view::npos;
+  OpenAiResponse response = is_chat ? api.chat(input) : api.completions(input);
+  std::string body;
+  for (int steps = 0; !response.is_done(); ++steps) {
+    if (steps == 16) response.cancel();
+    scheduler.step();
+    body += response.take();
+  }
+  expect(!body.empty() && detail::valid_prefix(body) == body.size(), "a response is UTF-8");
+  if (!response.is_stream()) {
+    expect(nlohmann::json::accept(body), "a whole response is JSON");
+    expect(response.status() != 500, "no request makes the server fail");
+    if (response.status() != 200 && response.status() != 503) throw Error(body);
+    return;
+  }
+  std::istringstream events(body);
+  for (std::string line; std::getline(events, line);) {
+    expect(line.empty() || line == "data: [DONE]" ||
+               (line.starts_with("data: ") && nlohmann::json::accept(line.substr(6))),
+           "each event is JSON");
+  }
+}
+
+Seeds request_seeds() {
+  return {R"({"model":"m","messages":[{"role":"developer","content":"Be brief."},{"role":"user",
+              "name":"a","content":[{"type":"text","text":"Who? \u00e9"}]}],"max_tokens":3,"n":2,
+              "logprobs":true,"top_logprobs":2,"seed":-1,"tools":[],"tool_choice":"none"})",
+          R"({"messages":[{"role":"assistant"},{"role":"user","content":"a"}],"stream":true,
+              "stream_options":{"include_usage":true},"max_completion_tokens":4,"stop":["a","b c"],
+              "temperature":1.5,"top_p":0.9,"top_k":9,"min_p":0.1,"logit_bias":{"7":9}})",
+          R"({"prompt":[[2,3,4],[5]],"echo":true,"logprobs":1,"max_tokens":1,"best_of":1})",
+          R"({"prompt":["It is","a"],"stream":true,"logprobs":0,"max_tokens":5,"stop":"t",
+              "presence_penalty":1,"frequency_penalty":-1,"repetition_penalty":1.2})"};
+}
+
 constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"safetensors", read_tensors, safetensors_seeds},
     {"numpy", read_tensors, numpy_seeds},
@@ -409,6 +452,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"chat_template", read_template, template_seeds},
     {"messages", read_messages, messages_seeds},
     {"state", read_state, state_seeds},
+    {"request", answer_request, request_seeds},
 });
 
 }  // namespace

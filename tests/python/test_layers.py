@@ -27,9 +27,9 @@ def test_each_folder_includes_only_those_below_it() -> None:
 
 
 def test_the_command_includes_only_public_headers_and_plumbing() -> None:
-    for file, name in includes("tools/cli"):
+    for file, name in includes("tools/cli") + includes("tools/serve"):
         is_own = "/" not in name and (file.parent / name).exists()
-        assert is_own or re.fullmatch(r"(retain|base)/[\w/]+\.h(pp)?", name), (file, name)
+        assert is_own or re.fullmatch(r"(retain|base|serve)/[\w/]+\.h(pp)?", name), (file, name)
 
 
 def test_the_python_modules_import_in_no_circle() -> None:

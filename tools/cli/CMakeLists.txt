@@ -13,6 +13,12 @@ if(RETAIN_HAS_LIBCURL)
 endif()
 set_property(SOURCE pull.cpp PROPERTY COMPILE_DEFINITIONS
   RETAIN_HAS_LIBCURL=$<BOOL:${RETAIN_HAS_LIBCURL}>)
+target_include_directories(retain_cli PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+if(RETAIN_BUILD_SERVER)
+  target_link_libraries(retain_cli PRIVATE retain_serve)
+endif()
+set_property(SOURCE serve.cpp PROPERTY COMPILE_DEFINITIONS
+  RETAIN_HAS_SERVER=$<BOOL:${RETAIN_BUILD_SERVER}>)
 
 add_executable(retain)
 set_target_properties(retain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -83,6 +83,7 @@ void add_choice(CLI::App& command, const std::string& name, Target& target, cons
 // One file each.
 void add_generate(CLI::App& program);
 void add_chat(CLI::App& program);
+void add_serve(CLI::App& program);
 void add_score(CLI::App& program);
 void add_tokenize(CLI::App& program);
 void add_pull(CLI::App& program);
