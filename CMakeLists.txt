@@ -35,7 +35,8 @@ set_source_files_properties(src/ops/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-con
 retain_sources(sources src/bindings/c/core)
 set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/memory.cpp
   src/ops/code_paths.cpp src/ops/prepared_spec.cpp src/ops/spec.cpp src/ops/workers.cpp
-  src/ops/attention/cache.cpp src/ops/attention/prepared_attention.cpp
+  src/ops/attention/attention.cpp src/ops/attention/cache.cpp src/ops/attention/places.cpp
+  src/ops/attention/prepared_attention.cpp
   src/ops/retention/packed_state.cpp src/ops/retention/state.cpp src/ops/retention/undo_log.cpp
   APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 include(cmake/Cuda.cmake)

@@ -99,7 +99,7 @@ class Builder {
     add_outputs(prefix, options, result);
     // The operator comes last, when tensors have borne out the sizes that its tables are made for.
     const Spec the_spec = spec(prefix, options);
-    result.op = make_operator(prefix, options, the_spec, place.layer);
+    result.op = make_operator(prefix, options, the_spec, result);
     if (options.divides_by_decay_sum) result.log_gammas = log_gammas_of(the_spec);
     return result;
   }
@@ -209,8 +209,8 @@ class Builder {
 
   std::shared_ptr<const MixerOperator> make_operator(const std::string& prefix,
                                                      const MixerOptions& mixer, const Spec& spec,
-                                                     Index layer) {
-    if (!mixer.softmax) return make_retention_mixer(spec, layer);
+                                                     const Mixer& parts) {
+    if (!mixer.softmax) return make_retention_mixer(spec, parts.place.layer);
     const Softmax& softmax = *mixer.softmax;
     AttentionOptions options = {softmax.mask, softmax.block};
     if (softmax.has_alibi) {
@@ -219,7 +219,7 @@ class Builder {
       require_slopes(slopes.label, options.alibi_slopes);
       list(prefix + "alibi_slopes", table_of_slopes(options.alibi_slopes));
     }
-    return make_attention_mixer(spec, options);
+    return make_attention_mixer(spec, options, parts.key.linear.weights);
   }
 
   FeedForward feed_forward(const std::string& prefix) {

@@ -78,7 +78,7 @@ Model Model::with_mask(Mask mask, Index block) const {
     AttentionOptions options = *own;
     options.mask = mask;
     options.block = block;
-    op = detail::make_attention_mixer(op->spec(), options);
+    op = detail::make_attention_mixer(op->spec(), options, layer.mixers.front().key.linear.weights);
   }
   detail::require(
       has_attention || mask == Mask::causal,

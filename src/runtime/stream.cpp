@@ -53,7 +53,8 @@ void StreamData::make_room(std::uint64_t tokens, bool spare) {
   }
   const auto needed = static_cast<Index>(std::min<std::uint64_t>(tokens, most_capacity));
   if (needed <= capacity) return;
-  const Index ample = std::min(capacity + capacity / 2 + cpu::kTile, most_capacity);
+  const Index more = capacity / 16 + std::clamp(capacity, cpu::kTile, cpu::kRunTiles * cpu::kTile);
+  const Index ample = std::min(capacity + more, most_capacity);
   const Index room = std::max(needed, spare ? ample : 0);
   const bool is_for_ever = !token_limit && room == most_capacity;
   try {

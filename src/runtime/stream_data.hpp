@@ -22,7 +22,7 @@ struct StreamData : Placeable {
   /// Only at its start.
   void allow_guesses(Index most);
   void drop_guesses();
-  /// As Stream::reserve_tokens. With `spare`, it grows by half at least, so that it seldom has to.
+  /// As Stream::reserve_tokens. With `spare`, it grows by more, so that it seldom has to.
   void make_room(std::uint64_t tokens, bool spare = false);
   /// The hidden state that predicts the token at `position`, as far back as undo reaches. At
   /// position 0 it is zero.

@@ -9,16 +9,20 @@
 namespace retain::test {
 namespace {
 
+/// Its keys and values are in 16 bits, and it has a window.
+Model quantised_model() { return Model::load(test_data() / "converted/attention_q8.safetensors"); }
+
 /// FLA's keeps the keys of heads that share them once.
 std::vector<Model> fixed_models() {
   const Model fla = Model::load(fla_hybrid());
   return {PlainModel(kFixedHybrid).model(), fla.with_mask(Mask::window, 1),
-          fla.with_mask(Mask::window, 70), fla.with_mask(Mask::blockwise, 40)};
+          fla.with_mask(Mask::window, 70), fla.with_mask(Mask::blockwise, 40), quantised_model()};
 }
 
 std::vector<Model> all_models() {
   std::vector<Model> models = fixed_models();
   models.push_back(models[0].with_mask(Mask::causal));
+  models.push_back(quantised_model().with_mask(Mask::causal));
   models.push_back(Model::load(fla_hybrid()));
   models.push_back(with_trained_length(models.back(), 100));
   return models;
@@ -79,6 +83,40 @@ TEST_P(AttentionStreams, GoOnFromTheFileOfTheFirstRelease) {
   Floats logits(expected.size() - 23 * model.info().vocabulary);
   stream.feed(context, std::span(tokens).subspan(23), logits);
   EXPECT_LE(peak_error(logits, std::span(expected).last(logits.size())), kLogitTolerance);
+}
+
+/// Its keys and values are still float32. It must never be made again.
+TEST_P(AttentionStreams, OfAQuantisedModelGoOnFromAFileOfBeforeSixteenBits) {
+  const Model model = quantised_model();
+  const fs::path path = test_data() / "version_1_q8.state";
+  const std::vector<Token> tokens =
+      input_ids(test_data() / "golden/models/mistral_window/expected.safetensors");
+  Stream loaded(model);
+  load_state(loaded, path);
+  ASSERT_EQ(loaded.position(), 23U);
+  Stream unbroken(model);
+  unbroken.feed(context, std::span(tokens).first(23));
+  const std::span<const Token> next = std::span(tokens).subspan(23, 1);
+  const std::span<const float> expected = unbroken.feed(context, next);
+  // An input of a product may round the other way, by one part in 127.
+  EXPECT_LE(
+      peak_error(loaded.feed(context, next), std::vector<double>(expected.begin(), expected.end())),
+      0.02);
+}
+
+TEST(AttentionStream, OfAQuantisedModelTakesHalfTheBytesAndTheScales) {
+  const auto bytes_of_a_tile = [](const Model& model) {
+    Stream stream(model.with_mask(Mask::causal));
+    stream.reserve_tokens(64);
+    const std::size_t before = stream.bytes();
+    stream.reserve_tokens(128);
+    return static_cast<Index>(stream.bytes() - before);
+  };
+  const Model model = quantised_model();
+  const Index scales = model.info().layers * *model.spec(0).shape.kv_heads * 64 * 2 * 4;
+  EXPECT_EQ(
+      bytes_of_a_tile(model),
+      bytes_of_a_tile(Model::load(test_data() / "golden/models/mistral_window")) / 2 + scales);
 }
 
 TEST_P(AttentionStreams, OfTheOperatorAloneAreSavedAtAnyPosition) {

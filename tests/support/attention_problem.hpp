@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/attention/cache.hpp"
 #include "reference/attention.hpp"
 #include "support/problem.hpp"
 
@@ -13,8 +14,15 @@ struct AttentionProblem : Problem {
                    std::uint64_t seed = 1)
       : Problem(spec, token_count, seed), attention(spec, options) {}
 
-  Cache empty_cache(Index undo = 0) const {
-    return Cache(attention, {.position = position, .capacity = tokens, .undo = undo});
+  Cache empty_cache(Index undo = 0) const { return empty_cache(undo, tokens); }
+  Cache empty_cache(Index undo, Index capacity) const {
+    if (!is_narrow)
+      return Cache(attention, {.position = position, .capacity = capacity, .undo = undo});
+    Cache cache = detail::CacheData::make(attention, detail::Reach::of(attention.options()), undo,
+                                          detail::narrow_attention_kernels);
+    cache.reserve(capacity);
+    cache.reset(position);
+    return cache;
   }
 
   /// Tokens [first, first + count) as a batch item.
@@ -59,6 +67,7 @@ struct AttentionProblem : Problem {
   }
 
   Attention attention;
+  bool is_narrow = false;  ///< Whether its caches hold 16 bits, as a quantised model's do.
 };
 
 }  // namespace retain::test

@@ -1,16 +1,15 @@
-// Softmax attention, for a tile of queries against one tile of keys after another. Each query keeps
-// the largest score μ so far, and with α = e^(μ_old − μ) takes in a tile by
-//
-//     z ← α z + Σ_n e^(score(m, n) − μ)        o ← α o + Σ_n e^(score(m, n) − μ) v_n
-//
-// to give o / z at the end. Between tiles, λ^(m−n) is split at the last token before the queries'
-// tile, so no power is negative. A query's arithmetic depends on its position alone, and not on
-// which other queries share the call.
+// Softmax attention, for the queries of some tokens and heads against one tile of keys after
+// another. Between tiles, λ^(m−n) is split at the last token before the queries' tile, so no power
+// is negative. A query's arithmetic depends on its position alone, and not on which other queries
+// share the call.
 //
 // Once a window has left the kept tokens behind, a query takes those in first, turned and decayed
 // as if it stood at the last position that saw every key.
 #include "cpu/attention/attention.hpp"
 
+#include "cpu/attention/softmax.hpp"
+#include "cpu/attention/steps.hpp"
+#include "cpu/attention/tile_product.hpp"
 #include "cpu/common/decay.hpp"
 #include "cpu/common/rows.hpp"
 #include "cpu/entry.hpp"
@@ -18,233 +17,207 @@
 namespace retain::cpu::RETAIN_ISA {
 namespace {
 
-constexpr int kTileVectorCount = kTile / kLanes;
-/// One query has a single row of sums, which must be this wide to hide the FMA's latency.
-constexpr int kRowVectors = kTileVectorCount < 8 ? kTileVectorCount : 8;
-constexpr float kLowestScore = -__FLT_MAX__;
+/// For more queries than this, codes are widened once, and not at each use.
+constexpr Index kMostQueriesOnCodes = 36;
 
-HWY_INLINE Index slot_of(const HeadCache& cache, Index tile) {
-  if (tile < cache.tiles) return tile;
-  return cache.kept_tiles + (tile - cache.tiles) % (cache.tiles - cache.kept_tiles);
-}
+using MultiplyCodes = void (*)(const TileProduct& product, const NarrowCode* right);
 
-/// The number of the first token whose query has keys between the kept ones and its window.
-HWY_INLINE Index first_past_kept(const AttentionHead& head) {
-  return head.cache.oldest + head.keep + head.reach + 1;
-}
-
-struct Slot {
-  Slot(const AttentionHead& head, Index tile)
-      : keys{head.cache.slots + slot_of(head.cache, tile) * head.cache.slot_stride,
-             2 * head.rows.shape.pairs},
-        values{keys.data + keys.rows * kTile, kTile} {}
-
-  Panels keys;
-  Panels values;
-};
-
-/// Columns [first, last) of a tile.
-struct Range {
-  Index first;
-  Index last;
-
-  bool is_whole() const { return first == 0 && last == kTile; }
-};
-
-/// Where queries look back from, in the cache's numbers, and which keys they see from there.
+/// Where tokens look back from, in the cache's numbers, and which keys they see from there.
 struct Stand {
   Index first;
-  Index pace;   ///< From one query to the next: 1, or 0 towards the kept tokens.
-  Index reach;  ///< As in AttentionHead.
+  Index pace;   ///< From one token to the next: 1, or 0 towards the kept tokens.
+  Index reach;  ///< As in AttentionGroup.
   Index end;    ///< No key from here on is seen.
 
-  Index of(Index row) const { return first + row * pace; }
+  Index of(Index token) const { return first + token * pace; }
 };
 
-/// eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ½ ln 2. Unlike Highway's, it keeps a NaN, and it leaves out
-/// the steps for large x, which are a twentieth of attention's time.
-HWY_INLINE Vec weight_of(Vec x) {
-  constexpr float kLeast = -88;  // Gives n = −127, whose power has the bits of 0.
-  // Adding this rounds to a whole number, and leaves n + 127 in the lowest bits.
-  const Vec shift = splat(0x1.8p23F + 127);
-  x = hn::IfThenElse(x < splat(kLeast), splat(kLeast), x);
-  const Vec shifted = hn::MulAdd(x, splat(1.44269504F), shift);
-  const Vec n = shifted - shift;
-  // ln 2 in two parts, of which the first gives exact products.
-  const Vec r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
-  constexpr float kTaylor[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1, 1};
-  Vec series = splat(1.F / 5040);
-  for (const float coefficient : kTaylor) series = hn::MulAdd(series, r, splat(coefficient));
-  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted));
-  return series * hn::BitCast(Floats(), power);
-}
-
-/// Brings half a slot into the cache a few lines at a time, in the shadow of a matrix product.
-class Upcoming {
- public:
-  Upcoming(const float* first, Index floats) : next_(first), end_(first + floats) {}
-
-  HWY_INLINE void step() {
-    for (int line = 0; line < kLinesPerStep && next_ < end_; ++line, next_ += kPanel) {
-      __builtin_prefetch(next_, 0, 2);
-    }
-  }
-
- private:
-  static constexpr int kLinesPerStep = 3 * kLanes * kTileVectors / 4;
-
-  const float* next_;
-  const float* end_;
+/// A tile of the cache, as the span's queries come to it.
+struct Visit {
+  Index tile;
+  Index tokens;  ///< The first of the span, since later ones may not see as far back.
+  CacheSlot slot;
+  const void* next_keys;  ///< Only for prefetching.
+  Strand strand;
 };
 
-class QueryTile {
+class Lookback {
  public:
-  QueryTile(const AttentionHead& head, Index first, Index count, Carver&& memory)
-      : head_(head),
-        shape_(head.rows.shape),
-        first_(first),
-        count_(count),
-        number_(head.cache.next + first),
+  HWY_NOINLINE Lookback(const AttentionGroup& group, const QuerySpan& span, Carver&& memory)
+      : group_(group),
+        shape_(group.rows.shape),
+        span_(span),
+        queries_(span.count * group.heads),
+        query_floats_(2 * shape_.padded_pairs),
         mover_(shape_, memory),
         factor_(memory.take(shape_.padded_pairs)),
-        planar_(memory.take(kTile * 2 * shape_.padded_pairs)),
-        decayed_queries_(memory.take(kTile * 2 * shape_.padded_pairs)),
-        decayed_keys_{memory.take(kTile * 2 * shape_.pairs), 2 * shape_.pairs},
-        scores_(memory.take(kTile * kTile)),
-        maxima_(memory.take(kTile)),
-        rescales_(memory.take(kTile)),
-        totals_(memory.take(kTile * kPanel)),
-        outputs_{memory.take(kTile * shape_.padded_value_dim), kTile},
+        planar_(memory.take(queries_ * query_floats_)),
+        decayed_queries_(memory.take(queries_ * query_floats_)),
+        widened_(memory.take(kTile * (query_floats_ > shape_.padded_value_dim
+                                          ? query_floats_
+                                          : shape_.padded_value_dim))),
+        scores_(memory.take(queries_ * kTile)),
+        rescales_(memory.take(divide_up(queries_, kPanel) * kPanel)),
         scratch_size_(memory.used()) {}
 
   Index scratch_size() const { return scratch_size_; }
 
-  void append() {
-    const Slot slot(head_, number_ / kTile);
-    const Index column = number_ % kTile;
-    const Index width = shape_.padded_pairs;
-    mover_.load_rotated(head_.rows, head_.rows.k, first_, count_, planar_);
-    for (Index t = 0; t < count_; ++t) {
-      for (Index i = 0; i < shape_.pairs; ++i) {
-        *slot.keys.at(i, column + t) = planar_[2 * t * width + i];
-        *slot.keys.at(shape_.pairs + i, column + t) = planar_[(2 * t + 1) * width + i];
-      }
+  HWY_NOINLINE void attend(Index part, Index parts, MultiplyCodes with_codes) {
+    with_codes_ = with_codes;
+    part_ = part;
+    parts_ = parts;
+    for (Index index = part; index < kStrands; index += parts) {
+      const Strand strand(shape_, queries_, span_.sums, index);
+      __builtin_memset(strand.outputs, 0, Strand::floats(shape_, queries_) * sizeof(float));
+      for (Index i = 0; i < queries_; i += kLanes) store(splat(-__FLT_MAX__), strand.maxima + i);
     }
-    mover_.load_values(head_.rows, first_, count_, slot.values, column);
-  }
-
-  /// With kept tokens, the queries must all lie on one side of first_past_kept.
-  void attend() {
-    start();
-    const Index past = first_past_kept(head_);
-    const Index keep = head_.keep;
-    if (keep > 0 && number_ >= past) {
-      look_back({.first = past - 1, .pace = 0, .reach = past, .end = head_.cache.oldest + keep});
+    const Index number = group_.cache.next + span_.first;
+    const Index past = group_.first_past_kept;
+    const Index keep = group_.keep;
+    if (keep > 0 && number >= past) {
+      look_back({.first = past - 1, .pace = 0, .reach = past, .end = group_.cache.oldest + keep});
     }
-    const Index reach = head_.reach + (number_ < past ? keep : 0);
-    look_back({.first = number_, .pace = 1, .reach = reach, .end = number_ + count_});
-    finish();
+    const Index reach = group_.reach + (number < past ? keep : 0);
+    look_back({.first = number, .pace = 1, .reach = reach, .end = number + span_.count});
   }
 
  private:
   HWY_NOINLINE void look_back(const Stand& stand) {
     turn_queries(stand);
-    const Index own = stand.first / kTile;
-    Index rows = 0;
-    for (Index tile = oldest_[0] / kTile; tile * kTile < stand.end; ++tile) {
-      // Later queries may not see as far back as the first does.
-      while (rows < count_ && oldest_[rows] < (tile + 1) * kTile) ++rows;
-      const Slot slot(head_, tile);
-      if (tile < own) {
-        score_earlier_tile(slot, own - 1 - tile, rows);
-      } else {
-        score_own_tile(slot.keys);
+    const Index end = divide_up(stand.end, kTile);
+    Index tokens = 0;
+    for (Index tile = first_in_part(oldest_[0] / kTile), next = 0; tile < end; tile = next) {
+      next = first_in_part(tile + 1);
+      while (tokens < span_.count && oldest_[tokens] < (tile + 1) * kTile) ++tokens;
+      const Visit visit = {tile, tokens, slot_of(group_.cache, shape_, tile),
+                           slot_of(group_.cache, shape_, next < end ? next : tile).keys,
+                           Strand(shape_, queries_, span_.sums, strand_of(tile))};
+      for (Index i = 0; group_.cache.is_narrow && i < 2 * kTile; i += kPanel) {
+        __builtin_prefetch(visit.slot.key_scales + i);
       }
-      turn_scores_into_weights(tile, rows);
-      add_values(slot.values, tile, rows);
+      if (group_.falloff != nullptr && tile == stand.first / kTile) {
+        score_own_tile(visit);
+      } else {
+        score(visit);
+      }
+      turn_scores_into_weights(visit);
+      add_values(visit);
     }
+  }
+
+  Index strand_of(Index tile) const {
+    const std::uint64_t position = group_.rows.position - group_.cache.next + tile * kTile;
+    return static_cast<Index>(position / (kRunTiles * kTile) % kStrands);
+  }
+
+  Index first_in_part(Index tile) const {
+    while ((strand_of(tile) & (parts_ - 1)) != part_) ++tile;
+    return tile;
   }
 
   /// factor_ = λ^exponent
-  void raise(Index exponent) {
+  HWY_NOINLINE void raise(Index exponent) {
     const Vec times = splat(static_cast<float>(exponent));
+    const float* log_decay = group_.rows.tables.log_decay;
     for (Index i = 0; i < shape_.pairs; i += kLanes) {
-      store(exp_negative(times * load(head_.rows.tables.log_decay + i)), factor_ + i);
-    }
-  }
-
-  void start() {
-    for (Index t = 0; t < count_; ++t) {
-      maxima_[t] = kLowestScore;
-      store(zero(), totals_ + t * kLanes);
-      for (Index c = 0; c < shape_.padded_value_dim; c += kLanes) store(zero(), outputs_.at(t, c));
+      const bool decays = group_.falloff != nullptr;
+      store(decays ? exp_negative(times * load(log_decay + i)) : splat(1), factor_ + i);
     }
   }
 
   void turn_queries(const Stand& stand) {
     stand_ = stand;
-    const Index row_floats = 2 * shape_.padded_pairs;
-    if (stand.pace == 1) {
-      mover_.load_rotated(head_.rows, head_.rows.q, first_, count_, planar_);
-    } else {
-      Head moved = head_.rows;
-      for (Index t = 0; t < count_; ++t) {
-        moved.position = head_.rows.position - (number_ + t - stand.first);
-        mover_.load_rotated(moved, moved.q, first_ + t, 1, planar_ + t * row_floats);
-      }
-    }
-    for (Index t = 0; t < count_; ++t) {
+    Head head = group_.rows;
+    for (Index t = 0, row = 0; t < span_.count; ++t) {
+      const Index token = span_.first + t;
       const Index number = stand.of(t);
+      head.position = group_.rows.position - (group_.cache.next + token - number);
       raise(number % kTile + 1);
-      decay_row(shape_, planar_ + t * row_floats, factor_, decayed_queries_ + t * row_floats);
-      const auto into_block = static_cast<Index>((head_.rows.position + first_ + t) % head_.period);
-      oldest_[t] = number - min(stand_.reach + into_block, number - head_.cache.oldest);
+      for (Index h = 0; h < group_.heads; ++h, row += query_floats_) {
+        head.q.data = group_.rows.q.data + h * group_.q_stride;
+        mover_.load_rotated(head, head.q, token, 1, planar_ + row);
+        decay_row(shape_, planar_ + row, factor_, decayed_queries_ + row);
+      }
+      const auto into_block = static_cast<Index>((group_.rows.position + token) % group_.period);
+      oldest_[t] = number - min(stand.reach + into_block, number - group_.cache.oldest);
     }
   }
 
-  Range visible(Index row, Index tile) const {
-    const Index oldest = oldest_[row] - tile * kTile;
-    const Index end = min(stand_.of(row) + 1, stand_.end) - tile * kTile;
-    return {oldest > 0 ? oldest : 0, min(kTile, end)};
+  /// Empty if the token comes before the tile.
+  Range visible(Index token, Index tile) const {
+    const Index oldest = oldest_[token] - tile * kTile;
+    const Index end = min(stand_.of(token) + 1, stand_.end) - tile * kTile;
+    return {oldest > 0 ? oldest : 0, end > 0 ? min(kTile, end) : 0};
   }
 
-  /// For keys that lie `gap` whole tiles before the queries' tile.
-  HWY_NOINLINE void score_earlier_tile(const Slot& slot, Index gap, Index rows) {
-    const Panels keys = slot.keys;
-    raise(gap * kTile);
-    const Panels decayed = decayed_keys_;
+  Index number_bytes() const { return group_.cache.is_narrow ? sizeof(NarrowCode) : sizeof(float); }
+
+  /// A slot's keys or values as float32, though without their scales.
+  HWY_NOINLINE float* as_floats(void* numbers, Index channels) const {
+    if (!group_.cache.is_narrow) return static_cast<float*>(numbers);
+    const auto* codes = static_cast<const NarrowCode*>(numbers);
+    float* widened = widened_;
+    for (Index i = 0; i < channels * kTile; i += kLanes) store(load(codes + i), widened + i);
+    return widened;
+  }
+
+  /// With a slot's keys or values, from row `first` on.
+  void multiply(const TileProduct& product, void* numbers, Index channels, Index first) const {
+    if (group_.cache.is_narrow && product.rows <= kMostQueriesOnCodes) {
+      return with_codes_(product,
+                         static_cast<const NarrowCode*>(numbers) + first * product.right_stride);
+    }
+    multiply_tile(product, as_floats(numbers, channels) + first * product.right_stride);
+  }
+
+  void score(const Visit& visit) {
+    const Index key_dim = 2 * shape_.pairs;
+    const Index seen = visible(visit.tokens - 1, visit.tile).last;
+    const TileProduct product = {.rows = visit.tokens * group_.heads,
+                                 .depth = key_dim,
+                                 .columns = seen > kTile / 2 ? kTile : kTile / 2,
+                                 .left = decayed_queries_,
+                                 .left_stride = query_floats_,
+                                 .right_stride = kTile,
+                                 .sums = scores_,
+                                 .sums_stride = kTile,
+                                 .rescales = nullptr,
+                                 .upcoming = visit.slot.values,
+                                 .upcoming_number_bytes = number_bytes()};
+    if (group_.falloff == nullptr) return multiply(product, visit.slot.keys, key_dim, 0);
+    multiply_tile(product, decay_keys(visit));
+  }
+
+  /// To the last token before the queries' tile.
+  HWY_NOINLINE const float* decay_keys(const Visit& visit) {
     const Index pairs = shape_.pairs;
-    for (Index panel = 0; panel < kTile; panel += kPanel) {
-      for (Index i = 0; i < pairs; ++i) {
-        const Vec far = splat(factor_[i]);
-        RETAIN_UNROLL
-        for (Index c = 0; c < kPanel; c += kLanes) {
-          const Vec factor = far * load(head_.falloff + i * kFalloffRow + panel + c);
-          store(factor * load(keys.at(i, panel) + c), decayed.at(i, panel) + c);
-          store(factor * load(keys.at(pairs + i, panel) + c), decayed.at(pairs + i, panel) + c);
-        }
+    const float* keys = as_floats(visit.slot.keys, 2 * pairs);
+    const float* falloff = group_.falloff;
+    float* decayed = widened_;
+    raise((stand_.first / kTile - 1 - visit.tile) * kTile);
+    for (Index i = 0; i < pairs; ++i) {
+      const Vec far = splat(factor_[i]);
+      for (Index c = 0; c < kTile; c += kLanes) {
+        const Vec factor = far * load(falloff + i * kFalloffRow + c);
+        const Index a = i * kTile + c;
+        const Index b = a + pairs * kTile;
+        store(factor * load(keys + a), decayed + a);
+        store(factor * load(keys + b), decayed + b);
       }
     }
-    Upcoming values(slot.values.data, kTile * shape_.padded_value_dim);
-    const auto fill = [&](auto tile) {
-      values.step();
-      tile.add_product({decayed_queries_, 2 * shape_.padded_pairs, 1}, decayed, decayed.rows);
-      tile.write_to(scores_, kTile);
-    };
-    if (rows > 1) return for_each_tile(rows, kTile, fill);
-    for_each_strip<kRowVectors>(
-        kTile, [&]<int Vectors>(Index column) { fill(Tile<1, Vectors>(0, column)); });
+    return decayed;
   }
 
   /// No token lies between all these keys and all the queries, so each score takes its own power.
-  HWY_NOINLINE void score_own_tile(const Panels keys) {
+  HWY_NOINLINE void score_own_tile(const Visit& visit) {
     constexpr int kVectors = kPanel / kLanes;
     const Index pairs = shape_.pairs;
-    for (Index t = 0; t < count_; ++t) {
-      const Index own_column = stand_.of(t) % kTile;
-      const float* query = planar_ + t * 2 * shape_.padded_pairs;
+    const float* keys = as_floats(visit.slot.keys, 2 * pairs);
+    for (Index row = 0; row < queries_; ++row) {
+      const Index own_column = stand_.of(row / group_.heads) % kTile;
+      const float* query = planar_ + row * query_floats_;
       for (Index panel = 0; panel <= own_column; panel += kPanel) {
-        const float* powers = head_.falloff + kTile - 1 - own_column + panel;
+        const float* powers = group_.falloff + kTile - 1 - own_column + panel;
         Vec sums[kVectors];
         for (Vec& sum : sums) sum = zero();
         for (Index i = 0; i < pairs; ++i, powers += kFalloffRow) {
@@ -252,137 +225,103 @@ class QueryTile {
           const Vec b = splat(query[shape_.padded_pairs + i]);
           RETAIN_UNROLL
           for (int c = 0; c < kVectors; ++c) {
-            const Vec dot = hn::MulAdd(a, load(keys.at(i, panel) + c * kLanes),
-                                       b * load(keys.at(pairs + i, panel) + c * kLanes));
+            const Vec dot = hn::MulAdd(a, load(keys + i * kTile + panel + c * kLanes),
+                                       b * load(keys + (pairs + i) * kTile + panel + c * kLanes));
             sums[c] = hn::MulAdd(dot, load(powers + c * kLanes), sums[c]);
           }
         }
-        for (int c = 0; c < kVectors; ++c) store(sums[c], scores_ + t * kTile + panel + c * kLanes);
+        float* scores = scores_ + row * kTile + panel;
+        for (int c = 0; c < kVectors; ++c) store(sums[c], scores + c * kLanes);
       }
     }
   }
 
-  /// Applies the scale, the bias and the mask, which replaces whatever hidden columns hold. Returns
-  /// the largest score.
-  HWY_INLINE float finish_scores(Index row, Index tile) const {
-    const Range range = visible(row, tile);
-    const Vec distance = splat(static_cast<float>(stand_.of(row) - tile * kTile));
-    const Vec scale = splat(head_.scale);
-    const Vec slope = splat(head_.slope);
-    float* scores = scores_ + row * kTile;
-    Vec largest = splat(maxima_[row]);
-    RETAIN_UNROLL
-    for (Index c = 0; c < kTile; c += kLanes) {
-      const Vec column = hn::Iota(Floats(), static_cast<float>(c));
-      Vec score = hn::MulAdd(column - distance, slope, load(scores + c) * scale);
-      if (!range.is_whole()) {
-        const auto is_seen = hn::And(column >= splat(static_cast<float>(range.first)),
-                                     column < splat(static_cast<float>(range.last)));
-        score = hn::IfThenElse(is_seen, score, splat(-__builtin_inff()));
-      }
-      store(score, scores + c);
-      largest = hn::Max(largest, score);
+  HWY_NOINLINE void turn_scores_into_weights(const Visit& visit) {
+    TileSoftmax softmax(visit.slot, group_.scale, visit.strand, scores_, rescales_);
+    for (Index t = 0; t < visit.tokens; ++t) {
+      softmax.finish_scores(t * group_.heads, group_.heads, visible(t, visit.tile), group_.slopes,
+                            stand_.of(t) - visit.tile * kTile);
     }
-    return hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+    softmax.weigh(visit.tokens * group_.heads);
   }
 
-  HWY_NOINLINE void turn_scores_into_weights(Index tile, Index rows) {
-    for (Index row = 0; row < rows; ++row) {
-      const float largest = finish_scores(row, tile);
-      rescales_[row] = maxima_[row] - largest;
-      maxima_[row] = largest;
-    }
-    for (Index row = 0; row < rows; row += kLanes) {
-      store(weight_of(load(rescales_ + row)), rescales_ + row);
-    }
-    for (Index row = 0; row < rows; ++row) {
-      float* scores = scores_ + row * kTile;
-      const Vec largest = splat(maxima_[row]);
-      Vec sum = zero();
-      for (Index c = 0; c < kTile; c += kLanes) {
-        const Vec weight = weight_of(load(scores + c) - largest);
-        store(weight, scores + c);
-        sum += weight;
-      }
-      float* total = totals_ + row * kLanes;
-      store(hn::MulAdd(splat(rescales_[row]), load(total), sum), total);
+  void add_values(const Visit& visit) {
+    const Index width = shape_.padded_value_dim;
+    const Range first = visible(0, visit.tile);
+    const Range last = visible(visit.tokens - 1, visit.tile);
+    // A hidden value is skipped rather than multiplied by zero, or a NaN would come through. Codes
+    // hold none.
+    const bool are_alike = first.first == last.first && first.last == last.last;
+    const Index step = are_alike || group_.cache.is_narrow ? visit.tokens : 1;
+    for (Index t = 0; t < visit.tokens; t += step) {
+      const Index row = t * group_.heads;
+      const Index begin = visible(t, visit.tile).first;
+      const TileProduct product = {.rows = step * group_.heads,
+                                   .depth = visible(t + step - 1, visit.tile).last - begin,
+                                   .columns = width,
+                                   .left = scores_ + row * kTile + begin,
+                                   .left_stride = kTile,
+                                   .right_stride = width,
+                                   .sums = visit.strand.outputs + row * width,
+                                   .sums_stride = width,
+                                   .rescales = rescales_ + row,
+                                   .upcoming = visit.next_keys,
+                                   .upcoming_number_bytes = number_bytes()};
+      multiply(product, visit.slot.values, width, begin);
     }
   }
 
-  HWY_NOINLINE void add_values(const Panels values, Index tile, Index rows) {
-    Upcoming keys(Slot(head_, tile + 1).keys.data, kTile * 2 * shape_.pairs);
-    const auto add = [&](auto sums, Range range) {
-      keys.step();
-      sums.add_product({scores_ + range.first, kTile, 1}, {values.at(range.first, 0), kTile},
-                       range.last - range.first);
-      sums.merge_into(outputs_, [rescales = rescales_](Index row) {
-        return [rescale = splat(rescales[row])](Vec sum, Vec old) {
-          return hn::MulAdd(rescale, old, sum);
-        };
-      });
-    };
-    if (rows > 1 && visible(0, tile).is_whole() && visible(rows - 1, tile).is_whole()) {
-      return for_each_tile(rows, shape_.padded_value_dim, [&](auto sums) {
-        add(sums, {0, kTile});
-      });
-    }
-    // Hidden values are skipped rather than multiplied by zero, or a NaN would come through.
-    for_each_strip<kRowVectors>(shape_.padded_value_dim, [&]<int Vectors>(Index column) {
-      for (Index row = 0; row < rows; ++row) add(Tile<1, Vectors>(row, column), visible(row, tile));
-    });
-  }
-
-  void finish() {
-    for (Index t = 0; t < count_; ++t) {
-      const Vec total = splat(sum_lanes(load(totals_ + t * kLanes)));
-      for (Index c = 0; c < shape_.value_dim; c += kLanes) {
-        store(load(outputs_.at(t, c)) / total, outputs_.at(t, c));
-      }
-    }
-    mover_.store_outputs(head_.rows, first_, count_, outputs_);
-  }
-
-  const AttentionHead& head_;
+  const AttentionGroup& group_;
   HeadShape shape_;
-  Index first_;
-  Index count_;
-  Index number_;  ///< Of the first of these tokens, in the cache.
+  QuerySpan span_;
+  Index queries_;
+  Index query_floats_;
   RowMover mover_;
   float* factor_;           ///< [W]
-  float* planar_;           ///< The rotated queries, or the keys to append.
+  float* planar_;           ///< The rotated queries.
   float* decayed_queries_;  ///< compact
-  Panels decayed_keys_;
-  float* scores_;    ///< [query, key], and then their weights
-  float* maxima_;    ///< μ
-  float* rescales_;  ///< α
-  float* totals_;    ///< z, as one vector of partial sums for each query
-  Panels outputs_;
+  float* widened_;          ///< A tile's keys or values, if they cannot be used as they lie.
+  float* scores_;           ///< [query, key], and then their weights
+  float* rescales_;         ///< α
   Index scratch_size_;
+  MultiplyCodes with_codes_ = nullptr;  ///< Null for a cache in float32.
+  Index part_ = 0;
+  Index parts_ = 1;
   Stand stand_ = {};
-  Index oldest_[kTile] = {};  ///< The number of the first key that each query sees.
+  Index oldest_[kTile] = {};  ///< The number of the first key that each token sees.
 };
 
-Index scratch(const HeadShape& shape) {
-  AttentionHead head = {};
-  head.rows.shape = shape;
-  return QueryTile(head, 0, 0, Carver()).scratch_size();
+Index scratch(const HeadShape& shape, Index queries) {
+  AttentionGroup group = {};
+  group.rows.shape = shape;
+  group.heads = queries;
+  // Finishing needs only a RowMover, as these two do.
+  const Index floats = Lookback(group, {0, 1, nullptr}, Carver()).scratch_size();
+  return floats > append_scratch(shape) ? floats : append_scratch(shape);
 }
 
-void append(const AttentionHead& head, Index first, Index count) {
-  QueryTile(head, first, count, Carver(head.rows.scratch)).append();
+Index sums(const HeadShape& shape, Index queries) {
+  return kStrands * Strand::floats(shape, queries);
 }
 
-void attend(const AttentionHead& head, Index first, Index count) {
-  const Index past = first_past_kept(head) - head.cache.next;
-  for (const Index end = first + count; first < end; first += count) {
-    count = (head.keep > 0 && first < past ? min(past, end) : end) - first;
-    QueryTile(head, first, count, Carver(head.rows.scratch)).attend();
-  }
+template <MultiplyCodes WithCodes>
+void attend(const AttentionGroup& group, const QuerySpan& span, Index part, Index parts) {
+  Lookback(group, span, Carver(group.rows.scratch)).attend(part, parts, WithCodes);
 }
 
 }  // namespace
 
-constinit const AttentionKernels kAttentionKernels = {
-    .scratch = scratch, .append = append, .attend = attend};
+constinit const AttentionKernels kAttentionKernels = {.scratch = scratch,
+                                                      .sums = sums,
+                                                      .append = append,
+                                                      .attend = attend<nullptr>,
+                                                      .finish = finish};
+
+extern const AttentionKernels kNarrowAttentionKernels;
+constinit const AttentionKernels kNarrowAttentionKernels = {.scratch = scratch,
+                                                            .sums = sums,
+                                                            .append = append_narrow,
+                                                            .attend = attend<multiply_codes>,
+                                                            .finish = finish};
 
 }  // namespace retain::cpu::RETAIN_ISA

@@ -33,14 +33,16 @@ class AttentionMemory final : public MemoryOf<AttentionMemory, Cache> {
 
 class AttentionMixer final : public MixerOperator {
  public:
-  AttentionMixer(const Spec& spec, const AttentionOptions& options) : op_(spec, options) {}
+  AttentionMixer(const Spec& spec, const AttentionOptions& options, bool is_narrow)
+      : op_(spec, options), is_narrow_(is_narrow) {}
 
   const Spec& spec() const override { return op_.spec(); }
   const char* memory_name() const override { return "cache"; }
   std::unique_ptr<MixerMemory> make_memory(Index undo,
                                            const std::optional<Reach>& reach) const override {
     return std::make_unique<AttentionMemory>(
-        CacheData::make(op_, reach.value_or(Reach::of(op_.options())), undo));
+        CacheData::make(op_, reach.value_or(Reach::of(op_.options())), undo,
+                        is_narrow_ ? narrow_attention_kernels : nullptr));
   }
   void reserve(Device& device) const override { device.reserve(op_); }
   void run(Device& device, std::span<const MixerItem> items, Form) const override {
@@ -56,10 +58,11 @@ class AttentionMixer final : public MixerOperator {
     return std::min(tokens, seen) * bytes_per_token();
   }
   const AttentionOptions* attention_options() const override { return &op_.options(); }
-  Index bytes_per_token() const override { return detail::bytes_per_token(op_); }
+  Index bytes_per_token() const override { return detail::bytes_per_token(op_, is_narrow_); }
 
  private:
   Attention op_;
+  bool is_narrow_;
 };
 
 void write_mask(StateWriter& file, const std::string& prefix, const Reach& reach) {
@@ -73,8 +76,10 @@ void write_mask(StateWriter& file, const std::string& prefix, const Reach& reach
 }  // namespace
 
 std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
-                                                          const AttentionOptions& options) {
-  return std::make_shared<AttentionMixer>(spec, options);
+                                                          const AttentionOptions& options,
+                                                          const cpu::Weights& key_weights) {
+  return std::make_shared<AttentionMixer>(spec, options,
+                                          key_weights.packing != cpu::Packing::dense);
 }
 
 Cache& cache_in(MixerMemory& memory) { return AttentionMemory::held_in(memory); }

@@ -1,11 +1,14 @@
 #pragma once
 
+#include "cpu/products/product.hpp"
 #include "model/mixers/mixer_operator.hpp"
 
 namespace retain::detail {
 
+/// With quantised `key_weights`, its caches keep keys and values in 16 bits.
 std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
-                                                          const AttentionOptions& options);
+                                                          const AttentionOptions& options,
+                                                          const cpu::Weights& key_weights);
 
 /// `memory` must be that of an attention mixer.
 Cache& cache_in(MixerMemory& memory);

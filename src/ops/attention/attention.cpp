@@ -1,7 +1,8 @@
-// Checks a call, cuts it into heads and tiles, and hands those to the kernels.
+// Checks a call, cuts it into groups of heads and spans of tokens, and hands those to the kernels.
 #include "retain/attention.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.hpp"
 #include "ops/attention/cache.hpp"
@@ -20,6 +21,10 @@ namespace {
 
 /// What putting one number into the cache costs, in multiply-adds.
 constexpr double kAppendWork = 16;
+/// With so many, threads end at about the same time.
+constexpr Index kTasksPerThread = 8;
+/// With fewer, joining the strands of two threads costs more than sharing them saves.
+constexpr Index kLeastSharedKeys = 3 * cpu::kRunTiles * cpu::kTile / 2;
 
 void validate(const PreparedAttention& prepared, const AttentionItem& item) {
   const CacheData* cache = CacheData::of(item.cache);
@@ -39,59 +44,201 @@ Index tiles_of(const AttentionItem& item) {
   return tokens == 0 ? 0 : divide_up(offset + tokens, cpu::kTile);
 }
 
-cpu::AttentionHead describe_head(const PreparedAttention& prepared, const AttentionItem& item,
-                                 Index head, float* scratch) {
-  const Shape& shape = prepared.spec().shape;
-  const std::vector<double>& slopes = prepared.options.alibi_slopes;
-  cpu::Head rows = detail::describe_rows(prepared.scores, item.q, item.k, item.v, item.out, head);
-  rows.position = item.cache->position();
-  rows.scratch = scratch;
-  rows.shape.scale = 1;
-  CacheData& cache = *CacheData::of(item.cache);
-  return {.rows = rows,
-          .cache = cache.head(head / (shape.heads / prepared.cached_heads)),
-          .falloff = &prepared.falloff[head * rows.shape.pairs * cpu::kFalloffRow],
-          .scale = prepared.scores.head_shape().scale,
-          .slope = slopes.empty() ? 0 : static_cast<float>(slopes[head]),
-          .reach = cache.reach.tokens(),
-          .period = cache.reach.period(),
-          .keep = cache.reach.keep};
+/// The caches of a batch are all narrow, or none is.
+const cpu::AttentionKernels& kernels_for(const Workers& workers, const CacheData& cache) {
+  return cache.is_narrow() ? cache.narrow_kernels(workers) : workers.kernels().attention;
 }
 
-/// A batch's tiles [first_tile, last_tile), counted from the first that each item touches.
-struct Step {
-  Workers& workers;
-  const PreparedAttention& prepared;
-  std::span<const AttentionItem> batch;
-  Index first_tile;
-  Index last_tile;
+/// The most queries in a span.
+Index span_queries(const PreparedAttention& prepared) {
+  return std::min(detail::kMostSpanQueries, cpu::kTile * prepared.group_heads);
+}
 
-  /// Runs `kernel` on those tiles, for `heads` heads that are evenly spaced among all.
-  void run(void (*kernel)(const cpu::AttentionHead&, Index, Index), Index heads,
-           double work) const {
-    const Index lanes = std::ssize(batch) * heads;
-    // With few heads, threads also share the tiles of each, taking turns as later ones cost more.
-    const Index parts =
-        std::min(last_tile - first_tile, divide_up(2 * workers.threads() - 1, lanes));
-    workers.for_each(lanes * parts, work, [&](Index task, int thread) {
-      const AttentionItem& item = batch[task / parts / heads];
-      const Index last = std::min(last_tile, tiles_of(item));
-      if (first_tile >= last) return;
-      const Index head = task / parts % heads * (prepared.spec().shape.heads / heads);
-      const cpu::AttentionHead described =
-          describe_head(prepared, item, head, workers.scratch(thread).data());
-      for (Index tile = first_tile + task % parts; tile < last; tile += parts) {
-        const Index start = tile * cpu::kTile - described.cache.next % cpu::kTile;
-        const Index first = std::max<Index>(0, start);
-        kernel(described, first, std::min(start + cpu::kTile, described.rows.tokens) - first);
-      }
+/// Each thread has room for the sums of one such span, and after that the kernels' scratch.
+void reserve_scratch(Workers& workers, const PreparedAttention& prepared) {
+  const cpu::AttentionKernels& kernels = workers.kernels().attention;
+  const cpu::HeadShape& shape = prepared.scores.head_shape();
+  const Index queries = span_queries(prepared);
+  workers.reserve_scratch(kernels.sums(shape, queries) + kernels.scratch(shape, queries));
+}
+
+/// A batch's tiles [first_tile, last_tile), counted from the first that each item touches. A lane
+/// is one group of heads of one item.
+class Step {
+ public:
+  Step(Workers& workers, const PreparedAttention& prepared, std::span<const AttentionItem> batch,
+       Index first_tile, Index last_tile)
+      : workers_(workers),
+        kernels_(kernels_for(workers, *CacheData::of(batch.front().cache))),
+        prepared_(prepared),
+        batch_(batch),
+        first_tile_(first_tile),
+        last_tile_(last_tile),
+        groups_(prepared.spec().shape.heads / prepared.group_heads),
+        lanes_(std::ssize(batch) * groups_),
+        sums_floats_(kernels_.sums(prepared.scores.head_shape(), span_queries(prepared))) {}
+
+  void append(double work) const {
+    const Index heads = prepared_.cached_heads;
+    const Index lanes = std::ssize(batch_) * heads;
+    const Index turns = std::min(last_tile_ - first_tile_, divide_up(2 * threads(), lanes));
+    run(lanes * turns, work, [&](Index task, int thread) {
+      const Lane lane = describe(task / turns * (groups_ / heads), thread);
+      for_each_piece(lane, cpu::kTile, task % turns, turns,
+                     [&](Index first, Index count) { kernels_.append(lane.group, first, count); });
     });
   }
-};
 
-void reserve_scratch(Workers& workers, const PreparedAttention& prepared) {
-  workers.reserve_scratch(workers.kernels().attention.scratch(prepared.scores.head_shape()));
-}
+  void attend(double work) const {
+    if (!attend_by_strands(work)) attend_by_spans(work);
+  }
+
+ private:
+  struct Lane {
+    cpu::AttentionGroup group;
+    Index first;  ///< The step has tokens [first, last) of the call, perhaps none.
+    Index last;
+  };
+
+  Index threads() const { return workers_.threads(); }
+
+  /// Through one type of task, which keeps the library small.
+  template <class Task>
+  void run(Index count, double work, const Task& task) const {
+    run(count, work, &task, [](const void* erased, Index index, int thread) {
+      (*static_cast<const Task*>(erased))(index, thread);
+    });
+  }
+  void run(Index count, double work, const void* task,
+           void (*call)(const void*, Index, int)) const {
+    workers_.for_each(count, work, [&](Index index, int thread) { call(task, index, thread); });
+  }
+
+  Lane describe(Index lane, int thread) const {
+    const AttentionItem& item = batch_[lane / groups_];
+    const Index head = lane % groups_ * prepared_.group_heads;
+    const CacheData& data = *CacheData::of(item.cache);
+    const cpu::HeadCache cache =
+        data.head(head / (prepared_.spec().shape.heads / prepared_.cached_heads));
+    cpu::Head rows =
+        detail::describe_rows(prepared_.scores, item.q, item.k, item.v, item.out, head);
+    rows.position = item.cache->position();
+    rows.scratch = workers_.scratch(thread).data() + sums_floats_;
+    rows.shape.scale = 1;
+    const Index falloff = head * rows.shape.pairs * cpu::kFalloffRow;
+    const Index column = cache.next % cpu::kTile;
+    return {{.rows = rows,
+             .heads = prepared_.group_heads,
+             .q_stride = item.q.strides.head * detail::size_of(item.q.dtype),
+             .out_stride = item.out.strides.head * detail::size_of(item.out.dtype),
+             .cache = cache,
+             .falloff = prepared_.falloff.empty() ? nullptr : &prepared_.falloff[falloff],
+             .scale = prepared_.scores.head_shape().scale,
+             .slopes = prepared_.slopes.empty() ? nullptr : &prepared_.slopes[head],
+             .reach = data.reach.tokens(),
+             .period = data.reach.period(),
+             .keep = data.reach.keep,
+             .first_past_kept = cache.oldest + data.reach.keep + data.reach.tokens() + 1},
+            std::max<Index>(0, first_tile_ * cpu::kTile - column),
+            std::min(rows.tokens, last_tile_ * cpu::kTile - column)};
+  }
+
+  /// Cuts a lane's tokens at the multiples of `size` on the grid, and calls `take(first, count)` on
+  /// one turn's pieces. The last come first, since they cost most.
+  template <class Take>
+  static void for_each_piece(const Lane& lane, Index size, Index turn, Index turns,
+                             const Take& take) {
+    if (lane.first >= lane.last) return;
+    const Index next = lane.group.cache.next;
+    for (Index end = detail::round_up(next + lane.last, size) - next - turn * size;
+         end > lane.first; end -= turns * size) {
+      const Index first = std::max(lane.first, end - size);
+      take(first, std::min(end, lane.last) - first);
+    }
+  }
+
+  /// Where tokens [first, last) must be cut for the sake of kept ones, or else `last`.
+  static Index kept_cut(const cpu::AttentionGroup& group, Index first, Index last) {
+    const Index past = group.first_past_kept - group.cache.next;
+    return group.keep > 0 && first < past ? std::min(past, last) : last;
+  }
+
+  bool is_one_span(const Lane& lane) const {
+    const auto& [group, first, last] = lane;
+    const Index room =
+        cpu::kTile - (prepared_.falloff.empty() ? 0 : (group.cache.next + first) % cpu::kTile);
+    return last - first <= room && (last - first) * group.heads <= span_queries(prepared_) &&
+           kept_cut(group, first, last) == last;
+  }
+
+  void attend_by_spans(double work) const {
+    const auto tokens = static_cast<std::uint64_t>(span_queries(prepared_) / prepared_.group_heads);
+    const auto size = static_cast<Index>(std::bit_floor(tokens));
+    Index most_tokens = 1;
+    for (const AttentionItem& item : batch_)
+      most_tokens = std::max(most_tokens, item.q.extents.tokens);
+    const Index turns =
+        std::min(divide_up(most_tokens, size), divide_up(kTasksPerThread * threads(), lanes_));
+    run(lanes_ * turns, work, [&](Index task, int thread) {
+      const Lane lane = describe(task / turns, thread);
+      const auto take = [&](Index first, Index count) {
+        for (const Index last = first + count; first < last; first += count) {
+          count = kept_cut(lane.group, first, last) - first;
+          const cpu::QuerySpan span = {first, count, workers_.scratch(thread).data()};
+          kernels_.attend(lane.group, span, 0, 1);
+          kernels_.finish(lane.group, span);
+        }
+      };
+      if (!is_one_span(lane)) return for_each_piece(lane, size, task % turns, turns, take);
+      if (task % turns == 0) take(lane.first, lane.last - lane.first);
+    });
+  }
+
+  /// If a few short lanes would leave threads idle, shares out their keys. Returns whether it did.
+  bool attend_by_strands(double work) const {
+    Index parts = 1;
+    while (parts < cpu::kStrands && lanes_ * parts % threads() != 0) parts *= 2;
+    if (parts == 1 || lanes_ > kTasksPerThread * threads()) return false;
+    Index tokens = 0;
+    Index keys = 0;
+    for (Index index = 0; index < lanes_; index += groups_) {
+      const Lane lane = describe(index, 0);
+      if (!is_one_span(lane)) return false;
+      tokens = std::max(tokens, lane.last - lane.first);
+      keys = std::max(keys, std::min(lane.group.cache.next, lane.group.reach));
+    }
+    // The sums of all lanes must last until they are finished.
+    const Index floats =
+        kernels_.sums(prepared_.scores.head_shape(), tokens * prepared_.group_heads);
+    if (keys < kLeastSharedKeys || divide_up(lanes_, threads()) * floats > sums_floats_)
+      return false;
+
+    const auto span_of = [&](const Lane& lane, Index index) {
+      float* sums = workers_.scratch(static_cast<int>(index % threads())).data();
+      return cpu::QuerySpan{lane.first, lane.last - lane.first, sums + index / threads() * floats};
+    };
+    run(lanes_ * parts, work, [&](Index task, int thread) {
+      const Lane lane = describe(task / parts, thread);
+      if (lane.first >= lane.last) return;
+      kernels_.attend(lane.group, span_of(lane, task / parts), task % parts, parts);
+    });
+    run(lanes_, static_cast<double>(lanes_ * floats), [&](Index index, int thread) {
+      const Lane lane = describe(index, thread);
+      if (lane.first < lane.last) kernels_.finish(lane.group, span_of(lane, index));
+    });
+    return true;
+  }
+
+  Workers& workers_;
+  const cpu::AttentionKernels& kernels_;
+  const PreparedAttention& prepared_;
+  std::span<const AttentionItem> batch_;
+  Index first_tile_;
+  Index last_tile_;
+  Index groups_;
+  Index lanes_;
+  Index sums_floats_;
+};
 
 void advance(Context& context, const PreparedAttention& prepared,
              std::span<const AttentionItem> batch, bool attends) {
@@ -114,17 +261,14 @@ void advance(Context& context, const PreparedAttention& prepared,
 
   Workers& workers = Workers::of(context);
   reserve_scratch(workers, prepared);
-  const cpu::AttentionKernels& kernels = workers.kernels().attention;
   const Shape& shape = prepared.spec().shape;
   tiles_per_step = std::min(tiles_per_step, tiles);
   for (Index first = 0; first < tiles; first += tiles_per_step) {
     const double channels = static_cast<double>(shape.key_dim + shape.value_dim) *
                             static_cast<double>(tiles_per_step) / static_cast<double>(tiles);
-    const Step step = {workers, prepared, batch, first, first + tiles_per_step};
-    step.run(kernels.append, prepared.cached_heads,
-             kAppendWork * tokens * channels * static_cast<double>(prepared.cached_heads));
-    if (!attends) continue;
-    step.run(kernels.attend, shape.heads, scores * channels * static_cast<double>(shape.heads));
+    const Step step(workers, prepared, batch, first, first + tiles_per_step);
+    step.append(kAppendWork * tokens * channels * static_cast<double>(prepared.cached_heads));
+    if (attends) step.attend(scores * channels * static_cast<double>(shape.heads));
   }
   for (const AttentionItem& item : batch) CacheData::of(item.cache)->advance(item.q.extents.tokens);
 }

@@ -6,16 +6,19 @@
 #include <vector>
 
 #include "base/memory.hpp"
+#include "ops/attention/places.hpp"
 #include "ops/attention/prepared_attention.hpp"
 
 namespace retain::detail {
 
-/// The inside of a Cache: the tiles of the kept tokens, and then a ring. Until that has its full
-/// size, which with the causal mask is never, it does not come round, and can grow at its end.
-struct CacheData : Placeable {
-  CacheData(std::shared_ptr<const PreparedAttention> of_operator, std::uint64_t position)
-      : prepared(std::move(of_operator)), reach(Reach::of(prepared->options)), start(position) {}
+class Workers;
 
+/// The kernels for caches in 16 bits. Only their maker names them, so that only a model links them.
+const cpu::AttentionKernels& narrow_attention_kernels(const Workers& workers);
+using NarrowKernels = decltype(&narrow_attention_kernels);
+
+/// All of a cache but its keys and values.
+struct CacheLedger {
   std::shared_ptr<const PreparedAttention> prepared;
   Reach reach;          ///< The operator's, unless a stream has chosen another.
   std::uint64_t start;  ///< The position of the first token.
@@ -24,12 +27,23 @@ struct CacheData : Placeable {
   bool is_full = false;
   Index most_undoable = 0;
   Index undoable = 0;
-  AlignedFloats floats = {};  ///< [tiles][cached heads][slot], so that it grows at its end
-  bool in_batch = false;      ///< A mark, for finding a cache that one batch names twice.
+  NarrowKernels narrow_kernels = nullptr;  ///< If keys and values are rounded to 16 bits.
+
+  bool is_narrow() const { return narrow_kernels != nullptr; }
+};
+
+/// The inside of a Cache: the tiles of the kept tokens, and then a ring. Until that has its full
+/// size, which with the causal mask is never, it does not come round, and can grow at its end.
+struct CacheData : CacheLedger, Placeable {
+  explicit CacheData(const CacheLedger& ledger);
+
+  TilePlaces places;
+  bool in_batch = false;  ///< A mark, for finding a cache that one batch names twice.
 
   /// A cache of `op` with a mask of its own, which must be valid. If that of `op` is causal, it has
   /// no room until Cache::reserve makes some, but needs no more once its own window fits.
-  static Cache make(const Attention& op, const Reach& reach, Index undo);
+  static Cache make(const Attention& op, const Reach& reach, Index undo,
+                    NarrowKernels narrow_kernels);
   /// Null if `cache` is null or has been moved from.
   static CacheData* of(Cache* cache) { return cache != nullptr ? cache->data_.get() : nullptr; }
   /// Throws Error if `cache` has been moved from.
@@ -40,7 +54,7 @@ struct CacheData : Placeable {
   bool has_room(Index count) const { return is_full || count <= capacity - tokens; }
   /// How many tiles of the next `count` tokens can go in before the first of them looks back.
   Index tiles_at_once(Index count) const;
-  cpu::HeadCache head(Index cached_head);
+  cpu::HeadCache head(Index cached_head) const;
   void advance(Index count);
 };
 
@@ -66,11 +80,12 @@ CacheContent export_cache(const Cache& cache);
 /// Of that content.
 Index held_tokens(const Cache& cache);
 /// Makes `cache` go on from `content`, with the same bits and with nothing to undo. The arrays must
-/// fit, and hold only visible tokens.
+/// fit, and hold only visible tokens. A narrow cache rounds them, which leaves its own as they
+/// were.
 void import_cache(Cache& cache, const CacheContent& content);
 
 /// What each token adds to a cache of this operator.
-Index bytes_per_token(const Attention& op);
+Index bytes_per_token(const Attention& op, bool is_narrow);
 
 /// As Attention::run for the caches' own operator, but computes no output.
 void append_keys(Context& context, std::span<const AttentionItem> batch);

@@ -14,6 +14,7 @@ namespace detail {
 namespace {
 
 AlignedFloats make_falloff(const Spec& spec) {
+  if (std::ranges::all_of(spec.log_decay, [](double entry) { return entry == 0; })) return {};
   AlignedFloats falloff(spec.log_decay.size() * cpu::kFalloffRow);
   for (Index pair = 0; pair < std::ssize(spec.log_decay); ++pair) {
     for (Index n = 0; n < cpu::kTile; ++n) {
@@ -22,6 +23,17 @@ AlignedFloats make_falloff(const Spec& spec) {
     }
   }
   return falloff;
+}
+
+Index count_group_heads(const Spec& spec, Index cached_heads) {
+  const Index pairs = spec.shape.key_dim / 2;
+  const Index sharing = spec.shape.heads / cached_heads;
+  for (Index i = 0; i < std::ssize(spec.log_decay); ++i) {
+    if (spec.log_decay[i] != spec.log_decay[i - i / pairs % sharing * pairs]) return 1;
+  }
+  Index heads = std::min(sharing, kMostGroupHeads);
+  while (sharing % heads != 0) --heads;
+  return heads;
 }
 
 }  // namespace
@@ -68,10 +80,15 @@ PreparedAttention::PreparedAttention(const Spec& spec, AttentionOptions chosen)
     : scores(spec),
       options(std::move(chosen)),
       cached_heads(count_cached_heads(scores.spec())),
-      falloff(make_falloff(scores.spec())) {
+      group_heads(count_group_heads(scores.spec(), cached_heads)),
+      falloff(make_falloff(scores.spec())),
+      slopes(options.alibi_slopes.size()) {
   validate(options, spec.shape.heads);
   require(spec.gate == Gate::none && !spec.delta_rule && !scores.spec().shape.qk_heads,
           "attention: a gate, the delta rule and qk_heads are for retention only");
+  for (Index head = 0; head < std::ssize(slopes); ++head) {
+    slopes[head] = static_cast<float>(options.alibi_slopes[head]);
+  }
 }
 
 }  // namespace detail

@@ -9,6 +9,10 @@ namespace retain::detail {
 /// Most tokens in a block, a window or a cache. Far more than memory holds, and no sum overflows.
 constexpr Index kMostCachedTokens = Index{1} << 40;
 
+/// Most queries that go through a cache together: a token and eight guesses, for ten heads.
+constexpr Index kMostSpanQueries = 96;
+constexpr Index kMostGroupHeads = 10;
+
 /// Throws Error unless `count` is from 0 to that.
 void require_count(const char* name, Index count);
 /// Throws Error unless `options` are valid for that many heads.
@@ -29,7 +33,7 @@ struct Reach {
   }
   AttentionOptions options() const { return {.mask = mask, .block = block, .keep = keep}; }
 
-  // As cpu::AttentionHead has them.
+  // As cpu::AttentionGroup has them.
   Index tokens() const {
     if (mask == Mask::causal) return kMostCachedTokens;
     return mask == Mask::window ? block - 1 : block;
@@ -57,7 +61,9 @@ struct PreparedAttention {
   PreparedSpec scores;
   AttentionOptions options;
   Index cached_heads;
-  AlignedFloats falloff;  ///< One cpu::AttentionHead::falloff after another.
+  Index group_heads;      ///< Each run of so many is a cpu::AttentionGroup.
+  AlignedFloats falloff;  ///< That of one head after another, or empty if none decays.
+  AlignedFloats slopes;   ///< [H], or empty
 };
 
 }  // namespace retain::detail

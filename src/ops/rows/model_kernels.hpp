@@ -13,6 +13,7 @@ struct ModelKernels {
   const cpu::ProductKernels& product;
   const cpu::PointwiseKernels& pointwise;
   const cpu::QuantKernels& quant;
+  const cpu::AttentionKernels& narrow_attention;
 };
 
 /// Those of the workers' code path.
