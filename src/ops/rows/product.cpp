@@ -60,11 +60,14 @@ class ProductJob {
   template <class Task>
   void run(std::span<const Projected> outputs, Upcoming upcoming, const Task& task) {
     if (x_.count == 0) return;
+    if (!workers_.shares(work_)) {
+      const KernelFloatMode mode;
+      for (const Projected& output : outputs) task(output, 0, output.y.width);
+      return;
+    }
     Shares shares(workers_, work_);
     for (const Projected& output : outputs) shares.deal(bands_of(output.linear->weights));
-    const auto join = [&](int thread) {
-      if (shares.count() > 1) read_ahead(shares, thread, upcoming);
-    };
+    const auto join = [&](int thread) { read_ahead(shares, thread, upcoming); };
     shares.run(join, [&](int share, Index first, Index last) {
       for (const Projected& output : outputs) {
         const Index bands = bands_of(output.linear->weights);

@@ -16,11 +16,8 @@ class Shares {
  public:
   /// `work` is as in Workers::for_each.
   Shares(Workers& workers, double work)
-      : workers_(workers),
-        work_(work),
-        count_(workers.shares(work) ? std::min(workers.threads(), kMostShares) : 1) {}
+      : workers_(workers), work_(work), count_(std::min(workers.threads(), kMostShares)) {}
 
-  int count() const { return count_; }
   int share_of(int thread) const { return thread % count_; }
   /// Where a share starts, if `pieces` are dealt out evenly.
   Index start(int share, Index pieces) const { return pieces * share / count_; }
@@ -41,7 +38,7 @@ class Shares {
   /// pieces, which are counted from the start of their share.
   template <class Join, class Task>
   void run(const Join& join, const Task& task) {
-    workers_.for_each(count_ > 1 ? workers_.threads() : 1, work_, [&](Index, int thread) {
+    workers_.for_each(workers_.threads(), work_, [&](Index, int thread) {
       join(thread);
       for (int offset = 0; offset < count_; ++offset) {
         const int share = share_of(thread + offset);
@@ -66,7 +63,7 @@ class Shares {
   bool take(int share, bool from_front, Ends& taken) {
     std::atomic<Ends>& ends = left_[share].ends;
     for (Ends now = ends.load(std::memory_order_relaxed); now.front < now.back;) {
-      const std::uint32_t count = divide_up(now.back - now.front, count_ > 1 ? 3 : 1);
+      const std::uint32_t count = divide_up(now.back - now.front, 3);
       const std::uint32_t cut = from_front ? now.front + count : now.back - count;
       const Ends front = {now.front, cut};
       const Ends back = {cut, now.back};
