@@ -4,7 +4,6 @@ import json
 import math
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -39,7 +38,6 @@ def log_probability(text):
 def test_the_harness_gets_the_scores_and_the_text_of_the_command(austen, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setitem(sys.modules, "torch", None)  # It is not needed, and slow to import.
     import datasets
     import lm_eval
     from lm_eval.tasks import TaskManager

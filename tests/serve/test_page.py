@@ -77,9 +77,14 @@ def test_the_key_and_the_stop_button(visit):
             page.get_by_label("API key").fill(key)
             page.get_by_role("button", name="Use key").click()
             expect(page.get_by_role("alert")).to_have_count(int(key == "another"))
-        say(page, "Go on.")
-        expect(page.locator(".assistant p")).not_to_be_empty()
-        page.get_by_role("button", name="Stop").dispatch_event("click")
+        # From within the page, so that it cannot write on while a click is on its way.
+        page.evaluate("""async () => {
+            document.getElementById("message").value = "Go on.";
+            document.getElementById("send").click();
+            const reply = document.querySelector(".assistant p");
+            while (!reply.textContent) await new Promise(requestAnimationFrame);
+            document.querySelector("#stop:not([hidden])").click();
+        }""")
         expect(page.locator(".assistant small")).to_have_text("Stopped")
         wait_until(lambda: server.metric("requests_cancelled_total") == 1)
 

@@ -12,7 +12,7 @@ std::string format_metrics(const HttpCounts& http, const SchedulerStatistics& wo
     text += concat("# HELP retain_", name, " ", help, "\n# TYPE retain_", name,
                    name.ends_with("_total") ? " counter\n" : " gauge\n");
   };
-  const auto add = [&](std::string_view name, auto value, const char* help) {
+  const auto add = [&](std::string_view name, const auto& value, const char* help) {
     describe(name, help);
     text += concat("retain_", name, " ", value, "\n");
   };

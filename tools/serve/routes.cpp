@@ -192,7 +192,7 @@ class SiteExchange final : public Exchange {
     if (body_bytes > OpenAiApi::kMostBodyBytes) return body_too_large();
     if (body_bytes <= std::max(kSmallBody, charged_bytes_)) return std::nullopt;
     const std::size_t more = body_bytes - charged_bytes_;
-    if ((site_.large_body_bytes += more) > kMostLargeBodyBytes) {
+    if (site_.large_body_bytes.fetch_add(more) + more > kMostLargeBodyBytes) {
       site_.large_body_bytes -= more;
       return refusal(429, "too many large requests are in progress; try again");
     }

@@ -70,14 +70,21 @@ function addTurn(role, content) {
   messages.push(message);
   byId("turns").append(article);
   article.scrollIntoView();
+  // Once a frame, since a small model writes faster than a page can be laid out.
+  let frame = 0;
+  function show() {
+    frame = 0;
+    keepingUp(() => text.appendData(message.content.slice(text.length)));
+  }
   return {
     article,
     message,
     append(piece) {
       message.content += piece;
-      keepingUp(() => text.appendData(piece));
+      frame ||= requestAnimationFrame(show);
     },
     note(words) {
+      show();
       keepingUp(() => (article.appendChild(document.createElement("small")).textContent = words));
     },
   };
