@@ -43,7 +43,7 @@ def resumed(folder: Path, layers: int) -> Arguments:
 
 def converted(folder: Path, layers: int) -> Arguments:
     model = write_model(folder / "model", layers)
-    return ["convert", "--model", model, "--weights", "q4", "-o", folder / "out"]
+    return ["convert", "--model", model, "--weights=q4", "--no-calibration", "-o", folder / "out"]
 
 
 JOBS: dict[str, Job] = {

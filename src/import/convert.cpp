@@ -237,8 +237,8 @@ Index detail::write_converted(Context& context, const Model& model,
   const std::uint64_t checksum = hash.value();
   writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
   writer.commit();
-  return std::transform_reduce(entries.begin(), entries.end(), std::ssize(header), std::plus(),
-                               std::mem_fn(&TensorWriter::Entry::bytes));
+  return std::transform_reduce(entries.begin(), entries.end(), Index{std::ssize(header)},
+                               std::plus(), std::mem_fn(&TensorWriter::Entry::bytes));
 }
 
 }  // namespace retain

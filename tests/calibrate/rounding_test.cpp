@@ -75,7 +75,7 @@ TEST_F(Rounding, HalvesTheErrorOnOtherInputsOfTheKindAndOnAnyThreads) {
     const Tensor rounded = rounder.round(workers, matrix);
     const Floats x = related_rows(40, inputs, 4);
     const auto error = [&](const Tensor& other) {
-      return detail::disturbance(times(x, matrix), times(x, other), outputs);
+      return detail::disturbance(times(x, matrix), times(x, other), matrix.dims[0]);
     };
     EXPECT_LT(error(rounded), 0.25 * error(plainly(matrix))) << inputs;
     Context threaded({.threads = 3});
