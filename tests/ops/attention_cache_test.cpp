@@ -114,9 +114,19 @@ TEST_P(Caches, InSixteenBitsLetANanReachJustTheQueriesThatSeeIt) {
   }
 }
 
+/// A cache with the first `count` tokens, which cost no attention.
+Cache cache_after(Context& context, const AttentionProblem& problem, Index count) {
+  Cache cache = problem.empty_cache();
+  Floats unused = problem.blank_output();
+  const AttentionItem item = problem.part(cache, unused, 0, count);
+  detail::append_keys(context, {&item, 1});
+  return cache;
+}
+
 /// The tokens go round the strands more than once.
 TEST_P(Caches, GiveTheSameBitsWhenThreadsShareTheirKeys) {
-  constexpr Index kTokens = 1400;
+  constexpr Index kBefore = 1200;
+  constexpr Index kTokens = kBefore + 96;
   const Shape wide = {.heads = 3, .key_dim = 32, .value_dim = 16, .kv_heads = 1};
   for (const auto& [spec, options] : {std::pair{Spec::rope(wide), AttentionOptions{}},
                                       {Spec::xpos(wide), {Mask::window, 1100, {.1, .01, 0}, 4}},
@@ -124,12 +134,22 @@ TEST_P(Caches, GiveTheSameBitsWhenThreadsShareTheirKeys) {
     for (const bool is_narrow : {false, true}) {
       AttentionProblem problem = narrow_problem(spec, options, kTokens);
       problem.is_narrow = is_narrow;
-      const Floats whole = problem.attend(context);
+      const Cache before = cache_after(context, problem, kBefore);
+      Cache cache = before;
+      Floats whole = problem.blank_output();
+      problem.attend(context, cache, whole, kBefore, kTokens - kBefore);
       for (const int threads : {2, 3}) {
         Context threaded = make_context(threads);
         problem.attention.reserve(threaded);
         std::ranges::fill(detail::Workers::of(threaded).scratch(0), NAN);
-        EXPECT_TRUE(same_bits(problem.attend(threaded, {1, 9, 2, 5, 31, 70}), whole))
+        cache = before;
+        Floats output = problem.blank_output();
+        Index first = kBefore;
+        for (const Index count : {1, 31, 5, 9, 2, 47, 1}) {
+          problem.attend(threaded, cache, output, first, count);
+          first += count;
+        }
+        EXPECT_TRUE(same_bits(output, whole))
             << options.block << " " << is_narrow << " " << threads;
       }
     }
@@ -141,20 +161,21 @@ TEST_P(Caches, GiveTheSameBitsWhenThreadsShareTheirKeys) {
 TEST_P(Caches, OfUnlikeLengthsShareThreadsInOneBatch) {
   Context threaded = make_context(2);
   const AttentionProblem problem = narrow_problem(Spec::rope({3, 32, 16, 1}), {}, 1200);
-  const Floats whole = problem.attend(context);
   const std::vector<std::pair<Index, Index>> calls = {{1150, 9}, {3, 1}, {700, 0}};
-  std::vector<Cache> caches(calls.size(), problem.empty_cache());
+  std::vector<Cache> caches;
+  caches.reserve(calls.size());
   std::vector<Floats> outputs(calls.size(), problem.blank_output());
   std::vector<AttentionItem> batch;
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    problem.attend(context, caches[i], outputs[i], 0, calls[i].first);
+    caches.push_back(cache_after(context, problem, calls[i].first));
     batch.push_back(problem.part(caches[i], outputs[i], calls[i].first, calls[i].second));
   }
   problem.attention.run(threaded, batch);
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    const Index done = calls[i].first + calls[i].second;
-    problem.attend(context, caches[i], outputs[i], done, problem.tokens - done);
-    EXPECT_TRUE(same_bits(outputs[i], whole)) << i;
+    Cache alone = cache_after(context, problem, calls[i].first);
+    Floats expected = problem.blank_output();
+    problem.attend(context, alone, expected, calls[i].first, calls[i].second);
+    EXPECT_TRUE(same_bits(outputs[i], expected)) << i;
   }
 }
 

@@ -40,17 +40,19 @@ HWY_NOINLINE float round_row(const float* row, Index count, NarrowCode* codes) {
 }
 
 /// Calls `take(token, slot, column)` on each.
-template <class Take>
+template <bool IsNarrow, class Take>
 HWY_INLINE void for_each_newcomer(const AttentionGroup& group, Index first, Index count,
                                   Take take) {
   const Head& head = group.rows;
+  HeadCache cache = group.cache;
+  cache.is_narrow = IsNarrow;  // As it is already, but now the compiler knows.
   Carver memory(head.scratch);
   Newcomer token(head.shape, memory);
   for (Index t = first; t < first + count; ++t) {
     token.mover.load_rotated(head, head.k, t, 1, token.key);
     token.mover.load_values(head, t, 1, {token.value, 1}, 0);
-    const Index number = group.cache.next + t;
-    take(token, slot_of(group.cache, head.shape, number / kTile), number % kTile);
+    const Index number = cache.next + t;
+    take(token, slot_of(cache, head.shape, number / kTile), number % kTile);
   }
 }
 
@@ -63,18 +65,21 @@ Index append_scratch(const HeadShape& shape) {
 }
 
 void append(const AttentionGroup& group, Index first, Index count) {
-  for_each_newcomer(group, first, count, [&](Newcomer& token, const CacheSlot& slot, Index column) {
-    put(group.rows.shape, token.key, token.value, slot, column);
-  });
+  for_each_newcomer<false>(group, first, count,
+                           [&](Newcomer& token, const CacheSlot& slot, Index column) {
+                             put(group.rows.shape, token.key, token.value, slot, column);
+                           });
 }
 
 void append_narrow(const AttentionGroup& group, Index first, Index count) {
   const HeadShape& shape = group.rows.shape;
-  for_each_newcomer(group, first, count, [&](Newcomer& token, const CacheSlot& slot, Index column) {
-    slot.key_scales[column] = round_row(token.key, 2 * shape.padded_pairs, token.key_codes);
-    slot.value_scales[column] = round_row(token.value, shape.padded_value_dim, token.value_codes);
-    put(shape, token.key_codes, token.value_codes, slot, column);
-  });
+  for_each_newcomer<true>(
+      group, first, count, [&](Newcomer& token, const CacheSlot& slot, Index column) {
+        slot.key_scales[column] = round_row(token.key, 2 * shape.padded_pairs, token.key_codes);
+        slot.value_scales[column] =
+            round_row(token.value, shape.padded_value_dim, token.value_codes);
+        put(shape, token.key_codes, token.value_codes, slot, column);
+      });
 }
 
 }  // namespace retain::cpu::RETAIN_ISA
