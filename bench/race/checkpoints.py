@@ -95,7 +95,7 @@ def run(*command: object) -> None:
 def write_shape(shape: dict[str, Any], folder: Path) -> None:
     from transformers import AutoConfig, AutoModelForCausalLM  # It takes seconds.
 
-    tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+    tokens: dict[str, Any] = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
     config = AutoConfig.for_model(**shape, **tokens, tie_word_embeddings=True)
     model: Any = AutoModelForCausalLM
     model.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
