@@ -1,5 +1,6 @@
 #include "runtime/lookahead.hpp"
 
+#include "model/changed.hpp"
 #include "retain/state_file.hpp"
 #include "runtime/stream_data.hpp"
 #include "runtime/streams.hpp"
