@@ -1,0 +1,1 @@
+"""`retain serve`, measured through HTTP."""
