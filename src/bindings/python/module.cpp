@@ -61,6 +61,7 @@ void bind_module(nb::module_& module) {
   bind_models(module);
   bind_sessions(module);
   bind_scheduler(module);
+  bind_openai(module);
   bind_check(module);
 }
 

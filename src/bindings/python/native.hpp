@@ -28,6 +28,7 @@ void bind_cuda(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_sessions(nb::module_& module);
 void bind_scheduler(nb::module_& module);
+void bind_openai(nb::module_& module);
 void bind_check(nb::module_& module);
 
 /// The calling thread's own, with as many threads as `set_num_threads` has asked for.

@@ -17,15 +17,19 @@ from ._spec import Spec
 BUNDLED_MODEL = Path(_native.__file__).resolve().parent / "models" / "austen"
 
 
+def portable_path(argument: str, path: PathLike) -> str:
+    """One that holds in any working directory. What does not exist may name a repository."""
+    name = file_name(argument, path)
+    return str(Path(name).absolute()) if Path(name).exists() else name
+
+
 class _Loaded:
     """What is read from a path, and pickles as that path."""
 
     _live: ClassVar = weakref.WeakValueDictionary[tuple[type, str], Any]()
 
     def __init__(self, path: PathLike) -> None:
-        name = file_name("path", path)
-        # What does not exist may be the name of a repository.
-        self._path = str(Path(name).absolute()) if Path(name).exists() else name
+        self._path = portable_path("path", path)
 
     def _note_loaded(self) -> None:
         self._live[type(self), self._path] = self
