@@ -80,11 +80,12 @@ TEST(Conversation, KeepsTheSystemPromptInSightUnlessToldOtherwise) {
   const Model model = Model::load(chat_model());
   const Index preamble = std::ssize(model.tokenizer().encode(
       detail::concat("<|turn|>system\n", kSystem, "<|end|>\n<|turn|>user\n")));
-  EXPECT_EQ(Session(model, {.system = kSystem}).stream().sight(), Sight(preamble, 256 - preamble));
+  EXPECT_EQ(Session(model, {.system = kSystem}).stream().sight(),
+            (Sight{preamble, 256 - preamble}));
   EXPECT_EQ(Session(model.with_mask(Mask::window, 40), {.system = kSystem}).stream().sight(),
-            Sight(preamble, 40));
+            (Sight{preamble, 40}));
   EXPECT_EQ(Session(model, {.system = kSystem, .stream = {.keep = 2}}).stream().sight(),
-            Sight(2, 254));
+            (Sight{2, 254}));
   EXPECT_TRUE(refuses([&] { Session(model, {.system = std::string(300, '?')}); }, "system prompt"));
 }
 

@@ -80,6 +80,9 @@ inline constexpr std::size_t kFirstSize<retain_model_info> = offsetof(retain_mod
 template <>
 inline constexpr std::size_t kFirstSize<retain_stream_options> = offsetof(retain_stream_options,
                                                                           keep);
+template <>
+inline constexpr std::size_t kFirstSize<retain_session_options> = offsetof(retain_session_options,
+                                                                           draft);
 
 struct StructSizes {
   std::size_t first, now;
