@@ -10,6 +10,9 @@
 namespace retain::detail::openai {
 namespace {
 
+/// Tokens wait for their text, which may never come, since special tokens have none.
+constexpr std::size_t kMostHeldTokens = 1024;
+
 /// JSON has no −∞, and this is what OpenAI writes.
 std::string logprob_text(double logprob) {
   return json_text(std::isfinite(logprob) ? logprob : -9999.0);
@@ -64,7 +67,8 @@ void ChoiceWriter::release_logprobs(const Event& latest) {
   // Those who score with `echo` cut off the one token that they asked for, an end token too.
   const bool shows_end = format_.endpoint == Endpoint::completions && !format_.has_stops;
   const bool shows_all = ending_ == Ending::length || (ending_ == Ending::stop && shows_end);
-  for (; !held_.empty() && (shows_all || unclaimed_bytes_ > 0); held_.pop_front()) {
+  const std::size_t most_held = shows_all ? 0 : kMostHeldTokens;
+  for (; held_.size() > (unclaimed_bytes_ > 0 ? 0 : most_held); held_.pop_front()) {
     const std::string_view bytes = shown_bytes(tokenizer_, *held_.front().token);
     write_logprob(held_.front());
     unclaimed_bytes_ -= std::ssize(bytes);

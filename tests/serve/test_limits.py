@@ -162,3 +162,14 @@ def test_work_stops_when_its_client_hangs_up(body, counter):
         wait_until(lambda: server.metric("requests_cancelled_total") == 1)
         assert server.metric("requests_live") == 0
         assert server.metric(counter) < 900_000
+
+
+def test_tokens_with_no_text_are_not_held_to_the_end():
+    silent = {"max_tokens": 5000, "logit_bias": {"0": 100}, "logprobs": True}
+    with Server() as server:
+        chunks = server.client().chat.completions.create(
+            model="any", messages=HELLO, stream=True, **silent
+        )
+        counts = [len(c.choices[0].logprobs.content or []) for c in chunks if c.choices[0].logprobs]
+    assert sum(counts) == 5000
+    assert max(counts) <= 1025
