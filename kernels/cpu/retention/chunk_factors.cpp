@@ -162,7 +162,9 @@ void ChunkFactors::prepare_shared(const Head& head, const ChunkSpan& span, RowMo
   for (Index reader = 0; reader < readers_; ++reader) {
     const float* rows = reader == kQueries ? rows_ : keys;
     float* scores = plain_scores_ + reader * kScores;
-    if (gate_width <= 1) (head.shape.decays_evenly ? score_span<true> : score_span<false>)(head, span, rows, scores);
+    if (gate_width <= 1) {
+      (head.shape.decays_evenly ? score_span<true> : score_span<false>)(head, span, rows, scores);
+    }
     for (Index t = 0, j = span.pending; j < end; ++t, ++j, rows += 2 * width) {
       float* target = decayed(static_cast<Reader>(reader)).at(t, 0);
       if (gate_width > 1) {
