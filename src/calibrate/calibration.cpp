@@ -5,6 +5,7 @@
 // that still lose most get q8. At q8 the loss is in the rounded inputs, so those are levelled.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "calibrate/layers.hpp"
 #include "calibrate/levelling.hpp"
@@ -182,10 +183,22 @@ class Calibration {
   std::vector<MatrixLoss> losses_;
 };
 
-bool loses_bits(const ModelData& model, WeightType weights) {
-  if (has_packing(model, Packing::q4)) return false;
-  return weights == WeightType::q4 ||
-         (weights == WeightType::q8 && !has_packing(model, Packing::q8));
+/// So that the weights, and with them the fingerprint, are the same whatever mask is stored.
+Model with_own_masks(const Model& model) {
+  if (!data_of(model).before_masking) return model;
+  ModelData own = data_of(model);
+  own.architecture = *std::exchange(own.before_masking, nullptr);
+  return make_model(std::move(own));
+}
+
+ConvertReport calibrate(Context& context, const Model& model, const ConvertOptions& options,
+                        ModelData& result) {
+  if (options.weights != WeightType::q4 && options.weights != WeightType::q8) return {};
+  if (has_packing(result, Packing::q4) ||
+      (options.weights == WeightType::q8 && has_packing(result, Packing::q8))) {
+    return {.why_plain = "they are rounded already; convert the original checkpoint for that"};
+  }
+  return Calibration(context, with_own_masks(model), options).run(result);
 }
 
 }  // namespace
@@ -196,8 +209,7 @@ ConvertReport convert(Context& context, const Model& model, const std::filesyste
   ConvertReport report;
   const Index bytes =
       detail::write_converted(context, model, path, options, [&](detail::ModelData& result) {
-        if (!options.calibrates || !detail::loses_bits(result, options.weights)) return;
-        report = detail::Calibration(context, model, options).run(result);
+        if (options.calibrates) report = detail::calibrate(context, model, options, result);
       });
   report.bytes = bytes;
   return report;

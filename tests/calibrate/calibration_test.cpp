@@ -198,6 +198,18 @@ TEST_F(Calibrated, AModelThatRepeatsItselfStillSuitsOtherText) {
             1.5 * error(convert(context, model, WeightType::q4)));
 }
 
+TEST_F(Calibrated, AMaskChangesNoWeight) {
+  const Model model = Model::load(tiny_llama());
+  const auto fingerprint = converted(model, WeightType::q4).fingerprint();
+  EXPECT_EQ(converted(model.with_mask(Mask::window, 16), WeightType::q4).fingerprint(),
+            fingerprint);
+}
+
+TEST_F(Calibrated, SaysThatRoundedWeightsAreLeftAsTheyAre) {
+  converted(convert(context, Model::load(tiny_llama()), WeightType::q4), WeightType::q4);
+  EXPECT_THAT(report.why_plain, testing::HasSubstr("rounded already"));
+}
+
 TEST_F(Calibrated, AModelThatCannotWriteIsRoundedPlainlyAndABadWeightIsNamed) {
   const auto with_nan = [&](const std::string& tensor) {
     return changed(tiny_llama(), [&](const std::string& name, Index i, float& value) {

@@ -10,11 +10,12 @@ namespace {
 
 /// On standard error, since the file itself may have gone to standard output.
 void print_cost(const ConvertReport& report) {
-  if (!report.why_plain.empty()) print_note("The weights are not calibrated: " + report.why_plain);
+  if (!report.why_plain.empty())
+    print_note("The weights were not calibrated in this run: " + report.why_plain);
   if (!report.divergence) return;
   print_note(concat("Wrote ", format_bytes(static_cast<double>(report.bytes)), ". On ",
                     format_count(report.held_out_tokens),
-                    " held-out tokens, the KL divergence from the original is ",
+                    " held-out tokens, the KL divergence from the source is ",
                     format_fixed(*report.divergence, 4), ", or about ",
                     format_fixed(100 * std::expm1(*report.divergence), 1), "% in perplexity."));
 }

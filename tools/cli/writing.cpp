@@ -41,8 +41,9 @@ void WritingFlags::add_to(CLI::App& command, Index default_count) {
       .add_option("--stop", take_stops, "Stops at this text, and leaves it out; may be given again")
       ->type_name("TEXT")
       ->take_all();
-  add_number(command, "--draft", draft,
-             "Most tokens to guess from earlier text, which changes only the speed; 0 is none", 0);
+  add_number(
+      command, "--draft", draft,
+      "Most tokens to guess from earlier text, from 0 to 32; only the speed changes (default: 8)");
   add_text(command, "--load-state", "FILE", load_path,
            "Go on from a saved state, whose sampling flags and stop strings become the defaults");
   add_text(command, "--save-state", "FILE", save_path, "Save the state at the end, or on Ctrl-C");
@@ -75,7 +76,7 @@ Writing::Writing(const WritingFlags& of_flags, std::optional<std::string> system
       session(flags.model.load(), {.system = std::move(system),
                                    .stream = flags.model.stream_options(flags.run),
                                    .feed = piece_for(flags.run.feed),
-                                   .draft = flags.draft}),
+                                   .draft = flags.draft.value_or(SessionOptions().draft)}),
       options{.max_tokens = flags.count, .sampling = flags.sampling} {
   if (!flags.stops.empty()) options.stop = flags.stops;
   if (flags.load_path) session.load(*flags.load_path);

@@ -21,7 +21,7 @@ struct WritingFlags {
   std::vector<std::string> stops;
   std::optional<std::string> load_path;
   std::optional<std::string> save_path;
-  Index draft = SessionOptions().draft;
+  std::optional<Index> draft;
   bool shows_stats = false;
   TextFlags text;
   ModelFlag model;
