@@ -23,12 +23,23 @@ Index held_bytes(const Request& request, Index prompt_tokens) {
   return request.choices * tokens * (kBytesOfToken + logprobs * kBytesOfLogprob);
 }
 
+Job submit_one_more(Scheduler& scheduler, const Request& request, Index submitted) {
+  try {
+    return scheduler.submit(request);
+  } catch (const Busy&) {
+    // If its own prompts fill the queue, trying later is no use.
+    const SchedulerStatistics now = scheduler.statistics();
+    if (submitted == 0 || now.live + now.queued > submitted) throw;
+    throw Refusal(400, "there are more prompts than this server runs and queues at once", "prompt");
+  }
+}
+
 std::vector<Job> submit_prompts(Scheduler& scheduler, Call& call) {
   std::vector<Job> jobs;
   Index held = 0;
   for (Call::Prompt& prompt : call.prompts) {
     call.request.prompt = std::move(prompt);
-    jobs.push_back(scheduler.submit(call.request));
+    jobs.push_back(submit_one_more(scheduler, call.request, std::ssize(jobs)));
     held += held_bytes(call.request, jobs.back().usage().prompt_tokens);
     if (!call.format.is_stream && held > kMostHeldBytes) {
       throw Refusal(413, concat("the response could take over ", kMostHeldBytes >> 20,

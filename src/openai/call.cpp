@@ -55,6 +55,10 @@ constexpr auto kUnusedInCalls = std::to_array<UnusedParameter>({
 constexpr auto kUnusedInMessages = std::to_array<UnusedParameter>({
     {"name", kAny},
     {"annotations", kAny},
+    // Clients send a past reply back with these.
+    {"id", kAny},
+    {"provider_specific_fields", kAny},
+    {"reasoning_content", kAny},
     {"tool_calls"},
     {"function_call"},
     {"refusal"},

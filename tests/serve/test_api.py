@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from server import CHAT, CHAT_MODEL, COMPLETIONS, HELLO, NO_END, retain
+from server import CHAT, CHAT_MODEL, COMPLETIONS, HELLO, NO_END, Server, retain
 
 import openai
 
@@ -110,6 +110,24 @@ def test_a_penalty_makes_tokens_repeat_less(austen, penalty):
         return len(set(reply.choices[0].logprobs.tokens))
 
     assert distinct(-2) < distinct(0) < distinct(2)
+
+
+def test_echo_is_the_prompt_as_it_was_written(austen):
+    for prompt in ["It is", "<|begin|>It is", "It<|begin|> is"]:
+        assert complete(austen, prompt=prompt, echo=True, max_tokens=0).choices[0].text == prompt
+
+
+def test_a_past_reply_may_come_back_with_a_client_s_own_fields(server):
+    past = {"role": "assistant", "content": "Yes."}
+    more = {"id": "a", "reasoning_content": "Hm.", "provider_specific_fields": {"refusal": None}}
+    plain = content(server, messages=[*HELLO, past, *HELLO])
+    assert content(server, messages=[*HELLO, past | more, *HELLO]) == plain
+
+
+def test_prompts_that_could_never_be_queued_are_not_told_to_try_again():
+    refused = pytest.raises(openai.BadRequestError, match="more prompts")
+    with Server("--parallel", "1", "--queue", "1") as small, refused:
+        complete(small, prompt=["a"] * 8, max_tokens=100_000, logit_bias=NO_END)
 
 
 def test_prompts_of_each_kind_with_echo(server):

@@ -82,7 +82,10 @@ Hosts::Hosts(bool is_loopback, std::vector<std::string> names)
   names_.emplace_back("localhost");
   std::array<char, 256> own = {};
   if (!is_loopback && gethostname(own.data(), own.size() - 1) == 0) names_.emplace_back(own.data());
-  for (std::string& name : names_) name = name_in_host(name);
+  for (std::string& name : names_) {
+    detail::require(name.find('/') == std::string::npos, "--allow-host takes a name, not a URL");
+    name = name_in_host(name);
+  }
 }
 
 bool Hosts::includes(std::string_view host) const {

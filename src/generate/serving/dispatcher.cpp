@@ -49,8 +49,8 @@ Dispatcher::~Dispatcher() {
 std::shared_ptr<Mailbox> Dispatcher::submit(const Request& request) {
   store_.require_tenant(request.tenant);
   require(request.choices >= 1 && request.choices <= options_.most_live,
-          "the number of choices must be from 1 to ", options_.most_live, ", not ",
-          request.choices);
+          "the number of choices must be from 1 to ", options_.most_live,
+          ", the most that run in parallel, not ", request.choices);
   std::unique_lock lock(hub_->mutex);
   require_place();  // Before the cost of tokenizing, too.
   lock.unlock();

@@ -107,6 +107,9 @@ void Planner::read_text(Plan& plan, std::string_view text) const {
   TextReader reader(fresh_);
   plan.prompt = reader.opening();
   reader.push(text, true, plan.prompt);
+  if (plan.begin_tokens > 0 && !text.starts_with(model_.tokenizer().bytes(plan.prompt.front()))) {
+    plan.added_tokens = plan.begin_tokens;
+  }
 }
 
 void Planner::read_messages(Plan& plan, const std::vector<Message>& messages) const {

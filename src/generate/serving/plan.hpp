@@ -18,6 +18,7 @@ struct Plan {
   std::vector<Token> prompt = {};
   bool is_chat = false;
   Index begin_tokens = 0;  ///< How many the model reads before any text.
+  Index added_tokens = 0;  ///< How many of those a text did not spell out itself.
   Index max_tokens = 0;
   std::vector<Writer> writers = {};  ///< One for each choice.
   StreamOptions stream = {};

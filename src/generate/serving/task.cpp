@@ -22,6 +22,14 @@ Index room_left(const Stream& stream) {
   return data.capacity - position_of(stream);
 }
 
+/// Without the room for tokens that have yet to come.
+std::size_t bytes_in_use(const Stream& stream) {
+  const Index spare = std::max<Index>(StreamData::of(stream).capacity - position_of(stream), 0);
+  const Index spare_bytes =
+      spare / cpu::kTile * cpu::kTile * growth_per_token(data_of(stream.model()));
+  return stream.bytes() - std::min<std::size_t>(spare_bytes, stream.bytes());
+}
+
 }  // namespace
 
 Task::Task(Plan plan, const Model& model, CacheStore& store, const std::string& arithmetic)
@@ -49,7 +57,7 @@ Usage Task::usage() const {
   // The last token that was written is not read.
   const Index taken = read_ + std::max<Index>(longest - 1, 0);
   if (sight_) usage.tokens_out_of_sight = std::max<Index>(taken - sight_->keep - sight_->window, 0);
-  usage.state_bytes = has_started() ? choices_.front().stream->bytes() : left_bytes_;
+  usage.state_bytes = has_started() ? bytes_in_use(*choices_.front().stream) : left_bytes_;
   return usage;
 }
 
@@ -138,6 +146,9 @@ void Task::write(Choice& choice, std::span<const float> logits, DrawScratch& scr
 void Task::echo(Index index, std::span<const float> logits) {
   const Token token = plan_.prompt[index];
   Event event = {.is_prompt = true, .token = token, .text = std::string(echo_decoder_.push(token))};
+  const Tokenizer& tokenizer = model_.tokenizer();
+  if (tokenizer.is_special(token) && index >= plan_.added_tokens)
+    event.text += tokenizer.bytes(token);
   if (!logits.empty()) add_logprobs(event, logits, *plan_.request.logprobs);
   events_.push_back(std::move(event));
 }
@@ -169,7 +180,7 @@ void Task::leave_state() {
   if (!has_started()) return;
   const bool is_landmark = is_at_mark() && plan_.marks.begin()->second;
   Stream stream = *std::exchange(choices_.front().stream, std::nullopt);
-  left_bytes_ = stream.bytes();
+  left_bytes_ = bytes_in_use(stream);
   if (failure_ || plan_.scores_prompt() || position_of(stream) == cached_) return;
   Prefix prefix = prefix_of(std::move(stream));
   prefix.is_landmark = is_landmark;
