@@ -20,7 +20,7 @@ class CacheStore;
 
 struct PrefixCacheOptions {
   /// The states that were used longest ago go to the directory, or else away. With a directory, up
-  /// to half as much again, or 256 MiB, may be waiting to be written.
+  /// to half as much again, 16 MiB or four states may be waiting to be written.
   std::size_t memory_bytes = std::size_t{1} << 30;
   /// Made if it is missing. Processes may share it, and each finds what the others write. A file
   /// that is damaged, or of another model or code path, is only a miss.

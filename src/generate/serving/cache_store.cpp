@@ -17,8 +17,10 @@
 namespace retain::detail {
 namespace {
 
-constexpr std::size_t kLeastLeavingBytes = std::size_t{256} << 20;
-constexpr std::size_t kBytesBetweenReturns = std::size_t{64} << 20;
+constexpr std::size_t kLeastLeavingBytes = std::size_t{16} << 20;
+/// As many as one request may leave.
+constexpr std::size_t kLeastLeavingStates = 4;
+constexpr std::size_t kLeastBytesBetweenReturns = std::size_t{4} << 20;
 
 template <class Slots>
 std::size_t bytes_in(const Slots& slots) {
@@ -125,8 +127,8 @@ void CacheStore::make_room(Shelf& shelf, std::list<Slot>& dropped) {
     const auto slot = shelf.slots.begin();
     bytes -= slot->bytes;
     const bool is_wanted = directory_ && !options_.write_through && !slot->is_outdated;
-    if (is_wanted &&
-        (shelf.leaving.empty() || bytes_in(shelf.leaving) + slot->bytes <= most_leaving)) {
+    if (is_wanted && (shelf.leaving.size() < kLeastLeavingStates ||
+                      bytes_in(shelf.leaving) + slot->bytes <= most_leaving)) {
       writer_.post([this, &shelf, slot] { write_and_drop(shelf, slot); });
       shelf.leaving.splice(shelf.leaving.end(), shelf.slots, slot);
     } else {
@@ -212,7 +214,8 @@ Match CacheStore::find(const Scope& scope, const Stream& like, std::span<const T
 void CacheStore::return_memory() {
   {
     const std::scoped_lock lock(mutex_);
-    if (added_since_return_ < kBytesBetweenReturns) return;
+    if (added_since_return_ < std::max(options_.memory_bytes / 16, kLeastBytesBetweenReturns))
+      return;
     added_since_return_ = 0;
   }
 #if defined(__GLIBC__)
