@@ -21,7 +21,7 @@ TIMEOUT = 10  # The server's, in seconds.
 LARGEST_CROWD = 24
 SAMPLES = 60
 LARGE_BODIES_MIB = 64
-LEAST_UNWRITTEN_MIB = 256
+LEAST_UNWRITTEN_MIB = 16
 
 Visit = Callable[[random.Random], None]
 
