@@ -15,10 +15,13 @@ from .table import Choice, Row, heading, line, with_heading
 STREAMS = 16
 #: Two speeds this close count as the same.
 SAME = 0.03
-PASSAGE = (machine.ROOT / "LICENSE").read_text()[:1100].strip()
+#: The model copies the second exactly, and the first with other line breaks.
+LINES = (machine.ROOT / "LICENSE").read_text()[:1100].strip()
+PASSAGE = " ".join(LINES.split())
 #: The arguments for each kind of text, and what drafts should gain on it.
 TEXTS = {
     "Quoting": (["--temperature", 0, f"{PASSAGE}\n\nOnce more:\n\n{PASSAGE[:80]}"], 2),
+    "Editing": (["--temperature", 0, f"{LINES}\n\nOnce more:\n\n{LINES[:80]}"], 2),
     "A new story": (["--temperature", 0.8, "This is a long story. Once upon a time"], 1 - SAME),
 }
 
@@ -58,8 +61,9 @@ def drafts(choice: Choice) -> Iterator[str]:
             turns = [
                 plain_and_drafted([*common, "-n", 160, *arguments]) for _ in range(choice.turns)
             ]
-            plain, drafted = map(max, zip(*turns, strict=True))
-            work, gain = f"{text}, {weights}", drafted / plain
+            plain, drafted = map(median, zip(*turns, strict=True))
+            # Of neighbours in time, since the machine's speed moves by more than SAME.
+            work, gain = f"{text}, {weights}", median(new / old for old, new in turns)
             yield line(work, f"{plain:,.0f}", f"{drafted:,.0f}")
             targets.append(Row(work, f"**{gain:.2f}×**", f"{target}×", gain >= target))
     yield ""

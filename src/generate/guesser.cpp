@@ -13,8 +13,6 @@ constexpr Index kShortestMatch = 2;
 constexpr Index kLongestMatch = 16;
 constexpr int kMostPlacesTried = 16;
 constexpr float kLearningRate = 1.0F / 16;
-/// A guessed token costs under half a step, and saves a whole one if it is right.
-constexpr float kLeastChance = 0.5F;
 
 std::size_t kind_of_match(Index matched) {
   return std::bit_width(static_cast<std::size_t>(std::min(matched, kLongestMatch))) - 2;
@@ -48,12 +46,12 @@ void Guesser::follow(Token token) noexcept {
 
 void Guesser::clear() noexcept { size_ = matched_ = 0; }
 
-Index Guesser::guess(std::span<Token> room) const noexcept {
+Index Guesser::guess(std::span<Token> room, float least_chance) const noexcept {
   if (matched_ < kShortestMatch) return 0;
   Index count = 0;
   for (float chance = 1; count < std::ssize(room); ++count) {
     chance *= chances_[kind_of_match(matched_ + count)];
-    if (chance < kLeastChance) break;
+    if (chance < least_chance) break;
     room[count] = at(size_ - distance_ + count % distance_);  // A short loop comes round again.
   }
   return count;

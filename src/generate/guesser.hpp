@@ -22,8 +22,8 @@ class Guesser {
   void follow(Token token) noexcept;
   void clear() noexcept;
 
-  /// Fills the start of `room` with the tokens that are likely to come, and returns how many.
-  Index guess(std::span<Token> room) const noexcept;
+  /// Fills the start of `room` with as many tokens as all come with that chance, and counts them.
+  Index guess(std::span<Token> room, float least_chance) const noexcept;
 
  private:
   Token at(Index place) const { return tokens_[place % kReach]; }

@@ -83,6 +83,13 @@ std::span<const float> next_logits(SessionData& data, Context& context) {
   return stream.logits;
 }
 
+/// A right guess saves a step. Any guess costs a share of one, which is far less in a model too
+/// large for the caches, since its step waits for the weights.
+float least_chance_for(const Model& model) {
+  constexpr Index kCachedParameters = Index{1} << 24;
+  return model.info().parameters > kCachedParameters ? 0.25F : 0.5F;
+}
+
 /// Has the stream take a token that was drawn, with guesses at up to `wanted` more. Returns whether
 /// it had been guessed itself.
 bool take_drawn(SessionData& data, Context& context, Token token, Index wanted) {
@@ -90,7 +97,8 @@ bool take_drawn(SessionData& data, Context& context, Token token, Index wanted) 
   if (data.lookahead.confirm(data.stream, token)) return true;
   std::array<Token, 1 + detail::kMostDraft> tokens = {token};
   const Index room = std::min(wanted, detail::Lookahead::room_in(data.stream));
-  const Index guesses = data.guesser.guess(std::span(tokens).subspan(1, room));
+  const Index guesses =
+      data.guesser.guess(std::span(tokens).subspan(1, room), least_chance_for(data.model));
   data.lookahead.feed(context, data.stream, std::span(tokens).first(1 + guesses));
   return false;
 }

@@ -17,7 +17,7 @@ std::vector<Token> counting(Token first, Index count) {
 
 std::vector<Token> guess_of(const Guesser& guesser) {
   std::vector<Token> room(8);
-  room.resize(guesser.guess(room));
+  room.resize(guesser.guess(room, 0.5F));
   return room;
 }
 
