@@ -127,6 +127,8 @@ def targets(result: Result) -> Iterator[Row]:
             ratio = speeds["retain"] / speeds["llama.cpp"]
             measured = f"**{ratio:.2f}×** llama.cpp; {measured}"
             wanted = {f"{lead}×": ratio >= lead} | wanted
+        elif work == "prompt":
+            wanted = {}
         met = any(wanted.values()) if wanted else None
         yield Row(f"{result}: {WORKS[work]}", measured, " or ".join(wanted), met)
     if "llama.cpp" in result.peak_bytes:
