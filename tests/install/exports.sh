@@ -16,5 +16,5 @@ internal=$(grep -hoP 'RETAIN_INTERNAL(?! explicit)[^(;]*?\b\K\w+(?=[(;])' "$head
 in_cpp=$(nm -C --defined-only "$1"/libretain_*.a | grep ' T retain::' | grep -vE "$constructor" | names |
   grep -vE "::(detail|cpu|c|gpu|reference)::|::($internal)$")
 
-diff <(printf '%s\n' "$in_c" "$in_cpp" retain::Error | sort -u) <(echo "$exported")
+diff <(printf '%s\n' "$in_c" "$in_cpp" retain::{Busy,Error} | sort -u) <(echo "$exported")
 echo "It exports the $(wc -l <<<"$in_c") functions of retain.h and $(wc -l <<<"$in_cpp") names of C++."

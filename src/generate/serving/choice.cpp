@@ -19,7 +19,8 @@ void add_logprobs(Event& event, std::span<const float> logits, Index likeliest) 
     if (logits[token] >= least) found.push_back({token, logits[token] - log_total});
   }
   std::ranges::stable_sort(found, std::greater(), &LikelyToken::logprob);
-  event.likeliest.assign(found.begin(), found.begin() + std::min(likeliest, std::ssize(found)));
+  event.likeliest.assign(found.begin(),
+                         found.begin() + std::min<Index>(likeliest, std::ssize(found)));
 }
 
 Event Choice::write(std::span<const float> logits, DrawScratch& scratch) {

@@ -131,7 +131,7 @@ void Planner::read_messages(Plan& plan, const std::vector<Message>& messages) co
   if (const std::optional<Sight> sight = fresh_.sight(); sight && !plan.stream.keep) {
     plan.stream.keep = tokens_to_keep(model_, *sight, preamble);
   }
-  plan.branches = {firm_place(plan, std::min(preamble, std::ssize(plan.prompt)))};
+  plan.branches = {firm_place(plan, std::min<Index>(preamble, std::ssize(plan.prompt)))};
   mark_messages(plan, messages, clock);
 }
 

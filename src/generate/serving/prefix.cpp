@@ -37,7 +37,7 @@ std::size_t Prefix::bytes() const {
 
 Index Match::length_for(const Prefix& prefix, std::span<const Token> prompt) {
   const Index common = common_length(prefix.tokens, prompt);
-  if (common > 0 && prefix.can_be_cut()) return std::min(common, std::ssize(prompt) - 1);
+  if (common > 0 && prefix.can_be_cut()) return std::min<Index>(common, std::ssize(prompt) - 1);
   return common == std::ssize(prefix.tokens) ? common : 0;
 }
 

@@ -191,7 +191,7 @@ std::optional<Prefix> StateDirectory::read(const Scope& scope, const Stream& lik
       }
     }
     // One that can be cut leaves a token to read.
-    if (file.keys.size() > 1) length = std::min(length, std::ssize(prompt) - 1);
+    if (file.keys.size() > 1) length = std::min<Index>(length, std::ssize(prompt) - 1);
     if (length > known && length >= file.keys.front().length / kLoadingShare) {
       best_first.emplace(std::pair(-length, file.keys.front().length), path);
     }

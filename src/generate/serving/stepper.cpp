@@ -152,7 +152,7 @@ void Stepper::feed(std::span<const Reading> readings, std::span<const Writing> w
 void Stepper::draw(std::span<const Writing> writings) {
   const Index vocabulary = model_.info().vocabulary;
   while (!writings.empty()) {
-    const Index rows = std::min(std::ssize(writings), most_logit_rows_);
+    const Index rows = std::min<Index>(std::ssize(writings), most_logit_rows_);
     std::vector<StreamItem> batch;
     for (const Writing& writing : writings.first(rows)) batch.push_back({&*writing.choice->stream});
     if (std::ssize(logits_) < rows * vocabulary) logits_.resize(rows * vocabulary);

@@ -52,7 +52,7 @@ Usage Task::usage() const {
   Index longest = 0;
   for (const Choice& choice : choices_) {
     usage.completion_tokens += std::ssize(choice.written());
-    longest = std::max(longest, std::ssize(choice.written()));
+    longest = std::max<Index>(longest, std::ssize(choice.written()));
   }
   // The last token that was written is not read.
   const Index taken = read_ + std::max<Index>(longest - 1, 0);
