@@ -68,7 +68,7 @@ Token SoftmaxSums::token_at(double share) const {
   Index block = 0;
   for (; block < kMostBlocks && remaining >= sums_[block]; ++block) remaining -= sums_[block];
   const Index length = block_length(logits_);
-  const Index end = std::min((block + 1) * length, std::ssize(logits_));
+  const Index end = std::min<Index>((block + 1) * length, std::ssize(logits_));
   // Rounding may leave a little over at the end of a block, or of them all.
   Index last = -1;
   for (Index token = block * length; token < end && remaining >= 0; ++token) {
