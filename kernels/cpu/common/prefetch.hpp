@@ -18,8 +18,8 @@ template <int Panels>
 class StripPrefetcher {
  public:
   HWY_INLINE StripPrefetcher(const Head& head, Index column, const float* next_matrix)
-      : panel_floats_(2 * head.shape.pairs * kPanel) {
-    if (next_matrix == nullptr) return;
+      : is_on_(next_matrix != nullptr), panel_floats_(2 * head.shape.pairs * kPanel) {
+    if (!is_on_) return;
     const float* strip = head.state.matrix + column / kPanel * panel_floats_;
     const bool is_last = column + Panels * kPanel == head.shape.padded_value_dim;
     end_ = strip + panel_floats_;
@@ -28,7 +28,7 @@ class StripPrefetcher {
   }
 
   HWY_INLINE void step() {
-    if (row_ == nullptr) return;
+    if (!is_on_) return;
     if (row_ == end_) row_ = after_;
     RETAIN_UNROLL
     for (int p = 0; p < Panels; ++p) __builtin_prefetch(row_ + p * panel_floats_, 0, kToL2);
@@ -38,6 +38,7 @@ class StripPrefetcher {
  private:
   static constexpr Index kLinesAhead = 128;
 
+  bool is_on_;
   Index panel_floats_;
   const float* row_ = nullptr;
   const float* end_ = nullptr;

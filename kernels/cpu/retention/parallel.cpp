@@ -163,10 +163,10 @@ class ParallelForm {
     decay_block(queries_, first, count, Decay::from_before, 0, between_);
     const Panels target = transposed_queries_;
     for (Index m = 0; m < kBlock; ++m) {
-      const float* query = m < count ? decayed_ + m * 2 * width_ : nullptr;
+      const float* query = decayed_ + m * 2 * width_;
       float* column = target.at(0, m);
       for (Index row = 0; row < target.rows; ++row) {
-        column[row * kPanel] = query != nullptr ? query[row] : 0;
+        column[row * kPanel] = m < count ? query[row] : 0;
       }
     }
   }

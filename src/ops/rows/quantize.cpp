@@ -44,9 +44,9 @@ class Q4Coder {
     for (int step = -kSteps; step <= kSteps; ++step) {
       codes_[step + kSteps] = nearest_q4_code(step, kStepsPerLevel);
       for (int trial = 0; trial < kTrials; ++trial) {
+        const auto code = nearest_q4_code(step * kQ4PeakPlaces[trial], kSteps);
         // NOLINTNEXTLINE(bugprone-signed-char-misuse): a level is a number.
-        levels_[step + kSteps][trial] =
-            kQ4Levels[nearest_q4_code(step * kQ4PeakPlaces[trial], kSteps)];
+        levels_[step + kSteps][trial] = kQ4Levels[code];
       }
     }
   }
