@@ -15,9 +15,20 @@ from .table import Choice, Row, heading, line, with_heading
 STREAMS = 16
 #: Two speeds this close count as the same.
 SAME = 0.03
-#: The model copies the second exactly, and the first with other line breaks.
+#: The model copies this with other line breaks.
 LINES = (machine.ROOT / "LICENSE").read_text()[:1100].strip()
-PASSAGE = " ".join(LINES.split())
+#: The start of Jane Austen's Pride and Prejudice.
+PASSAGE = (
+    "It is a truth universally acknowledged, that a single man in possession of a good fortune,"
+    " must be in want of a wife. However little known the feelings or views of such a man may "
+    "be on his first entering a neighbourhood, this truth is so well fixed in the minds of the "
+    "surrounding families, that he is considered the rightful property of some one or other of "
+    'their daughters. "My dear Mr. Bennet," said his lady to him one day, "have you heard that '
+    'Netherfield Park is let at last?" Mr. Bennet replied that he had not. "But it is," '
+    'returned she; "for Mrs. Long has just been here, and she told me all about it." Mr. Bennet'
+    ' made no answer. "Do you not want to know who has taken it?" cried his wife impatiently. '
+    '"You want to tell me, and I have no objection to hearing it." This was invitation enough.'
+)
 #: The arguments for each kind of text, and what drafts should gain on it.
 TEXTS = {
     "Quoting": (["--temperature", 0, f"{PASSAGE}\n\nOnce more:\n\n{PASSAGE[:80]}"], 2),
