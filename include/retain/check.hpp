@@ -93,8 +93,6 @@ struct RETAIN_API Report {
   std::string svg() const;
 };
 
-enum class Backend { cpu, cuda };
-
 struct CheckOptions {
   /// Runs every check there and nothing elsewhere. By default they run on the CPU, and CUDA, if it
   /// is present, is held to the reference too.

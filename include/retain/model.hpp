@@ -20,6 +20,9 @@ struct ModelData;
 struct ModelAccess;
 }  // namespace detail
 
+/// Where something runs: on a Context's threads, or on the current NVIDIA GPU.
+enum class Backend { cpu, cuda };
+
 struct ModelInfo {
   /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale", "early-xpos",
   /// "llama", "mistral", "qwen2", "qwen3", "mamba2", "granitemoehybrid", "falcon_h1" or "qwen3_5".
@@ -63,6 +66,11 @@ class RETAIN_API Model {
   /// Another Model, on the same weights, whose layers of attention all have this mask. `block` is
   /// as in AttentionOptions. Throws Error for a window or blocks if there is no such layer.
   Model with_mask(Mask mask, Index block = 0) const;
+
+  /// Another Model, with the same fingerprint and mask, whose weights and streams lie and run
+  /// there. Throws Error, saying what is missing, if this build or this machine cannot run it.
+  Model with_backend(Backend backend) const;
+  Backend backend() const;
 
  private:
   friend struct detail::ModelAccess;

@@ -15,6 +15,11 @@ struct TooSmall : Error {
   using Error::Error;
 };
 
+/// A GPU's memory is full.
+struct NoDeviceMemory : Error {
+  using Error::Error;
+};
+
 /// Causal attention has no room for more tokens.
 struct TokenLimit : Error {
   using Error::Error;

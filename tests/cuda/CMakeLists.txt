@@ -31,14 +31,20 @@ add_test(NAME Cuda.TheCommandSaysWhatIsMissingOrEmulated
     ${PROJECT_SOURCE_DIR}/tests/data/golden/ops/ret_fla_chunk_state.safetensors)
 
 # Compiled once, for a GPU and for the emulator.
-retain_add_cuda_objects(retain_conformance
-  device.cpp failed_case.cpp retention_test.cpp gated_test.cpp attention_test.cpp host_test.cpp
-  golden_test.cpp)
-retain_add_cuda_objects(retain_emulator_checks emulator_test.cpp)
-foreach(target retain_conformance retain_emulator_checks)
+retain_sources(sources .)
+list(FILTER sources INCLUDE REGEX "_test.cpp$")
+set(conformance ${sources})
+list(FILTER conformance EXCLUDE REGEX "emulator_test.cpp$")
+list(REMOVE_ITEM sources ${conformance})
+retain_add_cuda_objects(retain_cuda_support device.cpp failed_case.cpp)
+retain_add_cuda_objects(retain_conformance ${conformance})
+retain_add_cuda_objects(retain_emulator_checks ${sources})
+foreach(target retain_cuda_support retain_conformance retain_emulator_checks)
   target_compile_options(${target} PRIVATE -O0)
   target_link_libraries(${target} PUBLIC retain_test_support GTest::gtest_main)
 endforeach()
+target_link_libraries(retain_conformance INTERFACE $<TARGET_OBJECTS:retain_cuda_support>)
+add_dependencies(retain_conformance retain_cuda_support)
 
 set_source_files_properties(device.cpp PROPERTIES COMPILE_OPTIONS -O1)  # It moves the large arrays.
 
@@ -60,6 +66,18 @@ endfunction()
 retain_add_emulated_tests(retain_emulated_tests retain_emulator)
 gtest_discover_tests(retain_emulated_tests TEST_FILTER -*OnAFullGpu*:CudaChecker.* TEST_PREFIX Emulated.
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# emulated_NAME has NAME_test.cpp alone, for whoever is working on it.
+foreach(source IN LISTS conformance sources)
+  string(REGEX REPLACE ".*/(.*)_test.cpp" "emulated_\\1" target ${source})
+  add_executable(${target} EXCLUDE_FROM_ALL ${source})
+  retain_configure(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  target_include_directories(${target} PRIVATE ..)
+  target_link_libraries(${target} PRIVATE
+    retain_emulator retain_cuda_support retain_planted_faults CUDA::toolkit)
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endforeach()
 
 # For .ci/cuda. Kernels touch memory only through the emulator, so only it and the host side are
 # compiled again.

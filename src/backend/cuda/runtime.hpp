@@ -17,6 +17,7 @@ struct Device {
   int index = 0;
   std::string name;
   int multiprocessors = 0;
+  std::size_t memory_bytes = 0;
   /// How many blocks of each kernel one multiprocessor holds.
   std::array<int, gpu::kKernels> resident = {};
 };

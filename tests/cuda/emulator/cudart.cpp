@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "cuda/emulator/emulator.hpp"
@@ -49,7 +50,9 @@ struct Function {
 struct Runtime {
   std::map<const void*, Function> functions;
   std::list<CUstream_st> streams{1};  ///< The first is the default one.
-  cudaError_t sticky = cudaSuccess;   ///< A kernel's fault, which every later call returns.
+  std::map<std::thread::id, CUstream_st*> thread_streams;
+  std::map<const char*, std::vector<char>, std::greater<>> pinned;
+  cudaError_t sticky = cudaSuccess;  ///< A kernel's fault, which every later call returns.
   cudaError_t last = cudaSuccess;
   std::string message;
   bool has_launched = false;
@@ -82,6 +85,10 @@ void demand(bool condition, cudaError_t code, const char* otherwise) {
 
 CUstream_st& stream_of(cudaStream_t handle) {
   if (handle == nullptr) return runtime().streams.front();
+  if (handle == cudaStreamPerThread) {
+    CUstream_st*& own = runtime().thread_streams[std::this_thread::get_id()];
+    return *(own = own != nullptr ? own : &runtime().streams.emplace_back());
+  }
   const auto is_it = [&](const CUstream_st& stream) { return &stream == handle; };
   demand(std::ranges::any_of(runtime().streams, is_it), cudaErrorInvalidResourceHandle,
          "there is no such stream");
@@ -168,7 +175,52 @@ void execute(Function& function, const Launch& launch) {
   run_grid(*function.program, launch, function.warps);
 }
 
+std::function<void()> kernel_work(const void* stub, dim3 grid, dim3 block, void** arguments,
+                                  std::size_t shared_bytes) {
+  if (!std::exchange(runtime().has_launched, true)) {
+    std::fputs("CUDA is emulated: the kernels run on the CPU, and no GPU is used.\n", stderr);
+  }
+  Function& function = function_of(stub);
+  if (!function.program) function.program = parse(ptx_of(function.binary), function.name);
+  const Launch launch = describe_launch(function, grid, block, arguments, shared_bytes);
+  if (controls().launches != nullptr) controls().launches->push_back(function.name);
+  return [&function, launch] { execute(function, launch); };
+}
+
+bool is_pinned(const void* pointer, std::size_t count) {
+  const auto found = runtime().pinned.lower_bound(static_cast<const char*>(pointer));
+  return found != runtime().pinned.end() &&
+         static_cast<const char*>(pointer) + count <= found->first + found->second.size();
+}
+
+/// Pinned memory is read and written only when the copy's turn comes.
+std::function<void()> pinned_copy(void* to, const void* from, std::size_t bytes, bool to_host) {
+  return [=] {
+    demand(is_pinned(to_host ? to : from, bytes), cudaErrorInvalidValue, "not in pinned memory");
+    (to_host ? controls().bytes_to_host : controls().bytes_to_device) += bytes;
+    std::memcpy(to_host ? to : device_bytes(to, bytes), to_host ? device_bytes(from, bytes) : from,
+                bytes);
+  };
+}
+
+/// A node's handle is its number, from 1.
+void add_node(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* before,
+              std::size_t count, std::function<void()> work) {
+  demand(graph->empty() ? count == 0
+                        : count == 1 && reinterpret_cast<std::size_t>(*before) == graph->size(),
+         cudaErrorNotSupported, "only graphs that are one chain are modelled");
+  graph->push_back(std::move(work));
+  *node = reinterpret_cast<cudaGraphNode_t>(graph->size());  // NOLINT(performance-no-int-to-ptr)
+}
+
+void count_allocation() {
+  int& left = controls().allocations_left;
+  demand(left != 0, cudaErrorMemoryAllocation, "out of memory");
+  if (left > 0) --left;
+}
+
 void* allocate(std::size_t bytes) {
+  count_allocation();
   const Word address = allocate_global(bytes);
   demand(address != 0, cudaErrorMemoryAllocation, "out of memory");
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
@@ -224,6 +276,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   std::snprintf(properties->name, sizeof properties->name, "emulated on the CPU, not a GPU");
   properties->major = 8;
   properties->multiProcessorCount = kMultiprocessors;
+  properties->totalGlobalMem = controls().memory_bytes;
   return cudaSuccess;
 }
 
@@ -258,15 +311,37 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 cudaError_t cudaFree(void* pointer) {
   const cudaError_t status = guarded([] { std::ranges::for_each(runtime().streams, drain); });
   if (status == cudaErrorStreamCaptureUnsupported) return status;
+  const std::scoped_lock lock(runtime().turn);
   return pointer == nullptr || free_global(reinterpret_cast<Word>(pointer)) ? status
                                                                             : cudaErrorInvalidValue;
 }
 
-/// Host memory is pageable: it is read at once, and written before the call returns.
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
+  return guarded([&] {
+    count_allocation();
+    std::vector<char> memory(bytes, -1);
+    *pointer = memory.data();
+    runtime().pinned[static_cast<char*>(*pointer)] = std::move(memory);
+  });
+}
+
+cudaError_t cudaFreeHost(void* pointer) {
+  return guarded([&] {
+    demand(runtime().pinned.erase(static_cast<char*>(pointer)) == 1, cudaErrorInvalidValue,
+           "freed twice");
+  });
+}
+
+/// Host memory that is not pinned is read at once, and written before the call returns.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return guarded([&] {
-    if (kind == cudaMemcpyDeviceToHost) {
+    const bool to_host = kind == cudaMemcpyDeviceToHost;
+    if (kind != cudaMemcpyDeviceToDevice && is_pinned(to_host ? to : from, bytes)) {
+      return enqueue(stream, pinned_copy(to, from, bytes, to_host));
+    }
+    if (to_host) {
+      controls().bytes_to_host += bytes;
       drain(stream_of(stream));
       std::memcpy(to, device_bytes(from, bytes), bytes);
       return;
@@ -277,6 +352,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
       return;
     }
     demand(kind == cudaMemcpyHostToDevice, cudaErrorNotSupported, "that copy is not modelled");
+    controls().bytes_to_device += bytes;
     enqueue(stream, [target = device_bytes(to, bytes),
                      staged = std::string(static_cast<const char*>(from), bytes)] {
       std::ranges::copy(staged, target);
@@ -316,14 +392,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
 cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
   return guarded([&] {
-    if (!std::exchange(runtime().has_launched, true)) {
-      std::fputs("CUDA is emulated: the kernels run on the CPU, and no GPU is used.\n", stderr);
-    }
-    Function& function = function_of(stub);
-    if (!function.program) function.program = parse(ptx_of(function.binary), function.name);
-    const Launch launch = describe_launch(function, grid, block, arguments, shared_bytes);
-    if (controls().launches != nullptr) controls().launches->push_back(function.name);
-    enqueue(stream, [&function, launch] { execute(function, launch); });
+    enqueue(stream, kernel_work(stub, grid, block, arguments, shared_bytes));
+    if (!stream_of(stream).is_capturing) ++controls().plain_launches;
   });
 }
 
@@ -361,13 +431,45 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   });
 }
 
+cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) {
+  return guarded([&] { *graph = new CUgraph_st; });
+}
+
+cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph,
+                                   const cudaGraphNode_t* before, size_t count,
+                                   const cudaKernelNodeParams* kernel) {
+  return guarded([&] {
+    add_node(node, graph, before, count,
+             kernel_work(kernel->func, kernel->gridDim, kernel->blockDim, kernel->kernelParams,
+                         kernel->sharedMemBytes));
+  });
+}
+
+cudaError_t cudaGraphAddMemcpyNode1D(cudaGraphNode_t* node, cudaGraph_t graph,
+                                     const cudaGraphNode_t* before, size_t count, void* to,
+                                     const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return guarded([&] {
+    add_node(node, graph, before, count,
+             pinned_copy(to, from, bytes, kind == cudaMemcpyDeviceToHost));
+  });
+}
+
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long) {
-  return guarded([&] { *instance = new CUgraphExec_st{*graph}; });
+  return guarded([&] {
+    count_allocation();
+    *instance = new CUgraphExec_st{*graph};
+    ++controls().graphs_built;
+  });
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t stream) {
+  return guarded([&] { stream_of(stream); });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
   return guarded([&] {
     for (const auto& work : *instance) enqueue(stream, work);
+    ++controls().graph_launches;
   });
 }
 

@@ -1,20 +1,10 @@
-#include <cuda_runtime_api.h>
-
-#include "backend/cuda/runtime.hpp"
-#include "base/fail.hpp"
+#include "backend/cuda/runtime/check.hpp"
+#include "backend/cuda/runtime/graphs.hpp"
 
 namespace retain::cuda::detail {
 namespace {
 
-using retain::detail::fail;
 using retain::detail::require;
-
-template <class... Parts>
-void check(cudaError_t status, const Parts&... doing) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the caller's next check would find it again.
-  fail("cuda: ", doing..., ": ", cudaGetErrorString(status));
-}
 
 gpu::Entry entry_of(gpu::Kernel kernel) {
   using enum gpu::Kernel;
@@ -44,13 +34,20 @@ void require_driver() {
           release_name(version), ", and this build needs CUDA ", CUDART_VERSION / 1000);
 }
 
-/// Returns how many of its blocks a multiprocessor holds.
-int load(gpu::Kernel kernel, const cudaDeviceProp& properties) {
-  const gpu::Entry entry = entry_of(kernel);
+cudaDeviceProp current_properties() {
+  cudaDeviceProp properties = {};
+  check(cudaGetDeviceProperties(&properties, current_device()), "describing the GPU");
+  return properties;
+}
+
+}  // namespace
+
+void load(gpu::Entry entry) {
   const cudaError_t status = cudaFuncSetAttribute(
       entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, entry.shared_bytes);
   // Without machine code for its GPU, a driver has to be as new as the PTX.
   if (status == cudaErrorUnsupportedPtxVersion) {
+    const cudaDeviceProp properties = current_properties();
     const int sm = 10 * properties.major + properties.minor;
     check(status, "loading the kernels: this build has no machine code for sm_", sm,
           ", and a driver for ", release_name(driver_version()), " cannot compile the PTX of ",
@@ -58,25 +55,27 @@ int load(gpu::Kernel kernel, const cudaDeviceProp& properties) {
           " to RETAIN_CUDA_CODE");
   }
   check(status, "loading the kernels");
-  int blocks = 0;
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-            &blocks, entry.function, gpu::geometry(kernel).threads, entry.shared_bytes),
-        "loading the kernels");
-  return blocks;
 }
 
-}  // namespace
+Device describe_device() {
+  require_driver();
+  const cudaDeviceProp properties = current_properties();
+  require(properties.major >= 8, "cuda: ", properties.name, " is sm_", properties.major,
+          properties.minor, ", and the kernels need sm_80 or later");
+  return {current_device(), properties.name, properties.multiProcessorCount,
+          properties.totalGlobalMem};
+}
 
 Device open_device() {
-  require_driver();
-  const int index = current_device();
-  cudaDeviceProp properties = {};
-  check(cudaGetDeviceProperties(&properties, index), "describing the GPU");
-  Device device = {index, properties.name, properties.multiProcessorCount};
-  require(properties.major >= 8, "cuda: ", device.name, " is sm_", properties.major,
-          properties.minor, ", and the kernels need sm_80 or later");
-  for (int kernel = 0; kernel < gpu::kKernels; ++kernel) {
-    device.resident[kernel] = load(static_cast<gpu::Kernel>(kernel), properties);
+  Device device = describe_device();
+  for (int index = 0; index < gpu::kKernels; ++index) {
+    const auto kernel = static_cast<gpu::Kernel>(index);
+    const gpu::Entry entry = entry_of(kernel);
+    load(entry);
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&device.resident[index], entry.function,
+                                                        gpu::geometry(kernel).threads,
+                                                        entry.shared_bytes),
+          "loading the kernels");
   }
   return device;
 }
@@ -97,7 +96,7 @@ void Release::operator()(char* memory) const noexcept {
 
 DeviceMemory allocate(std::size_t bytes) {
   void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes), "allocating ", bytes, " bytes");
+  check(cudaMalloc(&memory, bytes), "allocating ", bytes, " bytes on the GPU");
   return DeviceMemory(static_cast<char*>(memory));
 }
 
