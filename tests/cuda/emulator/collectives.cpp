@@ -1,5 +1,7 @@
 // The instructions that a whole warp or block takes part in.
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "cuda/emulator/fragments.hpp"
 #include "cuda/emulator/memory.hpp"
@@ -22,20 +24,48 @@ void synchronize_warp(Warp& warp, const Instruction& in, Lanes) {
   races::meet(warp.first_thread, kLanes, false);
 }
 
+enum class Shuffle { butterfly, index, up, down };
+
 /// Operands: result, whether the source was in range, value, lane, segment and clamp, members.
-template <bool Butterfly>
+template <Shuffle Mode>
 void shuffle(Warp& warp, const Instruction& in, Lanes) {
   require_whole_warp(warp.operand(in, 5));
   const Register values = warp.operand(in, 2);
-  for (Word lane = 0; lane < kLanes; ++lane) {
-    const Word named = warp.operand(in, 3)[lane] % kLanes;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto named = static_cast<int>(warp.operand(in, 3)[lane] % kLanes);
     const Word bounds = warp.operand(in, 4)[lane];
-    const Word segment = (bounds >> 8) % kLanes;
-    const Word source = Butterfly ? lane ^ named : (lane & segment) | (named & ~segment);
-    const bool in_range = source <= ((lane & segment) | (bounds % kLanes & ~segment));
+    const auto segment = static_cast<int>((bounds >> 8) % kLanes);
+    const int limit = (lane & segment) | (static_cast<int>(bounds % kLanes) & ~segment);
+    int source = (lane & segment) | (named & ~segment);
+    if (Mode == Shuffle::butterfly) source = lane ^ named;
+    if (Mode == Shuffle::up) source = lane - named;
+    if (Mode == Shuffle::down) source = lane + named;
+    const bool in_range = Mode == Shuffle::up ? source >= limit : source <= limit;
     warp.operand(in, 0)[lane] = values[in_range ? source : lane];
     warp.operand(in, 1)[lane] = static_cast<Word>(in_range);
   }
+}
+
+enum Vote { ballot, any_lane, all_lanes };
+
+/// Operands: result, predicate, members.
+void vote(Warp& warp, const Instruction& in, Lanes) {
+  require_whole_warp(warp.operand(in, 2));
+  Word ayes = 0;
+  for (int lane = 0; lane < kLanes; ++lane) ayes |= (warp.operand(in, 1)[lane] & 1) << lane;
+  const bool is_carried = in.detail == all_lanes ? ayes == kAllLanes : ayes != 0;
+  warp.operand(in, 0).fill(in.detail == ballot ? ayes : Word{is_carried});
+}
+
+/// Operands: result, value, members. The detail chooses the sum, the least or the most.
+void reduce(Warp& warp, const Instruction& in, Lanes) {
+  require_whole_warp(warp.operand(in, 2));
+  std::array<std::int64_t, kLanes> values = {};
+  std::ranges::transform(warp.operand(in, 1), values.begin(),
+                         [&](Word value) { return in.type.extend(value); });
+  const auto [low, high] = std::ranges::minmax(values);
+  const std::int64_t results[] = {std::reduce(values.begin(), values.end()), low, high};
+  warp.operand(in, 0).fill(results[in.detail]);
 }
 
 template <bool Transposed>
@@ -57,14 +87,27 @@ void load_matrices(Warp& warp, const Instruction& in, Lanes) {
   }
 }
 
-template <int Columns, class Layout>
-void gather_bf16(Warp& warp, const Instruction& in, int first, const Layout& place,
-                 double (&matrix)[16][Columns]) {
-  for (int element = 0; element < Columns / 2; ++element) {
-    const Register& packed = warp.operand(in, first + element / 2);
+float from_bf16(Word bits) { return as_float(bits << 16); }
+
+float from_f16(Word bits) {
+  const Word size = (bits & 0x7FFF) << 13;
+  const float value =
+      size >= 0x0F800000 ? as_float(size | 0x7F800000) : as_float(size + 0x38000000);
+  const float subnormal = static_cast<float>(bits & 0x3FF) * 0x1p-24F;
+  return std::copysign((bits & 0x7C00) == 0 ? subnormal : value, as_float(bits << 16));
+}
+
+float from_s8(Word bits) { return static_cast<std::int8_t>(bits); }
+
+/// From the registers that start at operand `first`, which hold `Depth` / 8 elements each.
+template <auto Widen, auto Layout, int Depth, int Rows, int Columns>
+void gather(Warp& warp, const Instruction& in, int first, double (&matrix)[Rows][Columns]) {
+  constexpr int kEach = Depth / 8;
+  for (int element = 0; element < Rows * Columns / kLanes; ++element) {
+    const Register& packed = warp.operand(in, first + element / kEach);
     for (int lane = 0; lane < kLanes; ++lane) {
-      const auto [row, column] = place(lane, element);
-      matrix[row][column] = as_float(packed[lane] >> element % 2 * 16 << 16);
+      const auto [row, column] = Layout(lane, element, kEach);
+      matrix[row][column] = Widen(packed[lane] >> element % kEach * (32 / kEach));
     }
   }
 }
@@ -76,14 +119,15 @@ Word truncated(double sum) {
 }
 
 /// Operands: four of D, four of A, two of B, four of C.
+template <auto Widen, int Depth>
 void multiply_matrices(Warp& warp, const Instruction& in, Lanes) {
-  double a[16][16];
-  double b[16][8];
-  gather_bf16(warp, in, 4, place_in_a, a);
-  gather_bf16(warp, in, 8, place_in_b, b);
+  double a[16][Depth];
+  double b[Depth][8];
+  gather<Widen, place_in_a, Depth>(warp, in, 4, a);
+  gather<Widen, place_in_b, Depth>(warp, in, 8, b);
   double product[16][8] = {};
   for (int row = 0; row < 16; ++row) {
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < Depth; ++k) {
       for (int column = 0; column < 8; ++column) product[row][column] += a[row][k] * b[k][column];
     }
   }
@@ -91,7 +135,9 @@ void multiply_matrices(Warp& warp, const Instruction& in, Lanes) {
     Word sums[4];
     for (int i = 0; i < 4; ++i) {
       const auto [row, column] = place_in_c(lane, i);
-      sums[i] = truncated(product[row][column] + as_float(warp.operand(in, 10 + i)[lane]));
+      const Word start = warp.operand(in, 10 + i)[lane];
+      sums[i] = Depth == 32 ? start + static_cast<std::int64_t>(product[row][column])
+                            : truncated(product[row][column] + as_float(start));
     }
     for (int i = 0; i < 4; ++i) warp.operand(in, i)[lane] = sums[i];
   }
@@ -103,6 +149,42 @@ int define(Instruction& in, Flow flow, decltype(Instruction::run) run, int opera
   return operands;
 }
 
+/// Takes one of the modifiers, and leaves its index in `detail`.
+bool take_one(Opcode& op, Instruction& in, std::initializer_list<std::string_view> modifiers) {
+  const auto* found = std::ranges::find_if(modifiers, [&](auto one) { return op.take(one); });
+  in.detail = static_cast<int>(found - modifiers.begin());
+  return found != modifiers.end();
+}
+
+int decode_exchange(Opcode& op, Instruction& in) {
+  const std::vector<Type> types = op.take_types();
+  if (types.size() != 1) return -1;
+  in.type = types[0];
+  if (op.is("vote")) {
+    return take_one(op, in, {"ballot", "any", "all"}) ? define(in, Flow::warp, vote, 3) : -1;
+  }
+  if (op.is("redux")) {
+    return take_one(op, in, {"add", "min", "max"}) ? define(in, Flow::warp, reduce, 3) : -1;
+  }
+  if (!op.is("shfl") || !take_one(op, in, {"bfly", "idx", "up", "down"})) return -1;
+  constexpr std::array kShuffles = {shuffle<Shuffle::butterfly>, shuffle<Shuffle::index>,
+                                    shuffle<Shuffle::up>, shuffle<Shuffle::down>};
+  return define(in, Flow::warp, kShuffles[in.detail], 6);
+}
+
+int decode_matrix_product(Opcode& op, Instruction& in) {
+  const auto take = [&](const char* shape, const std::string& sum, const std::string& term) {
+    const std::string in_order = ".row.col." + sum + "." + term + "." + term + "." + sum;
+    return in.text.find(in_order) != std::string::npos &&
+           op.take_all({"aligned", shape, "row", "col", sum, term, term, sum});
+  };
+  in.flow = Flow::warp;
+  if (take("m16n8k16", "f32", "bf16")) in.run = multiply_matrices<from_bf16, 16>;
+  if (take("m16n8k16", "f32", "f16")) in.run = multiply_matrices<from_f16, 16>;
+  if (take("m16n8k32", "s32", "s8")) in.run = multiply_matrices<from_s8, 32>;
+  return in.run != nullptr ? 14 : -1;
+}
+
 }  // namespace
 
 int decode_collective(Opcode& op, Instruction& in) {
@@ -110,20 +192,10 @@ int decode_collective(Opcode& op, Instruction& in) {
   if (!op.take("sync")) return -1;
   if (op.is("bar") && op.take("warp")) return define(in, Flow::warp, synchronize_warp, 1);
   if (op.is("bar")) return define(in, Flow::block, nullptr, 1);
-  if (op.is("shfl") && op.take_all({"bfly", "b32"})) {
-    return define(in, Flow::warp, shuffle<true>, 6);
-  }
-  if (op.is("shfl") && op.take_all({"idx", "b32"})) {
-    return define(in, Flow::warp, shuffle<false>, 6);
-  }
   if (op.is("ldmatrix") && op.take_all({"aligned", "m8n8", "x4", "shared", "b16"})) {
     return define(in, Flow::warp, op.take("trans") ? load_matrices<true> : load_matrices<false>, 5);
   }
-  if (op.is("mma") && in.text.find(".m16n8k16.row.col.f32.bf16.bf16.f32") != std::string::npos &&
-      op.take_all({"aligned", "m16n8k16", "row", "col", "f32", "bf16", "bf16", "f32"})) {
-    return define(in, Flow::warp, multiply_matrices, 14);
-  }
-  return -1;
+  return op.is("mma") ? decode_matrix_product(op, in) : decode_exchange(op, in);
 }
 
 }  // namespace retain::emulator

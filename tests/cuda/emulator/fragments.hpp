@@ -10,12 +10,14 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-// mma.m16n8k16: A is 16×16, B is 16×8, and C and D are 16×8.
-constexpr Place place_in_a(int lane, int element) {
-  return {lane / 4 + element / 2 % 2 * 8, lane % 4 * 2 + element % 2 + element / 4 * 8};
+// mma.m16n8k16 has two elements in each register, and mma.m16n8k32 four. With K as that name has
+// it, A is 16×K, B is K×8, and C and D are 16×8.
+constexpr Place place_in_a(int lane, int element, int each) {
+  return {lane / 4 + element / each % 2 * 8,
+          (lane % 4 + element / each / 2 * 4) * each + element % each};
 }
-constexpr Place place_in_b(int lane, int element) {
-  return {lane % 4 * 2 + element % 2 + element / 2 * 8, lane / 4};
+constexpr Place place_in_b(int lane, int element, int each) {
+  return {(lane % 4 + element / each * 4) * each + element % each, lane / 4};
 }
 constexpr Place place_in_c(int lane, int element) {
   return {lane / 4 + element / 2 * 8, lane % 4 * 2 + element % 2};

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -62,7 +63,8 @@ struct Instruction {
   Type source;  ///< The last.
   Space space = Space::generic;
   bool flushes = false;
-  int detail = 0;  ///< A vector's length, a branch's target, or the like.
+  std::optional<int> rounding;  ///< As in <cfenv>, unless it is to the nearest.
+  int detail = 0;               ///< A vector's length, a branch's target, or the like.
   std::string text;
 };
 

@@ -102,17 +102,41 @@ void store(Warp& warp, const Instruction& in, Lanes lanes) {
   });
 }
 
-Word increment(Word count, Word limit) { return count >= limit ? 0 : count + 1; }
-Word set_bits(Word old, Word bits) { return old | bits; }
+// Each gives the new value in memory, from the old one and an operand that are both extended.
+using Change = Word (*)(Word old, Word operand, bool is_signed);
 
-template <Word (*Change)(Word old, Word operand)>
+bool is_below(Word a, Word b, bool is_signed) {
+  return is_signed ? static_cast<std::int64_t>(a) < static_cast<std::int64_t>(b) : a < b;
+}
+
+constexpr std::pair<const char*, Change> kChanges[] = {
+    {"inc", [](Word count, Word limit, bool) { return count >= limit ? 0 : count + 1; }},
+    {"add", [](Word old, Word term, bool) { return old + term; }},
+    {"or", [](Word old, Word bits, bool) { return old | bits; }},
+    {"exch", [](Word, Word other, bool) { return other; }},
+    {"min", [](Word a, Word b, bool is_signed) { return is_below(a, b, is_signed) ? a : b; }},
+    {"max", [](Word a, Word b, bool is_signed) { return is_below(a, b, is_signed) ? b : a; }}};
+
+/// `red` is `atom` without a result.
 void change_atomically(Warp& warp, const Instruction& in, Lanes lanes) {
+  const int address = static_cast<int>(in.operands.size()) - 2;
   for_each_lane(lanes, [&](int lane) {
-    auto& word = at<std::uint32_t>(reach_operand(warp, in, 1, lane, Access::atomic), 0);
-    const Word operand = in.type.extend(warp.operand(in, 2)[lane]);
-    warp.operand(in, 0)[lane] = word;
-    word = static_cast<std::uint32_t>(Change(word, operand));
+    char* memory = reach(warp, lane, in.space, warp.operand(in, address)[lane] + in.offsets[0],
+                         in.type.bits / 8, Access::atomic);
+    const Word old = in.type.extend(read(memory, 0, in.type.bits));
+    const Word operand = in.type.extend(warp.operand(in, address + 1)[lane]);
+    write(memory, 0, in.type.bits, kChanges[in.detail].second(old, operand, in.type.kind == 's'));
+    if (address == 1) warp.operand(in, 0)[lane] = old;
   });
+}
+
+/// Atomics on floats are left out on purpose: their sums have no fixed order.
+int decode_atomic(Opcode& op, Instruction& in) {
+  in.run = change_atomically;
+  for (in.detail = 0; in.detail < std::ssize(kChanges) && in.type.kind != 'f'; ++in.detail) {
+    if (op.take(kChanges[in.detail].first)) return op.is("atom") ? 3 : 2;
+  }
+  return -1;
 }
 
 /// The destination holds NaN until the copy has been waited for.
@@ -235,12 +259,9 @@ int decode_memory(Opcode& op, Instruction& in) {
   if (in.offsets.size() != 1) return -1;
   in.detail = op.take("v4") ? 4 : op.take("v2") ? 2 : 1;
   op.take("volatile");
-  if (op.is("atom")) {
-    const bool counts = op.take("inc");
-    in.run = counts ? change_atomically<increment> : change_atomically<set_bits>;
-    return in.type.bits == 32 && (counts || op.take("or")) ? 3 : -1;
-  }
+  if (op.is("atom") || op.is("red")) return decode_atomic(op, in);
   if (op.is("ld")) op.take("nc");
+  for (const char* hint : {"ca", "cg", "cs", "L1::no_allocate", "L2::128B"}) op.take(hint);
   in.run = op.is("ld") ? load : store;
   return op.is("ld") || (op.is("st") && in.space != Space::param) ? in.detail + 1 : -1;
 }
