@@ -1,11 +1,10 @@
 // What is asked of a row of logits, so that the row can stay where it was computed.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <optional>
 #include <span>
 
+#include "cuda/sampling/answer.hpp"
 #include "retain/sampler.hpp"
 
 namespace retain::detail {
@@ -24,8 +23,6 @@ struct Draw {
 };
 
 struct Question {
-  static constexpr Index kMostLikeliest = 20;
-
   Index row = 0;
   std::optional<Draw> draw = {};
   Token token = 0;  ///< What is scored, if none is drawn.
@@ -34,21 +31,7 @@ struct Question {
   std::optional<Index> likeliest = {};
 };
 
-struct Answer {
-  struct Likely {
-    Token token;
-    float logit;
-  };
-
-  /// Of the row. It is +∞ if any is NaN. Unless it is finite, nothing else is set.
-  float highest = 0;
-  Token token = 0;
-  // If `likeliest` was asked for.
-  float logit = 0;       ///< The token's.
-  double log_total = 0;  ///< ln Σ exp(logits)
-  Index likely_count = 0;
-  std::array<Likely, Question::kMostLikeliest> likely = {};  ///< The likeliest first.
-};
+using gpu::Answer;
 
 /// The questions about the rows of a batch's output, by rising row, and a place for each answer.
 struct Questions {
