@@ -12,8 +12,9 @@ struct Answer {
   Token token;    ///< Drawn, or as it was given.
   // Only if the token was to be scored.
   float logit;
-  float total;                          ///< Σ exp(logits − highest)
-  Token likely_tokens[kMostLikeliest];  ///< As many as were asked for, in no order.
+  float total;  ///< Σ exp(logits − highest)
+  int likely_count;
+  Token likely_tokens[kMostLikeliest];  ///< In no order.
   float likely_logits[kMostLikeliest];
 };
 
