@@ -1,7 +1,8 @@
 # Compiles kernels/cpu once for each instruction set of the target architecture, and leaves the
 # object files in RETAIN_KERNEL_OBJECTS. src/ops/code_paths.cpp chooses among them at run time.
 
-set(RETAIN_CODE_PATHS "" CACHE STRING "The code paths to build, as in avx2;sse4. Empty means all.")
+set(RETAIN_CODE_PATHS "" CACHE STRING
+  "The code paths to build, as in avx2;sse4. Empty means all with vectors, or one in a small build.")
 set(known_paths "")
 
 # From the slowest to the fastest. A path without all the kernels borrows from the last with them.
@@ -18,7 +19,8 @@ function(retain_add_kernels isa hwy_target sources)
   retain_configure(${target})
   target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE
-    RETAIN_ISA=${isa} RETAIN_HWY_TARGET=${hwy_target} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+    RETAIN_ISA=${isa} RETAIN_HWY_TARGET=${hwy_target}
+    HWY_COMPILE_ONLY_$<IF:$<STREQUAL:${isa},scalar>,SCALAR,STATIC> HWY_DISABLE_PCLMUL_AES)
   # Optimised in every build type, or inline functions would be emitted and then merged across
   # instruction sets. No contraction, or two tile sizes could round the same sum differently.
   target_compile_options(${target} PRIVATE
@@ -30,6 +32,10 @@ function(retain_add_kernels isa hwy_target sources)
   if(RETAIN_SANITIZERS MATCHES fuzzer)
     # Tracing their loops would slow the fuzzer down and teach it nothing about a file.
     target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
+  if(hwy_target STREQUAL HWY_SCALAR)
+    # With no unrolling but what the source asks for, and no call to set errno for a square root.
+    target_compile_options(${target} PRIVATE -O2 -fno-math-errno)
   endif()
   if(hwy_target STREQUAL HWY_NEON AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Or g++ hoists a tile's loads before it allots registers, and then spills the sums.
@@ -45,16 +51,23 @@ set(quant_kernels kernels/cpu/products/quant.cpp)
 # -march comes first to override a caller's -march=native.
 if(EMSCRIPTEN)
   retain_add_kernels(wasm HWY_WASM "${all_kernels}")
+elseif(RETAIN_BARE_METAL)
+  retain_add_kernels(scalar HWY_SCALAR "${all_kernels}")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(small_path avx2)
   set(sse4_flags -march=x86-64 -msse4.2 -mpopcnt)
   set(avx2_flags ${sse4_flags} -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  if(RETAIN_CODE_PATHS MATCHES scalar)  # For testing the path of a Cortex-M, which has FMA too.
+    retain_add_kernels(scalar HWY_SCALAR "${all_kernels}" ${sse4_flags} -mfma)
+  endif()
   retain_add_kernels(sse4 HWY_SSE4 "${all_kernels}" ${sse4_flags})
   retain_add_kernels(avx2 HWY_AVX2 "${all_kernels}" ${avx2_flags})
   retain_add_kernels(avx_vnni HWY_AVX2 ${quant_kernels} ${avx2_flags} -mavxvnni)
   retain_add_kernels(avx512 HWY_AVX3 "${all_kernels}" ${avx512_flags})
   retain_add_kernels(avx512_vnni HWY_AVX3 ${quant_kernels} ${avx512_flags} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(small_path neon)
   # Highway marks its functions +crypto, and g++ inlines them only into the like. The kernels use
   # none of those instructions, so they still run on a Raspberry Pi 4.
   retain_add_kernels(neon HWY_NEON "${all_kernels}" -march=armv8-a+crypto)
@@ -62,10 +75,13 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   retain_add_kernels(neon_i8mm HWY_NEON ${quant_kernels} -march=armv8.2-a+crypto+dotprod+i8mm)
 else()
   message(FATAL_ERROR
-    "retain runs on x86-64, AArch64 and WebAssembly, not on ${CMAKE_SYSTEM_PROCESSOR}")
+    "retain runs on x86-64, AArch64, WebAssembly and Cortex-M, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
 string(REPLACE "," ";" wanted_paths "${RETAIN_CODE_PATHS}")
+if(RETAIN_SMALL AND NOT wanted_paths)
+  set(wanted_paths ${small_path})
+endif()
 foreach(path IN LISTS wanted_paths)
   if(NOT path IN_LIST known_paths)
     list(JOIN known_paths ", " known_paths)

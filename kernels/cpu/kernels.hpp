@@ -14,8 +14,6 @@ namespace retain::cpu {
 constexpr Index kPanel = 16;
 /// Most tokens in a chunk of the chunkwise form.
 constexpr Index kChunk = 16;
-/// Tokens in a block of the parallel form.
-constexpr Index kBlock = 64;
 /// Rotations are computed from the exact phase at multiples of this, and from a table in between.
 constexpr Index kAnchor = 16;
 
@@ -116,6 +114,7 @@ struct Kernels {
 
 // Each exists only in builds for its architecture.
 // clang-format off
+namespace scalar { extern const Kernels kKernels; }
 namespace sse4 { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }

@@ -43,8 +43,16 @@ auto detect() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
+  [[maybe_unused]] const bool scalar = avx2;
   [[maybe_unused]] const bool avx_vnni = avx2 && has_avx_vnni();
   [[maybe_unused]] const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  return std::to_array<KernelSet>({RETAIN_PATHS});
+}
+
+#elif defined(RETAIN_BARE_METAL)
+
+auto detect() {
+  const bool scalar = true;
   return std::to_array<KernelSet>({RETAIN_PATHS});
 }
 

@@ -8,7 +8,7 @@ void clear_gate(const HeadShape& shape, float* sum) {
 
 void add_gates(const HeadShape& shape, const float* a, const float* b, float* sum) {
   const Index width = shape.gate_width;
-  if (width == 1) *sum = *a + *b;
+  if (kLanes > 1 && width == 1) *sum = *a + *b;
   for (Index i = 0; i + kLanes <= width; i += kLanes) store(load(a + i) + load(b + i), sum + i);
 }
 

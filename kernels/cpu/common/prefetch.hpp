@@ -18,7 +18,8 @@ template <int Panels>
 class StripPrefetcher {
  public:
   HWY_INLINE StripPrefetcher(const Head& head, Index column, const float* next_matrix)
-      : is_on_(next_matrix != nullptr), panel_floats_(2 * head.shape.pairs * kPanel) {
+      : is_on_(kPrefetches && next_matrix != nullptr),
+        panel_floats_(2 * head.shape.pairs * kPanel) {
     if (!is_on_) return;
     const float* strip = head.state.matrix + column / kPanel * panel_floats_;
     const bool is_last = column + Panels * kPanel == head.shape.padded_value_dim;
@@ -59,7 +60,8 @@ class MatrixPrefetcher {
   HWY_INLINE void start(Index steps) { lines_per_step_ = left_ > 0 ? divide_up(left_, steps) : 0; }
 
   HWY_INLINE void step() {
-    for (Index i = 0; i < lines_per_step_ && left_ > 0; ++i, --left_, line_ += kPanel) {
+    for (Index i = 0; kPrefetches && i < lines_per_step_ && left_ > 0;
+         ++i, --left_, line_ += kPanel) {
       RETAIN_UNROLL
       for (int s = 0; s < kStreams; ++s) __builtin_prefetch(line_ + s * stream_floats_, 0, kToL2);
     }
@@ -109,6 +111,7 @@ class RowPrefetcher {
 
   template <int Cache = kToL1>
   HWY_INLINE void step() {
+    if constexpr (!kPrefetches) return;
     for (credit_ += bursts_; credit_ >= steps_; credit_ -= steps_) {
       RETAIN_UNROLL
       for (Index i = 0; i < kBurstBytes; i += kLineBytes)

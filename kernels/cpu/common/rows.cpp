@@ -58,7 +58,11 @@ HWY_INLINE void for_each_pairs(const HeadShape& shape, Visit visit) {
   const auto neighbours = [&](const float* row) {
     const Vec low = load(row + 2 * i);
     const Vec high = load(row + 2 * i + kLanes);
+#if HWY_TARGET == HWY_SCALAR
+    return Pairs{low, high};
+#else
     return Pairs{hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low)};
+#endif
   };
   const auto ragged = [&](const float* row) {
     float planar[2 * kLanes];

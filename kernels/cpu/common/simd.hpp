@@ -3,8 +3,8 @@
 // standard library's included: the linker would keep one copy for all instruction sets.
 #pragma once
 
-#include <hwy/highway.h>
-// Must follow highway.h.
+#include "cpu/common/one_lane.hpp"
+// Must follow that, and the highway.h in it.
 #include <hwy/contrib/math/math-inl.h>
 
 #include "cpu/common/half.hpp"
@@ -20,10 +20,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vec = hn::Vec<Floats>;
-using Quad = hn::Vec<hn::Full128<float>>;
 
 constexpr Index kLanes = hn::MaxLanes(Floats());
-constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;
+constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16 || kLanes == 1;
+/// A processor without vectors waits for its arithmetic, and not for memory.
+constexpr bool kPrefetches = kLanes > 1;
 static_assert(kPanel % kLanes == 0);
 
 constexpr Index kLineBytes = 64;
@@ -48,6 +49,7 @@ HWY_INLINE Vec load(const BFloat16* from) {
 }
 
 HWY_INLINE Vec load(const Float16* from) {
+  if constexpr (kLanes == 1) return splat(widen_f16(from->bits));
   const auto* halves = reinterpret_cast<const hwy::float16_t*>(from);
   const Vec value =
       hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), halves));
@@ -60,17 +62,17 @@ HWY_INLINE Vec load(const Float16* from) {
 #endif
 }
 
-/// `count` ≤ kLanes elements and then zeros. Touches no memory past them.
+/// From 1 to kLanes elements, and then zeros. Touches no memory past them.
 template <class T>
 HWY_INLINE Vec load_first(const T* from, Index count) {
-  if (count >= kLanes) return load(from);
+  if (kLanes == 1 || count >= kLanes) return load(from);
   T padded[kLanes] = {};
   __builtin_memcpy(padded, from, count * sizeof(T));
   return load(padded);
 }
 
 HWY_INLINE void store_first(Vec value, float* to, Index count) {
-  if (count >= kLanes) return store(value, to);
+  if (kLanes == 1 || count >= kLanes) return store(value, to);
   float lanes[kLanes];
   store(value, lanes);
   __builtin_memcpy(to, lanes, count * sizeof(float));
@@ -78,12 +80,39 @@ HWY_INLINE void store_first(Vec value, float* to, Index count) {
 
 HWY_INLINE float sum_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
 
+#if HWY_TARGET == HWY_SCALAR
+
+struct Quad {
+  float a, b, c, d;
+
+  HWY_INLINE Quad operator+(Quad x) const { return {a + x.a, b + x.b, c + x.c, d + x.d}; }
+  HWY_INLINE Quad operator*(Quad x) const { return {a * x.a, b * x.b, c * x.c, d * x.d}; }
+};
+
+HWY_INLINE Quad load_quad(const float* from) { return {from[0], from[1], from[2], from[3]}; }
+HWY_INLINE void store_quad(Quad value, float* to) {
+  to[0] = value.a;
+  to[1] = value.b;
+  to[2] = value.c;
+  to[3] = value.d;
+}
+HWY_INLINE Quad sum_lanes(const Vec (&sums)[4]) {
+  return {sums[0].raw, sums[1].raw, sums[2].raw, sums[3].raw};
+}
+
+#else
+
+using Quad = hn::Vec<hn::Full128<float> >;
+
+HWY_INLINE Quad load_quad(const float* from) { return hn::LoadU(hn::Full128<float>(), from); }
+HWY_INLINE void store_quad(Quad value, float* to) { hn::StoreU(value, hn::Full128<float>(), to); }
+
 template <class V>
 HWY_INLINE Quad sum_quads(V value) {
   if constexpr (sizeof(V) == sizeof(Quad)) {
     return value;
   } else {
-    const hn::Half<hn::DFromV<V>> half;
+    const hn::Half<hn::DFromV<V> > half;
     return sum_quads(hn::LowerHalf(half, value) + hn::UpperHalf(half, value));
   }
 }
@@ -101,6 +130,8 @@ HWY_INLINE Quad sum_lanes(const Vec (&sums)[4]) {
   return sum_quads(hn::BitCast(floats, hn::InterleaveLower(couples, low, high)) +
                    hn::BitCast(floats, hn::InterleaveUpper(couples, low, high)));
 }
+
+#endif
 
 /// Highway's exponentials are right only over a limited range, and e⁻¹⁰⁰ is flushed to 0 anyway.
 HWY_INLINE Vec clamp_exponent(Vec x) { return hn::Max(x, splat(-100)); }

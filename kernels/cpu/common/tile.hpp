@@ -9,8 +9,6 @@ namespace retain::cpu::RETAIN_ISA {
 /// Six rows of two vectors hide the FMA's latency and, with their operands, fill 16 registers.
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kHas32Registers ? 4 : 2;
-/// The narrowest tile, which divides every padded width.
-constexpr int kNarrowVectors = kLanes == kPanel ? 1 : 2;
 
 /// A matrix in panels.
 struct Panels {
@@ -150,7 +148,7 @@ HWY_INLINE void for_each_strip(Index columns, Strip strip, Index column = 0) {
   for (; column + Widest * kLanes <= columns; column += Widest * kLanes) {
     strip.template operator()<Widest>(column);
   }
-  if constexpr (Widest > kNarrowVectors) for_each_strip<Widest / 2>(columns, strip, column);
+  if constexpr (Widest * kLanes > kPanel) for_each_strip<Widest / 2>(columns, strip, column);
 }
 
 /// Covers `rows` of one strip with empty tiles, and hands each to `fill`.

@@ -48,22 +48,27 @@ HWY_INLINE void multiply_tile(const Product& product, Index row, Index output, I
     }
   };
   Index i = 0;
+  if constexpr (kLanes == 1 && Rows == 1 && sizeof(T) == sizeof(float)) {
+    for (; i + kPanel <= inputs; i += kPanel) {  // Or the loop would cost as much as its terms.
+      RETAIN_UNROLL
+      for (int j = 0; j < kPanel; ++j) add_terms(i + j, 1);
+    }
+  }
   for (; i + kLanes <= inputs; i += kLanes) {
-    if (is_first) prefetch(weights[0] + (inputs + i) * kOutputs);
+    if (kPrefetches && is_first) prefetch(weights[0] + (inputs + i) * kOutputs);
     add_terms(i, kLanes);
   }
   if (HWY_UNLIKELY(i < inputs)) add_terms(i, inputs - i);
 
-  const hn::Full128<float> quad;
   RETAIN_UNROLL
   for (int r = 0; r < Rows; ++r) {
     float* y = product.y + (row + r) * product.weights.outputs + output;
     const Quad dots = sum_lanes(sums[r]);
     if (HWY_LIKELY(outputs == kOutputs)) {
-      hn::StoreU(product.accumulate ? hn::LoadU(quad, y) + dots : dots, quad, y);
+      store_quad(product.accumulate ? load_quad(y) + dots : dots, y);
     } else {
       float lanes[kOutputs];
-      hn::StoreU(dots, quad, lanes);
+      store_quad(dots, lanes);
       for (Index c = 0; c < outputs; ++c) y[c] = product.accumulate ? y[c] + lanes[c] : lanes[c];
     }
   }

@@ -14,9 +14,9 @@ namespace {
 /// Rows whose sums are kept on the stack while a band of weights goes by.
 constexpr Index kBatchRows = 32;
 /// Vectors of outputs whose weights are unpacked together. They fill 16 registers.
-constexpr int kVectors = 2;
+constexpr int kVectors = kLanes == 1 ? 1 : 2;
 /// Rows that are multiplied together. Where the weights spill, more rows share each load of them.
-constexpr int kRows = kHas32Registers ? 2 : 4;
+constexpr int kRows = kLanes == 1 ? 1 : kHas32Registers ? 2 : 4;
 constexpr int kTileVectors = kTileOutputs / kLanes;
 /// How far ahead the weights are asked for. Half and twice as far are slower on Zen 5.
 constexpr Index kPrefetchBytes = 8192;
@@ -80,6 +80,17 @@ void quantize_inputs(const Product& product, InputBlock* blocks, Index first, In
 /// Inputs [8·octet, 8·octet + 8) of the outputs whose codes start at `codes`, with their bias.
 template <Packing Format>
 HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, Index octet) {
+#if HWY_TARGET == HWY_SCALAR
+  WeightOctet w = {};
+  RETAIN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const bool is_q8 = Format == Packing::q8;
+    const std::int8_t* code = codes + (is_q8 ? 2 : 1) * octet * kQuadBytes + i;
+    w.low.bytes[i] = is_q8 ? *code : kQ4Levels[*code & 0x0F];
+    w.high.bytes[i] = is_q8 ? code[kQuadBytes] : kQ4Levels[*code >> 4 & 0x0F];
+  }
+  return w;
+#else
   const Bytes bytes;
   const ByteVec bias = hn::Set(bytes, static_cast<std::int8_t>(weight_bias(Format)));
   if constexpr (Format == Packing::q8) {
@@ -92,6 +103,7 @@ HWY_INLINE WeightOctet load_weights(const std::int8_t* codes, Index octet) {
     return {hn::TableLookupBytes(levels, hn::BitCast(bytes, both & hn::Set(halves, 0x0F))),
             hn::TableLookupBytes(levels, hn::BitCast(bytes, hn::ShiftRight<4>(both)))};
   }
+#endif
 }
 
 /// A tile's weights for kVectors vectors of outputs, from vector `first` on.
@@ -137,6 +149,7 @@ class Strip {
 };
 
 HWY_INLINE void prefetch(const std::int8_t* from, Index bytes) {
+  if constexpr (!kPrefetches) return;
   RETAIN_UNROLL
   for (Index i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(from + i);
 }
@@ -201,7 +214,7 @@ void multiply_as(const Product& product, const InputBlock* blocks, Index first, 
       static_cast<const std::int8_t*>(product.weights.data) + first / kTileOutputs * band_bytes;
   prefetch(band, kFirstBytes);
   for (Index output = first; output < last; output += kTileOutputs, band += band_bytes) {
-    if (product.rows == 1) {
+    if (kLanes > 1 && product.rows == 1) {
       multiply_one_row<Format>(product, blocks, band, output);
       continue;
     }

@@ -49,6 +49,7 @@ struct QuantKernels {
 
 // Each exists only in builds for its architecture.
 // clang-format off
+namespace scalar { extern const QuantKernels kQuantKernels; }
 namespace sse4 { extern const QuantKernels kQuantKernels; }
 namespace avx2 { extern const QuantKernels kQuantKernels; }
 namespace avx_vnni { extern const QuantKernels kQuantKernels; }

@@ -8,8 +8,14 @@ namespace retain::cpu::RETAIN_ISA {
 
 using Ints = hn::RebindToSigned<Floats>;
 using IntVec = hn::Vec<Ints>;
+#if HWY_TARGET == HWY_SCALAR
+struct ByteVec {
+  int bytes[4];
+};
+#else
 using Bytes = hn::Repartition<std::int8_t, Floats>;
 using ByteVec = hn::Vec<Bytes>;
+#endif
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 constexpr bool kHasDotProduct = true;
@@ -19,7 +25,7 @@ constexpr bool kHasDotProduct = false;
 
 /// Or g++ would take all of a tile's products before adding any, and run out of registers.
 HWY_INLINE void keep_in_register([[maybe_unused]] IntVec& sum) {
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
   asm volatile("" : "+v"(sum.raw));
 #elif HWY_ARCH_ARM_A64
   asm volatile("" : "+w"(sum.raw));
@@ -31,9 +37,24 @@ struct WeightOctet {
   ByteVec low, high;
 };
 
-#if HWY_ARCH_ARM_A64
+#if HWY_TARGET == HWY_SCALAR
 
 /// What is added to the weights of a packing before they are multiplied.
+constexpr int weight_bias(Packing) { return 0; }
+
+using InputOctet = const std::int8_t*;
+
+HWY_INLINE InputOctet load_octet(const std::int8_t* codes) { return codes; }
+
+template <Packing>
+HWY_INLINE IntVec add_dots(IntVec sum, const WeightOctet& w, InputOctet x) {
+  RETAIN_UNROLL
+  for (int i = 0; i < 4; ++i) sum.raw += w.low.bytes[i] * x[i] + w.high.bytes[i] * x[4 + i];
+  return sum;
+}
+
+#elif HWY_ARCH_ARM_A64
+
 constexpr int weight_bias(Packing) { return 0; }
 
 #if defined(__ARM_FEATURE_DOTPROD)

@@ -48,10 +48,9 @@ HWY_INLINE void score_rows(const Head& head, const float* queries, Index j, cons
     }
     RETAIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const hn::Full128<float> quads;
       Quad four = sum_lanes(sums[r]);
-      if constexpr (IsEven) four = four * hn::LoadU(quads, falling + kChunk - 1 - (j + r) + first);
-      hn::StoreU(four, quads, scores + r * kChunk + first);
+      if constexpr (IsEven) four = four * load_quad(falling + kChunk - 1 - (j + r) + first);
+      store_quad(four, scores + r * kChunk + first);
     }
   }
 }
@@ -114,7 +113,7 @@ HWY_INLINE void walk_back(const Head& head, const float* factors, const float* q
         store(q, decayed + i * kChunk + lane);
       }
     }
-    hn::StoreU(sum_lanes(sums), hn::Full128<float>(), scores + first);
+    store_quad(sum_lanes(sums), scores + first);
   }
 }
 

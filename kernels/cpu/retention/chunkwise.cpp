@@ -259,7 +259,7 @@ void chunkwise(const Head& first, const Bundle& bundle, const ChunkSpan& span) {
   scratch.factors.prepare_shared(first, span, scratch.mover);
   const auto run_last = [&](const Head& last) {
     Prefetcher upcoming;
-    if (first.next != nullptr) upcoming.add_head(*first.next);
+    if (kPrefetches && first.next != nullptr) upcoming.add_head(*first.next);
     if (const Index end = span.first + span.count; end < first.tokens) {
       upcoming.rows.add_chunk(first, end);
     }

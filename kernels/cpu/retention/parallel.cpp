@@ -20,6 +20,8 @@
 namespace retain::cpu::RETAIN_ISA {
 namespace {
 
+/// Tokens in a block. A microcontroller has no room for the scratch of a larger one.
+constexpr Index kBlock = kLanes == 1 ? 16 : 64;
 /// The delta rule must keep each token's u, and where keys are alike, the terms of its sums
 /// cancel more the more there are. So it takes a call in pieces of this many.
 constexpr Index kPiece = kBlock;
