@@ -3,13 +3,20 @@ project(retain VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "A runtime for retention: xPos attention without the softmax")
 
 include(CMakeDependentOption)
-option(RETAIN_BUILD_MODEL "Build retain::model as well as retain::core" ON)
-cmake_dependent_option(RETAIN_BUILD_CHECK "Build retain::check" ON RETAIN_BUILD_MODEL OFF)
+string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Generic RETAIN_BARE_METAL)
+cmake_dependent_option(RETAIN_SMALL "Build for converted models alone, without text, archives or CUDA"
+  OFF "NOT RETAIN_BARE_METAL" ON)
+cmake_dependent_option(RETAIN_BUILD_MODEL "Build retain::model as well as retain::core" ON
+  "NOT RETAIN_SMALL" ON)
+cmake_dependent_option(RETAIN_BUILD_CHECK "Build retain::check" ON
+  "RETAIN_BUILD_MODEL;NOT RETAIN_SMALL" OFF)
 cmake_dependent_option(RETAIN_BUILD_CLI "Build the retain command" ${PROJECT_IS_TOP_LEVEL}
   RETAIN_BUILD_CHECK OFF)
 cmake_dependent_option(RETAIN_BUILD_SERVER "Build `retain serve`" ON RETAIN_BUILD_CLI OFF)
-option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(RETAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL}
+  "NOT RETAIN_SMALL" OFF)
+cmake_dependent_option(RETAIN_BUILD_BENCHMARKS "Build the Google Benchmark suite"
+  ${PROJECT_IS_TOP_LEVEL} "NOT RETAIN_SMALL" OFF)
 cmake_dependent_option(RETAIN_BUILD_PYTHON "Build the Python module" OFF RETAIN_BUILD_CHECK OFF)
 option(RETAIN_INSTALL "Install the libraries, their headers and the packages' files" ${PROJECT_IS_TOP_LEVEL})
 option(RETAIN_COMPILE_BY_FOLDER "Build sooner from cold, and later after an edit" ${PROJECT_IS_TOP_LEVEL})
@@ -26,22 +33,32 @@ include(cmake/Kernels.cmake)
 
 retain_sources(sources src/base src/ops src/ops/attention src/ops/retention src/ops/rows
   src/bindings/c/core)
+if(RETAIN_BARE_METAL)
+  list(FILTER sources EXCLUDE REGEX "/(cgroup|thread_pool).cpp$")
+endif()
 add_library(retain_core STATIC ${sources} ${RETAIN_KERNEL_OBJECTS})
 retain_configure(retain_core)
-target_link_libraries(retain_core PRIVATE Threads::Threads)
+if(NOT RETAIN_BARE_METAL)
+  target_link_libraries(retain_core PRIVATE Threads::Threads)
+endif()
 # Angle::from_radians counts on each product being rounded as it is written.
 set_source_files_properties(src/ops/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-# What sets up, copies or only passes a call on is compiled for size.
-retain_sources(sources src/bindings/c/core)
-set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/memory.cpp
-  src/ops/code_paths.cpp src/ops/prepared_spec.cpp src/ops/spec.cpp src/ops/workers.cpp
-  src/ops/attention/attention.cpp src/ops/attention/cache.cpp src/ops/attention/places.cpp
-  src/ops/attention/prepared_attention.cpp
-  src/ops/retention/packed_state.cpp src/ops/retention/state.cpp src/ops/retention/undo_log.cpp
-  APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-include(cmake/Cuda.cmake)
 
-if(RETAIN_BUILD_MODEL)
+if(RETAIN_SMALL)
+  include(cmake/Small.cmake)
+else()
+  # What sets up, copies or only passes a call on is compiled for size.
+  retain_sources(sources src/bindings/c/core)
+  set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/memory.cpp
+    src/ops/code_paths.cpp src/ops/prepared_spec.cpp src/ops/spec.cpp src/ops/workers.cpp
+    src/ops/attention/attention.cpp src/ops/attention/cache.cpp src/ops/attention/places.cpp
+    src/ops/attention/prepared_attention.cpp
+    src/ops/retention/packed_state.cpp src/ops/retention/state.cpp src/ops/retention/undo_log.cpp
+    APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  include(cmake/Cuda.cmake)
+endif()
+
+if(RETAIN_BUILD_MODEL AND NOT RETAIN_SMALL)
   retain_sources(sources src/base/files src/base/strings src/bindings/c/model src/calibrate
     src/formats src/formats/checkpoint src/formats/pytorch src/formats/state src/generate
     src/generate/serving src/import src/import/dialects src/inspect src/model src/model/mixers

@@ -1,6 +1,8 @@
 # Each dependency is the system's if that has one, and otherwise a pinned download.
 include(FetchContent)
-find_package(Threads REQUIRED)
+if(NOT RETAIN_BARE_METAL)
+  find_package(Threads REQUIRED)
+endif()
 
 # Downloads a repository at a tag or a commit, and sets NAME_SOURCE_DIR. Its own build is used only
 # with BUILD, and is then left out of `all` and of the installation.
@@ -53,15 +55,32 @@ function(retain_find_optional name use)
   endif()
 endfunction()
 
+# A compiler for bare metal must not see the host's C library. So it gets links to the host's copies
+# of the libraries that are only headers.
+if(RETAIN_BARE_METAL)
+  set(links ${PROJECT_BINARY_DIR}/headers)
+  file(MAKE_DIRECTORY ${links})
+  foreach(name eigen3 hwy nlohmann xxhash.h)
+    if(EXISTS /usr/include/${name})
+      file(CREATE_LINK /usr/include/${name} ${links}/${name} SYMBOLIC)
+    endif()
+  endforeach()
+  set(only_linked_headers PATHS ${links} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+endif()
+
 # Only its headers are used, so a cross build can take the host's.
-find_path(RETAIN_HIGHWAY_INCLUDE_DIR hwy/contrib/math/math-inl.h)
+find_path(RETAIN_HIGHWAY_INCLUDE_DIR hwy/contrib/math/math-inl.h ${only_linked_headers})
 if(NOT RETAIN_HIGHWAY_INCLUDE_DIR)
   retain_fetch(highway github.com/google/highway 1.0.3)
   set(RETAIN_HIGHWAY_INCLUDE_DIR ${highway_SOURCE_DIR})
 endif()
 
 if(RETAIN_BUILD_MODEL OR RETAIN_BUILD_TESTS)
-  find_package(Eigen3 QUIET NO_MODULE)
+  if(NOT RETAIN_BARE_METAL)
+    find_package(Eigen3 QUIET NO_MODULE)
+  elseif(EXISTS ${links}/eigen3)
+    retain_import_headers(Eigen3::Eigen ${links}/eigen3)
+  endif()
   if(NOT TARGET Eigen3::Eigen)
     retain_fetch(eigen gitlab.com/libeigen/eigen 3.4.0)
     retain_import_headers(Eigen3::Eigen ${eigen_SOURCE_DIR})
@@ -69,13 +88,17 @@ if(RETAIN_BUILD_MODEL OR RETAIN_BUILD_TESTS)
 endif()
 
 if(RETAIN_BUILD_MODEL)
-  find_package(nlohmann_json 3.11 QUIET)
+  if(NOT RETAIN_BARE_METAL)
+    find_package(nlohmann_json 3.11 QUIET)
+  elseif(EXISTS ${links}/nlohmann)
+    retain_import_headers(nlohmann_json::nlohmann_json ${links})
+  endif()
   if(NOT TARGET nlohmann_json::nlohmann_json)
     retain_fetch(json github.com/nlohmann/json v3.11.2)
     retain_import_headers(nlohmann_json::nlohmann_json ${json_SOURCE_DIR}/include)
   endif()
 
-  find_path(RETAIN_XXHASH_INCLUDE_DIR xxhash.h)
+  find_path(RETAIN_XXHASH_INCLUDE_DIR xxhash.h ${only_linked_headers})
   if(NOT RETAIN_XXHASH_INCLUDE_DIR)
     retain_fetch(xxhash github.com/Cyan4973/xxHash v0.8.1)
     set(RETAIN_XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
@@ -84,7 +107,9 @@ if(RETAIN_BUILD_MODEL)
   # With its hints, g++ cannot compile it at -Og.
   target_compile_definitions(retain_xxhash INTERFACE
     XXH_INLINE_ALL $<$<CONFIG:Debug>:XXH_NO_INLINE_HINTS>)
+endif()
 
+if(RETAIN_BUILD_MODEL AND NOT RETAIN_SMALL)
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)
     pkg_check_modules(RETAIN_PCRE2 QUIET IMPORTED_TARGET libpcre2-8>=10.40)

@@ -15,6 +15,9 @@ list(TRANSFORM RETAIN_PARTS PREPEND retain_ OUTPUT_VARIABLE RETAIN_LIBRARIES)
 # For a program that is linked by the C compiler.
 set(RETAIN_CXX_RUNTIME ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
 list(FILTER RETAIN_CXX_RUNTIME INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|c\\+\\+abi|m)$")
+if(RETAIN_BARE_METAL)  # There CMake links nothing to find them out.
+  set(RETAIN_CXX_RUNTIME stdc++ m)
+endif()
 foreach(library IN LISTS RETAIN_CXX_RUNTIME)
   target_link_libraries(retain_core INTERFACE $<$<LINK_LANGUAGE:C>:${library}>)
 endforeach()

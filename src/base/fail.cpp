@@ -1,17 +1,24 @@
 #include "base/fail.hpp"
 
 #include <charconv>
+#include <cstdio>
 
 namespace retain::detail {
 
 std::string format_number(double value, char conversion, int precision) {
+  // The largest double has 309 digits before its point.
+  std::string text(precision + 320, '\0');
+#if defined(RETAIN_BARE_METAL)
+  // The tables of to_chars would take over 100 kB, and there is no other locale.
+  const char format[] = {'%', '.', '*', conversion, '\0'};
+  text.resize(std::snprintf(text.data(), text.size(), format, precision, value));
+#else
   const std::chars_format format = conversion == 'e'   ? std::chars_format::scientific
                                    : conversion == 'f' ? std::chars_format::fixed
                                                        : std::chars_format::general;
-  // The largest double has 309 digits before its point.
-  std::string text(precision + 320, '\0');
   text.resize(std::to_chars(text.data(), text.data() + text.size(), value, format, precision).ptr -
               text.data());
+#endif
   return text;
 }
 

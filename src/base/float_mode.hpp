@@ -32,13 +32,24 @@ class KernelFloatMode {
     return mode;
   }
   static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#elif defined(__arm__) && defined(__ARM_FP)
+  /// FPSCR: flush to zero.
+  static constexpr std::uint64_t kMode = 1U << 24;
+  static std::uint64_t read() {
+    std::uint32_t mode = 0;
+    asm volatile("vmrs %0, fpscr" : "=r"(mode));
+    return mode;
+  }
+  static void write(std::uint64_t mode) {
+    asm volatile("vmsr fpscr, %0" : : "r"(static_cast<std::uint32_t>(mode)) : "memory");
+  }
 #elif defined(__wasm__)
   /// There are no modes, so the kernels flush the matrix as they write it.
   static constexpr std::uint64_t kMode = 0;
   static std::uint64_t read() { return kMode; }
   static void write(std::uint64_t) {}
 #else
-#error "retain runs on x86-64, AArch64 and WebAssembly"
+#error "retain runs on x86-64, AArch64, WebAssembly and a Cortex-M with an FPU"
 #endif
 
   std::uint64_t saved_;

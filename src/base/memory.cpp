@@ -10,10 +10,12 @@
 #include <unistd.h>
 #endif
 
+#include "base/platform.hpp"
+
 namespace retain::detail {
 namespace {
 
-thread_local Arena* current_arena = nullptr;
+RETAIN_THREAD_LOCAL Arena* current_arena = nullptr;
 
 /// A cache line comes before each block, and starts with this. It is as far from the block as it
 /// can be, so that AddressSanitizer can watch the bytes between.

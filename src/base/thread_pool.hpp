@@ -11,6 +11,24 @@
 
 namespace retain::detail {
 
+#if defined(RETAIN_BARE_METAL)
+
+inline int available_cores() { return 1; }
+
+/// The caller alone.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int /*threads*/) {}
+
+  template <class Task>
+  void run(Index count, const Task& task) {
+    for (Index index = 0; index < count; ++index) task(index, 0);
+  }
+  ReadAhead* read_ahead(int /*thread*/) { return nullptr; }
+};
+
+#else
+
 /// The cores that this process may run on, or its CPU quota, rounded up, if that is less.
 int available_cores();
 
@@ -71,5 +89,7 @@ class ThreadPool {
   std::vector<ReadAhead> ahead_;
   std::vector<std::thread> workers_;
 };
+
+#endif
 
 }  // namespace retain::detail

@@ -19,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::size_t kLongestHeader = std::size_t{64} << 10;
 
 struct Header {
@@ -100,7 +99,7 @@ class HeaderParser {
 
 Header read_header(ByteReader& input) {
   require(is_npy(input.rest()), input.label(), " is not in NumPy's .npy format");
-  input.take(kMagic.size());
+  input.take(kNpyMagic.size());
   const int version = input.number<std::uint8_t>();
   require(version >= 1 && version <= 3, input.label(), " is in version ", version,
           " of the .npy format, but only 1 to 3 are supported");
@@ -193,8 +192,6 @@ bool names_an_array(const fs::path& name) {
 }
 
 }  // namespace
-
-bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 TensorFile read_npy(const SharedBytes& file, const fs::path& path) {
   TensorFile arrays;

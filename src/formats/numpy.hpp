@@ -11,7 +11,8 @@
 
 namespace retain::detail {
 
-bool is_npy(std::string_view bytes);
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+inline bool is_npy(std::string_view bytes) { return bytes.starts_with(kNpyMagic); }
 
 TensorFile read_npy(const SharedBytes& file, const std::filesystem::path& path);
 TensorFile read_npz(ZipArchive& archive, const std::filesystem::path& path);

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/platform.hpp"
 #include "formats/checkpoint/weight_files.hpp"
 #include "model/architecture.hpp"
 #include "model/mixers/mixer_operator.hpp"
@@ -96,7 +96,7 @@ struct NamedTensor {
 
 /// Ties saved streams to their model. It is computed when first needed, and covers no mask.
 struct Fingerprint {
-  std::mutex mutex;  ///< Not a once_flag: in libstdc++ that can hang after an exception.
+  Mutex mutex;  ///< Not a once_flag: in libstdc++ that can hang after an exception.
   std::optional<std::uint64_t> value;
 };
 
@@ -104,7 +104,7 @@ struct Fingerprint {
 struct LazyTokenizer {
   std::function<Tokenizer()> load;  ///< Empty once it has been tried.
   std::filesystem::path origin;     ///< Where its files can be read again, from the root.
-  std::mutex mutex;
+  Mutex mutex;
   std::optional<Tokenizer> value;
   std::string refusal = "the model has no tokenizer";
   std::string fingerprint;  ///< Empty until it is first needed.

@@ -6,13 +6,14 @@
 
 #include "base/float_mode.hpp"
 #include "base/memory.hpp"
+#include "base/platform.hpp"
 #include "base/thread_pool.hpp"
 #include "ops/code_paths.hpp"
 #include "retain/context.hpp"
 
 namespace retain::detail {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMostThreads = kHasThreads ? 1024 : 1;
 
 /// The inside of a Context: threads, their scratch, and the kernels that they run.
 class Workers : public Placeable {
@@ -24,7 +25,7 @@ class Workers : public Placeable {
   const cpu::Kernels& kernels() const { return *kernel_set_.kernels; }
   const KernelSet& kernel_set() const { return kernel_set_; }
   std::string_view code_path() const { return kernel_set_.path.name; }
-  int threads() const { return threads_; }
+  int threads() const { return kHasThreads ? threads_ : 1; }
 
   /// From now on the scratch and the workspace lie in `memory`, and asking for more throws Error.
   void confine_to(std::span<float> memory);

@@ -320,12 +320,6 @@ TensorFile read_torch_archive(ZipArchive& archive, const std::filesystem::path& 
   return Contents(pickle.root(), path).read(storage_for, archive.file_bytes());
 }
 
-bool is_old_torch_file(std::string_view bytes) {
-  constexpr std::string_view kMagicNumber = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
-  // From protocol 4 on, a frame's header comes between the two.
-  return bytes.starts_with('\x80') && bytes.substr(0, 32).find(kMagicNumber) != std::string::npos;
-}
-
 TensorFile read_old_torch_file(const SharedBytes& file, const std::filesystem::path& path) {
   ByteReader input(file.bytes, path.native());
   // The magic number, a version, and facts about the machine. Storages are little-endian on any.

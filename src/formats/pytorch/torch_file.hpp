@@ -18,7 +18,11 @@ namespace retain::detail {
 bool is_torch_archive(const ZipArchive& archive);
 TensorFile read_torch_archive(ZipArchive& archive, const std::filesystem::path& path);
 
-bool is_old_torch_file(std::string_view bytes);
+inline bool is_old_torch_file(std::string_view bytes) {
+  constexpr std::string_view kMagicNumber = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+  // From protocol 4 on, a frame's header comes between the two.
+  return bytes.starts_with('\x80') && bytes.substr(0, 32).find(kMagicNumber) != std::string::npos;
+}
 TensorFile read_old_torch_file(const SharedBytes& file, const std::filesystem::path& path);
 
 }  // namespace retain::detail

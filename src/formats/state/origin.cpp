@@ -2,10 +2,10 @@
 
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <system_error>
 
 #include "base/files/hash.hpp"
+#include "base/platform.hpp"
 #include "formats/bytes.hpp"
 #include "formats/file_kind.hpp"
 
@@ -35,7 +35,7 @@ void StateOrigin::commit(OutputFile& file, const std::filesystem::path& path,
                          std::uint64_t checksum) const {
   // By place. Saving changes no stream, and a stream's forks may save over each other.
   static std::map<std::uint64_t, std::uint64_t> last_saved;
-  static std::mutex mutex;
+  static Mutex mutex;
   const std::uint64_t place = place_of(path);
   std::unique_lock lock(mutex);
   if (place != place_ && !last_saved.contains(place)) {

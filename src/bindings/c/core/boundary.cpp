@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "base/platform.hpp"
+
 #define RETAIN_QUOTE(x) #x
 #define RETAIN_DOTTED(a, b, c) RETAIN_QUOTE(a) "." RETAIN_QUOTE(b) "." RETAIN_QUOTE(c)
 
@@ -15,7 +17,7 @@ namespace retain::c {
 namespace {
 
 /// Not a string, so that running out of memory can be reported too.
-thread_local char last_error[1024];
+RETAIN_THREAD_LOCAL char last_error[1024];
 /// How much is kept of each end of a message that a long path has made too long.
 constexpr std::size_t kKeptBytes = 480;
 /// Far above any struct, and below most numbers that were never set.
