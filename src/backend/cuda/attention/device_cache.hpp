@@ -24,6 +24,7 @@ class DeviceCache {
   ~DeviceCache() = default;
 
   std::size_t bytes() const { return memory_.bytes(); }
+  const Spec& spec() const { return ledger_.op->spec; }
   const Reach& reach() const { return ledger_.reach; }
   std::uint64_t position() const { return ledger_.start + ledger_.tokens; }
 
