@@ -13,6 +13,9 @@ namespace retain {
 
 enum class WeightType { f32, bf16, q8, q4 };
 
+/// The file itself, or its bytes as an array for C and C++, which Model::load reads in place.
+enum class ConvertFormat { safetensors, c_source, c_header };
+
 struct ConvertOptions {
   WeightType weights = WeightType::f32;
   /// Copies it from where the model was loaded, and refuses one that cannot be read.
@@ -23,10 +26,13 @@ struct ConvertOptions {
   /// is rounded alone, and one matrix is resident at a time.
   bool calibrates = true;
   std::function<void(double)> on_calibration = {};  ///< Is told the share of it that is done.
+  ConvertFormat format = ConvertFormat::safetensors;
+  /// Of an array, whose size is SYMBOL_size. By default the file's name, made to end in "model".
+  std::string symbol = {};
 };
 
 struct ConvertReport {
-  Index bytes = 0;  ///< Of the file.
+  Index bytes = 0;  ///< Of the file, or of its array.
   /// After calibration: the Kullback–Leibler divergence from the original's predictions, in nats
   /// for each of `held_out_tokens` that it was not fitted to.
   std::optional<double> divergence = {};

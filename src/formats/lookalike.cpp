@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "formats/c_array.hpp"
 
 namespace retain::detail {
 namespace {
@@ -21,6 +22,7 @@ struct Lookalike {
 constexpr auto kLookalikes = std::to_array<Lookalike>({
     {"version https://git-lfs", "is a Git LFS pointer; run 'git lfs pull' to get the real file"},
     {"GGUF", "is a GGUF file, which is llama.cpp's format; get the model as safetensors"},
+    {kCArrayStart, "is a model as a C array; compile it into a program, or name its source"},
     {"PK\3\4", "is a zip archive (PyTorch or NumPy), but only safetensors will do here"},
     {"\x93NUMPY", "is a NumPy file, but only safetensors will do here"},
     {"\x1F\x8B\x08", "is compressed with gzip; unpack it first"},

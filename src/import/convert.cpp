@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/files/hash.hpp"
 #include "base/names.hpp"
+#include "formats/c_array.hpp"
 #include "import/checkpoint.hpp"
 #include "import/converted.hpp"
 #include "import/dialects/own.hpp"
@@ -124,11 +125,52 @@ std::vector<Part> list_parts(const ModelData& model, WeightType weights,
   return parts;
 }
 
+std::optional<CArrayText> array_for(const std::filesystem::path& path,
+                                    const ConvertOptions& options) {
+  if (options.format == ConvertFormat::safetensors) {
+    require(options.symbol.empty(), "a symbol was given, but only a C array has one");
+    return std::nullopt;
+  }
+  return CArrayText(options.symbol.empty() ? symbol_for(path.stem().native()) : options.symbol,
+                    options.format == ConvertFormat::c_header);
+}
+
+/// Takes a converted model's bytes, as they are or into an array, and ends them with their
+/// checksum.
+class ConvertedFile {
+ public:
+  ConvertedFile(const std::filesystem::path& path, std::optional<CArrayText> array, Index bytes)
+      : file_(path), array_(std::move(array)) {
+    if (array_) put(array_->opening(bytes));
+  }
+
+  void write(std::string_view bytes) {
+    hash_.add(bytes);
+    if (!array_) return put(bytes);
+    for (std::size_t done = 0; done < bytes.size(); done += kHugePage) {
+      put(array_->elements(bytes.substr(done, kHugePage)));
+    }
+  }
+
+  void commit() {
+    const std::uint64_t checksum = hash_.value();
+    write({reinterpret_cast<const char*>(&checksum), sizeof checksum});
+    if (array_) put(array_->closing());
+    file_.commit();
+  }
+
+ private:
+  void put(std::string_view bytes) { file_.write(std::as_bytes(std::span(bytes))); }
+
+  OutputFile file_;
+  std::optional<CArrayText> array_;
+  Hash hash_;
+};
+
 void write_part(Workers& workers, const Part& part, const ConvertOptions& options,
-                TensorWriter& writer, Hash& hash) {
+                ConvertedFile& file) {
   const auto write = [&](const Tensor& tensor) {
-    writer.write_bytes(std::as_bytes(std::span(tensor.bytes)));
-    hash.add(tensor.bytes);
+    file.write(tensor.bytes);
     if (options.on_progress) options.on_progress(tensor.type == "U8" ? 0 : tensor.size());
   };
   if (part.type == part.source.type) return write(part.source);
@@ -207,6 +249,7 @@ Model convert(Context& context, const Model& model, WeightType weights) {
 Index detail::write_converted(Context& context, const Model& model,
                               const std::filesystem::path& path, const ConvertOptions& options,
                               const std::function<void(ModelData&)>& prepare) {
+  std::optional<CArrayText> array = array_for(path, options);
   ModelData data = data_of(model);
   data.architecture = StreamMasks(data, options.keep).as_default();
   const TokenizerFiles tokenizer =
@@ -225,20 +268,19 @@ Index detail::write_converted(Context& context, const Model& model,
   }
   entries.push_back({kChecksumTensor, {sizeof(std::uint64_t)}, "U8"});
 
-  TensorWriter writer(path, entries, metadata);
-  Hash hash;
   const std::string header = safetensors_header(entries, metadata);
-  hash.add(header);
+  const Index bytes =
+      std::transform_reduce(entries.begin(), entries.end(), Index{std::ssize(header)}, std::plus(),
+                            std::mem_fn(&TensorWriter::Entry::bytes));
+  ConvertedFile file(path, std::move(array), bytes);
+  file.write(header);
   for (const Part& part : parts) {
-    write_part(Workers::of(context), part, options, writer, hash);
+    write_part(Workers::of(context), part, options, file);
     part.source.release_pages();
   }
   data.files.require_unchanged();
-  const std::uint64_t checksum = hash.value();
-  writer.write_bytes(std::as_bytes(std::span(&checksum, 1)));
-  writer.commit();
-  return std::transform_reduce(entries.begin(), entries.end(), Index{std::ssize(header)},
-                               std::plus(), std::mem_fn(&TensorWriter::Entry::bytes));
+  file.commit();
+  return bytes;
 }
 
 }  // namespace retain
