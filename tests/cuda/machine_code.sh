@@ -10,6 +10,10 @@ cuobjdump --dump-sass "$1" | awk '
     fast = name ~ /_mma/
     tensor_kernels += fast
     lacks = fast && !(count["HMMA"] && count["LDSM"] && count["LDGSTS"])
+    # Products, by their Format: float32, float16, and the two of integers.
+    if (name ~ /multiply.*FormatE0/) lacks = count["HMMA"] > 0
+    if (name ~ /multiply.*FormatE1/) lacks = !count["HMMA"]
+    if (name ~ /multiply.*FormatE[23]/) lacks = !count["IMMA"]
     spills = count["STL"] + count["LDL"]
     printf "%-6s %-4s %4d HMMA %4d LDSM %3d LDGSTS %3d spills  %s\n", kernel_arch,
       lacks || spills ? "FAIL" : "ok", count["HMMA"], count["LDSM"], count["LDGSTS"], spills, name
