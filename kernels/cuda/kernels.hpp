@@ -19,6 +19,12 @@ constexpr int kLongestTile = 128;
 /// Tensor cores take λ^(m−n) as λ^(m−c) · λ^(c−n). Neither factor may pass e to this power, which
 /// is about 2⁶⁰ and leaves the rest of bfloat16's range to the inputs.
 constexpr double kMostLogFactor = 42;
+/// In float32, chunks of so many tokens lie on a grid of absolute positions, as on the CPU.
+constexpr int kGridChunk = 16;
+/// On tensor cores, a stream that brings more tokens than this may be cut into segments.
+constexpr int kLeastSegment = 8192;
+/// More than any count of columns or tokens.
+constexpr int kAll = 1 << 30;
 
 /// A device array [streams, heads, tokens, channels]. Strides are in bytes.
 struct Array {
@@ -37,6 +43,35 @@ struct Clock {
   int held;                ///< Tokens in the cache.
   int next;                ///< The cache's row for the next token.
   unsigned refused;        ///< Why, if any call was. Only the host clears it.
+  int pending = 0;         ///< As in Advance.
+  int next_row = 0;
+  std::uint64_t taken = 0;  ///< Tokens since the cache was reset.
+};
+
+/// What a state's log keeps of one token in one head, by where each part starts. First comes u.
+struct Record {
+  int key;   ///< Turned, in the order of the matrix's rows, and then zeros.
+  int gate;  ///< Likewise. A head's gate stands there four times.
+  int gate_floats;
+  int floats;
+};
+
+/// The rows of a log that only holds pending tokens. A call writes beside those that it reads.
+constexpr int kPendingRows = 2 * (kGridChunk - 1);
+
+/// What a call does to one stream's state, which is H matrices and a log of the tokens after them.
+/// Tokens count from the call's first.
+struct Advance {
+  std::uint64_t position;  ///< Of token 0.
+  const float* source;     ///< The matrices before token −pending, or null for zeros.
+  float* target;           ///< Written only by a call that folds or settles.
+  float* earlier;  ///< Takes the matrices before token `earlier_at`, if a chunk starts there.
+  float* log;      ///< A ring of [log_rows, H] Records.
+  int log_rows;
+  int next_row;      ///< The pending tokens lie before it.
+  int pending;       ///< Any number.
+  int first_logged;  ///< The tokens from this one on go to the rows from `next_row` on.
+  int earlier_at;
 };
 
 /// With P pairs.
@@ -71,6 +106,7 @@ struct Call {
   int tokens;
   const int* lengths;  ///< [streams], or null
   const int* slots;    ///< [streams], or null
+  int first_stream;    ///< Of this launch.
   int slot_count;
   Clock* clocks;  ///< [slot_count]
 
@@ -78,19 +114,32 @@ struct Call {
   int parts;
   int slices;
 
-  float* matrices;      ///< [slot_count, H] of them
+  float* matrices;      ///< Each slot has H of them, and then a log of kPendingRows.
   Index matrix_floats;  ///< Of each.
+  Index slot_floats;
   Pass pass;
-  float* partials;  ///< [streams, H, segments] matrices
-  int segments;
-  int segment_tokens;
+  float* partials;    ///< [streams, H, segments] matrices
+  int segments;       ///< No stream of this call has more.
+  int most_segments;  ///< Nor of any other.
+
+  Record record;
+  int chunk_tokens;  ///< kGridChunk, or 1 for the recurrent form.
+  int chunk_offset;
+  /// `chunkwise_fma` advances the streams that bring up to so many tokens. The others it settles,
+  /// by folding their pending tokens, and leaves to another kernel.
+  int most_fma_tokens;
+  // For a model, whose host knows where its streams stand: [streams] each, or null.
+  const Advance* advances;  ///< In place of the clocks and the matrices.
+  const int* first_rows;    ///< Where each stream starts in the arrays, in steps of Array::stream.
 
   Weighting weighting;
   int block;
   int ring;  ///< Rows of the cache, which holds keys and values as they came.
+  int keep;
+  int cache_group;
   Array cached_keys, cached_values;
 
-  // For the gated kernels.
+  // For the kernels that take gates.
   int query_group, key_group;  ///< Heads for each head of q, and of k.
   int gate_dim;                ///< 0, 1 or Dk
   Array g;
@@ -102,29 +151,24 @@ struct Call {
 ///
 ///     kernel          runs                                operations for each token
 ///     chunkwise_mma   the chunkwise form on tensor cores  4·Dk·Dv + 80(Dk + Dv), up to 128×128
-///     chunkwise_fma   the same in float32                 4·Dk·Dv + 20(Dk + Dv)
+///     chunkwise_fma   it or the recurrent, in float32     4·Dk·Dv + 26·Dk·Dv/64 + 17·Dv
 ///     tiled_mma       the parallel form and attention     2(Dk + Dv) for each key
 ///     one_query       attention's decoding                5·Dk + 2·Dv for each key
-///     recurrent       the recurrent form, and decoding    7·Dk·Dv
-///     gated_*         gates, the delta rule and qk_heads  about 4·Dk·Dv by chunks, or 6 with β
+///     gated_parallel  the parallel form with gates        2(Dk + Dv) for each key
 ///
-/// Retention moves 4(Dk + Dv) bytes for each token, and 8·Dk·Dv for each call. If the heads are too
-/// few to fill the GPU, a call is cut into segments that run side by side, which `carry` or
-/// `join_segments` combines. Gated calls are never cut so, and their parallel form takes 128 tokens
-/// at a time. `append` fills a cache.
+/// The delta rule adds about half. Retention moves 4(Dk + Dv) bytes for each token, and reads
+/// 4·Dk·Dv for each call, which it writes back only if it folds. `carry` and `join_segments`
+/// combine segments. `gated_parallel` takes 128 tokens at a time. `append` fills a cache.
 enum class Kernel {
-  recurrent,
-  chunkwise,  ///< Any shape, type and strides, in float32.
-  tiled,      ///< Likewise, for the parallel form and for attention.
-  carry,
+  chunkwise_fma_narrow,  ///< Any spec, type and strides.
+  chunkwise_fma_wide,    ///< The same bits, for Dk up to 256.
+  tiled,  ///< Any shape, type and strides in float32, for the parallel form and for attention.
   append,
   join_segments,
   one_query_64,  ///< The rest are for aligned rows of one type, and Dk up to the number.
   one_query_128,
   one_query_256,
-  chunkwise_fma_64,
-  chunkwise_fma_128,
-  chunkwise_fma_256,
+  carry,
   chunkwise_mma_64,
   chunkwise_mma_128,
   chunkwise_mma_256,
@@ -132,14 +176,9 @@ enum class Kernel {
   tiled_mma_128,
   tiled_mma_256,
   screen_gates,
-  gated_recurrent,  ///< These three take any shape, type and strides, in float32.
-  gated_chunkwise,
-  gated_parallel,
+  gated_parallel,  ///< Any shape, type and strides, in float32.
 };
 constexpr int kKernels = static_cast<int>(Kernel::gated_parallel) + 1;
-
-/// More than any count of columns or tokens.
-constexpr int kAll = 1 << 30;
 
 struct Geometry {
   int threads;
@@ -148,7 +187,7 @@ struct Geometry {
   int resident;  ///< Blocks that the compiler leaves a multiprocessor the registers for.
 };
 
-/// The recurrent and the float32 chunkwise kernel give each warp this many pairs of one panel.
+/// `chunkwise_fma` gives each warp the rows of this many pairs.
 constexpr int kPairsPerWarp = 16;
 /// For `carry`, a part is this many rows of a panel.
 constexpr int kCarryRows = 32;
@@ -157,9 +196,10 @@ constexpr int kShareFloats = 3;
 
 constexpr Geometry geometry(Kernel kernel) {
   switch (kernel) {
-    case Kernel::recurrent:
-    case Kernel::chunkwise:
-      return {256, kPanel, kAll, 3};  // Or fewer threads, for a narrow head.
+    case Kernel::chunkwise_fma_narrow:
+      return {256, kPanel, kAll, 2};  // Or fewer threads, for a small Dk.
+    case Kernel::chunkwise_fma_wide:
+      return {256, 2 * kPanel, kAll, 2};
     case Kernel::tiled:
       return {256, 128, 32, 2};
     case Kernel::carry:
@@ -174,11 +214,8 @@ constexpr Geometry geometry(Kernel kernel) {
       return {128, 128, kAll, 3};
     case Kernel::one_query_256:
       return {128, 256, kAll, 3};
-    case Kernel::chunkwise_fma_64:
     case Kernel::chunkwise_mma_64:
       return {128, 64, kAll, 3};
-    case Kernel::chunkwise_fma_128:
-    case Kernel::chunkwise_fma_256:
     case Kernel::chunkwise_mma_128:
     case Kernel::chunkwise_mma_256:
       return {256, 128, kAll, 1};
@@ -190,9 +227,6 @@ constexpr Geometry geometry(Kernel kernel) {
       return {128, 128, kChunk, 2};
     case Kernel::screen_gates:
       return {128, kAll, 128, 1};
-    case Kernel::gated_recurrent:
-      return {128, 64, kAll, 3};
-    case Kernel::gated_chunkwise:
     case Kernel::gated_parallel:
       return {128, 64, kAll, 2};
   }
@@ -205,13 +239,13 @@ constexpr int kMostSharedBytes = 99 * 1024;
 struct Entry {
   const void* function;
   int shared_bytes;
+  int most_shared_bytes = 0;  ///< If other launches of the function take more.
 };
 
 // One for each .cu file.
-Entry panel_entry(Kernel kernel);
 Entry tiled_entry(Kernel kernel);
 Entry one_query_entry(Kernel kernel);
-Entry chunkwise_fma_entry(Kernel kernel);
+Entry chunkwise_fma_entry(Kernel kernel, int threads);
 Entry chunkwise_mma_entry(Kernel kernel);
 Entry tiled_mma_entry(Kernel kernel);
 Entry gated_entry(Kernel kernel);

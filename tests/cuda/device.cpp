@@ -273,6 +273,13 @@ void DeviceTest::expect_streams_apart(const Spec& spec, const std::vector<std::i
         is_close({Floats(first, end), matrix_of(solo, state, slots[i])}, solo.truth(), tolerance))
         << i;
     EXPECT_EQ(state.position(context(), slots[i]), solo.position + solo.tokens);
+    if (solo.tokens == 0) continue;
+    for (Floats* input : {&solo.q, &solo.k, &solo.v, &solo.g, &solo.beta}) {
+      input->resize(input->size() / tokens * solo.tokens);
+    }
+    const Outcome alone = run(solo, form, {dtype});
+    EXPECT_TRUE(same_bits(Floats(first, end), alone.output)) << i;
+    EXPECT_TRUE(same_bits(matrix_of(solo, state, slots[i]), alone.matrix)) << i;
   }
 }
 

@@ -95,7 +95,8 @@ class DeviceTest : public testing::Test {
   /// Runs the middle of a stream in a slot, and its two ends on the CPU.
   void expect_moves_to_and_from_the_cpu(const Spec& spec, Form form, DType dtype);
   /// For one head with Dv = 8. Runs a batch whose streams have these lengths, and their own
-  /// positions and slots, of which a fifth has none. Holds each to the reference.
+  /// positions and slots, of which a fifth has none. Holds each to the reference, and to
+  /// the bits that it has alone.
   void expect_streams_apart(const Spec& spec, const std::vector<std::int32_t>& lengths, Form form,
                             DType dtype, double tolerance);
 

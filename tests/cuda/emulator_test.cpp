@@ -147,9 +147,10 @@ TEST_F(Emulated, SixteenBitInputGoesThroughTensorCores) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     for (const Shape& shape : {Shape{1, 64, 64}, {1, 128, 128}, {1, 256, 512}}) {
       EXPECT_THAT(kernels_for(shape, 2, Form::chunkwise, dtype),
-                  ElementsAre(HasSubstr("chunkwise_mma")));
+                  ElementsAre(HasSubstr("chunkwise_fma"), HasSubstr("chunkwise_mma")));
       EXPECT_THAT(kernels_for(shape, 2, Form::parallel, dtype),
-                  ElementsAre(HasSubstr("tiled_mma"), HasSubstr("chunkwise_mma")));
+                  ElementsAre(HasSubstr("chunkwise_fma"), HasSubstr("tiled_mma"),
+                              HasSubstr("chunkwise_mma")));
       launches.clear();
       attend({Spec::xpos(shape), {}, 2}, {dtype});
       EXPECT_THAT(launches, ElementsAre(HasSubstr("tiled_mma"), HasSubstr("append")));
@@ -159,23 +160,10 @@ TEST_F(Emulated, SixteenBitInputGoesThroughTensorCores) {
 
 TEST_F(Emulated, DecodingIsOneLaunchAndALongStreamIsCutUp) {
   EXPECT_THAT(kernels_for({8, 64, 64}, 1, Form::chunkwise, DType::bf16),
-              ElementsAre(HasSubstr("recurrent")));
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    EXPECT_THAT(kernels_for({1, 8, 8}, 520, Form::chunkwise, dtype),
-                ElementsAre(HasSubstr("chunkwise"), HasSubstr("carry"), HasSubstr("chunkwise")));
-  }
-  // A panel too tall for the registers goes through its segment's own matrix.
-  EXPECT_EQ(kernels_for({1, 258, 1}, 512, Form::chunkwise, DType::f32).size(), 3U);
-}
-
-TEST_F(Emulated, AStreamIsCutOnlyIfTheDeviceHasRoomForMoreBlocks) {
-  const auto launches_with = [&](int resident) {
-    emulator::controls().resident = resident;
-    context() = cuda::Context(stream());
-    return kernels_for({4, 8, 8}, 512, Form::chunkwise, DType::bf16).size();
-  };
-  EXPECT_EQ(launches_with(1), 1U);  // There are four multiprocessors.
-  EXPECT_EQ(launches_with(2), 3U);
+              ElementsAre(HasSubstr("chunkwise_fma")));
+  EXPECT_THAT(
+      kernels_for({1, 8, 8}, gpu::kLeastSegment + 1, Form::chunkwise, DType::bf16),
+      ElementsAre(HasSubstr("fma"), HasSubstr("mma"), HasSubstr("carry"), HasSubstr("mma")));
 }
 
 TEST_F(Emulated, AnOldDriverIsToldFromAMissingOne) {
@@ -203,18 +191,19 @@ TEST_F(Emulated, ACallFromEmptyDoesNotWait) {
   EXPECT_EQ(emulator::controls().waits, 1);
 }
 
-TEST_F(Emulated, AGatedCallIsTwoLaunchesAndDoesNotWait) {
+TEST_F(Emulated, AGatedCallDoesNotWait) {
   const Problem problem(Spec::gated({1, 8, 8}, Gate::head, true), 2);
   const cuda::Retention op(context(), problem.op);
   const DeviceBatch arrays(problem, {});
   emulator::controls().waits = 0;
-  for (const auto& [form, tokens, kernel] : {std::tuple(Form::chunkwise, 2, "gated_chunkwise"),
-                                             {Form::parallel, 2, "gated_parallel"},
-                                             {Form::recurrent, 2, "gated_recurrent"},
-                                             {Form::chunkwise, 1, "gated_recurrent"}}) {
+  for (const auto& [form, last] : {std::pair(Form::chunkwise, "chunkwise_fma"),
+                                   {Form::parallel, "gated_parallel"},
+                                   {Form::recurrent, "chunkwise_fma"}}) {
     launches.clear();
-    op.run(context(), arrays.slice(0, tokens), form);
-    EXPECT_THAT(launches, ElementsAre(HasSubstr("screen_gates"), HasSubstr(kernel)));
+    op.run(context(), arrays.slice(0, 2), form);
+    ASSERT_EQ(launches.size(), form == Form::parallel ? 3U : 2U);
+    EXPECT_THAT(launches.front(), HasSubstr("screen_gates"));
+    EXPECT_THAT(launches.back(), HasSubstr(last));
   }
   EXPECT_EQ(emulator::controls().waits, 0);
 }

@@ -168,7 +168,7 @@ TEST_P(CudaGated, ResumesAnywhere) {
        {std::vector<Index>{150}, {0, 1, 15, 16, 17, 0, 33}, {129}}) {
     EXPECT_TRUE(agrees(problem, pieces)) << pieces.back();
   }
-  if (form() != Form::recurrent) return;
+  if (form() == Form::parallel) return;
   EXPECT_TRUE(same_bits(run(problem, {7}).output, run(problem).output));
 }
 

@@ -11,6 +11,7 @@ class CudaRetention : public DeviceTest,
  protected:
   static Form form() { return std::get<0>(GetParam()); }
   static DType dtype() { return std::get<1>(GetParam()); }
+  static bool is_float32() { return dtype() == DType::f32 || form() == Form::recurrent; }
   static double tolerance() { return tolerance_of(dtype()); }
 
   Outcome run(const Problem& problem, const std::vector<Index>& pieces = {}) {
@@ -196,7 +197,7 @@ TEST_P(CudaRetention, TheFutureCannotTouchThePast) {
         std::fill_n(&(*input)[token * 8], 8, poison);
       }
       const Floats after = run(changed).output;
-      const bool reaches_back = dtype() != DType::f32 && form() != Form::recurrent && poison != 3;
+      const bool reaches_back = !is_float32() && poison != 3;
       const Index kept = 8 * (reaches_back ? token / 64 * 64 : token);
       ASSERT_TRUE(same_bits(std::span(after).first(kept), std::span(before).first(kept))) << token;
       ASSERT_NE(after[token * 8], before[token * 8]);
@@ -214,8 +215,9 @@ TEST_P(CudaRetention, ResumesAtEverySplit) {
   for (Index split = 0; split <= 130; ++split) {
     const Outcome outcome = run(problem, {0, split, 0, 130});
     ASSERT_TRUE(is_close(outcome, truth, tolerance())) << split;
-    if (form() != Form::recurrent) continue;
+    if (form() == Form::parallel || !is_float32()) continue;
     ASSERT_TRUE(same_bits(outcome.output, whole.output)) << split;
+    ASSERT_TRUE(same_bits(outcome.matrix, whole.matrix)) << split;
   }
 }
 
@@ -227,11 +229,10 @@ TEST_P(CudaRetention, MovesToAndFromTheCpuInMidStream) {
 
 TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
   const Spec spec = Spec::xpos_retention({.heads = 1, .key_dim = 8, .value_dim = 8});
-  // The second is long enough to be cut into segments, some of which stay empty.
-  for (const std::vector<std::int32_t>& lengths :
-       {std::vector<std::int32_t>{0, 7, 25, 253, 253}, {100, 520}}) {
-    expect_streams_apart(spec, lengths, form(), dtype(), tolerance());
-  }
+  expect_streams_apart(spec, {0, 1, 25, 253, 253}, form(), dtype(), tolerance());
+  if (is_float32() || form() == Form::parallel) return;
+  // The last is cut into segments, and the others are not.
+  expect_streams_apart(spec, {1, 100, gpu::kLeastSegment + 70}, form(), dtype(), tolerance());
 }
 
 TEST_P(CudaRetention, TakesOneLongStream) {

@@ -32,6 +32,7 @@ Entry entry_of(void (*kernel)(Call)) {
 struct Rows {
   __device__ Rows(const Array& array, int stream, int head)
       : array(array), first(array.data + stream * array.stream + head * array.head) {}
+  __device__ Rows(const Array& array, char* first) : array(array), first(first) {}
 
   __device__ char* row(int token) const { return first + token * array.token; }
   __device__ char* place(int token, int channel) const {
@@ -90,7 +91,7 @@ struct Work {
     slice = take(call.slices);
     part = take(call.parts);
     head = take(call.heads);
-    stream = static_cast<int>(index);
+    stream = call.first_stream + static_cast<int>(index);
     slot = call.slots != nullptr ? call.slots[stream] : stream;
     tokens = call.lengths != nullptr ? min(call.lengths[stream], call.tokens) : call.tokens;
   }
@@ -112,11 +113,7 @@ struct Work {
   }
 
   __device__ float* matrix() const {
-    return call.matrices + (Index{slot} * call.heads + head) * call.matrix_floats;
-  }
-  __device__ float* partial(int segment) const {
-    const Index index = (Index{stream} * call.heads + head) * call.segments + segment;
-    return call.partials + index * call.matrix_floats;
+    return call.matrices + slot * call.slot_floats + head * call.matrix_floats;
   }
   /// Where [row, column] lies in a matrix.
   __device__ Index in_matrix(int row, int column) const {
@@ -138,41 +135,6 @@ __device__ inline bool is_last_to_arrive(const Call& call, Clock& clock) {
   return atomicInc(&clock.arrivals, last) == last;  // Which wraps to 0, for the next launch.
 }
 
-/// The tokens that a block takes its matrix through.
-struct Segment {
-  /// What the block leaves behind.
-  struct Ending {
-    /// The whole block calls it last.
-    __device__ void advance(const Call& call) const {
-      if (call.pass != Pass::partial && is_last_to_arrive(call, *clock)) clock->position = position;
-    }
-
-    float* matrix;
-    Clock* clock;
-    std::uint64_t position;
-  };
-
-  __device__ explicit Segment(const Work& work)
-      : begin(min(work.part * work.call.segment_tokens, work.tokens)),
-        end(begin + min(work.call.segment_tokens, work.tokens - begin)),
-        position(work.clock().position),
-        source(work.matrix()),
-        ending{work.matrix(), &work.clock(), position + work.tokens} {
-    if (work.call.pass == Pass::partial) {
-      source = nullptr;
-      ending.matrix = work.partial(work.part + 1);
-    } else if (work.call.pass == Pass::segments) {
-      source = work.partial(work.part);
-      if (work.part + 1 < work.call.segments) ending.matrix = work.partial(work.part);
-    }
-  }
-
-  int begin, end;
-  std::uint64_t position;  ///< Of the call's token 0.
-  const float* source;     ///< Null for zeros.
-  Ending ending;
-};
-
 /// (cos, sin) at float32 accuracy. The product wraps, and so is exact at any position.
 __device__ inline float2 turn_at(std::uint64_t theta, std::uint64_t position) {
   const auto phase = static_cast<std::int32_t>(theta * position >> 32);
@@ -182,13 +144,20 @@ __device__ inline float2 turn_at(std::uint64_t theta, std::uint64_t position) {
 }
 
 __device__ inline float2 rotate(float2 x, float2 turn) {
-  return {x.x * turn.x - x.y * turn.y, x.x * turn.y + x.y * turn.x};
+  return {fmaf(x.x, turn.x, -x.y * turn.y), fmaf(x.x, turn.y, x.y * turn.x)};
 }
 
 __device__ inline float2 load_pair(const Call& call, const Rows& rows, int token, int pair) {
   const bool is_split = pair < call.split_pairs;
   return {rows.load(token, is_split ? pair : 2 * pair),
           rows.load(token, is_split ? pair + call.split_pairs : 2 * pair + 1)};
+}
+
+/// eˣ, for x ≤ 0. Near 1, expf may be off by two units the same way every time, and a delta rule
+/// that forgets little would add those up.
+__device__ inline float decay_of(float x) {
+  const float series = fmaf(x, fmaf(x, fmaf(x, fmaf(x, 1.0F / 24, 1.0F / 6), 0.5F), 1), 1);
+  return x > -1.0F / 16 ? series : expf(x);
 }
 
 /// S ← f·S + U, computed as keep·S + (delta·S + U).

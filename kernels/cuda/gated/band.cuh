@@ -1,4 +1,4 @@
-// What the three gated forms share. A block takes 64 columns of one head's matrix, and a warp 16 of
+// For the parallel form with gates, a block takes 64 columns of one head's matrix, and a warp 16 of
 // them. No sum runs across columns, so the delta rule needs no more than a warp.
 #pragma once
 
@@ -6,8 +6,8 @@
 
 namespace retain::gpu::gated {
 
-constexpr int kThreads = kGeometry<Kernel::gated_chunkwise>.threads;
-constexpr int kColumns = kGeometry<Kernel::gated_chunkwise>.columns;
+constexpr int kThreads = kGeometry<Kernel::gated_parallel>.threads;
+constexpr int kColumns = kGeometry<Kernel::gated_parallel>.columns;
 constexpr int kGroups = kWarp / 4;   ///< Lanes of a warp that share four columns.
 constexpr int kStrip = 4 * kGroups;  ///< Rows, of which a lane has four.
 constexpr int kBandRows = kThreads;
@@ -84,12 +84,10 @@ class Head : public Work {
   Rows g_ = {call.g, stream, head};
 };
 
-/// This lane's share of 128 rows of the matrix. If those are all, they stay in registers for the
-/// whole call. A taller matrix goes through them band by band.
+/// This lane's share of 128 rows of the matrix. A taller one goes through them band by band.
 struct Band {
   __device__ explicit Band(const Head& head) : head(head) {}
 
-  __device__ bool is_whole() const { return head.key_dim() <= kBandRows; }
   __device__ bool has_row(int row) const { return first + row < head.key_dim(); }
 
   /// Calls visit() with this as each band in turn.
@@ -130,9 +128,6 @@ struct Band {
   __device__ void load() {
     clear();
     for_each_stored([](float4& entries, const float4& stored, int) { entries = stored; });
-  }
-  __device__ void store() {
-    for_each_stored([](const float4& entries, float4& stored, int) { stored = entries; });
   }
 
   const Head& head;

@@ -1,4 +1,4 @@
-// The products of a chunk of 16 tokens, which the chunkwise and the parallel form are made of.
+// The products of a chunk of 16 tokens, which the parallel form with gates is made of.
 // With Λ(n, m] the product of λ over the tokens after n and up to m, every factor is such a Λ, and
 // comes from those tokens' gates alone. None is divided by another, so no gate is too steep.
 #pragma once
@@ -10,13 +10,6 @@ namespace retain::gpu::gated {
 constexpr int kTokens = 16;
 constexpr int kOwnTokens = kTokens / kGroups;
 static_assert(kThreads == kTokens * kGroups);
-
-/// eˣ, for x ≤ 0. Near 1, expf may be off by two units the same way every time, and a delta rule
-/// that forgets little would add those up.
-__device__ inline float decay_of(float x) {
-  const float series = fmaf(x, fmaf(x, fmaf(x, fmaf(x, 1.0F / 24, 1.0F / 6), 0.5F), 1), 1);
-  return x > -1.0F / 16 ? series : expf(x);
-}
 
 /// A band's channels of each token.
 struct alignas(16) Channels {

@@ -1,122 +1,18 @@
-// Retention with gates, the delta rule or shared q and k: in float32, for any shape, type and
-// strides. Without the delta rule, u is v.
+// The parallel form with gates, the delta rule or shared q and k: in float32, for any shape, type
+// and strides. Without the delta rule, u is v.
 #include "cuda/gated/chunk.cuh"
 
 namespace retain::gpu {
 namespace gated {
 namespace {
 
-/// u_m = β_m (v_m − Sᵀ λ_m k_m)        S ← diag(λ_m) S + k_m u_mᵀ        o_m = Sᵀ q_m
-struct Recurrent {
-  struct alignas(16) Row {
-    float q, k;
-    Fade fade;
-  };
-
-  __device__ void run(const Head& head) {
-    Band band(head);
-    if (band.is_whole()) band.load();
-    for (int token = 0; token < head.tokens; ++token) {
-      float4 u = head.value(token);
-      if (head.has_delta_rule()) {
-        const float beta = head.beta(token);
-        u = scaled(beta, multiply_add(-1, recall(band, token), u));
-      }
-      const float4 output = update(band, token, u);
-      if (group() == 0) head.write(token, output);
-    }
-    if (band.is_whole()) band.store();
-  }
-
-  __device__ void take(Band& band, int token) {
-    if (!band.is_whole()) band.load();
-    __syncthreads();
-    Row row = {};
-    if (band.has_row(thread())) {
-      const auto [q, k, log_decay] = band.head.pair(token, (band.first + thread()) / 2);
-      const auto own = [](float2 pair) { return thread() % 2 == 0 ? pair.x : pair.y; };
-      row = {own(q), own(k), Fade::of(own(log_decay))};
-    }
-    rows[place(thread())] = row;
-    __syncthreads();
-  }
-
-  __device__ float4 recall(Band& band, int token) {
-    float4 sum = {};
-    band.for_each([&] {
-      take(band, token);
-      if (!band.head.has_columns()) return;
-      band.for_each_row([&](const float4& entries, int index) {
-        const Row row = rows[place(index)];
-        sum = multiply_add(row.fade(row.k, 0), entries, sum);
-      });
-    });
-    return across_groups(sum);
-  }
-
-  __device__ float4 update(Band& band, int token, float4 u) {
-    float4 sum = {};
-    band.for_each([&] {
-      if (!band.is_whole() || !band.head.has_delta_rule()) take(band, token);
-      if (!band.head.has_columns()) return;
-      band.for_each_row([&](float4& entries, int index) {
-        const Row row = rows[place(index)];
-        entries = row.fade(entries, scaled(row.k, u));
-        sum = multiply_add(row.q, entries, sum);
-      });
-      if (!band.is_whole()) band.store();
-    });
-    return across_groups(sum);
-  }
-
-  __device__ static float4 across_groups(float4 x) {
-    for (int apart = 4; apart < kWarp; apart *= 2) x = x + from_lane(apart, x);
-    return x;
-  }
-
-  /// With a gap after every four, to spread the groups over the banks.
-  __device__ static int place(int row) { return row + row / 4; }
-
-  Row rows[kBandRows + kBandRows / 4];
-};
-
-/// With S the matrix before a chunk whose last token is e,
+/// With S the matrix before a piece whose last token is e,
 ///
 ///     u_j = β_j (v_j − Sᵀ Λ(−1, j] k_j − Σ_{n < j} ⟨k_j, Λ(n, j] k_n⟩ u_n)
 ///     o_j = Sᵀ Λ(−1, j] q_j + Σ_{n ≤ j} ⟨q_j, Λ(n, j] k_n⟩ u_n
 ///     S ← Λ(−1, e] S + Σ_n Λ(n, e] k_n u_nᵀ
-struct Chunkwise {
-  __device__ void run(const Head& head) {
-    Band band(head);
-    if (band.is_whole()) band.load();
-    for (int first = 0; first < head.tokens; first += kTokens) {
-      const Span span(first, head.tokens);
-      Outputs outputs(head, span);
-      band.for_each([&] {
-        chunk.take(band, span);
-        if (!band.is_whole()) band.load();
-        outputs.read(chunk, band);
-      });
-      outputs.solve(chunk.own_scores, values);
-      band.for_each([&] {
-        if (!band.is_whole()) {
-          chunk.take_keys(band, span, 0);
-          band.load();
-        }
-        fold(chunk, values, span.count, band,
-             [&](float4 old, float4 update, int row) { return chunk.fade[row](old, update); });
-        if (!band.is_whole()) band.store();
-      });
-    }
-    if (band.is_whole()) band.store();
-  }
-
-  Chunk chunk;
-  Values values;
-};
-
-/// The same equations over a piece of 128 tokens, which is as many u as shared memory has room for.
-/// Every query scores every earlier key of its piece, and the matrix changes only between pieces.
+///
+/// A piece has 128 tokens, which is as many u as shared memory has room for.
 struct Parallel {
   static constexpr int kPiece = 128;
 
@@ -173,19 +69,6 @@ struct Parallel {
   Values values[kPiece / kTokens];
 };
 
-template <class Form>
-__device__ void run(const Call& call) {
-  const Work work(call);
-  if (work.is_idle()) return;
-  const Head head(work);
-  if (head.clock().refused != 0) {
-    for (int m = group(); m < head.tokens; m += kGroups) head.write(m, {NAN, NAN, NAN, NAN});
-    return;
-  }
-  shared_memory<Form>().run(head);
-  head.advance();
-}
-
 /// Whether x is from 0 to `bound`. By their bits, since a comparison takes a subnormal for 0.
 __device__ bool is_within(float x, float bound) {
   const unsigned bits = __float_as_uint(x);
@@ -196,22 +79,24 @@ __device__ bool is_within(float x, float bound) {
 }  // namespace
 }  // namespace gated
 
-__global__ __launch_bounds__(gated::kThreads, kGeometry<Kernel::gated_recurrent>.resident)  //
-    void gated_recurrent(const __grid_constant__ Call call) {
-  gated::run<gated::Recurrent>(call);
-}
-
-__global__ __launch_bounds__(gated::kThreads, kGeometry<Kernel::gated_chunkwise>.resident)  //
-    void gated_chunkwise(const __grid_constant__ Call call) {
-  gated::run<gated::Chunkwise>(call);
-}
-
 __global__ __launch_bounds__(gated::kThreads, kGeometry<Kernel::gated_parallel>.resident)  //
     void gated_parallel(const __grid_constant__ Call call) {
-  gated::run<gated::Parallel>(call);
+  Work work(call);
+  if (work.is_idle()) return;
+  if (call.first_rows != nullptr) work.stream = call.first_rows[work.stream];
+  const gated::Head head(work);
+  if (head.clock().refused != 0) {
+    for (int m = gated::group(); m < head.tokens; m += gated::kGroups) {
+      head.write(m, {NAN, NAN, NAN, NAN});
+    }
+    return;
+  }
+  shared_memory<gated::Parallel>().run(head);
+  head.advance();
 }
 
-/// Goes before each of those, and marks the streams that bring a g or a β out of range.
+/// Goes before every kernel that takes gates from a caller, and marks the streams that bring a g or
+/// a β out of range.
 __global__ void screen_gates(const __grid_constant__ Call call) {
   constexpr int kTokens = kGeometry<Kernel::screen_gates>.tokens;
   constexpr int kThreads = kGeometry<Kernel::screen_gates>.threads;
@@ -236,8 +121,6 @@ __global__ void screen_gates(const __grid_constant__ Call call) {
 }
 
 Entry gated_entry(Kernel kernel) {
-  if (kernel == Kernel::gated_recurrent) return entry_of<gated::Recurrent>(gated_recurrent);
-  if (kernel == Kernel::gated_chunkwise) return entry_of<gated::Chunkwise>(gated_chunkwise);
   if (kernel == Kernel::gated_parallel) return entry_of<gated::Parallel>(gated_parallel);
   return {reinterpret_cast<const void*>(screen_gates), 0};
 }

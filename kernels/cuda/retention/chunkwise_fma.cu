@@ -1,264 +1,271 @@
-// The chunkwise form for float32 rows, with the matrix in registers. With q̃_j = λ^(j+1) R q_j and
-// k̃_n = λ^−(n+1) R k_n in a chunk of C tokens,
+// The chunkwise form in float32, for any spec, type and strides. With S the matrix before a chunk,
 //
-//     o_j = q̃_jᵀ S + Σ_{n ≤ j} ⟨q̃_j, k̃_n⟩ v_n
-//     S ← λ^C S + λ^C Σ_{n < C} k̃_n v_nᵀ
+//     u_j = v_j,  or  β_j (v_j − Sᵀ Λ(−1, j] k_j − Σ_{n < j} ⟨Λ(n, j] k_j, k_n⟩ u_n)
+//     o_j = Sᵀ Λ(−1, j] q_j + Σ_{n ≤ j} ⟨Λ(n, j] q_j, k_n⟩ u_n
 //
-// A warp keeps 16 columns of S. A lane has four of them, in four rows of every 32.
-#include "cuda/common/lanes.cuh"
-#include "cuda/common/operands.cuh"
+// Chunks lie on a grid of absolute positions. Until one closes, its k, u and g wait in the log, and
+// S is only read. Each sum has one order, which Dk and the token's place in its chunk decide, so
+// the bits do not depend on how a stream is cut or batched.
+//
+// The recurrent form folds every token, and only then reads o = Sᵀ q.
+#include "cuda/retention/strip.cuh"
 
 namespace retain::gpu {
+namespace grid {
 namespace {
 
-template <Kernel K, int KeyDim>
+template <int Width>
+struct Shared {
+  alignas(16) Columns<Width> values[kGridChunk][kWarp];  ///< v, until it becomes u.
+  float betas[kGroup];
+  Head head;
+  /// A launch has room for as many as it has warps.
+  StripMemory<Width> strips[kGeometry<Kernel::chunkwise_fma_wide>.threads / kWarp];
+};
+
+/// A block takes 32·Width columns of one head, across which no sum runs.
+template <int Width>
 class Chunks {
  public:
-  static constexpr int kThreads = kGeometry<K>.threads;
-  static constexpr int kColumns = kGeometry<K>.columns;
-  static constexpr int kTokens = 16;
-  static constexpr int kPairs = KeyDim / 2;
-  static constexpr int kGroups = 8;  ///< Lanes of a warp that share four columns.
-  static constexpr int kBands = KeyDim / (4 * kGroups);
-  static_assert(kColumns == kThreads / kGroups * 4);
+  using Own = Columns<Width>;
 
-  /// What a chunk does to one pair's rows of S.
-  struct alignas(16) Factors {
-    Fade fade;   ///< λ^C
-    float gain;  ///< The same, as one number.
-  };
+  __device__ explicit Chunks(const Call& call) : call_(call) {}
 
-  /// A float takes two places of a Tile.
-  template <int Width>
-  using Floats = Tile<kTokens, 2 * Width>;
-
-  struct Shared {
-    Floats<KeyDim> raw_queries, raw_keys;  ///< These two, and one of `values`, already receive
-    Floats<kColumns> values[2];            ///< the next chunk while this one is computed.
-    Floats<KeyDim> queries, keys;
-    float scores[kTokens][kTokens];
-    float power[kTokens][kPairs];  ///< λ^(j+1)
-    HeadTables<KeyDim> tables;
-    Factors factors[kPairs];
-    Segment::Ending ending;
-  };
-
-  __device__ explicit Chunks(const Work& work) : work_(work), call_(work.call), segment_(work) {}
-
-  __device__ void run() {
-    fetch(segment_.begin);
-    shared_.tables.fill(work_);
-    if (thread() == 0) shared_.ending = segment_.ending;
-    if (segment_.source != nullptr) {
-      for_each_row([&](float4& entries, Index offset) {
-        entries = *reinterpret_cast<const float4*>(segment_.source + offset);
-      });
-    }
-    __syncthreads();
-    set_powers();
-    for (int first = segment_.begin; first < segment_.end; first += kTokens) {
-      const int count = min(kTokens, segment_.end - first);
-      wait_for_copies();
-      __syncthreads();
-      if (first == segment_.begin || count < kTokens) set_factors(count);
-      turn(first);
-      __syncthreads();
-      fetch(first + count);
-      if (has_output()) {
-        score();
-        __syncthreads();
-        write_outputs(first, count);
+  /// If it settles, the last chunk is folded even if it is not full.
+  __device__ void run(bool settles) {
+    const Advance& advance = head_.advance;
+    if (strip_.is_whole()) strip_.for_each([&] { strip_.load(advance.source); });
+    for (int start = -advance.pending; start < head_.tokens;) {
+      const auto place = static_cast<int>(advance.position + start + call_.chunk_offset);
+      const int room = call_.chunk_tokens - (place & (call_.chunk_tokens - 1));
+      const int count = min(room, head_.tokens - start);
+      if (start == advance.earlier_at) for_each_strip([&] { strip_.store(advance.earlier); });
+      recall_values(start, min(-start, count));
+      int taken = 0;
+      for (int first = max(0, -start); first < count; first += kGroup) {
+        const Span span = {start, first, min(first + kGroup, count)};
+        answer(span, taken);
+        if (strip_.is_whole()) taken = span.last;
       }
-      fold(first);
+      if (count == room || settles) fold({start, count - 1, count}, taken);
+      start += count;
     }
-    for_each_row([&](float4& entries, Index offset) {
-      *reinterpret_cast<float4*>(shared_.ending.matrix + offset) = entries;
-    });
-    shared_.ending.advance(call_);
+    wait_for_copies();
+    if (has_folded_ ? strip_.is_whole() : settles)
+      for_each_strip([&] { strip_.store(advance.target); });
   }
 
  private:
   __device__ bool has_output() const { return call_.out.data != nullptr; }
-  __device__ static int group() { return lane() / 4; }
-  /// The first of this lane's four.
-  __device__ static int own_row(int band) { return 4 * (band * kGroups + group()); }
-  __device__ static int own_column() { return warp() * kSide + lane() % 4 * 4; }
-  __device__ int column() const { return work_.slice * kColumns + own_column(); }
+  __device__ bool is_recurrent() const { return call_.chunk_tokens == 1; }
 
-  template <class Tile>
-  __device__ static float4 four(Tile& tile, int row, int column) {
-    return tile.template as<float4>(row, 2 * column);
-  }
-  __device__ auto& values_of(int first) const { return shared_.values[first / kTokens % 2]; }
-
-  /// Calls visit(entries, offset) for each of this lane's rows that the matrix has.
   template <class Visit>
-  __device__ void for_each_row(const Visit& visit) {
-    if (column() >= call_.value_dim) return;
-    const Index top = work_.in_matrix(0, column());
-#pragma unroll
-    for (int i = 0; i < 4 * kBands; ++i) {
-      const int row = own_row(i / 4) + i % 4;
-      if (row < 2 * call_.pairs) visit(matrix_[i / 4][i % 4], top + row * kPanel);
-    }
+  __device__ void for_each_strip(const Visit& visit) {
+    strip_.for_each([&] {
+      if (!strip_.is_whole())
+        strip_.load(has_folded_ ? head_.advance.target : head_.advance.source);
+      visit();
+    });
   }
 
-  __device__ void fetch(int first) const {
-    const int count = min(kTokens, segment_.end - first);
-    if (count == 0) return;
-    const auto into = [&](auto& tile, const Rows& rows, int skipped, int channels) {
-      tile.template fetch<kThreads>(count, 2 * (channels - skipped), rows.row(first) + 4 * skipped,
-                                    rows.array.token);
-    };
-    if (has_output()) into(shared_.raw_queries, work_.q(), 0, 2 * call_.pairs);
-    into(shared_.raw_keys, work_.k(), 0, 2 * call_.pairs);
-    into(values_of(first), work_.v(), work_.slice * kColumns, call_.value_dim);
-  }
-
-  __device__ void set_powers() const {
-    for (int i = thread(); i < kTokens * kPairs; i += kThreads) {
-      shared_.power[i / kPairs][i % kPairs] =
-          power_of(shared_.tables.log_decay[i % kPairs], i / kPairs + 1);
-    }
-  }
-
-  /// λ^steps, with the rounding of the exponent put back, since these are divided by one another.
-  __device__ static float power_of(float log_decay, int steps) {
-    const float exponent = __fmul_rn(log_decay, steps);
-    const float power = expf(exponent);
-    return fmaf(power, fmaf(log_decay, steps, -exponent), power);
-  }
-
-  __device__ void set_factors(int count) const {
-    if (thread() >= kPairs) return;
-    shared_.factors[thread()] = {Fade::of(shared_.tables.log_decay[thread()] * count),
-                                 shared_.power[count - 1][thread()]};
-  }
-
-  __device__ void turn(int first) const {
-    const int pair = thread() % kPairs;
-    const bool is_split = pair < call_.split_pairs;
-    const int x = is_split ? pair : 2 * pair;
-    const int y = is_split ? pair + call_.split_pairs : 2 * pair + 1;
-#pragma unroll 4
-    for (int rows = 0; rows < kTokens; rows += kThreads / kPairs) {
-      const int row = rows + thread() / kPairs;
-      const float2 turn = turn_at(shared_.tables.theta[pair], segment_.position + first + row);
-      const auto apply = [&](Floats<KeyDim>& from, float decay, Floats<KeyDim>& to) {
-        const float2 turned = rotate(
-            {from.template as<float>(row, 2 * x), from.template as<float>(row, 2 * y)}, turn);
-        to.template as<float2>(row, 4 * pair) = {decay * turned.x, decay * turned.y};
-      };
-      const float power = shared_.power[row][pair];
-      apply(shared_.raw_keys, 1 / power, shared_.keys);
-      if (has_output()) apply(shared_.raw_queries, power, shared_.queries);
-    }
-  }
-
-  /// Sixteen lanes share the channels of a 4×4 square on or below the diagonal.
-  __device__ void score() const {
-    constexpr int kSquares = 10;
-    for (int index = thread() / 16; index < kSquares; index += kThreads / 16) {
-      const int square_row = (index >= 1) + (index >= 3) + (index >= 6);
-      const int top = 4 * square_row;
-      const int left = 4 * (index - square_row * (square_row + 1) / 2);
-      float terms[16] = {};
+  __device__ void recall_values(int start, int count) {
+    constexpr int kPieces = kWarp * Width / 4;
+    const int column = head_.slice * kWarp * Width + thread() % kPieces * 4;
 #pragma unroll 1
-      for (int channel = lane() % 16 * 4; channel < KeyDim; channel += 64) {
-#pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          const float4 q = four(shared_.queries, top + i / 4, channel);
-          const float4 k = four(shared_.keys, left + i % 4, channel);
-          terms[i] = add_dot(q, k, terms[i]);
-        }
-      }
-      shared_.scores[top + lane() % 16 / 4][left + lane() % 4] = scatter_sums<16, 1>(terms);
+    for (int n = thread() / kPieces; n < count; n += threads() / kPieces) {
+      copy_async(reinterpret_cast<float4*>(shared_.values[n]) + thread() % kPieces,
+                 head_.record(start + n) + column, column < call_.value_dim);
     }
   }
 
-  __device__ void write_outputs(int first, int count) const {
-    const Rows out = work_.out();
+  /// Calls visit(j) for the tokens of the span that fall to this warp.
+  template <class Visit>
+  __device__ static void share_out(Span span, const Visit& visit) {
 #pragma unroll 1
-    for (int top = 0; top < count; top += kGroups) {
-      float4 terms[kGroups] = {};
-#pragma unroll
-      for (int band = 0; band < kBands; ++band) {
-#pragma unroll
-        for (int j = 0; j < kGroups; ++j) {
-          const float4 q = four(shared_.queries, top + j, own_row(band));
-          const float factors[] = {q.x, q.y, q.z, q.w};
-          for (int i = 0; i < 4; ++i)
-            terms[j] = multiply_add(factors[i], matrix_[band][i], terms[j]);
-        }
-      }
-      // Later values are passed over and not weighted by zero, so that a NaN cannot reach back.
-      for (int n = group(); n < top + kGroups; n += kGroups) {
-        const float4 v = four(values_of(first), n, own_column());
-#pragma unroll
-        for (int j = 0; j < kGroups; ++j) {
-          if (n <= top + j) terms[j] = multiply_add(shared_.scores[top + j][n], v, terms[j]);
-        }
-      }
-      const float4 sums = scaled(call_.scale, scatter_sums<kGroups, 4>(terms));
-      const bool wanted = top + group() < count && column() < call_.value_dim;
-      out.store_twos([&](const auto& store) {
-        store(wanted, out.place(first + top + group(), column()), sums.x, sums.y);
-        store(wanted, out.place(first + top + group(), column() + 2), sums.z, sums.w);
-      });
-    }
+    for (int j = span.first + warp(); j < span.last; j += warps()) visit(j);
   }
 
-  /// Each chunk's sum starts from zero, so that S is rounded once for all of its tokens.
-  __device__ void fold(int first) {
-    constexpr int kAtOnce = kBands == 4 ? 4 : 2;  // The widest has registers for no more.
+  __device__ void take_value(Span span, int j) {
+    const Rows v(call_.v, head_.v);
+    Own value;
 #pragma unroll
-    for (int bands = 0; bands < kBands; bands += kAtOnce) {
-      float4 update[kAtOnce][4] = {};
+    for (int i = 0; i < Width; ++i) {
+      value.at[i] = v.load(span.start + j, min(strip_.column() + i, call_.value_dim - 1));
+    }
+    if (strip_.has_delta_rule() && lane() == 0) {
+      shared_.betas[j - span.first] = Rows(call_.beta, head_.beta).load(span.start + j, 0);
+    }
+    shared_.values[j][lane()] = value;
+  }
+
+  /// The strips have the chunk's first `taken` tokens already.
+  __device__ void answer(Span span, int taken) {
+    const bool asks = has_output() && !is_recurrent();
+    for_each_strip([&] {
+      strip_.take(span, taken);
+      if (!asks && !strip_.has_delta_rule()) return;
+      strip_.score(span);
+      strip_.decay_readers(span, asks);
+      if (asks) strip_.read(kQueries, span.last - span.first);
+      if (strip_.has_delta_rule()) strip_.read(kKeys, span.last - span.first);
+    });
+    share_out(span, [&](int j) { take_value(span, j); });
+    __syncthreads();
+    if (strip_.has_delta_rule()) {
+      if (warp() == 0) solve(span);
+      __syncthreads();
+    }
+    share_out(span, [&](int j) {
+      const int token = span.start + j;
+      if (asks) write(token, total(kQueries, j - span.first, j + 1));
+      if (token < head_.advance.first_logged || strip_.column() >= call_.value_dim) return;
+      *reinterpret_cast<Own*>(head_.record(token) + strip_.column()) = shared_.values[j][lane()];
+    });
+    __syncthreads();
+  }
+
+  /// What a reader has found in the matrix, and in the chunk's first tokens. Later ones are passed
+  /// over and not weighted by zero, so that a NaN cannot reach back.
+  __device__ Own total(Reader reader, int member, int tokens) const {
+    Own sum = {};
+    float score = 0;  // Of token lane().
+#pragma unroll 2
+    for (int i = 0; i < warps(); ++i) {
+      sum.add(1, shared_.strips[i].sums[reader][member][lane()]);
+      if (lane() < tokens) score += shared_.strips[i].scores[reader][member][lane()];
+    }
 #pragma unroll 4
-      for (int n = 0; n < kTokens; ++n) {
-        const float4 v = four(values_of(first), n, own_column());
-#pragma unroll
-        for (int band = 0; band < kAtOnce; ++band) {
-          const float4 k = four(shared_.keys, n, own_row(bands + band));
-          const float factors[] = {k.x, k.y, k.z, k.w};
-          for (int i = 0; i < 4; ++i)
-            update[band][i] = multiply_add(factors[i], v, update[band][i]);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < 4 * kAtOnce; ++i) {
-        const Factors factors = shared_.factors[(own_row(bands + i / 4) + i % 4) / 2];
-        float4& entries = matrix_[bands + i / 4][i % 4];
-        entries = factors.fade(entries, scaled(factors.gain, update[i / 4][i % 4]));
-      }
+    for (int n = 0; n < tokens; ++n) {
+      sum.add(__shfl_sync(kAllLanes, score, n), shared_.values[n][lane()]);
+    }
+    return sum;
+  }
+
+  /// Finds each u in turn, by forward substitution.
+  __device__ void solve(Span span) {
+#pragma unroll 1
+    for (int j = span.first; j < span.last; ++j) {
+      Own residual = shared_.values[j][lane()];
+      residual.add(-1, total(kKeys, j - span.first, j));
+      Own u = {};
+      u.add(shared_.betas[j - span.first], residual);
+      shared_.values[j][lane()] = u;
     }
   }
 
-  const Work& work_;
+  __device__ void write(int token, Own sum) const {
+    const Rows out(call_.out, head_.out);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      const int column = strip_.column() + i;
+      if (column < call_.value_dim) out.store(token, column, call_.scale * sum.at[i]);
+    }
+  }
+
+  /// The span is the chunk's last token.
+  __device__ void fold(Span span, int taken) {
+    const bool asks = has_output() && is_recurrent() && span.start >= 0;
+    wait_for_copies();
+    __syncthreads();
+    for_each_strip([&] {
+      if (taken < span.last) strip_.take(span, taken);
+      strip_.fold(shared_.values, span.last);
+      if (asks) strip_.read(kQueries, 1);
+      if (!strip_.is_whole()) strip_.store(head_.advance.target);
+    });
+    has_folded_ = true;
+    __syncthreads();
+    if (!asks) return;
+    if (warp() == 0) write(span.start, total(kQueries, 0, 0));
+    __syncthreads();
+  }
+
   const Call& call_;
-  const Segment segment_;
-  Shared& shared_ = shared_memory<Shared>();
-  float4 matrix_[kBands][4] = {};
+  Shared<Width>& shared_ = shared_memory<Shared<Width>>();
+  const Head& head_ = shared_.head;
+  Strip<Width> strip_ = {call_, head_, shared_.strips[warp()]};
+  bool has_folded_ = false;
 };
 
-}  // namespace
+/// How many tokens are pending after a call that does not settle.
+__device__ int pending_after(const Call& call, std::uint64_t position, int pending, int tokens) {
+  const auto place = static_cast<int>(position + tokens + call.chunk_offset);
+  return min(pending + tokens, place & (call.chunk_tokens - 1));
+}
 
-template <Kernel K, int KeyDim>
+__device__ Advance advance_of_slot(const Work& work) {
+  const Call& call = work.call;
+  const Clock& clock = work.clock();
+  float* matrices = call.matrices + work.slot * call.slot_floats;
+  float* log = matrices + call.heads * call.matrix_floats;
+  const int left = pending_after(call, clock.position, clock.pending, work.tokens);
+  const int first_logged = max(work.tokens - left, 0);
+  return {clock.position, matrices,       matrices,      nullptr,      log,
+          kPendingRows,   clock.next_row, clock.pending, first_logged, kAll};
+}
+
+__device__ void advance_clock(const Call& call, const Head& head, bool settles) {
+  const Advance& from = head.advance;
+  Clock& clock = *head.clock;
+  clock.position = from.position + head.tokens;
+  clock.pending = settles ? 0 : pending_after(call, from.position, from.pending, head.tokens);
+  clock.next_row = (from.next_row + head.tokens - from.first_logged) % kPendingRows;
+}
+
+__device__ void give_nan(const Work& work, int columns) {
+  const int first = work.slice * columns;
+  for (int token = warp(); token < work.tokens; token += warps()) {
+    for (int column = first + lane(); column < min(first + columns, work.call.value_dim);
+         column += kWarp) {
+      work.out().store(token, column, NAN);
+    }
+  }
+}
+
+template <int Width>
+__device__ void run(const Call& call) {
+  Work work(call);
+  const bool has_clock = call.advances == nullptr;
+  if (has_clock && work.is_idle()) return;
+  const bool settles = work.tokens > call.most_fma_tokens;
+  if (settles) work.tokens = 0;
+  if (has_clock) {
+    if (work.clock().refused != 0) return give_nan(work, kWarp * Width);
+    if (settles && work.clock().pending == 0) return;
+  } else {
+    work.stream = call.first_rows[work.slot];
+  }
+  Head& head = shared_memory<Shared<Width>>().head;
+  if (thread() == 0) {
+    head = {work, has_clock ? advance_of_slot(work) : call.advances[work.slot], &work.clock()};
+  }
+  __syncthreads();
+  Chunks<Width>(call).run(settles);
+  if (has_clock && is_last_to_arrive(call, *head.clock)) advance_clock(call, head, settles);
+}
+
+}  // namespace
+}  // namespace grid
+
+template <Kernel K>
 __global__ __launch_bounds__(kGeometry<K>.threads, kGeometry<K>.resident)  //
     void chunkwise_fma(const __grid_constant__ Call call) {
-  const Work work(call);
-  if (!work.is_idle()) Chunks<K, KeyDim>(work).run();
+  grid::run<kGeometry<K>.columns / kWarp>(call);
 }
 
-template <Kernel K, int KeyDim>
-static Entry entry() {
-  return entry_of<typename Chunks<K, KeyDim>::Shared>(chunkwise_fma<K, KeyDim>);
+template <Kernel K>
+static Entry entry(int threads) {
+  constexpr int kWidth = kGeometry<K>.columns / kWarp;
+  Entry entry = entry_of<grid::Shared<kWidth>>(chunkwise_fma<K>);
+  entry.most_shared_bytes = entry.shared_bytes;
+  entry.shared_bytes -=
+      (kGeometry<K>.threads - threads) / kWarp * sizeof(grid::StripMemory<kWidth>);
+  return entry;
 }
 
-Entry chunkwise_fma_entry(Kernel kernel) {
-  if (kernel == Kernel::chunkwise_fma_64) return entry<Kernel::chunkwise_fma_64, 64>();
-  if (kernel == Kernel::chunkwise_fma_128) return entry<Kernel::chunkwise_fma_128, 128>();
-  return entry<Kernel::chunkwise_fma_256, 256>();
+Entry chunkwise_fma_entry(Kernel kernel, int threads) {
+  return kernel == Kernel::chunkwise_fma_wide ? entry<Kernel::chunkwise_fma_wide>(threads)
+                                              : entry<Kernel::chunkwise_fma_narrow>(threads);
 }
 
 }  // namespace retain::gpu

@@ -9,6 +9,7 @@
 // Rows g and g + 8 of the warp's squares are its columns 2g and 2g + 1, so that a lane's outputs
 // are neighbours.
 #include "cuda/common/operands.cuh"
+#include "cuda/retention/segment.cuh"
 
 namespace retain::gpu {
 namespace {
@@ -259,7 +260,26 @@ template <Kernel K, int KeyDim>
 __global__ __launch_bounds__(kGeometry<K>.threads, kGeometry<K>.resident)  //
     void chunkwise_mma(const __grid_constant__ Call call) {
   const Work work(call);
-  if (!work.is_idle()) ChunksFor<K, KeyDim>(work).run();
+  if (Segment::has_work(work)) ChunksFor<K, KeyDim>(work).run();
+}
+
+/// Turns each segment's own sum into the matrix that the next starts from.
+__global__ void carry(const __grid_constant__ Call call) {
+  constexpr int kQuads = kPanel / 4;
+  const Work work(call);
+  const int row = work.part * kCarryRows + thread() / kQuads;
+  const int column = work.slice * kPanel + thread() % kQuads * 4;
+  if (!is_for_tensor_cores(work) || row >= 2 * call.pairs || column >= call.value_dim) return;
+  const auto entries_of = [&](float* matrix) -> float4& {
+    return *reinterpret_cast<float4*>(matrix + work.in_matrix(row, column));
+  };
+  const int length = Segment::length(work);
+  const Fade fade = Fade::of(work.log_decay(row / 2) * length);
+  float4 entries = entries_of(Segment::partial(work, 0)) = entries_of(work.matrix());
+  for (int segment = 1; segment * length < work.tokens; ++segment) {
+    float4& partial = entries_of(Segment::partial(work, segment));
+    partial = entries = fade(entries, partial);
+  }
 }
 
 template <Kernel K, int KeyDim>
@@ -268,6 +288,7 @@ static Entry entry() {
 }
 
 Entry chunkwise_mma_entry(Kernel kernel) {
+  if (kernel == Kernel::carry) return {reinterpret_cast<const void*>(carry), 0};
   if (kernel == Kernel::chunkwise_mma_64) return entry<Kernel::chunkwise_mma_64, 64>();
   if (kernel == Kernel::chunkwise_mma_128) return entry<Kernel::chunkwise_mma_128, 128>();
   return entry<Kernel::chunkwise_mma_256, 256>();

@@ -59,22 +59,29 @@ bool has_aligned_rows(const gpu::Array& array, Index bytes) {
          (first | array.stream | array.head | array.token) % bytes == 0;
 }
 
+}  // namespace
+
+Kernel fma_kernel(const gpu::Call& call, Index streams, int multiprocessors) {
+  constexpr gpu::Geometry kWide = gpu::geometry(Kernel::chunkwise_fma_wide);
+  const bool suits_wide = call.value_dim > gpu::kPanel && 2 * call.pairs <= kWide.threads;
+  const Index blocks = streams * call.heads * divide_up(call.value_dim, kWide.columns);
+  return suits_wide && blocks >= multiprocessors ? Kernel::chunkwise_fma_wide
+                                                 : Kernel::chunkwise_fma_narrow;
+}
+
 int threads_for(Kernel kernel, const gpu::Call& call) {
   const int most = gpu::geometry(kernel).threads;
-  if (kernel != Kernel::recurrent && kernel != Kernel::chunkwise) return most;
+  if (kernel > Kernel::chunkwise_fma_wide) return most;
   return static_cast<int>(
       std::min<Index>(most, divide_up(call.pairs, gpu::kPairsPerWarp) * gpu::kWarp));
 }
-
-}  // namespace
 
 Launcher::Launcher(const char* operation, Context& context, const ResidentOperator& resident,
                    const Slots& slots, const Batch& batch)
     : call(resident.call),
       operation_(operation),
       context_(ContextData::of(context)),
-      streams_(batch.streams),
-      is_steep_(resident.is_steep) {
+      streams_(batch.streams) {
   require(&resident == slots.resident.get() || (resident.spec == slots.resident->spec &&
                                                 resident.options == slots.resident->options),
           operation, ": the slots belong to an operator with another spec");
@@ -102,7 +109,6 @@ Launcher::Launcher(const char* operation, Context& context, const ResidentOperat
   call.clocks = slots.clock(0);
   call.partials = reinterpret_cast<float*>(context_.scratch.get());
   call.segments = 1;
-  call.segment_tokens = call.tokens;
 }
 
 void Launcher::add_gates(const Spec& spec, const Batch& batch) {
@@ -130,10 +136,13 @@ Kernel Launcher::by_key_dim(Kernel narrowest) const {
   return static_cast<Kernel>(static_cast<int>(narrowest) + wider);
 }
 
-Kernel Launcher::chunkwise_kernel() const {
-  if (!has_tidy_rows()) return Kernel::chunkwise;
-  if (call.q.dtype != DType::f32) return by_key_dim(Kernel::chunkwise_mma_64);
-  return is_steep_ ? Kernel::chunkwise : by_key_dim(Kernel::chunkwise_fma_64);
+Kernel Launcher::chunkwise_fma_kernel() const {
+  return fma_kernel(call, streams_, context_.device.multiprocessors);
+}
+
+std::optional<Kernel> Launcher::chunkwise_mma_kernel() const {
+  if (!has_tidy_rows() || call.q.dtype == DType::f32) return std::nullopt;
+  return by_key_dim(Kernel::chunkwise_mma_64);
 }
 
 Kernel Launcher::tiled_kernel() const {
@@ -158,6 +167,22 @@ int Launcher::segments_for(Kernel kernel, Index tokens, Index floats) const {
   const Index most =
       std::min({room / blocks_per_part(kernel), fitting, tokens / kLeastSegmentTokens});
   return static_cast<int>(std::max<Index>(most, 1));
+}
+
+void Launcher::cut_into_segments(Kernel kernel, void (*launch)(Launcher, Kernel)) {
+  // Enough for a lone stream to fill the device, and then the scratch has room for its partials.
+  const Index blocks = call.heads * divide_up(call.value_dim, gpu::geometry(kernel).columns);
+  call.most_segments =
+      static_cast<int>(std::max<Index>(context_.device.multiprocessors / blocks, 1));
+  call.segments = std::min(call.most_segments, (call.tokens - 1) / gpu::kLeastSegment + 1);
+  if (call.segments == 1) return launch(*this, kernel);
+  const Index fitting = context_.scratch_floats / (call.matrix_floats * call.heads * call.segments);
+  for (Index first = 0; first < streams_; first += fitting) {
+    Launcher group = *this;
+    group.call.first_stream = static_cast<int>(first);
+    group.streams_ = std::min(fitting, streams_ - first);
+    launch(group, kernel);
+  }
 }
 
 void Launcher::launch(Kernel kernel, int parts) {

@@ -26,6 +26,15 @@ int longest_chunk(std::span<const float> log_decay) {
   return 2 * static_cast<int>(gpu::kMostLogFactor / steepest) + 1;
 }
 
+gpu::Record record_for(const gpu::Call& call) {
+  const auto in_pieces = [](int floats) { return (floats + 3) / 4 * 4; };  // Of 16 bytes.
+  const int key = in_pieces(call.value_dim);
+  const int gate = key + in_pieces(2 * call.pairs);
+  const int gate_floats = in_pieces(call.gate_dim);
+  // Each starts a sector of 32 bytes.
+  return {key, gate, gate_floats, (gate + gate_floats + 7) / 8 * 8};
+}
+
 }  // namespace
 
 ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
@@ -42,6 +51,11 @@ ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
   call.value_dim = static_cast<int>(shape.value_dim);
   call.scale = static_cast<float>(*spec.scale);
   call.matrix_floats = shape.key_dim * retain::detail::round_up(shape.value_dim, gpu::kPanel);
+  call.record = record_for(call);
+  call.slot_floats =
+      shape.heads * (call.matrix_floats + Index{gpu::kPendingRows} * call.record.floats);
+  call.chunk_tokens = gpu::kGridChunk;
+  call.most_fma_tokens = gpu::kAll;
 
   std::vector<std::uint64_t> angles(spec.theta.size());
   std::ranges::transform(spec.theta, angles.begin(), &Angle::units);
@@ -53,7 +67,6 @@ ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
   for (Index head = 0; head < shape.heads; ++head) {
     chunks[head] = longest_chunk(std::span(decays).subspan(head * call.pairs, call.pairs));
   }
-  is_steep = std::ranges::min(chunks) < gpu::kChunk;
   std::vector<float> slopes(options.alibi_slopes.begin(), options.alibi_slopes.end());
   slopes.resize(shape.heads);
   call.tables = {put(context, angles, theta), put(context, decays, log_decay),

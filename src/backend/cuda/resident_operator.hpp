@@ -18,7 +18,6 @@ struct ResidentOperator {
   Spec spec;
   AttentionOptions options;
   int device;
-  bool is_steep = false;  ///< Whether the decay of any head shortens its chunks.
   DeviceMemory theta, log_decay, chunk, slope;
   gpu::Call call = {};  ///< Those of its fields that no call changes.
 };

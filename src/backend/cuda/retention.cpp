@@ -14,14 +14,9 @@ using retain::detail::has_gates;
 
 namespace {
 
-void run_chunkwise(Launcher& launcher, Kernel kernel) {
+void run_segments(Launcher launcher, Kernel kernel) {
   gpu::Call& call = launcher.call;
-  const int wanted = launcher.segments_for(kernel, call.tokens, call.matrix_floats);
-  if (wanted == 1) return launcher.launch(kernel);
-  call.segment_tokens =
-      static_cast<int>(retain::detail::round_up(divide_up(call.tokens, wanted), gpu::kChunk));
-  call.segments = static_cast<int>(divide_up(call.tokens, call.segment_tokens));
-
+  if (call.segments == 1) return launcher.launch(kernel);
   Launcher sums = launcher;
   sums.call.pass = gpu::Pass::partial;
   sums.call.out.data = nullptr;
@@ -31,16 +26,27 @@ void run_chunkwise(Launcher& launcher, Kernel kernel) {
   launcher.launch(kernel, call.segments);
 }
 
-void run_parallel(Launcher& launcher) {
-  const Kernel folding = launcher.chunkwise_kernel();
-  launcher.launch(launcher.tiled_kernel());
-  launcher.call.out.data = nullptr;
-  run_chunkwise(launcher, folding);
+/// Advances the streams that bring up to `most_tokens`, and settles the others.
+void run_fma(Launcher& launcher, int most_tokens = gpu::kAll) {
+  launcher.call.most_fma_tokens = most_tokens;
+  launcher.launch(launcher.chunkwise_fma_kernel());
 }
 
-Kernel gated_kernel(Form form) {
-  if (form == Form::parallel) return Kernel::gated_parallel;
-  return form == Form::recurrent ? Kernel::gated_recurrent : Kernel::gated_chunkwise;
+/// Each stream's own length chooses its kernel. One token only reads the state.
+void run_chunkwise(Launcher& launcher, std::optional<Kernel> on_tensor_cores) {
+  if (!on_tensor_cores || launcher.call.tokens == 1) return run_fma(launcher);
+  run_fma(launcher, 1);
+  launcher.cut_into_segments(*on_tensor_cores, run_segments);
+}
+
+void run_parallel(Launcher& launcher, bool is_gated) {
+  run_fma(launcher, 0);
+  if (is_gated) return launcher.launch(Kernel::gated_parallel);
+  const std::optional<Kernel> folding = launcher.chunkwise_mma_kernel();
+  launcher.launch(launcher.tiled_kernel());
+  launcher.call.out.data = nullptr;
+  if (!folding) return run_fma(launcher);
+  launcher.cut_into_segments(*folding, run_segments);
 }
 
 void advance(Context& context, const detail::ResidentOperator& resident, const detail::Slots& slots,
@@ -51,18 +57,12 @@ void advance(Context& context, const detail::ResidentOperator& resident, const d
   if (!launcher.has_work()) return;
   launcher.call.matrices = reinterpret_cast<float*>(slots.content(0));
   launcher.call.also_refused = also_refused;
-  // A chunk of one token is the recurrence.
-  if (form == Form::chunkwise && launcher.call.tokens == 1) form = Form::recurrent;
+  launcher.call.chunk_tokens = detail::chunk_tokens(form);
   if (has_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
-  if (detail::is_gated(resident.spec)) {
-    launcher.launch(gated_kernel(form));
-  } else if (form == Form::parallel) {
-    run_parallel(launcher);
-  } else if (form == Form::recurrent) {
-    launcher.launch(Kernel::recurrent);
-  } else {
-    run_chunkwise(launcher, launcher.chunkwise_kernel());
-  }
+  const bool is_gated = detail::is_gated(resident.spec);
+  if (form == Form::parallel) return run_parallel(launcher, is_gated);
+  const bool is_float32 = form == Form::recurrent || is_gated;
+  run_chunkwise(launcher, is_float32 ? std::nullopt : launcher.chunkwise_mma_kernel());
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ struct Slots {
 
 /// Of one slot of a State.
 inline Index state_bytes(const ResidentOperator& resident) {
-  return resident.call.heads * resident.call.matrix_floats * Index{sizeof(float)};
+  return resident.call.slot_floats * Index{sizeof(float)};
 }
 
 /// a · b. Throws Error if no device has that many bytes.

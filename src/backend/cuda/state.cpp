@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "backend/cuda/content.hpp"
 #include "backend/cuda/slots.hpp"
-#include "ops/spec.hpp"
 
 namespace retain::cuda {
 
@@ -12,21 +12,9 @@ using detail::Slots;
 
 namespace {
 
-/// Calls visit(dense, stored) with the two places of each entry of a slot: in the caller's
-/// [H, Dk, Dv], and on the device.
-template <class Visit>
-void for_each_entry(const gpu::Call& call, const Visit& visit) {
-  const Index key_dim = Index{2} * call.pairs;
-  for (Index head = 0; head < call.heads; ++head) {
-    for (Index row = 0; row < key_dim; ++row) {
-      const Index channel = retain::detail::channel_of(call.split_pairs, row / 2, row % 2);
-      for (Index column = 0; column < call.value_dim; ++column) {
-        visit((head * key_dim + channel) * call.value_dim + column,
-              head * call.matrix_floats + (column / gpu::kPanel * key_dim + row) * gpu::kPanel +
-                  column % gpu::kPanel);
-      }
-    }
-  }
+float* log_of(const Slots& slots, Index slot) {
+  return reinterpret_cast<float*>(slots.content(slot)) +
+         detail::matrices_floats(slots.resident->call);
 }
 
 void require_same_spec(const Slots& slots, const retain::State& state) {
@@ -67,24 +55,34 @@ void State::reset(Context& context, Index slot, std::uint64_t position) {
 void State::upload(Context& context, const retain::State& from, Index slot) {
   StreamHandle stream = live(data_, "state").stream_for(context, slot);
   require_same_spec(*data_, from);
-  const std::vector<float> matrix = from.matrix();
-  std::vector<float> panels(data_->slot_bytes / sizeof(float));
-  for_each_entry(data_->resident->call,
-                 [&](Index dense, Index stored) { panels[stored] = matrix[dense]; });
-  detail::upload(stream, data_->content(slot), panels.data(), data_->slot_bytes);
-  data_->restart_clock(context, slot, from.position());
+  const detail::StateContent content = retain::detail::export_state(from);
+  const detail::StateImage image(data_->resident->call, content);
+  const auto put = [&](void* to, const std::vector<float>& floats) {
+    if (!floats.empty()) detail::upload(stream, to, floats.data(), floats.size() * sizeof(float));
+  };
+  put(data_->content(slot), image.matrices);
+  put(log_of(*data_, slot), image.rows);
+  gpu::Clock clock = {};
+  clock.position = from.position();
+  clock.pending = clock.next_row = static_cast<int>(content.pending);
+  detail::upload(stream, data_->clock(slot), &clock, sizeof clock);
 }
 
 void State::download(Context& context, retain::State& to, Index slot) const {
   StreamHandle stream = live(data_, "state").stream_for(context, slot);
   require_same_spec(*data_, to);
-  std::vector<float> panels(data_->slot_bytes / sizeof(float));
-  detail::download(stream, panels.data(), data_->content(slot), data_->slot_bytes);
-  const Shape& shape = data_->resident->spec.shape;
-  std::vector<float> matrix(shape.heads * shape.key_dim * shape.value_dim);
-  for_each_entry(data_->resident->call,
-                 [&](Index dense, Index stored) { matrix[dense] = panels[stored]; });
-  to.assign(matrix, position(context, slot));
+  const std::uint64_t now = position(context, slot);
+  const gpu::Clock clock = data_->read_clock(context, slot);
+  const gpu::Call& call = data_->resident->call;
+  detail::StateImage image(call, clock.pending);
+  detail::download(stream, image.matrices.data(), data_->content(slot),
+                   image.matrices.size() * sizeof(float));
+  detail::for_each_run(call, gpu::kPendingRows, clock.next_row, clock.pending,
+                       [&](Index place, Index done, Index count) {
+                         detail::download(stream, &image.rows[done], log_of(*data_, slot) + place,
+                                          count * sizeof(float));
+                       });
+  retain::detail::import_state(to, image.content(call, now));
 }
 
 }  // namespace retain::cuda

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ops/retention/content.hpp"
 
 namespace retain {
 
@@ -61,19 +62,23 @@ Index pending_tokens(const State& state) {
   return is_stale(data) ? restored(data).pending : data.now.pending;
 }
 
-void import_state(State& state, const StateContent& content) {
-  StateData& data = live(StateData::of(&state));
-  const PreparedSpec& prepared = *data.prepared;
-  const Shape& shape = prepared.spec().shape;
+void validate_content(const Spec& spec, const StateContent& content) {
+  const Shape& shape = spec.shape;
   require_entries("matrix", content.matrix, shape.heads, shape.key_dim, shape.value_dim);
   require_entries("list of keys", content.keys, shape.heads, content.pending, shape.key_dim);
   require_entries("list of values", content.values, shape.heads, content.pending, shape.value_dim);
-  if (const Index gate_dim = prepared.spec().gate_dim(); gate_dim > 0) {
+  if (const Index gate_dim = spec.gate_dim(); gate_dim > 0) {
     require_entries("list of gates", content.gates, shape.heads, content.pending, gate_dim);
   }
   for (const float gate : content.gates) {
     require(gate <= 0, "the list of gates holds ", gate, ", but a gate must be at most 0");
   }
+}
+
+void import_state(State& state, const StateContent& content) {
+  StateData& data = live(StateData::of(&state));
+  const PreparedSpec& prepared = *data.prepared;
+  validate_content(prepared.spec(), content);
   if (PackedState::can_hold(prepared, content)) {
     data.now.write(prepared, content);
   } else {

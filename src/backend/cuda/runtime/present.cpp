@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backend/cuda/runtime/check.hpp"
 #include "backend/cuda/runtime/graphs.hpp"
 
@@ -6,14 +8,13 @@ namespace {
 
 using retain::detail::require;
 
-gpu::Entry entry_of(gpu::Kernel kernel) {
+gpu::Entry entry_of(gpu::Kernel kernel, int threads) {
   using enum gpu::Kernel;
   if (kernel >= screen_gates) return gpu::gated_entry(kernel);
   if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
-  if (kernel >= chunkwise_mma_64) return gpu::chunkwise_mma_entry(kernel);
-  if (kernel >= chunkwise_fma_64) return gpu::chunkwise_fma_entry(kernel);
+  if (kernel >= carry) return gpu::chunkwise_mma_entry(kernel);
   if (kernel >= join_segments) return gpu::one_query_entry(kernel);
-  return kernel == tiled || kernel == append ? gpu::tiled_entry(kernel) : gpu::panel_entry(kernel);
+  return kernel >= tiled ? gpu::tiled_entry(kernel) : gpu::chunkwise_fma_entry(kernel, threads);
 }
 
 std::string release_name(int version) {
@@ -43,8 +44,9 @@ cudaDeviceProp current_properties() {
 }  // namespace
 
 void load(gpu::Entry entry) {
-  const cudaError_t status = cudaFuncSetAttribute(
-      entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, entry.shared_bytes);
+  const cudaError_t status =
+      cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           std::max(entry.shared_bytes, entry.most_shared_bytes));
   // Without machine code for its GPU, a driver has to be as new as the PTX.
   if (status == cudaErrorUnsupportedPtxVersion) {
     const cudaDeviceProp properties = current_properties();
@@ -70,7 +72,7 @@ Device open_device() {
   Device device = describe_device();
   for (int index = 0; index < gpu::kKernels; ++index) {
     const auto kernel = static_cast<gpu::Kernel>(index);
-    const gpu::Entry entry = entry_of(kernel);
+    const gpu::Entry entry = entry_of(kernel, gpu::geometry(kernel).threads);
     load(entry);
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&device.resident[index], entry.function,
                                                         gpu::geometry(kernel).threads,
@@ -134,7 +136,7 @@ void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes) {
 
 void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
             const gpu::Call& call) {
-  const gpu::Entry entry = entry_of(kernel);
+  const gpu::Entry entry = entry_of(kernel, threads);
   void* arguments[] = {const_cast<gpu::Call*>(&call)};
   check(cudaLaunchKernel(entry.function, blocks, threads, arguments, entry.shared_bytes, stream),
         "launching a kernel");
