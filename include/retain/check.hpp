@@ -151,5 +151,8 @@ constexpr Index kMostModelTokens = 4096;
 /// Every layer, on the q, k and v that these tokens give it, and then the logits.
 RETAIN_API Report check(const Model& model, std::span<const Token> tokens,
                         const CheckOptions& options = {});
+/// The same for a model of frames, on [count, input_dim].
+RETAIN_API Report check_frames(const Model& model, std::span<const float> frames,
+                               const CheckOptions& options = {});
 
 }  // namespace retain

@@ -39,6 +39,9 @@ struct ContextOptions {
   std::string code_path = {};
   /// With one, the context starts no thread, and `threads` is how many tasks it hands over at once.
   Executor executor = {};
+  /// If not 0, at most so many tokens or frames go through a model at once, and longer calls are
+  /// cut. A lower limit needs less memory, and reads the weights more often.
+  int block_limit = 0;
 };
 
 /// Threads and scratch memory. It serves any operator or model, for one caller at a time, and

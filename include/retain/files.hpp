@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,8 +12,9 @@
 namespace retain {
 
 namespace detail {
+class OutputFile;
 class TensorWriter;
-}
+}  // namespace detail
 
 /// The file or directory that a model's name stands for. A path that exists stands for itself, but
 /// a repository's folder in a Hugging Face cache stands for its snapshot. Any other name is looked
@@ -28,8 +30,9 @@ enum class FileKind {
   nothing,  ///< It is missing or empty, or is no regular file.
   state,
   converted_model,
-  logits,   ///< As `retain score` writes them.
-  results,  ///< As `retain apply` writes them.
+  logits,       ///< As `retain score` writes them.
+  results,      ///< As `retain apply` writes them.
+  predictions,  ///< As `retain predict` writes them.
   page,
   picture,
   other_tensors,
@@ -59,6 +62,28 @@ class RETAIN_API LogitsWriter {
 
  private:
   std::unique_ptr<detail::TensorWriter> writer_;
+};
+
+/// The tensor `frames` of a file, or its only one, as float32. Throws Error unless that is
+/// [T, width] or [1, T, width], or for a width of 1 also [T].
+RETAIN_API std::vector<float> load_frames(const std::filesystem::path& path, Index width);
+
+/// Writes float32 [rows, width] as NumPy's .npy, some rows at a time.
+class RETAIN_API PredictionsWriter {
+ public:
+  /// `rows` may be left out, unless the file is a pipe.
+  PredictionsWriter(const std::filesystem::path& path, std::optional<Index> rows, Index width);
+  ~PredictionsWriter();
+
+  void write(std::span<const float> rows);
+  /// The file appears only now, and only if every row has been written.
+  void commit();
+
+ private:
+  std::unique_ptr<detail::OutputFile> file_;
+  std::optional<Index> rows_;
+  Index width_;
+  Index written_ = 0;
 };
 
 }  // namespace retain

@@ -27,7 +27,7 @@ struct ModelInfo {
   /// Whose conventions it follows: "retain", "fla", "syncdoth", "torchscale", "early-xpos",
   /// "llama", "mistral", "qwen2", "qwen3", "mamba2", "granitemoehybrid", "falcon_h1" or "qwen3_5".
   std::string dialect = {};
-  Index vocabulary = 0;
+  Index vocabulary = 0;  ///< 0 if it takes frames.
   Index width = 0;
   Index layers = 0;
   Index parameters = 0;
@@ -36,9 +36,16 @@ struct ModelInfo {
   /// The most tokens that its causal attention was trained to see, if the checkpoint says.
   std::optional<Index> trained_length = {};
   Sampling sampling = {};  ///< What its generation_config.json asks for.
+  /// A model of frames takes `input_dim` numbers in place of a token, and gives `output_dim` in
+  /// place of logits. Both are 0 in a model of text.
+  Index input_dim = 0;
+  Index output_dim = 0;
+  /// [input_dim] each. Its input layer reads (frame − mean) / spread.
+  std::vector<float> input_mean = {};
+  std::vector<float> input_spread = {};
 };
 
-/// A language model's weights. It is immutable and cheap to copy, and any
+/// The weights of a model of text or of frames. It is immutable and cheap to copy, and any
 /// number of streams and threads may share it.
 class RETAIN_API Model {
  public:

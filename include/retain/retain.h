@@ -74,6 +74,9 @@ typedef struct retain_context_options {
   size_t batch_limit;
   /// The caller is one of them, so the default of 1 starts none. Or RETAIN_ALL_CORES.
   int64_t threads;
+  /// At most so many tokens or frames go through a model at once, and longer calls are cut. 1 needs
+  /// the least memory. 192 by default, which is also the most that is used.
+  int64_t block_limit;
 } retain_context_options;
 
 retain_status retain_context_create(const retain_context_options* options,
@@ -276,6 +279,9 @@ typedef struct retain_model_info {
   /// The most tokens that its causal attention was trained to see, or 0 if that is not known. A
   /// stream grows no further, and goes on with kept tokens and a window.
   int64_t trained_length;
+  /// A model of frames has these two, and a `vocabulary` of 0. They are 0 in a model of text.
+  int64_t input_dim;
+  int64_t output_dim;
 } retain_model_info;
 
 /// From a checkpoint's directory or name, or from a file that `retain convert` wrote. A damaged one
@@ -366,7 +372,15 @@ retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* 
                                          const float* vectors, size_t float_count,
                                          const float** hidden);
 
-/// Tokens or vectors, any number of them.
+/// For a model of frames: takes [count, input_dim] and writes [count, output_dim]. Both counts are
+/// in floats, and must be exact. A frame that holds NaN or infinity, or could overflow the state,
+/// is refused with its whole call, and that refusal allocates nothing. `outputs` may be `frames` if
+/// output_dim ≤ input_dim, and must not overlap them otherwise.
+retain_status retain_stream_predict(retain_stream* stream, retain_context* context,
+                                    const float* frames, size_t float_count, float* outputs,
+                                    size_t output_count);
+
+/// Tokens or vectors, any number of them. A model of frames takes those as its vectors.
 typedef struct retain_stream_item {
   retain_stream* stream;
   const retain_token* tokens;
@@ -381,7 +395,7 @@ enum { RETAIN_ROWS_LAST = 0, RETAIN_ROWS_EVERY = 1 };
 /// What is left NULL is not computed. The counts are in floats, and must be exact.
 typedef struct retain_stream_outputs {
   size_t struct_size;
-  float* logits;  ///< [rows, vocabulary]
+  float* logits;  ///< [rows, vocabulary], or from frames [rows, output_dim]
   size_t logit_count;
   float* hidden;  ///< [rows, width]
   size_t hidden_count;

@@ -42,14 +42,15 @@ class Stream;
 struct StreamItem {
   Stream* stream = nullptr;
   std::span<const Token> tokens = {};
-  /// [count, width], finite. Each takes the place of a token's row of the embedding.
+  /// [count, width], finite. Each takes the place of a token's row of the embedding. For a model
+  /// of frames they are its frames, [count, input_dim].
   std::span<const float> vectors = {};
 };
 
 /// Which tokens or vectors of a batch get a row of output.
 enum class OutputRows {
-  /// One row for each item: after the last that its stream has taken, in this call or before. It is
-  /// zero if there has been none.
+  /// One row for each item: after the last that its stream has taken, in this call or before. If
+  /// there has been none, it is that of a hidden state of zeros.
   last,
   every,  ///< One row after each, item after item.
 };
@@ -57,7 +58,7 @@ enum class OutputRows {
 /// Where the results of a batch go. What is left empty is not computed.
 struct StreamOutputs {
   OutputRows rows = OutputRows::last;
-  std::span<float> logits = {};  ///< [rows, vocabulary]
+  std::span<float> logits = {};  ///< [rows, vocabulary], or from frames [rows, output_dim]
   std::span<float> hidden = {};  ///< [rows, width]: what the head reads, after the final norm.
 };
 
@@ -107,6 +108,12 @@ class RETAIN_API Stream {
   /// Takes vectors, [count, width], and returns the hidden state after the last: [width], valid
   /// until the next call, and empty if the stream is at its start. No logits are computed.
   std::span<const float> feed_vectors(Context& context, std::span<const float> vectors);
+
+  /// For a model of frames: takes any number, [count, input_dim], and writes the output for each,
+  /// [count, output_dim]. A frame that holds NaN or infinity, or could overflow the state, is
+  /// refused with its whole call. The two may start at one address if output_dim ≤ input_dim, and
+  /// must not overlap otherwise.
+  void predict(Context& context, std::span<const float> frames, std::span<float> outputs);
 
   /// Advances distinct streams of one Model and one form, each by its own input and from its own
   /// position and with its own kept tokens. Tokens share a pass

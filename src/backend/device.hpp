@@ -25,6 +25,9 @@ class Device {
 
   /// x = vectors, which are the caller's
   virtual void copy_in(std::span<const float> vectors, const Activations& x) = 0;
+  /// x = (frames − mean) / spread, where the frames are the caller's
+  virtual void standardize(std::span<const float> frames, std::span<const float> mean,
+                           std::span<const float> spread, const Activations& x) = 0;
   /// x = W[tokens]
   virtual void look_up(const Weights& weights, std::span<const Token> tokens,
                        const Activations& x) = 0;

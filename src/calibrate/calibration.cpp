@@ -47,6 +47,7 @@ class Calibration {
 
   /// Replaces the tensors of `result`, unless the model cannot write.
   ConvertReport run(ModelData& result) && {
+    if (data_.takes_frames()) return {.why_plain = "the model takes frames, and writes no text"};
     if (data_.info().vocabulary == 1) return {.why_plain = "the model takes vectors, not text"};
     const std::vector<Token> text = write_text();
     if (text.empty()) return {.why_plain = "the model's logits hold NaN or infinity"};
@@ -143,7 +144,7 @@ class Calibration {
     for (Index layer = 0; layer < layers(); ++layer) {
       run_layer(context_, data_.architecture, converted_, layer, hidden);
     }
-    return divergence(workers_, {data_.head, rows(fitted_ + probing_, held_out_)},
+    return divergence(workers_, {data_.head.weights, rows(fitted_ + probing_, held_out_)},
                       {weights_of(converted_.at(head().name)), hidden},
                       data_.architecture.logit_scale);
   }

@@ -43,21 +43,36 @@ void merge_layer(MixerPlace mixer, const Report& one, std::vector<Check>& by_lay
   all.notes = one.notes;
 }
 
-std::vector<float> logits_of(const Model& model, Context& context, std::span<const Token> tokens,
+/// Tokens, or else frames.
+struct ModelInput {
+  Index count;
+  std::span<const Token> tokens = {};
+  std::span<const float> frames = {};
+
+  const char* unit() const { return frames.empty() ? "token" : "frame"; }
+  const char* results() const { return frames.empty() ? "logits" : "outputs"; }
+};
+
+std::vector<float> logits_of(const Model& model, Context& context, const ModelInput& input,
                              const StreamOptions& options, Index feed) {
-  const Index vocabulary = model.info().vocabulary;
+  const Index inputs = model.info().input_dim;
+  const Index outputs = data_of(model).output_width();
   Stream stream(model, options);
-  std::vector<float> logits(tokens.size() * vocabulary);
-  for (Index first = 0; first < std::ssize(tokens); first += feed) {
-    const Index count = std::min(feed, std::ssize(tokens) - first);
-    stream.feed(context, tokens.subspan(first, count),
-                std::span(logits).subspan(first * vocabulary, count * vocabulary));
+  std::vector<float> logits(input.count * outputs);
+  for (Index first = 0; first < input.count; first += feed) {
+    const Index count = std::min(feed, input.count - first);
+    const std::span<float> rows = std::span(logits).subspan(first * outputs, count * outputs);
+    if (input.frames.empty()) {
+      stream.feed(context, input.tokens.subspan(first, count), rows);
+    } else {
+      stream.predict(context, input.frames.subspan(first * inputs, count * inputs), rows);
+    }
   }
   return logits;
 }
 
 bool is_quantised(const ModelData& model) {
-  return model.head.packing != cpu::Packing::dense ||
+  return model.head.weights.packing != cpu::Packing::dense ||
          model.layers.front().mixers.front().output.weights.packing != cpu::Packing::dense;
 }
 
@@ -67,17 +82,19 @@ bool is_blind(const std::vector<float>& logits, Index vocabulary) {
   return std::equal(logits.begin() + period, logits.end(), logits.begin());
 }
 
-void check_logits(const Model& model, Context& context, std::span<const Token> tokens,
+void check_logits(const Model& model, Context& context, const ModelInput& input,
                   const CheckOptions& options, Report& report) {
-  const Index whole = std::ssize(tokens);
+  const Index whole = input.count;
   const auto logits = [&](Form form, Index feed) {
-    return logits_of(model, context, tokens, {.form = form, .keep = options.keep}, feed);
+    return logits_of(model, context, input, {.form = form, .keep = options.keep}, feed);
   };
   const std::vector<float> chunkwise = logits(Form::chunkwise, whole);
-  if (is_blind(chunkwise, model.info().vocabulary)) {
-    doubt(report,
-          "The logits do not depend on the tokens, so the checks prove nothing. A model with "
-          "trained or random weights would tell, on a text of several different tokens.");
+  if (is_blind(chunkwise, data_of(model).output_width())) {
+    doubt(report, concat("The ", input.results(), " do not depend on the ", input.unit(),
+                         "s, so the checks prove nothing. A model with "
+                         "trained or random weights would tell, on ",
+                         input.frames.empty() ? "a text of " : "", "several different ",
+                         input.unit(), "s."));
   }
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
@@ -85,11 +102,12 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
         data_of(model).has_retention() ? options.form : Form::chunkwise;
     if (only.value_or(form) != form) continue;
     if (form == Form::chunkwise) {
-      report.checks.push_back(judged("logits.any_split", "themselves in one call, to the bit",
+      report.checks.push_back(judged(concat(input.results(), ".any_split"),
+                                     "themselves in one call, to the bit",
                                      peak_error(logits(form, 1), chunkwise), 0));
       continue;
     }
-    const std::string name = concat("logits.", label);
+    const std::string name = concat(input.results(), ".", label);
     const double error =
         peak_error(logits(form, options.feed > 0 ? options.feed : whole), chunkwise);
     if (is_quantised(data_of(model))) {
@@ -103,37 +121,33 @@ void check_logits(const Model& model, Context& context, std::span<const Token> t
   }
 }
 
-}  // namespace
-}  // namespace detail
-
-Report check(const Model& model, std::span<const Token> tokens, const CheckOptions& options) {
-  using namespace detail;
+Report check_model(const Model& model, const ModelInput& input, const CheckOptions& options) {
   const ModelInfo& info = model.info();
-  require(!tokens.empty() && std::ssize(tokens) <= kMostModelTokens, "a model is checked on 1 to ",
-          kMostModelTokens, " tokens, not ", tokens.size());
+  require(input.count > 0 && input.count <= kMostModelTokens, "a model is checked on 1 to ",
+          kMostModelTokens, " ", input.unit(), "s, not ", input.count);
   const Runners runners(options);
   Context context({.threads = options.threads});
   Report ending;
   // First, since a stream refuses tokens that the forward pass would trust.
-  check_logits(model, context, tokens, options, ending);
+  check_logits(model, context, input, options, ending);
   for (Check& check : ending.checks) {
     if (options.backend == Backend::cuda) check.against += ", on the CPU, where whole models run";
   }
 
-  Report report = {.subject = concat("a model of ", count_of(info.layers, "layer"), " × ",
-                                     count_of(std::ssize(tokens), "token"), "; ",
-                                     runners.main->describe())};
+  Report report = {.subject =
+                       concat("a model of ", count_of(info.layers, "layer"), " × ",
+                              count_of(input.count, input.unit()), "; ", runners.main->describe())};
   report.diagnosis = ending.diagnosis;
   std::vector<Check> by_layer;
   const StreamMasks masks(data_of(model), options.keep);
   StreamMemory memory(masks);
-  memory.reserve(std::ssize(tokens));
-  const Segment segment = {&memory, tokens};
+  memory.reserve(input.count);
+  const Segment segment = {&memory, input.tokens, input.frames};
   CpuDevice device(context);
-  ForwardPass(data_of(model), device, std::ssize(tokens), Form::chunkwise)
+  ForwardPass(data_of(model), device, input.count, Form::chunkwise)
       .run({&segment, 1}, [&](const Mixer& mixer, const MixerItem& item) {
         const auto [layer, index] = mixer.place;
-        const auto attention = index == 0 ? masks.options(layer, std::ssize(tokens)) : std::nullopt;
+        const auto attention = index == 0 ? masks.options(layer, input.count) : std::nullopt;
         Case inputs =
             Case::of(mixer.op->spec(), attention,
                      CheckInput{.q = item.q, .k = item.k, .v = item.v, .gates = item.gates});
@@ -152,6 +166,22 @@ Report check(const Model& model, std::span<const Token> tokens, const CheckOptio
       "Where a check names a layer, all were checked and that was the worst.");
   blame_ourselves(report);
   return report;
+}
+
+}  // namespace
+}  // namespace detail
+
+Report check(const Model& model, std::span<const Token> tokens, const CheckOptions& options) {
+  return detail::check_model(detail::for_text(model), {std::ssize(tokens), tokens}, options);
+}
+
+Report check_frames(const Model& model, std::span<const float> frames,
+                    const CheckOptions& options) {
+  const Index width = detail::for_frames(model).info().input_dim;
+  detail::require(std::ssize(frames) % width == 0, "frames holds ", frames.size(),
+                  " numbers, but must be [count, ", width, "]");
+  return detail::check_model(model, {.count = std::ssize(frames) / width, .frames = frames},
+                             options);
 }
 
 }  // namespace retain

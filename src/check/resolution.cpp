@@ -259,7 +259,7 @@ Resolution measured_resolution(const std::filesystem::path& case_file, const Cas
 std::vector<LayerScores> model_scores(Context& context, const Model& model,
                                       const std::vector<std::vector<Token>>& sequences,
                                       std::optional<Index> keep) {
-  const StreamMasks masks(data_of(model), keep);
+  const StreamMasks masks(data_of(for_text(model)), keep);
   masks.validate();
   require(!sequences.empty(), "there are no sequences to measure on");
   const Index length = std::ssize(sequences[0]);

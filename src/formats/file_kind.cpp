@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "formats/checkpoint/model_files.hpp"
+#include "formats/frame_files.hpp"
 #include "formats/json.hpp"
 #include "formats/numpy.hpp"
 #include "formats/pytorch/torch_file.hpp"
@@ -28,6 +29,7 @@ constexpr auto kKindsOfOutput = std::to_array<KindOfOutput>({
     {FileKind::converted_model, "a converted model", ".safetensors"},
     {FileKind::logits, "a file of logits", ".safetensors"},
     {FileKind::results, "an output of apply", ".safetensors"},
+    {FileKind::predictions, "an output of predict", ".npy"},
     {FileKind::page, "an HTML page", ".html"},
     {FileKind::picture, "an SVG picture", ".svg"},
 });
@@ -84,6 +86,7 @@ FileKind kind_of_file(const std::filesystem::path& path) {
       start.find(R"("format":"retain.state")") != std::string::npos) {
     return FileKind::state;
   }
+  if (start.starts_with(kPredictionsStart)) return FileKind::predictions;
   if (is_npy(start) || is_old_torch_file(start) || ZipArchive::recognises(start)) {
     return FileKind::other_tensors;
   }

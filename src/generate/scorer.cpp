@@ -16,7 +16,7 @@ namespace detail {
 
 struct ScorerData {
   ScorerData(const Model& model, const ScorerOptions& options)
-      : stream(model, options.stream),
+      : stream(for_text(model), options.stream),
         vocabulary(model.info().vocabulary),
         length(options.length.value_or(std::numeric_limits<Index>::max())),
         piece(std::min(options.feed, Stream::kTokensPerPass)) {

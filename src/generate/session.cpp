@@ -167,7 +167,7 @@ std::string Pieces::text() {
 
 Session::Session(const Model& model, const SessionOptions& options)
     : data_(std::make_unique<SessionData>(
-          detail::SessionState(model, options, options.system.has_value()))) {}
+          detail::SessionState(detail::for_text(model), options, options.system.has_value()))) {}
 Session::Session(const Session& other)
     : data_(std::make_unique<SessionData>(detail::SessionState(SessionData::at_rest(other)))) {}
 Session::Session(Session&&) noexcept = default;

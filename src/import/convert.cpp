@@ -180,7 +180,8 @@ void write_part(Workers& workers, const Part& part, const ConvertOptions& option
 }  // namespace
 
 std::string matrix_type(WeightType weights, MatrixRole role, const Dims& dims) {
-  if (weights == WeightType::f32) return "F32";
+  // These two are small, and rounding a frame to 8 bits would lose its weaker features.
+  if (weights == WeightType::f32 || role == MatrixRole::frames) return "F32";
   if (weights == WeightType::bf16) return "BF16";
   const bool is_spared =
       role != MatrixRole::layer && element_count(dims) <= kMostWeightsOfSmallHead;

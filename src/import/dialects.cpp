@@ -63,7 +63,8 @@ Dialect choose_dialect(const Json& config, const Checkpoint& tensors) {
 void restore_names(const Dialect& dialect, Checkpoint& tensors) {
   const std::string body = dialect.body;
   if (tensors.has(body + dialect.embedding)) return;
-  const std::vector<std::string> found = tensors.prefixes_of(dialect.embedding);
+  std::vector<std::string> found = tensors.prefixes_of(dialect.embedding);
+  if (found.empty()) found = tensors.prefixes_of("input.spread");  // A model of frames.
   if (found.empty()) {  // A tied pair may be stored as the head alone.
     const std::vector<std::string> heads = tensors.prefixes_of(dialect.head);
     if (heads.size() == 1) tensors.replace_prefix(heads.front(), "");
@@ -108,7 +109,7 @@ ModelData read(const fs::path& folder, const Json& config, Checkpoint theirs) {
   for (const char* part : dialect.unused_parts) theirs.drop_part(part);
   restore_names(dialect, theirs);
   Architecture architecture = dialect.translate(config, theirs, ours);
-  read_generation_config(folder, architecture.info);
+  if (architecture.info.input_dim == 0) read_generation_config(folder, architecture.info);
 
   ModelData model = build_model(architecture, ours);
   theirs.require_all_taken();

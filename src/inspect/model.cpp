@@ -176,8 +176,14 @@ Table inspect(const Stream& stream) {
   if (info.trained_length) {
     table.push_back({"trained length", format_count(*info.trained_length) + " tokens"});
   }
-  table.push_back({"vocabulary", format_count(info.vocabulary)});
-  table.push_back({"tokenizer", path.empty() ? "none" : describe_tokenizer(path, model)});
+  if (info.input_dim > 0) {
+    table.push_back({"input", concat("frames of ", count_of(info.input_dim, "number"),
+                                     ", for 'retain predict'")});
+    table.push_back({"output", count_of(info.output_dim, "number") + " for each frame"});
+  } else {
+    table.push_back({"vocabulary", format_count(info.vocabulary)});
+    table.push_back({"tokenizer", path.empty() ? "none" : describe_tokenizer(path, model)});
+  }
   const std::string defaults = describe_defaults(info.sampling);
   if (!defaults.empty()) table.push_back({"sampling", defaults});
   std::ranges::move(describe_stream(stream), std::back_inserter(table));

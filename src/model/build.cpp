@@ -30,7 +30,8 @@ std::vector<double> log_gammas_of(const Spec& spec) {
 
 PassPlan plan_pass(const ModelData& model) {
   const Architecture& architecture = model.architecture;
-  PassPlan plan = {.widest = std::max(model.info().width, architecture.ffn_width)};
+  PassPlan plan = {
+      .widest = std::max({model.info().width, architecture.ffn_width, model.info().input_dim})};
   model.for_each_mixer([&](const Mixer& mixer) {
     plan.widest =
         std::max({plan.widest, mixer.query.linear.weights.outputs, mixer.output.weights.inputs});
@@ -45,7 +46,7 @@ PassPlan plan_pass(const ModelData& model) {
   for (const NamedMatrix& matrix : model.matrices) {
     if (matrix.role != MatrixRole::embedding) plan.products.push_back(weights_of(matrix.tensor));
   }
-  if (architecture.ties_head) plan.products.push_back(model.head);
+  if (architecture.ties_head) plan.products.push_back(model.head.weights);
   return plan;
 }
 
@@ -60,20 +61,57 @@ class Builder {
   }
 
   ModelData build() && {
-    const Index vocabulary = model_.info().vocabulary;
-    model_.embedding = matrix("embedding", MatrixRole::embedding, vocabulary, width());
+    if (model_.takes_frames()) {
+      add_input_layer();
+    } else {
+      model_.embedding =
+          matrix("embedding", MatrixRole::embedding, model_.info().vocabulary, width());
+    }
     model_.embedding_norm = norm("embedding_norm", architecture_.embedding_norm, width());
     for (Index index = 0; index < model_.info().layers; ++index) {
       model_.layers.push_back(layer(index));
     }
     model_.final_norm = norm("final_norm", architecture_.final_norm, width());
-    model_.head = architecture_.ties_head ? model_.embedding
-                                          : matrix("head", MatrixRole::head, vocabulary, width());
+    model_.head = head();
     model_.plan = plan_pass(model_);
     return std::move(model_);
   }
 
  private:
+  void add_input_layer() {
+    ModelInfo& info = model_.architecture.info;
+    info.input_mean = constants("input.mean", {info.input_dim});
+    require_each(info.input_mean, "finite", [](float x) { return std::isfinite(x); });
+    info.input_spread = constants("input.spread", {info.input_dim});
+    // The kernels' mode would take a subnormal for 0.
+    require_each(info.input_spread, "positive and finite; give 1 for a feature that never changes",
+                 [](float x) { return std::isnormal(x) && x > 0; });
+    model_.input = outer_layer("input", width(), info.input_dim);
+  }
+
+  /// `values` are those of the tensor that was taken last.
+  void require_each(const std::vector<float>& values, const char* rule,
+                    bool (*holds)(float)) const {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      require(holds(values[i]), model_.tensors.back().tensor.label, " is ", values[i],
+              " for feature ", i, ", but must be ", rule);
+    }
+  }
+
+  Linear head() {
+    if (model_.takes_frames()) return outer_layer("output", model_.info().output_dim, width());
+    const Weights weights = architecture_.ties_head ? model_.embedding
+                                                    : matrix("head", MatrixRole::head,
+                                                             model_.info().vocabulary, width());
+    return {weights, {}, static_cast<float>(architecture_.logit_scale)};
+  }
+
+  Linear outer_layer(const std::string& name, Index outputs, Index inputs) {
+    Linear result = {matrix(name, MatrixRole::frames, outputs, inputs)};
+    result.bias = floats(name + ".bias", {outputs});
+    return result;
+  }
+
   Layer layer(Index index) {
     const std::string prefix = concat("layers.", index, ".");
     Norm mixer_norm = norm(prefix + "mixer_norm", architecture_.block_norm, width());

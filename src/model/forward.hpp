@@ -9,8 +9,8 @@
 namespace retain::detail {
 
 /// One stream's share of a batch: tokens of the vocabulary, or else vectors, [count, width], that
-/// take the place of the embedding's rows. It may be empty. Its causal caches must have room for
-/// it.
+/// take the place of the embedding's rows, or a model's frames. It may be empty. Its causal caches
+/// must have room for it.
 struct Segment {
   StreamMemory* memory = nullptr;
   std::span<const Token> tokens = {};
@@ -34,7 +34,7 @@ class ForwardPass {
   /// Room for `count` hidden states, in place of those that `run` returned.
   Activations hidden_rows(Index count) const;
 
-  /// From hidden states, their logits, [rows, vocabulary].
+  /// From hidden states, their logits or outputs, [rows, output_width].
   void predict(const Activations& hidden, float* logits);
 
  private:
@@ -54,6 +54,7 @@ class ForwardPass {
     kStepped,
     kQueryAndGate,
     kGatedBuffers,
+    kFrames = kNormed,
     kUp = kKey
   };
 
@@ -76,6 +77,8 @@ class ForwardPass {
 
   // forward_steps.cpp
   Activations embed();
+  Activations embed_tokens();
+  Activations embed_frames();
   Projected into(Buffer buffer, const Activations& h, const Linear& linear) const;
   MixerInputs project_inputs(const Mixer& mixer, const Activations& h);
   void split_query(const Mixer& mixer, MixerInputs& inputs);

@@ -33,7 +33,7 @@ Index ForwardPass::for_each_segment(const Visit& visit) const {
   Index first = 0;
   for (const Segment& segment : segments_) {
     const Index count =
-        std::ssize(segment.tokens) + std::ssize(segment.vectors) / model_.info().width;
+        std::ssize(segment.tokens) + std::ssize(segment.vectors) / model_.input_width();
     if (count > 0) visit(segment, first, count);
     first += count;
   }
@@ -51,20 +51,38 @@ Activations ForwardPass::run(std::span<const Segment> segments, const Observer& 
 }
 
 void ForwardPass::predict(const Activations& hidden, float* logits) {
-  const Linear head = {model_.head, {}, static_cast<float>(model_.architecture.logit_scale)};
-  const Projected output = {&head, {logits, hidden.count, model_.info().vocabulary}};
+  const Projected output = {&model_.head, {logits, hidden.count, model_.output_width()}};
   device_.project(hidden, {&output, 1});
 }
 
 Activations ForwardPass::embed() {
+  const Activations x = model_.takes_frames() ? embed_frames() : embed_tokens();
+  device_.scale(static_cast<float>(model_.architecture.embedding_scale), x);
+  device_.normalize(x, model_.embedding_norm, x);
+  return x;
+}
+
+Activations ForwardPass::embed_tokens() {
   Activations x = hidden_rows(0);
   x.count = for_each_segment([&](const Segment& segment, Index first, Index count) {
     device_.copy_in(segment.vectors, x.rows(first, count));
     device_.look_up(model_.embedding, segment.tokens, x.rows(first, count));
   });
-  device_.scale(static_cast<float>(model_.architecture.embedding_scale), x);
-  device_.normalize(x, model_.embedding_norm, x);
   return x;
+}
+
+/// x = input((frame − mean) / spread). The mean is not folded into the bias, where a sensor's large
+/// offset would cancel.
+Activations ForwardPass::embed_frames() {
+  const ModelInfo& info = model_.info();
+  Activations frames = activations(kFrames, 0, info.input_dim);
+  frames.count = for_each_segment([&](const Segment& segment, Index first, Index count) {
+    device_.standardize(segment.vectors, info.input_mean, info.input_spread,
+                        frames.rows(first, count));
+  });
+  const Projected x = into(kResidual, frames, model_.input);
+  device_.project(frames, {&x, 1});
+  return x.y;
 }
 
 Projected ForwardPass::into(Buffer buffer, const Activations& h, const Linear& linear) const {

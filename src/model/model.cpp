@@ -31,6 +31,21 @@ const detail::ModelData& detail::data_of(const Model& model) {
   return *ModelAccess::inside(model);
 }
 
+const Model& detail::for_text(const Model& model) {
+  const ModelInfo& info = model.info();
+  require(info.input_dim == 0, "this model takes no text or tokens: it turns frames of ",
+          info.input_dim, " numbers into outputs of ", info.output_dim,
+          "; run it with 'retain predict', or a stream's predict");
+  return model;
+}
+
+const Model& detail::for_frames(const Model& model) {
+  require(model.info().input_dim > 0,
+          "this model takes text or tokens, not frames, as it has no input_dim; run it with "
+          "'retain generate', 'chat' or 'score', or a stream's feed");
+  return model;
+}
+
 bool detail::ModelData::has_retention() const {
   bool found = false;
   for_each_mixer([&](const Mixer& mixer) { found = found || mixer.op->has_forms(); });
@@ -54,7 +69,7 @@ const Tokenizer* detail::find_tokenizer(const Model& model) {
 }
 
 const Tokenizer& Model::tokenizer() const {
-  const Tokenizer* found = detail::find_tokenizer(*this);
+  const Tokenizer* found = detail::find_tokenizer(detail::for_text(*this));
   detail::require(found != nullptr, data_->tokenizer->refusal);
   return *found;
 }

@@ -122,10 +122,11 @@ struct PassPlan {
 struct ModelData {
   Architecture architecture;
   Weights embedding = {};  ///< [vocabulary, width]
+  Linear input = {};       ///< From a frame to the width, in place of the embedding.
   Norm embedding_norm = {};
   std::vector<Layer> layers = {};
   Norm final_norm = {};
-  Weights head = {};  ///< [vocabulary, width]
+  Linear head = {};  ///< To the logits, or to a frame's outputs.
   PassPlan plan = {};
 
   // All of the above as our own dialect names it, in a fixed order. A tied head is not listed.
@@ -139,6 +140,10 @@ struct ModelData {
   std::shared_ptr<const Architecture> before_masking = {};
 
   const ModelInfo& info() const { return architecture.info; }
+  bool takes_frames() const { return info().input_dim > 0; }
+  /// Of a vector or a frame that a stream takes.
+  Index input_width() const { return takes_frames() ? info().input_dim : info().width; }
+  Index output_width() const { return head.weights.outputs; }
   bool has_retention() const;
   template <class Visit>
   void for_each_mixer(const Visit& visit) const {
@@ -151,6 +156,10 @@ struct ModelData {
 Model make_model(ModelData data);
 /// Throws Error if `model` has been moved from.
 const ModelData& data_of(const Model& model);
+/// Returns `model`. If that takes frames, throws Error and says what it is for.
+const Model& for_text(const Model& model);
+/// The same, if it takes tokens.
+const Model& for_frames(const Model& model);
 /// As Model::tokenizer, but null if there is none that can be read.
 const Tokenizer* find_tokenizer(const Model& model);
 

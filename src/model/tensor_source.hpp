@@ -7,8 +7,9 @@
 
 namespace retain::detail {
 
-/// `gate` is for the few rows of a layer that choose g or β.
-enum class MatrixRole { embedding, layer, gate, head };
+/// `gate` is for the few rows of a layer that choose g or β, and `frames` for the input and output
+/// layers of a model of frames.
+enum class MatrixRole { embedding, layer, gate, head, frames };
 
 /// A matrix from take_matrix, as the kernels read it.
 inline cpu::Weights weights_of(const Tensor& matrix) {

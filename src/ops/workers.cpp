@@ -21,8 +21,11 @@ int thread_count(int requested) {
 Workers::Workers(const ContextOptions& options)
     : kernel_set_(choose_kernels(options.code_path)),
       threads_(thread_count(options.threads)),
+      block_limit_(options.block_limit),
       executor_(options.executor),
-      pool_(executor_.run == nullptr ? threads_ : 1) {}
+      pool_(executor_.run == nullptr ? threads_ : 1) {
+  require(block_limit_ >= 0, "block_limit must not be negative, but is ", block_limit_);
+}
 
 Workers& Workers::of(Context& context) {
   require(context.workers_ != nullptr, "the context has been moved from");

@@ -26,6 +26,7 @@ class Workers : public Placeable {
   const KernelSet& kernel_set() const { return kernel_set_; }
   std::string_view code_path() const { return kernel_set_.path.name; }
   int threads() const { return kHasThreads ? threads_ : 1; }
+  int block_limit() const { return block_limit_; }
 
   /// From now on the scratch and the workspace lie in `memory`, and asking for more throws Error.
   void confine_to(std::span<float> memory);
@@ -87,6 +88,7 @@ class Workers : public Placeable {
 
   const KernelSet& kernel_set_;
   int threads_;
+  int block_limit_;
   Executor executor_;
   ThreadPool pool_;
   const void* last_memory_ = nullptr;

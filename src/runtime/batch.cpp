@@ -8,6 +8,7 @@
 #include "model/forward.hpp"
 #include "ops/views.hpp"
 #include "runtime/fingerprint.hpp"
+#include "runtime/frames.hpp"
 #include "runtime/stream_data.hpp"
 
 namespace retain {
@@ -21,8 +22,8 @@ StreamData& stream_of(const StreamItem& item) {
 
 /// Of a StreamItem or a Segment.
 template <class Item>
-Index rows_in(const Item& item, const ModelInfo& info) {
-  return std::ssize(item.tokens) + std::ssize(item.vectors) / info.width;
+Index rows_in(const Item& item, const ModelData& model) {
+  return std::ssize(item.tokens) + std::ssize(item.vectors) / model.input_width();
 }
 
 /// Each stream that takes up a saved mask gets a Model of its own.
@@ -37,10 +38,16 @@ bool are_one_model(const ModelData& a, const ModelData& b) {
 
 void validate_item(const StreamItem& item, const StreamData& first) {
   const StreamData& stream = stream_of(item);
-  const ModelInfo& info = first.model.info();
-  require(are_one_model(data_of(stream.model), data_of(first.model)),
+  const ModelData& model = data_of(first.model);
+  const ModelInfo& info = model.info();
+  require(are_one_model(data_of(stream.model), model),
           "the streams of a batch must share one Model");
   require(stream.options.form == first.options.form, "the streams of a batch must share one form");
+  if (!item.tokens.empty()) for_text(first.model);
+  if (model.takes_frames()) {
+    if (const auto fault = find_fault(model, item.vectors)) fail(fault->data());
+    return;
+  }
   require(item.tokens.empty() || item.vectors.empty(),
           "a stream takes either tokens or vectors in one call, not both");
   for (const Token token : item.tokens) {
@@ -63,30 +70,44 @@ void require_room(const char* name, std::span<float> output, Index rows, Index w
 class BatchRun {
  public:
   BatchRun(const StreamData& first, Context& context, Index most_rows, const StreamOutputs& outputs)
-      : info_(first.model.info()),
+      : model_(data_of(first.model)),
+        most_rows_(most_rows),
         device_(context),
-        pass_(data_of(first.model), device_, most_rows, first.options.form),
+        pass_(model_, device_, most_rows, first.options.form),
         outputs_(outputs) {}
 
+  /// No pass may have more than `kItems`. Not inlined, so that a lone stream needs little stack.
+  template <std::size_t kItems>
+  __attribute__((noinline)) void run_with_room_for(std::span<const StreamItem> batch) {
+    std::array<Segment, kItems> segments;
+    std::array<StreamData*, kItems> streams = {};
+    segments_ = segments.data();
+    streams_ = streams.data();
+    run(batch);
+    segments_ = nullptr;
+    streams_ = nullptr;
+  }
+
+ private:
   void run(std::span<const StreamItem> batch) {
     for (const StreamItem& item : batch) add(item);
     run_pass();
     if (outputs_.rows == OutputRows::last) write_last_rows(batch);
   }
 
- private:
   /// An item is cut only where it would be cut alone, as cuts show in the parallel form.
   void add(const StreamItem& item) {
-    const Index rows = rows_in(item, info_);
-    for (Index first = 0; first < rows; first += Stream::kTokensPerPass) {
-      const Index count = std::min(Stream::kTokensPerPass, rows - first);
-      if (rows_ + count > Stream::kTokensPerPass) run_pass();
+    const Index rows = rows_in(item, model_);
+    for (Index first = 0; first < rows; first += most_rows_) {
+      const Index count = std::min(most_rows_, rows - first);
+      if (rows_ + count > most_rows_) run_pass();
       StreamData& stream = stream_of(item);
       Segment& segment = segments_[size_] = {.memory = &stream.memory};
       if (item.vectors.empty()) {
         segment.tokens = item.tokens.subspan(first, count);
       } else {
-        segment.vectors = item.vectors.subspan(first * info_.width, count * info_.width);
+        segment.vectors =
+            item.vectors.subspan(first * model_.input_width(), count * model_.input_width());
       }
       streams_[size_++] = &stream;
       rows_ += count;
@@ -95,11 +116,11 @@ class BatchRun {
 
   void run_pass() {
     if (size_ == 0) return;
-    const Activations hidden = pass_.run(std::span(segments_).first(size_));
+    const Activations hidden = pass_.run({segments_, segments_ + size_});
     Index end = 0;
     for (Index i = 0; i < size_; ++i) {
       StreamData* stream = streams_[i];
-      const Index rows = rows_in(segments_[i], info_);
+      const Index rows = rows_in(segments_[i], model_);
       end += rows;
       stream->undoable = std::min(stream->undoable + rows, stream->options.undo);
       for (Index back = 0; back < std::min(rows, stream->hidden_rows()); ++back) {
@@ -112,9 +133,9 @@ class BatchRun {
   }
 
   void write_last_rows(std::span<const StreamItem> batch) {
-    for (Index first = 0; first < std::ssize(batch); first += Stream::kTokensPerPass) {
+    for (Index first = 0; first < std::ssize(batch); first += most_rows_) {
       const Activations hidden =
-          pass_.hidden_rows(std::min(Stream::kTokensPerPass, std::ssize(batch) - first));
+          pass_.hidden_rows(std::min<Index>(most_rows_, std::ssize(batch) - first));
       for (Index i = 0; i < hidden.count; ++i) {
         std::ranges::copy(stream_of(batch[first + i]).last_hidden(), hidden.row(i));
       }
@@ -124,23 +145,24 @@ class BatchRun {
 
   void write(const Activations& hidden) {
     if (!outputs_.hidden.empty()) {
-      std::copy(hidden.data, hidden.row(hidden.count), &outputs_.hidden[written_ * info_.width]);
+      std::copy(hidden.data, hidden.row(hidden.count), &outputs_.hidden[written_ * hidden.width]);
     }
     if (!outputs_.logits.empty()) {
-      pass_.predict(hidden, &outputs_.logits[written_ * info_.vocabulary]);
+      pass_.predict(hidden, &outputs_.logits[written_ * model_.output_width()]);
     }
     written_ += hidden.count;
   }
 
-  const ModelInfo& info_;
+  const ModelData& model_;
+  Index most_rows_;
   CpuDevice device_;
   ForwardPass pass_;
   const StreamOutputs& outputs_;
   Index written_ = 0;
 
   // The pass that is being filled.
-  std::array<Segment, Stream::kTokensPerPass> segments_;
-  std::array<StreamData*, Stream::kTokensPerPass> streams_ = {};
+  Segment* segments_ = nullptr;
+  StreamData** streams_ = nullptr;
   Index size_ = 0;
   Index rows_ = 0;
 };
@@ -152,29 +174,35 @@ void Stream::feed_batch(Context& context, std::span<const StreamItem> batch,
                         const StreamOutputs& outputs) {
   if (batch.empty()) return;
   const detail::StreamData& first = detail::stream_of(batch.front());
-  const ModelInfo& info = first.model.info();
+  const detail::ModelData& model = detail::data_of(first.model);
   Index input_rows = 0;
   for (const StreamItem& item : batch) {
     detail::validate_item(item, first);
-    input_rows += detail::rows_in(item, info);
+    input_rows += detail::rows_in(item, model);
   }
   detail::require(
       detail::are_distinct(batch, [](const auto& item) { return &detail::stream_of(item); }),
       "a batch names the same stream twice");
   const Index output_rows = outputs.rows == OutputRows::every ? input_rows : std::ssize(batch);
-  detail::require_room("logits", outputs.logits, output_rows, info.vocabulary);
-  detail::require_room("hidden", outputs.hidden, output_rows, info.width);
-  const detail::WeightFiles& files = detail::data_of(first.model).files;
+  detail::require_room("logits", outputs.logits, output_rows, model.output_width());
+  detail::require_room("hidden", outputs.hidden, output_rows, model.info().width);
+  if (model.takes_frames()) detail::require_apart(model, batch, outputs);
+  const detail::WeightFiles& files = model.files;
   files.require_unchanged();
   for (const StreamItem& item : batch) {
     detail::StreamData& stream = detail::stream_of(item);
     stream.drop_guesses();
-    stream.make_room(stream.position() + detail::rows_in(item, info), true);
+    stream.make_room(stream.position() + detail::rows_in(item, model), true);
   }
 
   const Index most_rows =
-      std::min(std::max<Index>(input_rows, std::ssize(batch)), Stream::kTokensPerPass);
-  detail::BatchRun(first, context, most_rows, outputs).run(batch);
+      std::min(std::max<Index>(input_rows, std::ssize(batch)), detail::rows_per_pass(context));
+  detail::BatchRun run(first, context, most_rows, outputs);
+  if (batch.size() == 1) {
+    run.run_with_room_for<1>(batch);
+  } else {
+    run.run_with_room_for<kTokensPerPass>(batch);
+  }
   try {
     files.require_unchanged();
   } catch (...) {

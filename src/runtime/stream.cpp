@@ -32,6 +32,11 @@ StreamOptions validated(const Model& model, const StreamOptions& options) {
 
 }  // namespace
 
+Index rows_per_pass(Context& context) {
+  const Index limit = Workers::of(context).block_limit();
+  return limit > 0 ? std::min(limit, Stream::kTokensPerPass) : Stream::kTokensPerPass;
+}
+
 StreamData::StreamData(Model of_model, const StreamOptions& chosen)
     : model(std::move(of_model)),
       options(validated(model, chosen)),
@@ -122,8 +127,8 @@ std::optional<Sight> Stream::sight() const {
 void Stream::reserve(Context& context) const {
   const StreamData& data = StreamData::of(*this);
   detail::CpuDevice device(context);
-  const detail::ForwardPass largest(detail::data_of(data.model), device, Stream::kTokensPerPass,
-                                    data.options.form);
+  const detail::ForwardPass largest(detail::data_of(data.model), device,
+                                    detail::rows_per_pass(context), data.options.form);
 }
 
 void Stream::reserve_tokens(Index tokens) {
@@ -132,6 +137,7 @@ void Stream::reserve_tokens(Index tokens) {
 }
 
 std::span<const float> Stream::feed(Context& context, std::span<const Token> tokens) {
+  detail::for_text(model());
   detail::AlignedFloats& logits = StreamData::of(*this).logits;
   const StreamItem item = {.stream = this, .tokens = tokens};
   feed_batch(context, {&item, 1}, {.logits = logits});
@@ -139,6 +145,7 @@ std::span<const float> Stream::feed(Context& context, std::span<const Token> tok
 }
 
 void Stream::feed(Context& context, std::span<const Token> tokens, std::span<float> logits) {
+  detail::for_text(model());
   detail::require(tokens.empty() || !logits.empty(), "logits is empty, but must be [",
                   tokens.size(), ", ", model().info().vocabulary, "]");
   const StreamItem item = {.stream = this, .tokens = tokens};
@@ -149,6 +156,18 @@ std::span<const float> Stream::feed_vectors(Context& context, std::span<const fl
   const StreamItem item = {.stream = this, .vectors = vectors};
   feed_batch(context, {&item, 1});
   return position() > 0 ? data_->last_hidden() : std::span<const float>();
+}
+
+void Stream::predict(Context& context, std::span<const float> frames, std::span<float> outputs) {
+  const ModelInfo& info = detail::for_frames(model()).info();
+  const Index count = std::ssize(frames) / info.input_dim;
+  detail::require(std::ssize(frames) == count * info.input_dim &&
+                      std::ssize(outputs) == count * info.output_dim,
+                  "frames holds ", frames.size(), " numbers and outputs has room for ",
+                  outputs.size(), ", but they must be [count, ", info.input_dim, "] and [count, ",
+                  info.output_dim, "]");
+  const StreamItem item = {.stream = this, .vectors = frames};
+  feed_batch(context, {&item, 1}, {.rows = OutputRows::every, .logits = outputs});
 }
 
 Index Stream::undoable() const { return StreamData::of(*this).undoable; }

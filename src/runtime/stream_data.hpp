@@ -10,6 +10,9 @@
 
 namespace retain::detail {
 
+/// The most rows that go through a model at once.
+Index rows_per_pass(Context& context);
+
 /// The inside of a Stream.
 struct StreamData : Placeable {
   StreamData(Model of_model, const StreamOptions& chosen);

@@ -151,7 +151,7 @@ TEST(Loading, RefusesAConfigurationByName) {
   EXPECT_TRUE(
       refuses_change(fla(), R"({"num_hidden_layers": 3})", "has no tensor model.layers.2."));
   EXPECT_TRUE(refuses_change(fla(), R"({"num_hidden_layers": 1})", "has no place"));
-  EXPECT_TRUE(refuses_change(bundled_model(), R"({"format_version": 5})", "format_version is 5"));
+  EXPECT_TRUE(refuses_change(bundled_model(), R"({"format_version": 6})", "format_version is 6"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"bos_token_id": 1024})", "bos_token_id"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"rotary_dim": 7})", "rotary_dim must be even"));
   EXPECT_TRUE(refuses_change(bundled_model(), R"({"head_norm": "group"})", "head_norm"));

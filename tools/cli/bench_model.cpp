@@ -6,6 +6,7 @@
 #include "base/files/machine_memory.hpp"
 #include "base/memory.hpp"
 #include "options.hpp"
+#include "random_frames.hpp"
 #include "retain/convert.hpp"
 #include "retain/cuda.hpp"
 #include "retain/inspect.hpp"
@@ -24,13 +25,13 @@ constexpr Index kMostTokens = Index{1} << 24;
 
 double total(const Durations& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
 
-/// Streams that go through made-up text together.
+/// Streams that go through made-up text or frames together.
 class Workload {
  public:
   Workload(Context& context, const Model& model, const StreamOptions& options)
-      : context_(context), vocabulary_(model.info().vocabulary) {
+      : context_(context), info_(model.info()) {
     streams_.emplace_back(model, options).reserve(context);
-    logits_.resize(vocabulary_);
+    logits_.resize(outputs());
     for (Index layer = 0; layer < model.info().layers; ++layer) {
       has_attention_ = has_attention_ || model.attention_options(layer).has_value();
     }
@@ -47,7 +48,7 @@ class Workload {
     require_room_for(streams);  // A stream that grows has grown since.
     streams_.reserve(streams);
     while (std::ssize(streams_) < streams) streams_.push_back(streams_.front());
-    logits_.resize(streams * vocabulary_);
+    logits_.resize(streams * outputs());
   }
 
   /// Gives each stream `count` tokens in calls of up to `feed`.
@@ -68,19 +69,23 @@ class Workload {
 
   /// Gives each stream `count` tokens, and returns the time that it took.
   double call(Index count) {
-    std::vector<Token> tokens(count);
-    for (Token& token : tokens) token = static_cast<Token>(random_() % vocabulary_);
+    const bool takes_frames = info_.input_dim > 0;
+    const std::vector<float> frames = random_frames(info_, count, random_);
+    std::vector<Token> tokens(takes_frames ? 0 : count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % info_.vocabulary);
     std::vector<StreamItem> batch;
     batch.reserve(streams_.size());
-    for (Stream& stream : streams_) batch.push_back({&stream, tokens});
+    for (Stream& stream : streams_) batch.push_back({&stream, tokens, frames});
     const Stopwatch stopwatch;
     Stream::feed_batch(context_, batch, {.logits = logits_});
     return stopwatch.seconds();
   }
 
  private:
+  Index outputs() const { return std::max(info_.vocabulary, info_.output_dim); }
+
   Context& context_;
-  Index vocabulary_;
+  ModelInfo info_;
   bool has_attention_ = false;
   std::vector<Stream> streams_;
   std::vector<Stream> marked_;
@@ -145,6 +150,10 @@ struct BenchModel {
     require(std::max<Index>({prompt, depth, steps}) <= kMostTokens,
             "--prompt-tokens, --depth and --steps must each be at most ", kMostTokens);
     const Index feed = run.feed.value_or(prompt);
+    detail::require_machine_memory(
+        static_cast<double>(std::min(feed, std::max(prompt, depth)) * model.info().input_dim *
+                            Index{sizeof(float)}),
+        "the frames of one call would");
     std::vector<Workload> workloads;
     workloads.emplace_back(context, model, source.stream_options(run)).require_room_for(streams);
     workloads.front().advance(depth, feed);
@@ -189,16 +198,22 @@ struct BenchModel {
       print(result.dump() + "\n");
       return;
     }
-    const auto rate = [](double speed) { return format_fixed(speed, 1) + " tokens/s"; };
-    const auto milliseconds = [](double seconds) { return format_fixed(1e3 * seconds, 3) + " ms"; };
+    const bool takes_frames = model.info().input_dim > 0;
+    const auto rate = [&](double speed) {
+      return format_fixed(speed, 1) + (takes_frames ? " frames/s" : " tokens/s");
+    };
+    const auto duration = [&](double seconds) {
+      return takes_frames ? format_fixed(1e6 * seconds, 2) + " µs"
+                          : format_fixed(1e3 * seconds, 3) + " ms";
+    };
     std::string decode = rate(speeds.decode);
     if (depth > 0)
       decode += concat(", against ", rate(speeds.decode_without_depth), " without the depth");
     print(concat(format_count(model.info().parameters), " weights; ", describe(context), "\n",
                  format_table({{"prefill", rate(speeds.prefill)},
                                {"decode", decode},
-                               {"median step", milliseconds(speeds.median_step)},
-                               {"slowest step", milliseconds(speeds.slowest_step)},
+                               {"median step", duration(speeds.median_step)},
+                               {"slowest step", duration(speeds.slowest_step)},
                                {"a step reads", format_bytes(static_cast<double>(bytes))}})));
   }
 };

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "options.hpp"
+#include "random_frames.hpp"
 #include "retain/tokenizer.hpp"
 #include "terminal.hpp"
 #include "text_input.hpp"
@@ -24,15 +25,23 @@ struct CheckForms {
   CaseFlags overrides;
   RunFlags run;
 
-  std::vector<Token> tokens_for(const Model& loaded) const {
+  Report check_on_its_input(const Model& loaded) const {
+    const CheckOptions options = run.check_options(model.keep);
     const auto wanted = static_cast<std::size_t>(random.tokens.value_or(kModelTokens));
-    if (text_path) return read_first_tokens(*text_path, text, loaded.tokenizer(), wanted);
+    if (text_path) {
+      return check(loaded, read_first_tokens(*text_path, text, loaded.tokenizer(), wanted),
+                   options);
+    }
     require(wanted <= kMostModelTokens, "--tokens must be at most ", kMostModelTokens,
             " for a model");
-    std::vector<Token> tokens;
     std::mt19937_64 engine(random.seed.value_or(0));
+    if (loaded.info().input_dim > 0) {
+      return check_frames(loaded, random_frames(loaded.info(), static_cast<Index>(wanted), engine),
+                          options);
+    }
+    std::vector<Token> tokens;
     while (tokens.size() < wanted) tokens.push_back(engine() % loaded.info().vocabulary);
-    return tokens;
+    return check(loaded, tokens, options);
   }
 
   Report check_model() {
@@ -42,8 +51,7 @@ struct CheckForms {
     require(!case_path && !random.gives_shape() && !overrides.any(),
             "a model has its own shape and tables; only --tokens, --seed, --text, --mask, "
             "--block and --keep go with --model");
-    const Model loaded = model.load();
-    return check(loaded, tokens_for(loaded), run.check_options(model.keep));
+    return check_on_its_input(model.load());
   }
 
   Report check_tensors(Progress& progress) const {

@@ -85,6 +85,7 @@ void add_generate(CLI::App& program);
 void add_chat(CLI::App& program);
 void add_serve(CLI::App& program);
 void add_score(CLI::App& program);
+void add_predict(CLI::App& program);
 void add_tokenize(CLI::App& program);
 void add_pull(CLI::App& program);
 void add_convert(CLI::App& program);

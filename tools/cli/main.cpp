@@ -28,8 +28,8 @@ int run_program(int argc, char** argv) {
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.get_formatter()->column_width(32);
   for (const auto add :
-       {add_generate, add_chat, add_serve, add_score, add_tokenize, add_pull, add_convert,
-        add_apply, add_check, add_resolution, add_inspect, add_bench}) {
+       {add_generate, add_chat, add_serve, add_score, add_predict, add_tokenize, add_pull,
+        add_convert, add_apply, add_check, add_resolution, add_inspect, add_bench}) {
     add(app);
   }
   try {

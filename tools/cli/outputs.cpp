@@ -43,8 +43,9 @@ void require_other_than(const fs::path& input, const fs::path& output) {
 }
 
 /// Of the files in a folder that is read, only an earlier output may be replaced, and none may be
-/// shadowed.
-void require_folder_is_safe(const fs::path& folder, const fs::path& output, FileKind kind) {
+/// shadowed. `has_arrays` is whether its .npy files are read.
+void require_folder_is_safe(const fs::path& folder, const fs::path& output, FileKind kind,
+                            bool has_arrays = false) {
   std::error_code ignored;
   for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
     if (!fs::is_regular_file(file, ignored)) continue;
@@ -56,7 +57,8 @@ void require_folder_is_safe(const fs::path& folder, const fs::path& output, File
   }
   if (output == "-") return;
   for (const fs::path& name : {"." / output, detail::follow_links(output)}) {
-    const bool is_looked_for = is_checkpoints_name(name.filename()) || name.extension() == ".npy";
+    const bool is_looked_for =
+        is_checkpoints_name(name.filename()) || (has_arrays && name.extension() == ".npy");
     const bool is_earlier_state = kind == FileKind::state && kind_of_file(name) == kind;
     require(
         !is_looked_for || is_earlier_state || !fs::equivalent(folder, name.parent_path(), ignored),
@@ -71,7 +73,7 @@ void require_inputs_are_safe(const Outputs::Run& run, const fs::path& output, Fi
   for (const std::optional<std::string>& input : inputs) {
     if (!input || input == "-" || !fs::exists(*input, ignored)) continue;
     require_other_than(*input, output);
-    if (fs::is_directory(*input, ignored)) require_folder_is_safe(*input, output, kind);
+    if (fs::is_directory(*input, ignored)) require_folder_is_safe(*input, output, kind, true);
   }
   if (!run.model) return;
   const fs::path model = locate_model(*run.model);

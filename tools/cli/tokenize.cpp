@@ -43,10 +43,29 @@ struct Tokenize {
   std::optional<std::string> chat_path;
   ModelFlag model;
 
+  Tokenizer load_tokenizer() const {
+    try {
+      return Tokenizer::load(model.path());
+    } catch (const Error&) {
+      // A model of frames can say what it is for instead.
+      if (const auto loaded = try_model(); loaded && loaded->info().input_dim > 0)
+        return loaded->tokenizer();
+      throw;
+    }
+  }
+
+  std::optional<Model> try_model() const {
+    try {
+      return model.load();
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
   void operator()() const {
     require(!path || !chat_path, "give either FILE or --chat, not both");
     detail::InputFile input(chat_path.value_or(path.value_or("-")));
-    const Tokenizer tokenizer = Tokenizer::load(model.path());
+    const Tokenizer tokenizer = load_tokenizer();
     Progress progress = progress_through(input, "tokenizing", !output_is_terminal());
     const char* separator = "";
     const TokenSink print_ids = [&](std::span<const Token> tokens) {

@@ -22,6 +22,10 @@ class CpuDevice : public Device {
   void copy_in(std::span<const float> vectors, const Activations& x) override {
     std::ranges::copy(vectors, x.data);
   }
+  void standardize(std::span<const float> frames, std::span<const float> mean,
+                   std::span<const float> spread, const Activations& x) override {
+    detail::standardize(frames, mean, spread, x);
+  }
   void look_up(const Weights& weights, std::span<const Token> tokens,
                const Activations& x) override {
     for (Index i = 0; i < std::ssize(tokens); ++i) copy_row(weights, tokens[i], x.row(i));

@@ -166,6 +166,12 @@ void OutputFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void OutputFile::rewrite_start(std::span<const std::byte> bytes) {
+  flush();
+  require_system(pwrite(file_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes), "write",
+                 name_);
+}
+
 void OutputFile::flush() {
   std::span<const std::byte> bytes = pending_;
   while (!bytes.empty()) {

@@ -32,6 +32,8 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::span<const std::byte> bytes);
+  /// Replaces the first bytes that were written, which cannot be done in a pipe.
+  void rewrite_start(std::span<const std::byte> bytes);
   void commit();
 
  private:

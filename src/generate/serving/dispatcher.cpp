@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/files/machine_memory.hpp"
+#include "model/model_data.hpp"
 
 namespace retain::detail {
 namespace {
@@ -32,7 +33,7 @@ SchedulerOptions with_defaults(SchedulerOptions options) {
 }  // namespace
 
 Dispatcher::Dispatcher(const Model& model, const SchedulerOptions& options, PrefixCache cache)
-    : model_(model),
+    : model_(for_text(model)),
       options_(with_defaults(options)),
       cache_(std::move(cache)),
       store_(CacheStore::of(cache_)),

@@ -161,6 +161,29 @@ void refuse_later_keys(const Json& config) {
   if (mixer.is_string() && mixer.string() == name_in(kMixers, true)) mixer.reject(complaint);
 }
 
+/// Reads the vocabulary, or the sizes of the frames that take its place.
+void read_ends(const Json& config, Index version, ModelInfo& info) {
+  const Json input = config["input_dim"];
+  const Json output = config["output_dim"];
+  if (version < 5 && !input.is_null() && config["vocab_size"].is_null()) {
+    input.reject("which needs format_version 5");
+  }
+  if (version < 5 || (input.is_null() && output.is_null())) {
+    info.vocabulary = read_size(config["vocab_size"]);
+    return;
+  }
+  if (output.is_null()) input.reject("but a model that takes frames also needs output_dim");
+  if (input.is_null()) output.reject("but only a model with input_dim has an output layer");
+  info.input_dim = read_size(input);
+  info.output_dim = read_size(output);
+  const char* complaint = "but a model with input_dim has no tokens";
+  for (const char* key :
+       {"vocab_size", "bos_token_id", "eos_token_id", "logit_scale", "sampling"}) {
+    if (!config[key].is_null()) config[key].reject(complaint);
+  }
+  if (config["tie_word_embeddings"].boolean(false)) config["tie_word_embeddings"].reject(complaint);
+}
+
 Architecture translate_own(const Json& config, Checkpoint& theirs, Checkpoint& ours) {
   Architecture model = read_own_config(config);
   std::swap(theirs, ours);
@@ -187,7 +210,7 @@ Architecture read_own_config(const Json& config) {
   }
   Architecture model;
   model.info.dialect = "retain";
-  model.info.vocabulary = read_size(config["vocab_size"]);
+  read_ends(config, version, model.info);
   model.info.width = read_size(config["hidden_size"]);
   model.info.layers = read_layers(config["num_hidden_layers"]);
   require_known_markers(config, model.info.vocabulary);

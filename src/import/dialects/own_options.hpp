@@ -10,8 +10,9 @@ namespace retain::detail {
 
 /// Version 2 added `mixer`, with its mask, and `layer_groups`. Version 3 added `qk_norm`, `keep`,
 /// `trained_length` and `sampling`. Version 4 added gates, `side_mixers` and layers without an FFN.
+/// Version 5 added `input_dim` and `output_dim`.
 /// A file of an earlier version may hold a later key too, and must go on meaning what it did.
-constexpr Index kDialectVersion = 4;
+constexpr Index kDialectVersion = 5;
 constexpr auto kNorms = std::to_array<Named<NormKind>>(
     {{"none", NormKind::none}, {"rms", NormKind::rms}, {"layer", NormKind::layer}});
 /// Only `qk_norm` may have this one, from version 4 on.

@@ -103,6 +103,7 @@ Index version_for(const MixerOptions& mixer) {
 
 /// The earliest that can say it, so that earlier releases read what they can compute.
 Index version_for(const Architecture& model, bool has_groups) {
+  if (model.info.input_dim > 0) return 5;
   const auto for_each = [](Index version, const auto& visit) { for_each_option(version, visit); };
   if (model.ffn_width == 0 || !model.side_mixers.empty() ||
       sets_option_of_version_4(model, for_each)) {
@@ -142,7 +143,12 @@ JsonMembers own_keys(const Architecture& architecture) {
   if (!groups.empty()) config["layer_groups"] = json_text(groups);
   config["model_type"] = json_text("retain");
   config["format_version"] = json_text(version_for(architecture, !groups.empty()));
-  config["vocab_size"] = json_text(info.vocabulary);
+  if (info.input_dim > 0) {
+    config["input_dim"] = json_text(info.input_dim);
+    config["output_dim"] = json_text(info.output_dim);
+  } else {
+    config["vocab_size"] = json_text(info.vocabulary);
+  }
   config["hidden_size"] = json_text(info.width);
   config["num_hidden_layers"] = json_text(info.layers);
   config["intermediate_size"] = json_text(architecture.ffn_width);

@@ -20,6 +20,15 @@ double geometric_sum(double log_gamma, double terms) {
 
 }  // namespace
 
+void standardize(std::span<const float> frames, std::span<const float> mean,
+                 std::span<const float> spread, const Activations& x) {
+  const KernelFloatMode mode;
+  for (Index row = 0; row < x.count; ++row) {
+    const float* frame = &frames[row * x.width];
+    for (Index i = 0; i < x.width; ++i) x.row(row)[i] = (frame[i] - mean[i]) / spread[i];
+  }
+}
+
 void normalize(Workers& workers, const Activations& x, const Norm& norm, const Activations& y) {
   if (norm.kind == NormKind::none) {
     if (y.data != x.data) std::copy_n(x.data, x.count * x.width, y.data);

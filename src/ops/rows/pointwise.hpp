@@ -27,6 +27,9 @@ struct Norm {
   Index parts = 1;  ///< A row is cut into so many, and each is normed alone.
 };
 
+/// x = (frames − mean) / spread. Those two are [width].
+void standardize(std::span<const float> frames, std::span<const float> mean,
+                 std::span<const float> spread, const Activations& x);
 /// y = norm(x). y may be x.
 void normalize(Workers& workers, const Activations& x, const Norm& norm, const Activations& y);
 /// x = f(x)

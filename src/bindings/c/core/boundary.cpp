@@ -28,18 +28,6 @@ std::size_t start_of_character(std::string_view text, std::size_t at) {
   return at;
 }
 
-retain_status report(retain_status status, const char* function, const char* message) {
-  const std::string_view text = message;
-  if (text.size() <= 2 * kKeptBytes) {
-    std::snprintf(last_error, sizeof last_error, "%s: %s", function, message);
-  } else {
-    std::snprintf(last_error, sizeof last_error, "%s: %.*s…%s", function,
-                  static_cast<int>(start_of_character(text, kKeptBytes)), message,
-                  message + start_of_character(text, text.size() - kKeptBytes));
-  }
-  return status;
-}
-
 /// A size below the first release's is a slip, such as the sizeof of a pointer. To take it would be
 /// to ignore the caller's options.
 std::size_t struct_size_of(const void* theirs, StructSizes sizes, const char* name) {
@@ -51,6 +39,18 @@ std::size_t struct_size_of(const void* theirs, StructSizes sizes, const char* na
 }
 
 }  // namespace
+
+retain_status report(retain_status status, const char* function, const char* message) {
+  const std::string_view text = message;
+  if (text.size() <= 2 * kKeptBytes) {
+    std::snprintf(last_error, sizeof last_error, "%s: %s", function, message);
+  } else {
+    std::snprintf(last_error, sizeof last_error, "%s: %.*s…%s", function,
+                  static_cast<int>(start_of_character(text, kKeptBytes)), message,
+                  message + start_of_character(text, text.size() - kKeptBytes));
+  }
+  return status;
+}
 
 retain_status report_exception(const char* function) noexcept {
   try {

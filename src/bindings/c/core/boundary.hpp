@@ -21,6 +21,8 @@ using detail::BadData;
 using detail::TokenLimit;
 using detail::TooSmall;
 
+/// Keeps the message for retain_last_error, and returns `status`. It allocates nothing.
+retain_status report(retain_status status, const char* function, const char* message);
 /// Call while handling an exception. Keeps its message for retain_last_error.
 retain_status report_exception(const char* function) noexcept;
 
@@ -69,6 +71,9 @@ void require_token_room(const char* name, Index held, Index count, Index limit);
 /// A struct's size in the release that brought it. Specialise this before adding a field.
 template <class Struct>
 constexpr std::size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr std::size_t kFirstSize<retain_context_options> = offsetof(retain_context_options,
+                                                                           block_limit);
 template <>
 inline constexpr std::size_t kFirstSize<retain_spec> = offsetof(retain_spec, qk_heads);
 template <>

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <climits>
+
 #include "bindings/c/core/handles.hpp"
 #include "ops/workers.hpp"
 
@@ -18,10 +21,13 @@ std::unique_ptr<retain_context> make_context(const retain_context_options& optio
   const std::int64_t threads = options.threads == 0 ? 1 : options.threads;
   require(threads >= RETAIN_ALL_CORES && threads <= kMostThreads, "options.threads must be up to ",
           kMostThreads, " or RETAIN_ALL_CORES, not ", threads);
-  auto made = std::make_unique<retain_context>(
-      ContextOptions{.threads = threads == RETAIN_ALL_CORES ? 0 : static_cast<int>(threads),
-                     .code_path = options.code_path != nullptr ? options.code_path : "",
-                     .executor = {options.executor, options.executor_user}});
+  require(options.block_limit >= 0, "options.block_limit must not be negative, but is ",
+          options.block_limit);
+  auto made = std::make_unique<retain_context>(ContextOptions{
+      .threads = threads == RETAIN_ALL_CORES ? 0 : static_cast<int>(threads),
+      .code_path = options.code_path != nullptr ? options.code_path : "",
+      .executor = {options.executor, options.executor_user},
+      .block_limit = static_cast<int>(std::min<std::int64_t>(options.block_limit, INT_MAX))});
   made->make_room(batch_limit_of(options));
   return made;
 }

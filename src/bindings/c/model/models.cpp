@@ -45,7 +45,7 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
     const Index growth = retain::detail::growth_per_token(retain::detail::data_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
            ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth,
-           ours.trained_length.value_or(0)},
+           ours.trained_length.value_or(0), ours.input_dim, ours.output_dim},
           info, "info");
   });
 }
@@ -56,7 +56,7 @@ retain_status retain_model_context_memory_size(const retain_model* model,
   return guard(__func__, [&] {
     const auto& data = retain::detail::data_of(handle(model, "model").model);
     at(size, "size") = context_size(options, [&](retain::Context& context, std::size_t batch) {
-      const std::size_t piece = retain::Stream::kTokensPerPass;
+      const auto piece = static_cast<std::size_t>(retain::detail::rows_per_pass(context));
       const auto most =
           static_cast<Index>(std::min(tokens > 0 ? std::max(tokens, batch) : piece, piece));
       retain::detail::CpuDevice device(context);

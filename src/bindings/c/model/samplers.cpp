@@ -1,4 +1,5 @@
 #include "bindings/c/model/handles.hpp"
+#include "model/model_data.hpp"
 
 namespace retain::c {
 namespace {
@@ -32,7 +33,8 @@ retain_status retain_sampler_create(const retain_model* model,
                                     retain_sampler** sampler) {
   return guard(__func__, [&] {
     retain_sampler*& made = result(sampler, "sampler");
-    const retain::Index vocabulary = handle(model, "model").model.info().vocabulary;
+    const retain::Index vocabulary =
+        retain::detail::for_text(handle(model, "model").model).info().vocabulary;
     retain::Sampler ready =
         prepared(retain::Sampler(to_sampler_options(read(options, "options"))), vocabulary);
     made = new retain_sampler{{}, std::move(ready), vocabulary};

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "bindings/c/model/handles.hpp"
+#include "runtime/frames.hpp"
 
 namespace retain::c {
 namespace {
@@ -23,12 +24,15 @@ std::unique_ptr<retain_stream> make_stream(const retain_model& model,
 
 StreamItem to_item(const retain_stream_item& item) {
   Stream& stream = handle(item.stream, "stream").stream;
-  const ModelInfo& info = stream.model().info();
-  const StreamItem ours = {&stream, checked_tokens(item.tokens, item.token_count, info.vocabulary),
+  const detail::ModelData& model = detail::data_of(stream.model());
+  if (item.token_count > 0) detail::for_text(stream.model());
+  const StreamItem ours = {&stream,
+                           checked_tokens(item.tokens, item.token_count, model.info().vocabulary),
                            array(item.vectors, item.float_count, "vectors")};
   if (const std::optional<Index> limit = stream.token_limit()) {
     require_token_room("stream", static_cast<Index>(stream.position()),
-                       std::ssize(ours.tokens) + std::ssize(ours.vectors) / info.width, *limit);
+                       std::ssize(ours.tokens) + std::ssize(ours.vectors) / model.input_width(),
+                       *limit);
   }
   return ours;
 }
@@ -107,6 +111,24 @@ retain_status retain_stream_feed_vectors(retain_stream* stream, retain_context* 
     if (hidden != nullptr) *hidden = first_of(last);
     stream->has_moved |= float_count > 0;
   });
+}
+
+retain_status retain_stream_predict(retain_stream* stream, retain_context* context,
+                                    const float* frames, size_t float_count, float* outputs,
+                                    size_t output_count) {
+  std::optional<retain::detail::FrameFault> fault;
+  const retain_status status = guard(__func__, [&] {
+    Stream& ours = handle(stream, "stream").stream;
+    const auto given = array(frames, float_count, "frames");
+    // A sensor may send such a frame at any time, and throwing would take the heap.
+    fault = find_fault(retain::detail::data_of(retain::detail::for_frames(ours.model())), given);
+    if (fault) return;
+    const StreamItem item = to_item({stream, nullptr, 0, frames, float_count});
+    ours.predict(handle(context, "context").context, item.vectors,
+                 array(outputs, output_count, "outputs"));
+    stream->has_moved |= float_count > 0;
+  });
+  return fault ? report(RETAIN_ERROR_ARGUMENT, __func__, fault->data()) : status;
 }
 
 retain_status retain_stream_feed_batch(retain_context* context, const retain_stream_item* items,

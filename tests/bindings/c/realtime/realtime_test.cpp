@@ -7,6 +7,7 @@
 
 #include "bindings/c/handles.hpp"
 #include "bindings/c/realtime/watch.hpp"
+#include "runtime/frame_model.hpp"
 
 namespace retain::test {
 namespace {
@@ -121,6 +122,33 @@ TEST_P(RealTime, ModelsReadSampleUndoForkAndReset) {
                        retain_stream_reset(stream)});
       };
       EXPECT_EQ(watch(steps), "");
+    }
+  }
+}
+
+TEST_P(RealTime, FramesAreCutToTheContextAndABadOneIsRefused) {
+  const auto model = c_model(frame_model());
+  const Floats frames = recorded("frames");
+  const Floats expected = recorded("outputs");
+  Floats bad = frames;
+  bad[7] = std::nanf("");
+  Floats outputs(expected.size());
+  for (retain_context_options options : choices()) {
+    for (const int limit : {0, 1, 5}) {
+      options.block_limit = limit;
+      Supply supply;
+      const auto resources = supply.context(model, 0, options);
+      const auto stream = supply.stream(model, {.form = static_cast<int>(form())});
+      const auto predict = [&](const Floats& given) {
+        return retain_stream_predict(stream, resources, given.data(), given.size(), outputs.data(),
+                                     outputs.size());
+      };
+      const auto steps = [&] {
+        return predict(bad) == RETAIN_ERROR_ARGUMENT &&
+               std::string_view(retain_last_error()).ends_with("feature 2 of frame 1 is NaN") &&
+               predict(frames) == RETAIN_OK && peak_error(outputs, expected) < kTolerance;
+      };
+      EXPECT_EQ(watch(steps), "") << limit;
     }
   }
 }
