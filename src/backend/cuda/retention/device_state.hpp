@@ -34,6 +34,7 @@ class DeviceState {
   DeviceState& operator=(DeviceState&&) noexcept = default;
   ~DeviceState() = default;
 
+  const Spec& spec() const { return op_->spec; }
   std::size_t bytes() const;
   std::uint64_t position() const { return now_.position; }
 
