@@ -16,6 +16,7 @@ namespace retain::cuda {
 
 namespace detail {
 struct ContextData;
+struct ResidentAttention;
 struct ResidentOperator;
 struct Slots;
 }  // namespace detail
@@ -134,7 +135,7 @@ struct CacheOptions {
   Index slots = 1;
   std::uint64_t position = 0;  ///< Of the first token.
   Index capacity = 0;  ///< With the causal mask, how many tokens fit. Other masks need none.
-  /// Keys and values are rounded to it for later calls. Tensor cores need it to be q's.
+  /// Keys, once turned, and values are rounded to it. Tensor cores need it to be q's.
   DType dtype = DType::f32;
 };
 
@@ -152,13 +153,19 @@ class RETAIN_API Cache {
   /// The position of the next token. Throws Error if the slot has overflowed since its last reset.
   std::uint64_t position(Context& context, Index slot = 0) const;
   void reset(Context& context, Index slot = 0, std::uint64_t position = 0);
+  /// Goes on from where a CPU cache of the same spec and options stands. Throws Error if that holds
+  /// more than the capacity.
+  void upload(Context& context, const retain::Cache& from, Index slot = 0);
+  /// The reverse, which leaves the slot untouched, and makes the room that `to` needs.
+  void download(Context& context, retain::Cache& to, Index slot = 0) const;
 
  private:
   friend class Attention;
   std::unique_ptr<detail::Slots> data_;
 };
 
-/// retain::Attention on the context's device. It is immutable and cheap to copy.
+/// retain::Attention on the context's device. A stream has the same bits in any batch, and unless
+/// it runs on tensor cores however it is cut. It is immutable and cheap to copy.
 class RETAIN_API Attention {
  public:
   Attention(Context& context, const retain::Attention& op);
@@ -174,7 +181,7 @@ class RETAIN_API Attention {
 
  private:
   friend class Cache;
-  std::shared_ptr<const detail::ResidentOperator> resident_;
+  std::shared_ptr<const detail::ResidentAttention> resident_;
 };
 
 }  // namespace retain::cuda

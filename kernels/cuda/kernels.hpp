@@ -40,8 +40,6 @@ constexpr unsigned kCacheFull = 1, kBadGate = 2, kBadBeta = 4;
 struct Clock {
   std::uint64_t position;  ///< Of the next token.
   unsigned arrivals;       ///< Blocks of the running launch that are done with this clock.
-  int held;                ///< Tokens in the cache.
-  int next;                ///< The cache's row for the next token.
   unsigned refused;        ///< Why, if any call was. Only the host clears it.
   int pending = 0;         ///< As in Advance.
   int next_row = 0;
@@ -134,9 +132,9 @@ struct Call {
 
   Weighting weighting;
   int block;
-  int ring;  ///< Rows of the cache, which holds keys and values as they came.
   int keep;
-  int cache_group;
+  int ring;         ///< These four are a Ring, of attention/sight.hpp.
+  int cache_group;  ///< Heads for each head of the cache, which is laid out as CacheLayout says.
   Array cached_keys, cached_values;
 
   // For the kernels that take gates.
@@ -153,23 +151,17 @@ struct Call {
 ///     chunkwise_mma   the chunkwise form on tensor cores  4·Dk·Dv + 80(Dk + Dv), up to 128×128
 ///     chunkwise_fma   it or the recurrent, in float32     4·Dk·Dv + 26·Dk·Dv/64 + 17·Dv
 ///     tiled_mma       the parallel form and attention     2(Dk + Dv) for each key
-///     one_query       attention's decoding                5·Dk + 2·Dv for each key
 ///     gated_parallel  the parallel form with gates        2(Dk + Dv) for each key
 ///
 /// The delta rule adds about half. Retention moves 4(Dk + Dv) bytes for each token, and reads
-/// 4·Dk·Dv for each call, which it writes back only if it folds. `carry` and `join_segments`
-/// combine segments. `gated_parallel` takes 128 tokens at a time. `append` fills a cache.
+/// 4·Dk·Dv for each call, which it writes back only if it folds. `carry` combines segments.
+/// `gated_parallel` takes 128 tokens at a time. attention/attention.hpp has attention's others.
 enum class Kernel {
   chunkwise_fma_narrow,  ///< Any spec, type and strides.
   chunkwise_fma_wide,    ///< The same bits, for Dk up to 256.
-  tiled,  ///< Any shape, type and strides in float32, for the parallel form and for attention.
-  append,
-  join_segments,
-  one_query_64,  ///< The rest are for aligned rows of one type, and Dk up to the number.
-  one_query_128,
-  one_query_256,
+  tiled,                 ///< Any shape, type and strides in float32, for the parallel form.
   carry,
-  chunkwise_mma_64,
+  chunkwise_mma_64,  ///< These six are for aligned rows of one type, and Dk up to the number.
   chunkwise_mma_128,
   chunkwise_mma_256,
   tiled_mma_64,
@@ -191,8 +183,6 @@ struct Geometry {
 constexpr int kPairsPerWarp = 16;
 /// For `carry`, a part is this many rows of a panel.
 constexpr int kCarryRows = 32;
-/// What `one_query` leaves in the partials for each segment and column.
-constexpr int kShareFloats = 3;
 
 constexpr Geometry geometry(Kernel kernel) {
   switch (kernel) {
@@ -204,16 +194,6 @@ constexpr Geometry geometry(Kernel kernel) {
       return {256, 128, 32, 2};
     case Kernel::carry:
       return {kCarryRows * kPanel / 4, kPanel, kAll, 1};
-    case Kernel::append:
-      return {256, kAll, 16, 1};
-    case Kernel::join_segments:
-      return {128, 128, kAll, 1};
-    case Kernel::one_query_64:
-      return {128, 64, kAll, 3};
-    case Kernel::one_query_128:
-      return {128, 128, kAll, 3};
-    case Kernel::one_query_256:
-      return {128, 256, kAll, 3};
     case Kernel::chunkwise_mma_64:
       return {128, 64, kAll, 3};
     case Kernel::chunkwise_mma_128:
@@ -243,8 +223,7 @@ struct Entry {
 };
 
 // One for each .cu file.
-Entry tiled_entry(Kernel kernel);
-Entry one_query_entry(Kernel kernel);
+Entry tiled_entry();
 Entry chunkwise_fma_entry(Kernel kernel, int threads);
 Entry chunkwise_mma_entry(Kernel kernel);
 Entry tiled_mma_entry(Kernel kernel);

@@ -39,10 +39,6 @@ void check_repeatedly(const Case& inputs, const Truth& truth, const Runners& run
                       const CheckOptions& options, Report& report) {
   check_streaming({*runners.main, inputs, truth, options, report});
   for (const auto& other : runners.others) {
-    if (inputs.attention && inputs.attention->keep > 0 && !other->takes_kept_tokens()) {
-      report.checks.push_back(skipped(other->name(), "it does not compute kept tokens"));
-      continue;
-    }
     check_accuracy_briefly({*other, inputs, truth, options, report});
   }
   report.checks.insert(report.checks.end(), runners.absent.begin(), runners.absent.end());

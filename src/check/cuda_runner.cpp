@@ -124,9 +124,10 @@ class CudaAttentionRun : public CudaRun {
   std::vector<float> final_state() override { return {}; }
 
  private:
-  /// A longer block would hide no more, and its cache might not fit.
+  /// A longer block or more kept tokens would show no more, and their cache might not fit.
   AttentionOptions within_case(AttentionOptions options) const {
     options.block = std::min(options.block, inputs.tokens() + 1);
+    options.keep = std::min(options.keep, inputs.tokens());
     return options;
   }
 
@@ -140,7 +141,6 @@ class CudaRunner : public Runner {
   std::string name() const override { return "cuda"; }
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool is_exact() const override { return false; }
-  bool takes_kept_tokens() const override { return false; }
   bool rounds_operands(const Case& inputs) const override {
     return inputs.has_16_bit_input() && !cuda::detail::is_gated(inputs.spec);
   }

@@ -56,8 +56,6 @@ class Runner {
   /// Whether this case's products take 16-bit operands.
   virtual bool rounds_operands(const Case& inputs) const = 0;
 
-  virtual bool takes_kept_tokens() const { return true; }
-
   /// The case and the runner must outlive what it returns.
   virtual std::unique_ptr<CaseRun> start(const Case& inputs) = 0;
 };

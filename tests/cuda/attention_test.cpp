@@ -20,6 +20,8 @@ INSTANTIATE_TEST_SUITE_P(, CudaAttention, testing::Values(DType::f32, DType::bf1
                                                               : "f16";
                          });
 
+using CudaAttentionInFloat32 = DeviceTest;
+
 const Shape kSmall = {.heads = 1, .key_dim = 8, .value_dim = 8};
 
 TEST_P(CudaAttention, TakesEveryWidthOfKernel) {
@@ -40,6 +42,110 @@ TEST_P(CudaAttention, TakesEveryMaskHoweverTheStreamIsCut) {
     EXPECT_TRUE(agrees(problem)) << options.block;
     EXPECT_TRUE(agrees(problem, {1, 0, 30, 1, 1, 70})) << options.block;
   }
+}
+
+TEST_P(CudaAttention, KeepsTheFirstTokensAtADistanceThatStopsGrowing) {
+  Spec spec = Spec::xpos({.heads = 1, .key_dim = 16, .value_dim = 8}, 16);
+  spec.layout = PairLayout::half;
+  AttentionProblem problem(spec, {Mask::window, 9, {0.05}, 3}, 230);
+  problem.position = ~0UL - 100;
+  EXPECT_TRUE(agrees(problem));
+  EXPECT_TRUE(agrees(problem, {2, 1, 207, 1}));
+  EXPECT_TRUE(agrees({spec, {Mask::window, 1, {}, 37}, 60}, {20, 25}));
+}
+
+TEST_P(CudaAttention, ACacheMovesToAndFromTheCpuAtAnyToken) {
+  Spec spec = Spec::xpos({.heads = 2, .key_dim = 16, .value_dim = 8, .kv_heads = 1}, 16);
+  spec.layout = PairLayout::half;
+  for (const AttentionOptions& options :
+       {AttentionOptions{}, {Mask::window, 7, {}, 2}, {Mask::blockwise, 5}}) {
+    AttentionProblem problem(spec, options, 30);
+    problem.position = 1003;
+    round_inputs(problem, GetParam());
+    const cuda::Attention op(context(), problem.attention);
+    cuda::Cache slots(context(), op, {.slots = 2, .capacity = 24, .dtype = GetParam()});
+    const DeviceBatch arrays(problem, {GetParam()});
+    const auto slot = on_device({1});
+    Context cpu;
+    Cache cache = problem.empty_cache();
+    Floats output = problem.blank_output();
+    for (const Index first : {1, 16}) {
+      slots.upload(context(), cache, 1);
+      slots.download(context(), cache, 1);
+      problem.attend(cpu, cache, output, first == 1 ? 0 : 9, first == 1 ? 1 : 7);
+      slots.upload(context(), cache, 1);
+      cuda::Batch batch = arrays.slice(first, 8);
+      batch.slots = as_numbers(slot);
+      op.run(context(), slots, batch);
+      slots.download(context(), cache, 1);
+    }
+    problem.attend(cpu, cache, output, 24, 6);
+    const Floats middle = output_of(arrays);
+    for (std::size_t i = 0; i < output.size(); ++i) {
+      if (std::isnan(output[i])) output[i] = middle[i];
+    }
+    EXPECT_LE(relative_error(output, problem.true_attention()), tolerance_of(GetParam()));
+
+    Cache foreign(Attention(spec, {Mask::window, 8}));
+    EXPECT_TRUE(refuses([&] { slots.upload(context(), foreign, 1); }, "other options"));
+    EXPECT_TRUE(refuses([&] { slots.download(context(), foreign, 1); }, "other options"));
+    if (options.mask == Mask::causal) {
+      EXPECT_TRUE(refuses([&] { slots.upload(context(), cache, 1); }, "capacity of 24"));
+    }
+    EXPECT_EQ(slots.position(context(), 1), problem.position + 24);
+  }
+}
+
+TEST_P(CudaAttention, AStreamHasTheSameBitsInAnyBatch) {
+  AttentionProblem problem(Spec::xpos(kSmall), {}, 89);
+  round_inputs(problem, GetParam());
+  const cuda::Attention op(context(), problem.attention);
+  Context cpu;
+  Cache start = problem.empty_cache();
+  Floats unused = problem.blank_output();
+  problem.attend(cpu, start, unused, 0, 80);
+  const auto run = [&](const std::vector<std::int32_t>& lengths) {
+    const Index streams = std::ssize(lengths);
+    cuda::Cache cache(context(), op, {.slots = streams, .capacity = 89, .dtype = GetParam()});
+    for (Index slot = 0; slot < streams; ++slot) cache.upload(context(), start, slot);
+    const DeviceBatch arrays(std::vector<Problem>(streams, problem), {GetParam()});
+    const auto device_lengths = on_device(lengths);
+    cuda::Batch batch = arrays.slice(80, std::ranges::max(lengths));
+    if (streams > 1) batch.lengths = as_numbers(device_lengths);
+    op.run(context(), cache, batch);
+    return output_of(arrays);
+  };
+  // Under the emulator, so many are no longer spread.
+  std::vector<std::int32_t> lengths = {1, 3, 9};
+  lengths.resize(16);
+  const Floats crowd = run(lengths);
+  for (Index i = 0; i < 3; ++i) {
+    const Floats alone = run({lengths[i]});
+    EXPECT_FALSE(std::isnan(alone[80 * 8]));
+    EXPECT_TRUE(same_bits(std::span(crowd).subspan(i * alone.size(), alone.size()), alone)) << i;
+  }
+}
+
+TEST_F(CudaAttentionInFloat32, HasTheSameBitsHoweverItIsCut) {
+  const AttentionProblem problem(Spec::xpos(kSmall), {Mask::window, 40, {}, 2}, 250);
+  EXPECT_TRUE(same_bits(attend(problem, {}, {1, 30, 1, 200}), attend(problem, {})));
+}
+
+TEST_F(CudaAttentionInFloat32, TakesMoreStreamsThanOneLaunchDescribes) {
+  constexpr Index kStreams = 1025;
+  const AttentionProblem problem(Spec::xpos({1, 2, 1}), {}, 2);
+  const cuda::Attention op(context(), problem.attention);
+  const DeviceBatch arrays(std::vector<Problem>(kStreams, problem), {});
+  std::vector<std::int32_t> lengths(kStreams);
+  lengths.front() = lengths.back() = 2;
+  const auto device_lengths = on_device(lengths);
+  cuda::Batch batch = arrays.slice(0, 2);
+  batch.lengths = as_numbers(device_lengths);
+  op.run(context(), batch);
+  const Floats outputs = output_of(arrays);
+  EXPECT_LE(relative_error(std::span(outputs).first(2), problem.true_attention()), kTolerance);
+  EXPECT_TRUE(same_bits(std::span(outputs).last(2), std::span(outputs).first(2)));
+  EXPECT_THAT(Floats(outputs.begin() + 2, outputs.end() - 2), testing::Each(testing::IsNan()));
 }
 
 TEST_P(CudaAttention, BlocksStartAgainWhereThePositionWraps) {
@@ -86,7 +192,7 @@ TEST_P(CudaAttention, DecodesOneQueryAfterAThousandKeys) {
             tolerance_of(GetParam()));
 }
 
-TEST_P(CudaAttention, DecodesWhileMostSegmentsOfTheCacheAreEmpty) {
+TEST_P(CudaAttention, DecodesWhileMostStrandsOfTheCacheAreEmpty) {
   EXPECT_TRUE(agrees({Spec::xpos({1, 16, 72}), {Mask::window, 600}, 6}, {1}));
 }
 

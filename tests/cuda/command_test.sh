@@ -28,4 +28,6 @@ expect 0 'emulated' "$emulated" apply "$case" -o "$folder/out" --backend cuda --
 expect 0 'pass +expected.output' "$retain" check "$case" --expected "$folder/out"
 expect 0 '"subject".*emulated' "$emulated" check --backend cuda --json \
   --streams 1 --heads 1 --tokens 40 --key-dim 8 --value-dim 8 --dtype f16
+expect 0 'pass +mask.kept_closes_up' "$emulated" check --backend cuda --op attention \
+  --mask window --block 5 --keep 2 --streams 1 --heads 1 --tokens 20 --key-dim 8 --value-dim 8
 expect 2 'does not benchmark' "$emulated" bench op --backend cuda

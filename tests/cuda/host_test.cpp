@@ -145,11 +145,6 @@ TEST_F(CudaHost, ACallWithNoStateStartsEmptyEveryTime) {
   }
 }
 
-TEST_F(CudaHost, RefusesKeptTokensByName) {
-  const Attention op(small, {.mask = Mask::window, .block = 3, .keep = 2});
-  EXPECT_TRUE(refuses([&] { cuda::Attention kept(context(), op); }, "kept tokens"));
-}
-
 TEST_F(CudaHost, AResetSlotIsFreshAndItsNeighbourUntouched) {
   Problem problem(small, 1);
   const cuda::Retention op(context(), problem.op);

@@ -99,8 +99,44 @@ __global__ __launch_bounds__(kAttentionThreads)  //
   }
 }
 
+/// A thread takes a stream.
+__global__ __launch_bounds__(kAttentionThreads)  //
+    void open_streams(const __grid_constant__ OpenCall open) {
+  const Call& call = open.call;
+  const int index = blockIdx.x * kAttentionThreads + thread();
+  if (index >= open.count) return;
+  const int stream = open.first_stream + index;
+  const int slot = call.slots != nullptr ? call.slots[stream] : stream;
+  const int length = call.lengths != nullptr ? min(call.lengths[stream], call.tokens) : call.tokens;
+  if (length <= open.first_token || slot < 0 || slot >= call.slot_count) {
+    open.streams[index] = {};
+    return;
+  }
+  const int tokens = min(length - open.first_token, open.tokens);
+  const auto first_of = [&](const Array& array) {
+    return Rows(array, stream, 0).row(open.first_token);
+  };
+  Clock& clock = call.clocks[slot];
+  const Sight sight = sight_of(call, clock);
+  char* cache = sight.overflows(tokens) ? nullptr : Rows(call.cached_keys, slot, 0).first;
+  open.streams[index] = {first_of(call.q),
+                         first_of(call.k),
+                         first_of(call.v),
+                         first_of(call.out),
+                         cache,
+                         sight,
+                         tokens};
+  if (cache == nullptr) {
+    clock.refused = kCacheFull;
+  } else {
+    clock.position += tokens;
+    clock.taken += tokens;
+  }
+}
+
 AppendKernels append_kernels() {
-  return {{nullptr, 0}, {reinterpret_cast<const void*>(append_keys), 0}};
+  return {{reinterpret_cast<const void*>(open_streams), 0},
+          {reinterpret_cast<const void*>(append_keys), 0}};
 }
 
 }  // namespace retain::gpu

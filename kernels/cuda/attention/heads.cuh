@@ -22,6 +22,11 @@ __device__ float sum_across(float x) {
   return x;
 }
 
+/// Of a stream whose clock is on the device.
+__device__ inline Sight sight_of(const Call& call, const Clock& clock) {
+  return {{call.weighting, call.block, call.keep, call.ring}, clock.position, clock.taken};
+}
+
 /// One head of a stream whose first token is at `data`.
 __device__ inline Rows head_of(const Array& array, char* data, int head) {
   Rows rows(array, 0, 0);
@@ -29,16 +34,14 @@ __device__ inline Rows head_of(const Array& array, char* data, int head) {
   return rows;
 }
 
-/// A pair of q or k, turned as that of `head` is at `position`, and zeros past the last. Its FMAs
-/// are spelt out, so that all kernels round alike.
+/// A pair of q or k, turned as that of `head` is at `position`, and zeros past the last.
 __device__ inline float2 turned_pair(const AttentionCall& call, const Rows& rows, int token,
                                      int pair, int head, std::uint64_t position) {
   if (pair >= call.pairs) return {};
   const bool is_split = pair < call.split_pairs;
   const float a = rows.load(token, is_split ? pair : 2 * pair);
   const float b = rows.load(token, is_split ? pair + call.split_pairs : 2 * pair + 1);
-  const float2 turn = turn_at(call.theta[Index{head} * call.pairs + pair], position);
-  return {fmaf(a, turn.x, -b * turn.y), fmaf(b, turn.x, a * turn.y)};
+  return rotate({a, b}, turn_at(call.theta[Index{head} * call.pairs + pair], position));
 }
 
 }  // namespace retain::gpu

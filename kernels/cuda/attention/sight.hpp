@@ -66,10 +66,14 @@ class Sight {
     return {oldest(), oldest() + (token > kept_stand() ? ring_.keep : 0)};
   }
 
-  RETAIN_ON_BOTH int row_of(int token) const {
+  /// Of a token before the call that a query can see.
+  RETAIN_ON_BOTH int earlier_row(int token) const {
     if (is_kept(token)) return held_ + token;
-    const int row = next_ + token;
-    if (row < ring_.keep) return row + turn();
+    return next_ + token + (next_ + token < ring_.keep ? turn() : 0);
+  }
+  /// Of that, or of one of the call's.
+  RETAIN_ON_BOTH int row_of(int token) const {
+    const int row = earlier_row(token);
     return row < ring_.rows ? row : ring_.keep + (row - ring_.keep) % turn();
   }
   /// Whether no later one of the call's `tokens` takes the row of this one.

@@ -3,8 +3,9 @@
 //
 //     score(m, n) = ⟨λ^(m−c) R q_m, λ^(c−n) R k_n⟩
 //
-// so an exponent is negative only within the tile, and distant keys fade to zero.
-#include "cuda/attention/visible_keys.cuh"
+// so an exponent is negative only within the tile, and distant keys fade to zero. Queries whose
+// window has left the kept keys behind take those first, all from one place, which is then c.
+#include "cuda/attention/heads.cuh"
 #include "cuda/common/operands.cuh"
 
 namespace retain::gpu {
@@ -36,35 +37,24 @@ class QueryTile {
     int first_key[kQueries];  ///< The earliest that each query sees.
   };
 
-  __device__ QueryTile(const Work& work, const VisibleKeys& visible, int first, int count,
-                       int centre)
+  __device__ QueryTile(const Work& work, const Sight& sight, int first, int count, int centre)
       : work_(work),
         call_(work.call),
-        visible_(visible),
+        sight_(sight),
         first_(first),
         end_(first + count),
         centre_(centre) {}
 
   __device__ void run() {
-    take_queries();
-    const int earliest = visible_.first_key(first_);
-    fetch(earliest, shared_.keys.values[0]);
-    if (!visible_.has_softmax()) read_matrix(shared_.keys.values[1]);
-    for (int keys = earliest, turn = 0; keys < end_; keys += kKeys, turn ^= 1) {
-      wait_for_copies();
-      __syncthreads();
-      take_keys(keys);
-      if (call_.v.dtype == DType::f16) convert(shared_.keys.values[turn]);
-      __syncthreads();
-      fetch(keys + kKeys, shared_.keys.values[turn ^ 1]);
-      if (top() < end_ && keys < top() + kOwnQueries &&
-          keys + kKeys > shared_.first_key[top() - first_]) {
-        attend(keys, shared_.keys.values[turn]);
-      }
+    const KeyRange kept = sight_.kept_keys(end_ - 1);
+#pragma unroll 1
+    for (int side = kept.first < kept.end ? 0 : 1; side < 2; ++side) {
+      is_kept_ = side == 0;
+      keys_end_ = is_kept_ ? kept.end : end_;
+      look_back(is_kept_ ? kept.first : sight_.first_key(first_));
     }
 #pragma unroll
     for (int j = 0; j < kQuerySquares; ++j) write(top() + j * kSide, rows_[j]);
-    __syncthreads();
   }
 
  private:
@@ -109,42 +99,78 @@ class QueryTile {
   __device__ int top() const { return first_ + warp() * kOwnQueries; }
   __device__ int first_column() const { return work_.slice * kColumns; }
 
+  __device__ bool has_softmax() const { return call_.weighting != Weighting::retention; }
+  __device__ int centre() const { return is_kept_ ? sight_.kept_stand() : centre_; }
+
+  __device__ void look_back(int earliest) {
+    take_queries();
+    fetch(earliest, shared_.keys.values[0]);
+    if (!has_softmax()) read_matrix(shared_.keys.values[1]);
+    for (int keys = earliest, turn = 0; keys < keys_end_; keys += kKeys, turn ^= 1) {
+      wait_for_copies();
+      __syncthreads();
+      take_keys(keys);
+      if (call_.v.dtype == DType::f16) convert(shared_.keys.values[turn]);
+      __syncthreads();
+      fetch(keys + kKeys, shared_.keys.values[turn ^ 1]);
+      if (top() < end_ && keys < top() + kOwnQueries &&
+          (is_kept_ || keys + kKeys > shared_.first_key[top() - first_])) {
+        attend(keys, shared_.keys.values[turn]);
+      }
+    }
+    __syncthreads();
+  }
+
+  __device__ int first_key(int token) const {
+    if (!is_kept_) return sight_.first_key(token);
+    return token > sight_.kept_stand() ? sight_.oldest() : keys_end_;
+  }
+
   __device__ void take_queries() const {
     shared_.raw_queries.template fetch<kThreads>(end_ - first_, 2 * call_.pairs,
                                                  work_.q().row(first_), call_.q.token);
-    if (thread() < kQueries) shared_.first_key[thread()] = visible_.first_key(first_ + thread());
+    if (thread() < kQueries) shared_.first_key[thread()] = first_key(first_ + thread());
     wait_for_copies();
     __syncthreads();
-    const Turner rotor(call_, shared_.tables, visible_.position(first_));
+    const Turner rotor(call_, shared_.tables,
+                       is_kept_ ? sight_.kept_position() : sight_.position(first_));
 #pragma unroll 1
     for (int row = Turner::first_row(); row < kQueries; row += Turner::kRowStep) {
       // The rows past the last are zeros, which an infinite factor would spoil.
-      const int steps = min(first_ + row, end_ - 1) - centre_;
-      rotor.apply(shared_.raw_queries.at[row], rotor.turns(row), steps, shared_.queries.at[row]);
+      const int steps = is_kept_ ? 0 : min(first_ + row, end_ - 1) - centre_;
+      rotor.apply(shared_.raw_queries.at[row], rotor.turns(is_kept_ ? 0 : row), steps,
+                  shared_.queries.at[row]);
     }
     __syncthreads();
   }
 
   __device__ void fetch(int keys, Values& values) const {
-    if (keys >= end_) return;
+    if (keys >= keys_end_) return;
     const auto into = [&](auto& tile, const Rows& fresh, const Rows& cached, int skipped,
                           int channels) {
-      tile.template fetch<kThreads>(end_ - keys, channels - skipped, [&](int row) {
+      tile.template fetch<kThreads>(keys_end_ - keys, channels - skipped, [&](int row) {
         const int n = keys + row;
-        return (n < 0 ? cached.row(visible_.row_of(n)) : fresh.row(n)) + 2 * skipped;
+        return (n < 0 ? cached.row(sight_.earlier_row(n)) : fresh.row(n)) + 2 * skipped;
       });
     };
-    into(shared_.keys.raw, work_.k(), visible_.cached_keys(), 0, 2 * call_.pairs);
-    into(values, work_.v(), visible_.cached_values(), first_column(), call_.value_dim);
+    const auto cached = [&](const Array& array) {
+      return Rows(array, work_.slot, work_.head / call_.cache_group);
+    };
+    into(shared_.keys.raw, work_.k(), cached(call_.cached_keys), 0, 2 * call_.pairs);
+    into(values, work_.v(), cached(call_.cached_values), first_column(), call_.value_dim);
   }
 
   __device__ void take_keys(int keys) const {
-    const Turner rotor(call_, shared_.tables, visible_.position(keys));
+    const Turner rotor(call_, shared_.tables, sight_.position(keys));
 #pragma unroll 2
     for (int rows = 0; rows < kKeys; rows += Turner::kRowStep) {
       const int row = rows + Turner::first_row();
-      const int steps = centre_ - min(keys + row, end_ - 1);
-      rotor.apply(shared_.keys.raw.at[row], rotor.turns(row), steps, shared_.keys.turned.at[row]);
+      const int steps = centre() - min(keys + row, keys_end_ - 1);
+      if (keys + row < 0) {
+        rotor.decay(shared_.keys.raw.at[row], steps, shared_.keys.turned.at[row]);
+      } else {
+        rotor.apply(shared_.keys.raw.at[row], rotor.turns(row), steps, shared_.keys.turned.at[row]);
+      }
     }
   }
 
@@ -233,20 +259,24 @@ class QueryTile {
         });
       }
     };
-    if (visible_.has_softmax()) {
+    if (has_softmax()) {
       // One conversion serves all of a lane's distances, whose differences are constants.
-      const int back = queries + lane_row() - keys - lane_column();
-      for_each_score([&](float& score, int m, int n, int) {
-        score = kLog2E * call_.scale * score - slope_ * (static_cast<float>(back) + (m - n - back));
+      const int key = keys + lane_column();
+      const auto upper = static_cast<float>((is_kept_ ? centre() : queries + lane_row()) - key);
+      const float back[] = {upper, is_kept_ ? upper : upper + 8};
+      for_each_score([&](float& score, int, int n, int lower) {
+        score = kLog2E * call_.scale * score - slope_ * (back[lower] - (n - key));
       });
     }
-    if (keys + kKeys > queries || keys < shared_.first_key[queries - first_ + kSide - 1]) {
+    if (is_kept_ || keys + kKeys > queries ||
+        keys < shared_.first_key[queries - first_ + kSide - 1]) {
       const int* first_key = &shared_.first_key[queries - first_ + lane_row()];
       for_each_score([&](float& score, int m, int n, int lower) {
-        if (n < first_key[8 * lower] || n > m) score = visible_.has_softmax() ? -INFINITY : 0;
+        if (n < first_key[8 * lower] || n > min(m, keys_end_ - 1))
+          score = has_softmax() ? -INFINITY : 0;
       });
     }
-    if (visible_.has_softmax()) rows.apply_softmax(scores);
+    if (has_softmax()) rows.apply_softmax(scores);
   }
 
   __device__ void write(int queries, const Sixteen& rows) const {
@@ -254,7 +284,7 @@ class QueryTile {
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const float total = sum_across<4>(rows.total[lower]);
-      factor[lower] = visible_.has_softmax() ? 1 / total : call_.scale;
+      factor[lower] = has_softmax() ? 1 / total : call_.scale;
     }
     const Rows out = work_.out();
     out.store_twos([&](const auto& store) {
@@ -272,8 +302,10 @@ class QueryTile {
 
   const Work& work_;
   const Call& call_;
-  const VisibleKeys& visible_;
+  const Sight& sight_;
   const int first_, end_, centre_;
+  bool is_kept_ = false;  ///< Which keys it is at,
+  int keys_end_ = 0;      ///< and where those end.
   Shared& shared_ = shared_memory<Shared>();
   const float slope_ = kLog2E * call_.tables.slope[work_.head];
   Sixteen rows_[kQuerySquares];
@@ -288,14 +320,16 @@ __global__ __launch_bounds__(kGeometry<K>.threads, kGeometry<K>.resident)  //
   const Work work(call);
   const int begin = (call.parts - 1 - work.part) * Queries::kQueries;  // The longest rows first.
   if (work.is_idle() || begin >= work.tokens) return;
-  const VisibleKeys visible(work);
-  if (visible.overflows()) return;
+  // A lone token is left to `attend`, as it is in a call of one.
+  if (call.weighting != Weighting::retention && work.tokens == 1) return;
+  const Sight sight = sight_of(call, work.clock());
+  if (sight.overflows(work.tokens)) return;
   shared_memory<typename Queries::Shared>().tables.fill(work);
   const int end = min(begin + Queries::kQueries, work.tokens);
   // A head whose decay is steep takes a few turns.
   const int chunk = min(Queries::kQueries, call.tables.chunk[work.head]);
   for (int first = begin; first < end; first += chunk) {
-    Queries(work, visible, first, min(chunk, end - first), first + chunk / 2).run();
+    Queries(work, sight, first, min(chunk, end - first), first + chunk / 2).run();
   }
 }
 

@@ -165,7 +165,25 @@ class Rotor {
   /// to = λ^steps · R · from
   __device__ void apply(const std::uint16_t* from, const Turns& turns, float steps,
                         std::uint16_t* to) const {
-    const uint4 piece = load(from);
+    write(
+        load(from), [&](int i, float2 pair) { return rotate(pair, turns.of[i]); }, steps, to);
+  }
+
+  /// to = λ^steps · from, for a row that is turned and in order already.
+  __device__ void decay(const std::uint16_t* from, float steps, std::uint16_t* to) const {
+    write(
+        piece_of(from), [](int, float2 pair) { return pair; }, steps, to);
+  }
+
+ private:
+  __device__ static int first_pair() { return thread() % (KeyDim / kPiece) * kPairs; }
+
+  __device__ static uint4 piece_of(const std::uint16_t* row) {
+    return *reinterpret_cast<const uint4*>(row + 2 * first_pair());
+  }
+
+  template <class Turn>
+  __device__ void write(uint4 piece, const Turn& turn, float steps, std::uint16_t* to) const {
     const Packed packed[] = {piece.x, piece.y, piece.z, piece.w};
     float2 pairs[kPairs];
     if (call_.q.dtype == DType::f16) {
@@ -174,20 +192,15 @@ class Rotor {
       for (int i = 0; i < kPairs; ++i) pairs[i] = widen<DType::bf16>(packed[i]);
     }
     const auto result = [&](int i) {
-      const float2 turned = rotate(pairs[i], turns.of[i]);
-      const float decay = fast_exp2(steps * log2_decay_[i]);
-      return pack_bf16(decay * turned.x, decay * turned.y);
+      const float2 turned = turn(i, pairs[i]);
+      const float factor = fast_exp2(steps * log2_decay_[i]);
+      return pack_bf16(factor * turned.x, factor * turned.y);
     };
     *reinterpret_cast<uint4*>(to + 2 * first_pair()) = {result(0), result(1), result(2), result(3)};
   }
 
- private:
-  __device__ static int first_pair() { return thread() % (KeyDim / kPiece) * kPairs; }
-
   __device__ uint4 load(const std::uint16_t* row) const {
-    if (first_pair() >= call_.split_pairs) {
-      return *reinterpret_cast<const uint4*>(row + 2 * first_pair());
-    }
+    if (first_pair() >= call_.split_pairs) return piece_of(row);
     const uint2 a = *reinterpret_cast<const uint2*>(row + first_pair());
     const uint2 b = *reinterpret_cast<const uint2*>(row + first_pair() + call_.split_pairs);
     return {firsts(a.x, b.x), seconds(a.x, b.x), firsts(a.y, b.y), seconds(a.y, b.y)};

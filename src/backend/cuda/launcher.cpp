@@ -18,8 +18,6 @@ using retain::detail::divide_up;
 using retain::detail::size_of;
 
 constexpr Index kMostBlocks = std::numeric_limits<int>::max();
-/// A shorter segment would spend more on passing its result along than on its tokens.
-constexpr Index kLeastSegmentTokens = Index{4} * gpu::kChunk;
 
 template <class Void>
 gpu::Array array_of(const BasicView<Void>& view, Index streams, Index stream_stride) {
@@ -150,23 +148,9 @@ Kernel Launcher::tiled_kernel() const {
   return suits_tensor_cores ? by_key_dim(Kernel::tiled_mma_64) : Kernel::tiled;
 }
 
-std::optional<Kernel> Launcher::one_query_kernel() const {
-  if (call.tokens > 1 || !has_tidy_rows()) return std::nullopt;
-  return by_key_dim(Kernel::one_query_64);
-}
-
 Index Launcher::blocks_per_part(Kernel kernel) const {
   const Index slices = divide_up(call.value_dim, gpu::geometry(kernel).columns);
   return std::min(streams_ * call.heads, kMostBlocks + 1) * slices;
-}
-
-int Launcher::segments_for(Kernel kernel, Index tokens, Index floats) const {
-  const Device& device = context_.device;
-  const Index room = Index{device.multiprocessors} * device.resident[static_cast<int>(kernel)];
-  const Index fitting = context_.scratch_floats / floats / (streams_ * call.heads);
-  const Index most =
-      std::min({room / blocks_per_part(kernel), fitting, tokens / kLeastSegmentTokens});
-  return static_cast<int>(std::max<Index>(most, 1));
 }
 
 void Launcher::cut_into_segments(Kernel kernel, void (*launch)(Launcher, Kernel)) {
@@ -191,8 +175,9 @@ void Launcher::launch(Kernel kernel, int parts) {
   call.slices = static_cast<int>(divide_up(call.value_dim, geometry.columns));
   require(blocks_per_part(kernel) <= kMostBlocks / call.parts, operation_,
           ": the batch needs more blocks than a grid has");
-  detail::launch(context_.stream, kernel, blocks_per_part(kernel) * call.parts,
-                 threads_for(kernel, call), call);
+  const int threads = threads_for(kernel, call);
+  detail::launch(context_.stream, entry_of(kernel, threads), blocks_per_part(kernel) * call.parts,
+                 threads, &call);
 }
 
 }  // namespace retain::cuda::detail

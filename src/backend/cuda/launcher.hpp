@@ -31,11 +31,6 @@ class Launcher {
   gpu::Kernel chunkwise_fma_kernel() const;
   std::optional<gpu::Kernel> chunkwise_mma_kernel() const;
   gpu::Kernel tiled_kernel() const;
-  std::optional<gpu::Kernel> one_query_kernel() const;
-
-  /// Into how many segments `kernel` should cut `tokens` to fill the device, if each leaves
-  /// `floats` in the partials.
-  int segments_for(gpu::Kernel kernel, Index tokens, Index floats) const;
 
   /// Sets the call's segments for `kernel`, and calls `launch` on this with each group of streams
   /// whose partials the scratch has room for.

@@ -84,7 +84,7 @@ ResidentAttention::ResidentAttention(const retain::Attention& op)
     log2_decay_ = allocate(std::span(decays).size_bytes());
     upload(nullptr, log2_decay_.get(), decays.data(), std::span(decays).size_bytes());
   }
-  common_.group = call.heads / cached_heads;
+  call.cache_group = common_.group = call.heads / cached_heads;
   common_.key_group = call.group / common_.group;
   common_.pairs = call.pairs;
   common_.split_pairs = call.split_pairs;

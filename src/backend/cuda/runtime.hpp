@@ -2,7 +2,6 @@
 // for whatever fails; runtime/absent.cpp stands in where there is no CUDA Toolkit.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -18,13 +17,13 @@ struct Device {
   std::string name;
   int multiprocessors = 0;
   std::size_t memory_bytes = 0;
-  /// How many blocks of each kernel one multiprocessor holds.
-  std::array<int, gpu::kKernels> resident = {};
 };
 
 /// The current device, with every kernel loaded so that no launch has to.
 Device open_device();
 int current_device();
+/// For blocks of so many threads.
+gpu::Entry entry_of(gpu::Kernel kernel, int threads);
 
 struct Release {
   void operator()(char* memory) const noexcept;
@@ -45,7 +44,6 @@ void synchronize(StreamHandle stream);
 /// Zeros, for that stream alone, which must outlive them.
 DeviceMemory borrow(StreamHandle stream, std::size_t bytes);
 void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes);
-void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
-            const gpu::Call& call);
+void launch(StreamHandle stream, gpu::Entry entry, unsigned blocks, int threads, const void* call);
 
 }  // namespace retain::cuda::detail

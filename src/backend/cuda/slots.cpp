@@ -27,7 +27,7 @@ Slots::Slots(Context& context, std::shared_ptr<const ResidentOperator> op, Index
   memory = allocate(byte_product(count, slot_bytes));
   clear(stream, memory.get(), count * slot_bytes);
   clocks = allocate(count * sizeof(gpu::Clock));
-  const std::vector<gpu::Clock> fresh(count, gpu::Clock{*position, 0, 0, 0, 0});
+  const std::vector<gpu::Clock> fresh(count, gpu::Clock{*position, 0, 0});
   upload(stream, clocks.get(), fresh.data(), count * sizeof(gpu::Clock));
 }
 
@@ -48,7 +48,7 @@ gpu::Clock Slots::read_clock(Context& context, Index slot) const {
 
 void Slots::restart_clock(Context& context, Index slot, std::uint64_t position) const {
   StreamHandle stream = stream_for(context, slot);
-  const gpu::Clock fresh = {position, 0, 0, 0, 0};
+  const gpu::Clock fresh = {position, 0, 0};
   upload(stream, clock(slot), &fresh, sizeof fresh);
 }
 

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "native.hpp"
+#include "ops/attention/cache.hpp"
 
 namespace retain::python {
 namespace {
@@ -33,12 +34,20 @@ cuda::Batch with_gates(cuda::Batch batch, const Spec& spec, const std::vector<In
 }
 
 /// What a State and a Cache have in common.
-template <class Memory>
+template <class Memory, class OnCpu>
 auto bind_slots(nb::module_& module, const char* name) {
   return nb::class_<Memory>(module, name)
       .def("bytes", &Memory::bytes)
       .def("position", &Memory::position, Released())
-      .def("reset", &Memory::reset, Released());
+      .def("reset", &Memory::reset, Released())
+      .def("upload",
+           [](Memory& self, cuda::Context& context, Index slot, Exclusive<OnCpu>& from) {
+             without_gil(from, [&](const OnCpu& source) { self.upload(context, source, slot); });
+           })
+      .def("download",
+           [](const Memory& self, cuda::Context& context, Index slot, Exclusive<OnCpu>& to) {
+             without_gil(to, [&](OnCpu& target) { self.download(context, target, slot); });
+           });
 }
 
 void bind_retention(nb::module_& module) {
@@ -61,22 +70,14 @@ void bind_retention(nb::module_& module) {
              op.run(context, with_gates(batch, op.spec(), gates), form);
            });
 
-  bind_slots<cuda::State>(module, "CudaState")
+  bind_slots<cuda::State, State>(module, "CudaState")
       .def(
           "__init__",
           [](cuda::State* self, cuda::Context& context, const cuda::Retention& op, Index slots,
              std::uint64_t position) {
             new (self) cuda::State(context, op, {slots, position});
           },
-          Released())
-      .def("upload",
-           [](cuda::State& self, cuda::Context& context, Index slot, Exclusive<State>& from) {
-             without_gil(from, [&](const State& state) { self.upload(context, state, slot); });
-           })
-      .def("download",
-           [](const cuda::State& self, cuda::Context& context, Index slot, Exclusive<State>& to) {
-             without_gil(to, [&](State& state) { self.download(context, state, slot); });
-           });
+          Released());
 }
 
 void bind_attention(nb::module_& module) {
@@ -96,7 +97,7 @@ void bind_attention(nb::module_& module) {
              op.run(context, make_batch({}, lengths, q, k, v, out));
            });
 
-  bind_slots<cuda::Cache>(module, "CudaCache")
+  bind_slots<cuda::Cache, Cache>(module, "CudaCache")
       .def(
           "__init__",
           [](cuda::Cache* self, cuda::Context& context, const cuda::Attention& op, Index slots,
@@ -106,6 +107,8 @@ void bind_attention(nb::module_& module) {
                 {.slots = slots, .position = position, .capacity = capacity, .dtype = dtype});
           },
           Released());
+  module.def("held_tokens",
+             [](Exclusive<Cache>& cache) { return detail::held_tokens(cache.get()); });
 }
 
 }  // namespace

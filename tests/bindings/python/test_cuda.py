@@ -111,6 +111,25 @@ def test_a_state_moves_between_devices_and_pickles():
         assert fork.position == 70
 
 
+@pytest.mark.parametrize("mask", [{}, {"mask": "window", "block": 9, "keep": 2}])
+def test_a_cache_moves_between_devices_and_pickles(mask):
+    op = retain.Attention(SPEC, **mask)
+    inputs, cache = on_gpu(tokens=24), retain.Cache(op, 2)
+    expected = op(*draw(tokens=24))[:, :, 20:]
+    op(*tokens_of(draw(tokens=24), 0, 13), cache)
+    cache = cache.to("cuda", capacity=24)
+    op(*tokens_of(inputs, 13, 20), cache)
+    assert error(op(*tokens_of(draw(tokens=24), 20), cache.to("cpu")), expected) < 1e-5
+    narrow = cache.to("cuda", dtype=torch.bfloat16)
+    assert pickle.loads(pickle.dumps(narrow)).nbytes == narrow.nbytes < cache.nbytes
+    for fork in [cache.copy(), pickle.loads(pickle.dumps(cache)), cache]:
+        assert error(op(*tokens_of(inputs, 20), fork), expected) < 1e-5
+        assert fork.position == 24
+    if not mask:
+        with pytest.raises(retain.Error, match="capacity of 24 tokens, but this call needs 28"):
+            op(*tokens_of(inputs, 20), cache.copy())
+
+
 def test_chosen_streams_take_their_own_lengths():
     inputs = on_gpu()
     for op, state, truth in [
@@ -193,7 +212,7 @@ def test_misuse_is_named_and_changes_nothing():
         (lambda: OP(q, k, v, retain.State(OP, 2)), "state is on cpu"),
         (lambda: OP(q, k, v, [state[0], state[0].copy()]), "from one state"),
         (lambda: CAUSAL(q, k, v, cache), "cache has a capacity of 100"),
-        (lambda: pickle.dumps(cache), "cannot be copied"),
+        (lambda: cache.to("cuda", capacity=69), "70 tokens are more than the capacity of 69"),
         (lambda: retain.State(OP, undo=1, device="cuda"), "undo must be 0"),
         (lambda: retain.State(OP, device="cuda:99"), "device is cuda:99"),
     ]:

@@ -36,8 +36,6 @@ namespace {
 constexpr int kMultiprocessors = 4;  // Few, so that small tests cross every scheduling decision.
 constexpr int kDefaultSharedBytes = 48 * 1024;
 constexpr int kMostSharedBytes = 99 * 1024;
-constexpr int kMostResidentThreads = 1536;
-constexpr int kReservedSharedBytes = 1024;  // For each block.
 
 struct Function {
   const void* binary;
@@ -373,19 +371,6 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
     demand(value <= kMostSharedBytes, cudaErrorInvalidValue, "more shared memory than there is");
     demand(!controls().refuses_ptx, cudaErrorUnsupportedPtxVersion, "the PTX is too new");
     function_of(stub).shared_bytes = value;
-  });
-}
-
-/// Registers are not counted, since only ptxas knows them.
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* stub,
-                                                          int threads, size_t shared_bytes) {
-  return guarded([&] {
-    demand(shared_bytes <= function_of(stub).shared_bytes, cudaErrorInvalidValue,
-           "more shared memory than the kernel has opted into");
-    const int fitting = std::min(kMostResidentThreads / threads,
-                                 (kMostSharedBytes + kReservedSharedBytes) /
-                                     (static_cast<int>(shared_bytes) + kReservedSharedBytes));
-    *blocks = controls().resident != 0 ? controls().resident : fitting;
   });
 }
 

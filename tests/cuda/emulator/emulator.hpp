@@ -18,8 +18,6 @@ struct Controls {
   std::vector<std::string>* launches = nullptr;
   /// Counts the times that the host has waited for a stream.
   int waits = 0;
-  /// If not 0, what the occupancy API says of every kernel.
-  int resident = 0;
   /// How far the driver's version is behind the toolkit's.
   int driver_lag = 0;
   /// As an old driver does on a GPU that the build has no machine code for.

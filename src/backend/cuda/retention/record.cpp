@@ -102,7 +102,7 @@ Buffer fold_aside(const ResidentRetention& op, gpu::Advance advance, int chunk) 
   const auto blocks = static_cast<unsigned>(grid_for(kKernel, call));
   const int threads = threads_for(kKernel, call);
   load(gpu::chunkwise_fma_entry(kKernel, threads));
-  launch(thread_stream(), kKernel, blocks, threads, call);
+  launch(thread_stream(), entry_of(kKernel, threads), blocks, threads, &call);
   synchronize(thread_stream());
   return matrices;
 }

@@ -2,20 +2,12 @@
 
 #include "backend/cuda/runtime/check.hpp"
 #include "backend/cuda/runtime/graphs.hpp"
+#include "cuda/attention/attention.hpp"
 
 namespace retain::cuda::detail {
 namespace {
 
 using retain::detail::require;
-
-gpu::Entry entry_of(gpu::Kernel kernel, int threads) {
-  using enum gpu::Kernel;
-  if (kernel >= screen_gates) return gpu::gated_entry(kernel);
-  if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
-  if (kernel >= carry) return gpu::chunkwise_mma_entry(kernel);
-  if (kernel >= join_segments) return gpu::one_query_entry(kernel);
-  return kernel >= tiled ? gpu::tiled_entry(kernel) : gpu::chunkwise_fma_entry(kernel, threads);
-}
 
 std::string release_name(int version) {
   return retain::detail::concat("CUDA ", version / 1000, ".", version % 1000 / 10);
@@ -42,6 +34,14 @@ cudaDeviceProp current_properties() {
 }
 
 }  // namespace
+
+gpu::Entry entry_of(gpu::Kernel kernel, int threads) {
+  using enum gpu::Kernel;
+  if (kernel >= screen_gates) return gpu::gated_entry(kernel);
+  if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
+  if (kernel >= carry) return gpu::chunkwise_mma_entry(kernel);
+  return kernel == tiled ? gpu::tiled_entry() : gpu::chunkwise_fma_entry(kernel, threads);
+}
 
 void load(gpu::Entry entry) {
   const cudaError_t status =
@@ -72,13 +72,11 @@ Device open_device() {
   Device device = describe_device();
   for (int index = 0; index < gpu::kKernels; ++index) {
     const auto kernel = static_cast<gpu::Kernel>(index);
-    const gpu::Entry entry = entry_of(kernel, gpu::geometry(kernel).threads);
-    load(entry);
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&device.resident[index], entry.function,
-                                                        gpu::geometry(kernel).threads,
-                                                        entry.shared_bytes),
-          "loading the kernels");
+    load(entry_of(kernel, gpu::geometry(kernel).threads));
   }
+  const auto [open, append] = gpu::append_kernels();
+  const auto [few, many, join] = gpu::attend_kernels();
+  for (const gpu::Entry& entry : {open, append, few, many, join}) load(entry);
   return device;
 }
 
@@ -134,10 +132,8 @@ void copy(StreamHandle stream, void* to, const void* from, std::size_t bytes) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copying on the GPU");
 }
 
-void launch(StreamHandle stream, gpu::Kernel kernel, unsigned blocks, int threads,
-            const gpu::Call& call) {
-  const gpu::Entry entry = entry_of(kernel, threads);
-  void* arguments[] = {const_cast<gpu::Call*>(&call)};
+void launch(StreamHandle stream, gpu::Entry entry, unsigned blocks, int threads, const void* call) {
+  void* arguments[] = {const_cast<void*>(call)};
   check(cudaLaunchKernel(entry.function, blocks, threads, arguments, entry.shared_bytes, stream),
         "launching a kernel");
 }

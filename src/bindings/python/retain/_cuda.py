@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from . import _native
 from ._arrays import Floats
@@ -75,10 +75,12 @@ class _Block:
     memory: Any
     size: int
     capacity: int | None = None  # Of a causal cache.
+    dtype: str = "float32"
 
 
 class Slot:
-    """One stream of a block, with the methods of a native state."""
+    """One stream of a block, with the methods of a native state or cache. What it cannot do in
+    place, it does by way of one on the CPU."""
 
     def __init__(self, block: _Block, index: int) -> None:
         self.block, self.index = block, index
@@ -99,32 +101,24 @@ class Slot:
             self.block.memory.reset(context, self.index, position)
             self.held = 0
 
+    def _on_cpu(self) -> Any:
+        """An empty one."""
+        raise NotImplementedError
 
-class _CacheSlot(Slot):
-    def _refuse(self, *arguments: object) -> NoReturn:
-        raise Error("a cache on a GPU cannot be copied, saved or loaded")
-
-    copy = save = save_file = load = load_file = _refuse
-
-
-class _StateSlot(Slot):
-    """What it cannot do in place, it does by way of a state on the CPU."""
-
-    def _download(self) -> _native.State:
-        state = _native.State(self.block.op, 0, 0)
+    def _download(self) -> Any:
+        target = self._on_cpu()
         with self.block.gpu.use() as context:
-            self.block.memory.download(context, self.index, state)
-        return state
+            self.block.memory.download(context, self.index, target)
+        return target
 
     @contextmanager
-    def _upload(self) -> Iterator[_native.State]:
-        state = _native.State(self.block.op, 0, 0)
-        yield state
+    def _upload(self) -> Iterator[Any]:
+        source = self._on_cpu()
+        yield source
         with self.block.gpu.use() as context:
-            self.block.memory.upload(context, self.index, state)
-
-    def read_matrix(self, to: Floats) -> None:
-        self._download().read_matrix(to)
+            self.block.memory.upload(context, self.index, source)
+            if self.block.capacity is not None:
+                self.held = _native.held_tokens(source)
 
     def save(self) -> Any:
         return self._download().save()
@@ -132,17 +126,30 @@ class _StateSlot(Slot):
     def save_file(self, path: str) -> None:
         self._download().save_file(path)
 
+    def load(self, file: Any) -> None:
+        with self._upload() as source:
+            source.load(file)
+
+    def load_file(self, path: str) -> None:
+        with self._upload() as source:
+            source.load_file(path)
+
+
+class _CacheSlot(Slot):
+    def _on_cpu(self) -> _native.Cache:
+        return _native.Cache(self.block.op, 0, 0, 0)
+
+
+class _StateSlot(Slot):
+    def _on_cpu(self) -> _native.State:
+        return _native.State(self.block.op, 0, 0)
+
+    def read_matrix(self, to: Floats) -> None:
+        self._download().read_matrix(to)
+
     def assign(self, matrix: Floats, position: int) -> None:
         with self._upload() as state:
             state.assign(matrix, position)
-
-    def load(self, file: Any) -> None:
-        with self._upload() as state:
-            state.load(file)
-
-    def load_file(self, path: str) -> None:
-        with self._upload() as state:
-            state.load_file(path)
 
 
 class _WholeBlock(list[Slot]):
@@ -179,6 +186,7 @@ def make_caches(
 ) -> list[Slot]:
     block = _make_block(op, device, _native.CudaCache, streams, position, capacity, dtype)
     block.capacity = capacity if op.mask == "causal" else None
+    block.dtype = dtype.name
     return _WholeBlock(_CacheSlot(block, index) for index in range(streams))
 
 

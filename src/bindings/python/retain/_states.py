@@ -128,7 +128,21 @@ class _Streams:
 
     def copy(self) -> Self:
         """An independent fork."""
+        if self._device != "cpu":
+            return self._moved(self._device, self._room())
         return self._with([slot.copy() for slot in self._slots])
+
+    def _room(self) -> dict[str, Any]:
+        """The options, but for `undo` and `device`, that make others like these."""
+        return {}
+
+    def _moved(self, device: str, room: dict[str, Any]) -> Self:
+        kind: Any = type(self)
+        undo = self._undo if device == "cpu" else 0
+        moved: Self = kind(self._op, len(self), undo=undo, device=device, **room)
+        for source, target in zip(self._slots, moved._slots, strict=True):
+            target.load(source.save())
+        return moved
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -155,11 +169,13 @@ class _Streams:
 
     def __getstate__(self) -> dict[str, Any]:
         files = [slot.save() for slot in self._slots]
-        return {"op": self._op, "undo": self._undo, "device": self._device, "files": files}
+        saved = {"op": self._op, "undo": self._undo, "device": self._device, "files": files}
+        return saved | self._room()
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         kind: Any = type(self)
-        fresh = kind(saved["op"], len(saved["files"]), undo=saved["undo"], device=saved["device"])
+        options = {name: value for name, value in saved.items() if name != "files"}
+        fresh = kind(streams=len(saved["files"]), **options)
         for slot, file in zip(fresh._slots, saved["files"], strict=True):
             slot.load(file)
         vars(self).update(vars(fresh))
@@ -223,15 +239,7 @@ class State(_Streams):
 
     def to(self, device: object) -> "State":
         """A copy on a device, which has nothing to undo."""
-        device = _cuda.device_name(device)
-        moved = State(self._op, len(self), undo=self._undo if device == "cpu" else 0, device=device)
-        for source, target in zip(self._slots, moved._slots, strict=True):
-            target.load(source.save())
-        return moved
-
-    def copy(self) -> Self:
-        """An independent fork."""
-        return super().copy() if self._device == "cpu" else self._with(self.to(self._device)._slots)
+        return self._moved(_cuda.device_name(device), {})
 
 
 class Cache(_Streams):
@@ -240,8 +248,8 @@ class Cache(_Streams):
     With a window or blocks it has a fixed size, and can take back up to `undo` tokens. With the
     causal mask it starts with room for `capacity` tokens, grows, and can take back all.
 
-    On a GPU it neither grows, undoes, copies nor saves, and holds `dtype`, which tensor cores need
-    to be q's. One thread at a time may use a stream.
+    On a GPU it neither grows nor undoes, and holds `dtype`, which tensor cores need to be q's. One
+    thread at a time may use a stream.
     """
 
     def __init__(
@@ -266,3 +274,18 @@ class Cache(_Streams):
             self._slots = [
                 _native.Cache(op._native, position, self._undo, capacity) for _ in range(streams)
             ]
+
+    def _room(self) -> dict[str, Any]:
+        if self._device == "cpu":
+            return {}
+        block = self._slots[0].block
+        return {"capacity": block.capacity or 0, "dtype": block.dtype}
+
+    def to(self, device: object, *, capacity: int | None = None, dtype: object = None) -> "Cache":
+        """A copy on a device, which has nothing to undo. From one GPU to another, `capacity` and
+        `dtype` stay as they are unless they are given. From the CPU, a causal one needs the first.
+        """
+        device = _cuda.device_name(device)
+        room = {} if device == "cpu" else self._room()
+        given = {"capacity": capacity, "dtype": dtype}
+        return self._moved(device, room | {name: x for name, x in given.items() if x is not None})

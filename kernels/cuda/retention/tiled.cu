@@ -1,11 +1,11 @@
-// The parallel form and softmax attention in float32, for any shape, type and strides. A block
+// The parallel form in float32, for any shape, type and strides. A block
 // takes a tile of queries, from token c on, through tiles of keys that end where it does:
 //
 //     score(m, n) = ⟨λ^(m−n) q_m, k_n⟩              in the queries' own tile
 //     score(m, n) = ⟨λ^(m−c) q_m, λ^(c−n) k_n⟩      before it
 //
 // No power of λ is negative, so no decay is too steep.
-#include "cuda/attention/visible_keys.cuh"
+#include "cuda/common/work.cuh"
 
 namespace retain::gpu {
 namespace {
@@ -28,22 +28,19 @@ struct Shared {
 
 class QueryTile {
  public:
-  __device__ QueryTile(const Work& work, const VisibleKeys& visible, int first)
+  __device__ QueryTile(const Work& work, int first)
       : work_(work),
         call_(work.call),
-        visible_(visible),
         first_(first),
         count_(min(kTile, work.tokens - first)),
         columns_(min(kColumns, call_.value_dim - work.slice * kColumns)) {}
 
   __device__ void run() {
-    if (!visible_.has_softmax()) read_matrix();
-    const int earliest = visible_.first_key(first_);
-    for (int keys = first_; keys + kTile > earliest; keys -= kTile) {
+    read_matrix();
+    for (int keys = first_; keys >= 0; keys -= kTile) {
       float weights[kOwnKeys];
-      score(keys, earliest, weights);
-      take_values(keys, earliest);
-      if (visible_.has_softmax()) apply_softmax(keys, weights);
+      score(keys, weights);
+      take_values(keys);
       __syncthreads();
       add_values(keys, weights);
     }
@@ -64,35 +61,31 @@ class QueryTile {
       const int pair = band + i % pairs;
       const float2 q = j < count_ ? load_pair(call_, work_.q(), first_ + j, pair) : float2{};
       shared_.queries[j][pair - band] =
-          rotate(q, turn_at(work_.theta(pair), visible_.position(first_ + j)));
+          rotate(q, turn_at(work_.theta(pair), position_ + first_ + j));
       shared_.power[j][pair - band] = expf(work_.log_decay(pair) * j);
     }
   }
 
-  __device__ void take_keys(int band, int keys, int earliest) const {
+  __device__ void take_keys(int band, int keys) const {
     const int pairs = band_pairs(band);
     for (int i = thread(); i < kTile * pairs; i += kThreads) {
       const int n = keys + i / pairs;
       const int pair = band + i % pairs;
       float2 key = {};
-      if (n >= earliest && n < first_ + count_) {
-        key = n < 0 ? load_pair(call_, visible_.cached_keys(), visible_.row_of(n), pair)
-                    : load_pair(call_, work_.k(), n, pair);
-        key = rotate(key, turn_at(work_.theta(pair), visible_.position(n)));
+      if (n < first_ + count_) {
+        key =
+            rotate(load_pair(call_, work_.k(), n, pair), turn_at(work_.theta(pair), position_ + n));
       }
       const float decay = expf(work_.log_decay(pair) * max(first_ - n, 0));
       shared_.keys[n - keys][pair - band] = {decay * key.x, decay * key.y};
     }
   }
 
-  __device__ void take_values(int keys, int earliest) const {
+  __device__ void take_values(int keys) const {
     for (int i = thread(); i < kTile * columns_; i += kThreads) {
       const int n = keys + i / columns_;
       const int column = work_.slice * kColumns + i % columns_;
-      if (n < earliest || n >= first_ + count_) continue;
-      shared_.values[n - keys][i % columns_] =
-          n < 0 ? visible_.cached_values().load(visible_.row_of(n), column)
-                : work_.v().load(n, column);
+      if (n < first_ + count_) shared_.values[n - keys][i % columns_] = work_.v().load(n, column);
     }
   }
 
@@ -119,12 +112,12 @@ class QueryTile {
   }
 
   /// Of this thread's query, against keys + member() + i·kTeam. Those that it cannot see get junk.
-  __device__ void score(int keys, int earliest, float (&scores)[kOwnKeys]) const {
+  __device__ void score(int keys, float (&scores)[kOwnKeys]) const {
     for (float& score : scores) score = 0;
     for (int band = 0; band < call_.pairs; band += kBandPairs) {
       __syncthreads();
       if (keys == first_ || call_.pairs > kBandPairs) take_queries(band);
-      take_keys(band, keys, earliest);
+      take_keys(band, keys);
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < kOwnKeys; ++i) {
@@ -141,28 +134,7 @@ class QueryTile {
     }
   }
 
-  __device__ bool sees(int key) const {
-    return key >= first_key_ && key <= query() && row() < count_;
-  }
-
-  /// Turns scores into weights against the highest so far, and rescales what has been summed.
-  __device__ void apply_softmax(int keys, float (&scores)[kOwnKeys]) {
-    const float slope = call_.tables.slope[work_.head];
-    float highest = highest_;
-#pragma unroll
-    for (int i = 0; i < kOwnKeys; ++i) {
-      const int n = keys + member() + i * kTeam;
-      scores[i] = sees(n) ? call_.scale * scores[i] - slope * (query() - n) : -INFINITY;
-      highest = fmaxf(highest, scores[i]);
-    }
-    highest = highest_across<kTeam>(highest);
-    const float rescale = expf(highest_ - highest);
-    highest_ = highest;
-    float total = 0;
-    for (float& score : scores) total += score = expf(score - highest);
-    total_ = fmaf(total_, rescale, total);
-    for (float4& sum : sums_) sum = multiply_add(rescale, sum, {});
-  }
+  __device__ bool sees(int key) const { return key <= query() && row() < count_; }
 
   /// Unseen values are passed over and not weighted by zero, so that a NaN cannot reach back.
   __device__ void add_values(int keys, const float (&weights)[kOwnKeys]) {
@@ -188,8 +160,6 @@ class QueryTile {
   }
 
   __device__ void write() const {
-    const float total = sum_across<kTeam>(total_);
-    const float factor = visible_.has_softmax() ? 1 / total : call_.scale;
     if (row() >= count_) return;
 #pragma unroll
     for (int quad = 0; quad < kOwnQuads; ++quad) {
@@ -198,27 +168,18 @@ class QueryTile {
       for (int i = 0; i < 4; ++i) {
         const int column = own_column(quad) + i;
         if (column >= columns_) break;
-        work_.out().store(query(), work_.slice * kColumns + column, factor * sums[i]);
+        work_.out().store(query(), work_.slice * kColumns + column, call_.scale * sums[i]);
       }
     }
   }
 
   const Work& work_;
   const Call& call_;
-  const VisibleKeys& visible_;
   Shared& shared_ = shared_memory<Shared>();
   int first_, count_, columns_;
-  int first_key_ = visible_.first_key(query());
+  const std::uint64_t position_ = work_.clock().position;
   float4 sums_[kOwnQuads] = {};
-  float highest_ = kLowestScore;
-  float total_ = 0;  ///< Of this thread's weights.
 };
-
-__device__ void copy_row(const Rows& from, int token, const Rows& to, int row, int channels) {
-  for (int channel = lane(); channel < channels; channel += kWarp) {
-    to.store(row, channel, from.load(token, channel));
-  }
-}
 
 }  // namespace
 
@@ -226,43 +187,9 @@ __global__ __launch_bounds__(kThreads, kGeometry<Kernel::tiled>.resident)  //
     void tiled(const __grid_constant__ Call call) {
   const Work work(call);
   const int first = (call.parts - 1 - work.part) * kTile;  // The longest rows start first.
-  if (work.is_idle() || first >= work.tokens) return;
-  const VisibleKeys visible(work);
-  if (!visible.overflows()) QueryTile(work, visible, first).run();
+  if (!work.is_idle() && first < work.tokens) QueryTile(work, first).run();
 }
 
-/// Follows attention: moves the call's keys and values into the cache, and advances the clock.
-__global__ void append(const __grid_constant__ Call call) {
-  constexpr int kTokens = kGeometry<Kernel::append>.tokens;
-  constexpr int kWarps = kGeometry<Kernel::append>.threads / kWarp;
-  const Work work(call);
-  if (work.is_idle()) return;
-  const VisibleKeys visible(work);
-  Clock& clock = work.clock();
-  const int next = clock.next;
-  const int end = min((work.part + 1) * kTokens, work.tokens);
-  for (int token = work.part * kTokens + warp(); token < end; token += kWarps) {
-    if (visible.overflows()) {
-      for (int c = lane(); c < call.value_dim; c += kWarp) work.out().store(token, c, NAN);
-    } else if (work.head % call.group == 0 && token >= work.tokens - call.ring) {
-      const int row = (next + token) % call.ring;
-      copy_row(work.k(), token, visible.cached_keys(), row, 2 * call.pairs);
-      copy_row(work.v(), token, visible.cached_values(), row, call.value_dim);
-    }
-  }
-  if (!is_last_to_arrive(call, clock)) return;
-  if (visible.overflows()) {
-    clock.refused = kCacheFull;
-    return;
-  }
-  clock.position = visible.position(work.tokens);
-  clock.held = min(clock.held + work.tokens, call.ring);
-  clock.next = (next + work.tokens) % call.ring;
-}
-
-Entry tiled_entry(Kernel kernel) {
-  if (kernel == Kernel::tiled) return entry_of<Shared>(tiled);
-  return {reinterpret_cast<const void*>(append), 0};
-}
+Entry tiled_entry() { return entry_of<Shared>(tiled); }
 
 }  // namespace retain::gpu
