@@ -11,6 +11,8 @@ constexpr int kRows = kHas32Registers ? 6 : 3;
 constexpr int kOutputs = 4;
 /// Bytes of x that are run against all of W at a time, so that they stay in the second-level cache.
 constexpr Index kSlabBytes = Index{256} << 10;
+/// A model whose matrices are no larger than this lies in the cache as a whole.
+constexpr Index kMostSmallWeights = 16'384;
 
 /// As many weights as a tile uses in one step.
 template <class T>
@@ -93,7 +95,44 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
   }
 }
 
+/// One row of x against a matrix that stays in the cache. Its rows are so short that fetching ahead
+/// and finding a tile's addresses would cost more than the sums, which are those of multiply_tile.
+/// Returns the first output that it has left.
+HWY_NOINLINE Index multiply_small(const Product product, Index first, Index last) {
+  const Index inputs = product.weights.inputs;
+  const Index whole = inputs / kLanes * kLanes;
+  const Vec rest = load_first(product.x + whole, inputs - whole);
+  const auto is_in_rest = hn::FirstN(Floats(), inputs - whole);
+  // The last vector of a row reaches into later rows, but must not leave the matrix.
+  if (whole < inputs) last = min(last, product.weights.outputs - kLanes / inputs - 1);
+  for (; first + kOutputs <= last; first += kOutputs) {
+    const float* weights = static_cast<const float*>(product.weights.data) + first * inputs;
+    Vec sums[kOutputs] = {zero(), zero(), zero(), zero()};
+    for (Index i = 0; i < whole; i += kLanes) {
+      const Vec x = load(product.x + i);
+      RETAIN_UNROLL
+      for (int c = 0; c < kOutputs; ++c)
+        sums[c] = hn::MulAdd(x, load(weights + c * inputs + i), sums[c]);
+    }
+    if (whole < inputs) {
+      RETAIN_UNROLL
+      for (int c = 0; c < kOutputs; ++c) {
+        const Vec weight = hn::IfThenElseZero(is_in_rest, load(weights + c * inputs + whole));
+        sums[c] = hn::MulAdd(rest, weight, sums[c]);
+      }
+    }
+    const Quad dots = sum_lanes(sums);
+    store_quad(product.accumulate ? load_quad(product.y + first) + dots : dots, product.y + first);
+  }
+  return first;
+}
+
 void multiply(const Product& product, Index first, Index last) {
+  if (kLanes > 1 && product.rows == 1 && product.weights.dtype == DType::f32 &&
+      product.weights.outputs * product.weights.inputs <= kMostSmallWeights) {
+    first = multiply_small(product, first, last);
+    if (first == last) return;
+  }
   switch (product.weights.dtype) {
     case DType::f32:
       return multiply_as<float>(product, first, last);
