@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "model/model_data.hpp"
 #include "native.hpp"
 #include "retain/model.hpp"
 
@@ -32,6 +33,8 @@ void bind_model(nb::module_& module) {
   nb::class_<ModelInfo>(module, "ModelInfo")
       .def_ro("dialect", &ModelInfo::dialect)
       .def_ro("vocabulary", &ModelInfo::vocabulary)
+      .def_ro("input_dim", &ModelInfo::input_dim)
+      .def_ro("output_dim", &ModelInfo::output_dim)
       .def_ro("width", &ModelInfo::width)
       .def_ro("layers", &ModelInfo::layers)
       .def_ro("parameters", &ModelInfo::parameters)
@@ -44,6 +47,8 @@ void bind_model(nb::module_& module) {
           "load", [](const Path& path) { return Model::load(path); }, Released())
       .def("info", &Model::info)
       .def("tokenizer", &Model::tokenizer, Released())
+      .def("require_text", [](const Model& model) { detail::for_text(model); })
+      .def("require_frames", [](const Model& model) { detail::for_frames(model); })
       .def("spec", &Model::spec)
       .def("attention", &Model::attention_options)
       .def("with_mask", &Model::with_mask, Released());

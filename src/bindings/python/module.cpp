@@ -60,6 +60,7 @@ void bind_module(nb::module_& module) {
   bind_cuda(module);
   bind_models(module);
   bind_sessions(module);
+  bind_frames(module);
   bind_scheduler(module);
   bind_openai(module);
   bind_check(module);

@@ -27,6 +27,7 @@ void bind_operators(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_sessions(nb::module_& module);
+void bind_frames(nb::module_& module);
 void bind_scheduler(nb::module_& module);
 void bind_openai(nb::module_& module);
 void bind_check(nb::module_& module);

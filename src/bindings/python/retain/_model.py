@@ -127,6 +127,16 @@ class Model(_Loaded):
         return self._info.vocabulary
 
     @property
+    def input_dim(self) -> int:
+        """The numbers in each frame that it takes, or 0 if it takes tokens."""
+        return self._info.input_dim
+
+    @property
+    def output_dim(self) -> int:
+        """The numbers that it gives for each frame, or 0 if it takes tokens."""
+        return self._info.output_dim
+
+    @property
     def width(self) -> int:
         return self._info.width
 

@@ -1,7 +1,7 @@
 """Sequences going through a model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,8 @@ _NOT_WANTED = np.empty(0, np.float32)
 
 
 class Stream:
-    """One text, which `generate` continues, or one conversation, which `reply` continues.
+    """One text, which `generate` continues, or one conversation, which `reply` continues. For a
+    model of frames it is one recording, which `predict` continues.
 
     Its size is fixed however long it gets, unless a layer has softmax attention with the causal
     mask. Then it grows to the model's trained length, and goes on with a window and the first
@@ -52,13 +53,19 @@ class Stream:
             "keep": keep,
             "draft": draft,
         }
-        self._native = _native.Stream(
-            model._native,
-            None if system is None else text("system", system),
-            stream_options(form, undo, token_limit, keep),
-            integer("draft", draft),
+        system = None if system is None else text("system", system)
+        options, draft = stream_options(form, undo, token_limit, keep), integer("draft", draft)
+        self._native = (
+            _native.FrameStream(model._native, options)
+            if model.input_dim and system is None
+            else _native.Stream(model._native, system, options, draft)
         )
         self._generation: object = None
+
+    @property
+    def _text(self) -> _native.Stream:
+        self._model._native.require_text()
+        return cast(_native.Stream, self._native)
 
     @property
     def model(self) -> Model:
@@ -66,7 +73,7 @@ class Stream:
 
     @property
     def position(self) -> int:
-        """How many tokens and vectors it has taken."""
+        """How many tokens, vectors or frames it has taken."""
         return self._native.position()
 
     @property
@@ -88,15 +95,18 @@ class Stream:
     def messages(self) -> list[dict[str, str]]:
         """The "role" and "content" of a conversation's system prompt and latest messages. The
         oldest are let go once they are out of the model's sight."""
+        if isinstance(self._native, _native.FrameStream):
+            return []
         return [{"role": role, "content": content} for role, content in self._native.messages()]
 
     @property
     def ending(self) -> str | None:
         """Why the last `generate` or `reply` ended: "stop" or "length". None until it has."""
-        return self._native.ending()
+        return None if self._model.input_dim else self._text.ending()
 
     def _tokens(self, name: str, given: str | ArrayLike) -> Tokens:
-        ids = self._native.encode(text(name, given)) if isinstance(given, str) else given
+        native = self._text
+        ids = native.encode(text(name, given)) if isinstance(given, str) else given
         tokens = as_tokens(name, ids, self._model.vocabulary)
         if tokens.size == 0 and self.position == 0:
             raise Error(f"{name} is empty, and the stream is at its start")
@@ -110,20 +120,31 @@ class Stream:
         """
         ids, vocabulary = self._tokens("tokens", tokens), self._model.vocabulary
         logits = np.empty((len(ids), vocabulary) if every else vocabulary, np.float32)
-        _native.feed([self._native], [ids], [], bool(every), logits, _NOT_WANTED)
+        _native.feed([self._text], [ids], [], bool(every), logits, _NOT_WANTED)
         return logits
 
     def feed_vectors(self, vectors: ArrayLike, *, every: bool = False) -> Floats:
         """Takes [count, width] in place of the embeddings of tokens, and returns the hidden state
         after the last: [width]. With `every`, it returns that after each: [count, width]."""
-        rows, width = as_floats("vectors", vectors), self._model.width
+        native, rows, width = self._text, as_floats("vectors", vectors), self._model.width
         if rows.ndim != 2 or rows.shape[1] != width:
             raise Error(f"vectors is {list(rows.shape)}, but must be [count, {width}]")
         if rows.size == 0 and self.position == 0:
             raise Error("vectors is empty, and the stream is at its start")
         hidden = np.empty(rows.shape if every else width, np.float32)
-        _native.feed([self._native], [], [rows], bool(every), _NOT_WANTED, hidden)
+        _native.feed([native], [], [rows], bool(every), _NOT_WANTED, hidden)
         return hidden
+
+    def predict(self, frames: ArrayLike) -> Floats:
+        """For a model of frames: takes [count, input_dim], and returns [count, output_dim]. One
+        frame, [input_dim], gives [output_dim]. If a frame holds NaN or infinity, none is taken."""
+        self._model._native.require_frames()
+        rows, width = as_floats("frames", frames), self._model.input_dim
+        if rows.ndim not in (1, 2) or rows.shape[-1] != width:
+            raise Error(f"frames is {list(rows.shape)}, but must be [count, {width}] or [{width}]")
+        outputs = np.empty((*rows.shape[:-1], self._model.output_dim), np.float32)
+        cast(_native.FrameStream, self._native).predict(rows, outputs)
+        return outputs
 
     def generate(
         self,
@@ -147,9 +168,9 @@ class Stream:
         """
         options = generate_options(max_tokens, stop, pause, sampling)
         if isinstance(prompt, str):
-            self._native.generate(text("prompt", prompt), options)
+            self._text.generate(text("prompt", prompt), options)
         else:
-            self._native.generate(as_tokens("prompt", prompt, self._model.vocabulary), options)
+            self._text.generate(as_tokens("prompt", prompt, self._model.vocabulary), options)
         self._generation = object()
         return self._write(self._generation)
 
@@ -167,20 +188,20 @@ class Stream:
         counts as far as it has got.
         """
         options = generate_options(max_tokens, stop, False, sampling)
-        self._native.reply(text("message", message), options)
+        self._text.reply(text("message", message), options)
         self._generation = object()
         return self._write(self._generation)
 
     def _write(self, generation: object) -> Iterator[str]:
         while self._generation is generation:
-            if (piece := self._native.step()) is None:
+            if (piece := self._text.step()) is None:
                 return
             if piece:
                 yield piece
         raise Error("this iterator has been ended by a later generate, reply, load or reset")
 
     def undo(self, tokens: int) -> None:
-        """Takes back the last tokens or vectors, to the bit."""
+        """Takes back the last tokens, vectors or frames, to the bit."""
         self._native.undo(integer("tokens", tokens))
 
     def reset(self) -> None:
@@ -244,5 +265,5 @@ def feed_batch(streams: Sequence[Stream], tokens: Sequence[str | ArrayLike] | Ar
         raise Error(f"tokens must have an item for each of {len(batch)} streams, not {len(items)}")
     ids = [stream._tokens(f"tokens[{i}]", items[i]) for i, stream in enumerate(batch)]
     logits = np.empty((len(batch), batch[0].model.vocabulary), np.float32)
-    _native.feed([stream._native for stream in batch], ids, [], False, logits, _NOT_WANTED)
+    _native.feed([stream._text for stream in batch], ids, [], False, logits, _NOT_WANTED)
     return logits
