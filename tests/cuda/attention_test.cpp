@@ -183,6 +183,13 @@ TEST_P(CudaAttention, LargeScoresDoNotOverflow) {
   EXPECT_THAT(attend(problem, {GetParam()}), testing::Each(testing::FloatNear(1, 1e-2F)));
 }
 
+TEST_P(CudaAttention, AKeyMayTurnPastTheLargestFloat16) {
+  AttentionProblem problem(Spec::rope(kSmall), {}, 8);
+  std::ranges::fill(problem.k, 60000.0F);
+  for (float& query : problem.q) query *= 0x1p-17F;
+  EXPECT_TRUE(agrees(problem, {3, 1, 4}));
+}
+
 TEST_P(CudaAttention, DecodesOneQueryAfterAThousandKeys) {
   AttentionProblem problem(Spec::xpos(kSmall), {}, 1001);
   round_inputs(problem, GetParam());

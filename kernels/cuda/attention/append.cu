@@ -63,8 +63,11 @@ __device__ void put_head(const AttentionCall& call, const AttentionStream& strea
   const CacheLayout& cache = call.cache;
   const Rows k = head_of(call.k, stream.k, head / call.key_group);
   const Rows v = head_of(call.v, stream.v, head / call.key_group);
+  const float shrink = 1 / key_scale(cache.storage);
   const auto key_at = [&](int pair) {
-    return turned_pair(call, k, token, pair, head * call.group, stream.sight.position(token));
+    const float2 key =
+        turned_pair(call, k, token, pair, head * call.group, stream.sight.position(token));
+    return float2{shrink * key.x, shrink * key.y};
   };
   const auto value = [&](int c) { return c < call.value_dim ? v.load(token, c) : 0; };
   const auto value_at = [&](int i) { return float2{value(2 * i), value(2 * i + 1)}; };

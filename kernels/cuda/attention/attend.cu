@@ -96,7 +96,7 @@ class QueryTile {
     const KeyRange wanted = {max(keys.first - tile, 0), min(keys.end - tile, kTileKeys)};
     const int row = sight().row_of(tile + max(wanted.first, min(lane(), wanted.end - 1)));
     const char* rows = work_.stream().cache;
-    float2 scales = {1, 1};
+    float2 scales = {key_scale(cache.storage), 1};
     if (cache.storage == Storage::codes) {
       scales = *reinterpret_cast<const float2*>(rows + row * cache.row_bytes +
                                                 cache.scales_of(work_.cached_head));

@@ -14,6 +14,10 @@ namespace retain::gpu {
 /// What a cache holds. Codes are those of cpu/attention/slot.hpp.
 enum class Storage { f32, bf16, f16, codes };
 
+/// What a stored key must be multiplied by, if not by a scale of its own. A turn can take a channel
+/// to √2 times the largest float16.
+RETAIN_ON_BOTH inline float key_scale(Storage storage) { return storage == Storage::f16 ? 2 : 1; }
+
 /// A row of a cache is one token: the turned key and then the value of each head, and with codes
 /// after all those the two scales of each head. Channels 2i and 2i + 1 of a key are pair i.
 struct CacheLayout {

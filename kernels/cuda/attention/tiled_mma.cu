@@ -162,12 +162,13 @@ class QueryTile {
 
   __device__ void take_keys(int keys) const {
     const Turner rotor(call_, shared_.tables, sight_.position(keys));
+    const float scale = key_scale(call_.k.dtype == DType::f16 ? Storage::f16 : Storage::bf16);
 #pragma unroll 2
     for (int rows = 0; rows < kKeys; rows += Turner::kRowStep) {
       const int row = rows + Turner::first_row();
       const int steps = centre() - min(keys + row, keys_end_ - 1);
       if (keys + row < 0) {
-        rotor.decay(shared_.keys.raw.at[row], steps, shared_.keys.turned.at[row]);
+        rotor.decay(shared_.keys.raw.at[row], scale, steps, shared_.keys.turned.at[row]);
       } else {
         rotor.apply(shared_.keys.raw.at[row], rotor.turns(row), steps, shared_.keys.turned.at[row]);
       }

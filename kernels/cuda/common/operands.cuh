@@ -169,10 +169,11 @@ class Rotor {
         load(from), [&](int i, float2 pair) { return rotate(pair, turns.of[i]); }, steps, to);
   }
 
-  /// to = λ^steps · from, for a row that is turned and in order already.
-  __device__ void decay(const std::uint16_t* from, float steps, std::uint16_t* to) const {
-    write(
-        piece_of(from), [](int, float2 pair) { return pair; }, steps, to);
+  /// to = λ^steps · scale · from, for a row that is turned and in order already.
+  __device__ void decay(const std::uint16_t* from, float scale, float steps,
+                        std::uint16_t* to) const {
+    const auto scaled_pair = [&](int, float2 x) { return float2{scale * x.x, scale * x.y}; };
+    write(piece_of(from), scaled_pair, steps, to);
   }
 
  private:

@@ -43,6 +43,7 @@ void with_number_of(Storage storage, const Visit& visit) {
 struct StoredVector {
   Index numbers, scale;
   std::span<const Index> places;  ///< Of each of the caller's channels, among those numbers.
+  float fixed_scale = 1;          ///< Unless they are codes.
 };
 
 /// Calls `match(floats, stored)` for each key and each value of `content`.
@@ -64,7 +65,8 @@ void for_each_vector(const CacheImage& image, Content& content, const Match& mat
       const Index entry = head * content.tokens + i;
       const Index scales = row + layout.scales_of(head);
       match(&content.keys[entry * key_places.size()],
-            StoredVector{row + layout.key_of(head), scales, key_places});
+            StoredVector{row + layout.key_of(head), scales, key_places,
+                         gpu::key_scale(layout.storage)});
       match(&content.values[entry * value_places.size()],
             StoredVector{row + layout.value_of(head), scales + 4, value_places});
     }
@@ -139,7 +141,7 @@ CacheContent CacheImage::content_of(std::span<const char> image) const {
   content.values.resize(call.cache.heads * content.tokens * call.value_dim);
   with_number_of(call.cache.storage, [&]<class Number>(Number) {
     for_each_vector(*this, content, [&](float* to, const StoredVector& stored) {
-      float scale = 1;
+      float scale = stored.fixed_scale;
       if (call.cache.storage == Storage::codes) std::memcpy(&scale, &image[stored.scale], 4);
       const auto* numbers = reinterpret_cast<const Number*>(&image[stored.numbers]);
       for (const Index place : stored.places) *to++ = scale * static_cast<float>(numbers[place]);
@@ -158,7 +160,8 @@ std::vector<char> CacheImage::rows_of(const CacheContent& content) const {
         const float scale = cpu::round_to_codes(from, count, rounded.data());
         std::memcpy(&image[stored.scale], &scale, 4);
       } else {
-        std::transform(from, from + count, rounded.begin(), [](float x) { return Number(x); });
+        std::transform(from, from + count, rounded.begin(),
+                       [&](float x) { return Number(x / stored.fixed_scale); });
       }
       auto* numbers = reinterpret_cast<Number*>(&image[stored.numbers]);
       for (Index i = 0; i < count; ++i) numbers[stored.places[i]] = rounded[i];
