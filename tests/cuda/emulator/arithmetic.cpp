@@ -46,7 +46,7 @@ Word extract_bits(const Sources& x) {
 /// Of the 64 bits of two registers, the second above the first.
 Word shift_funnel(const Sources& x, bool left) {
   const Word both = x.u(2) << 32 | x.u(1);
-  const Word count = x.detail != 0 ? std::min<Word>(x.count(3), 32) : x.count(3) % 32;
+  const Word count = x.count(3) % 32;
   return left ? both << count >> 32 : both >> count;
 }
 
@@ -58,26 +58,12 @@ Word high_half(const Sources& x) {
                        : static_cast<Word>(UnsignedWide{x.u(1)} * x.u(2) >> 64);
 }
 
-Word reverse_bits(const Sources& x) {
-  Word result = 0;
-  for (int i = 0; i < x.type.bits; ++i) result = result << 1 | (x.raw(1) >> i & 1);
-  return result;
-}
-
 int decode_bits(Opcode& op, Instruction& in) {
   if (op.is("bfi")) return COMPUTES(4, insert_bits(x));
   if (op.is("bfe")) return COMPUTES(3, extract_bits(x));
   if (op.is("prmt")) return COMPUTES(3, permute_bytes(x));
-  if (op.is("popc")) return COMPUTES(1, std::popcount(x.u(1)));
   if (op.is("clz")) return COMPUTES(1, std::countl_zero(x.u(1)) - (64 - x.type.bits));
-  if (op.is("brev")) return COMPUTES(1, reverse_bits(x));
-  if (op.is("bfind") && in.type.kind == 'u') {
-    if (!op.take("shiftamt")) return COMPUTES(1, 63 - std::countl_zero(x.u(1)));
-    return COMPUTES(1, x.u(1) == 0 ? -1 : std::countl_zero(x.u(1)) - (64 - x.type.bits));
-  }
-  if (!op.is("shf")) return -1;
-  in.detail = op.take("clamp") ? 1 : 0;
-  op.take("wrap");
+  if (!op.is("shf") || !op.take("wrap")) return -1;
   if (op.take("l")) return COMPUTES(3, shift_funnel(x, true));
   return op.take("r") ? COMPUTES(3, shift_funnel(x, false)) : -1;
 }
@@ -98,8 +84,8 @@ int decode_integer(Opcode& op, Instruction& in) {
   if (op.is("abs")) return COMPUTES(1, x.s(1) < 0 ? -x.u(1) : x.u(1));
   if (op.is("div")) return COMPUTES(2, divide(x));
   if (op.is("rem")) return COMPUTES(2, x.u(1) - divide(x) * x.u(2));
-  if (op.is("min")) return COMPUTES(2, x.raw(x.less(1, 2) ? 1 : 2));
-  if (op.is("max")) return COMPUTES(2, x.raw(x.less(1, 2) ? 2 : 1));
+  if (op.is("min")) return COMPUTES(2, x.rank(1) < x.rank(2) ? x.u(1) : x.u(2));
+  if (op.is("max")) return COMPUTES(2, x.rank(1) < x.rank(2) ? x.u(2) : x.u(1));
   if (op.is("and")) return COMPUTES(2, x.raw(1) & x.raw(2));
   if (op.is("or")) return COMPUTES(2, x.raw(1) | x.raw(2));
   if (op.is("xor")) return COMPUTES(2, x.raw(1) ^ x.raw(2));
@@ -112,12 +98,13 @@ int decode_integer(Opcode& op, Instruction& in) {
 /// A comparison is the set of outcomes that make it true.
 enum Outcome { less = 1, equal = 2, greater = 4, unordered = 8 };
 
-template <class Real>
-int compare_reals(const Sources& x) {
-  const Real a = x.f<Real>(1);
-  const Real b = x.f<Real>(2);
-  return a < b ? less : a == b ? equal : a > b ? greater : unordered;
+template <class T>
+Word holds(int outcomes, T a, T b) {
+  const int outcome = (a < b ? less : 0) | (a == b ? equal : 0) | (a > b ? greater : 0);
+  return ((outcome != 0 ? outcome : unordered) & outcomes) != 0 ? 1 : 0;
 }
+
+Word select(Word predicate, Word a, Word b) { return (predicate & 1) != 0 ? a : b; }
 
 int decode_comparison(Opcode& op, Instruction& in) {
   constexpr std::pair<const char*, int> kComparisons[] = {
@@ -129,11 +116,8 @@ int decode_comparison(Opcode& op, Instruction& in) {
     if (op.take(std::string(name) + "u")) in.detail = outcomes | unordered;
   }
   if (op.take("num")) in.detail = less | equal | greater;
-  if (in.type.kind == 'f') {
-    if (in.type.bits == 64) return COMPUTES(2, (compare_reals<double>(x) & x.detail) != 0);
-    return COMPUTES(2, (compare_reals<float>(x) & x.detail) != 0);
-  }
-  return COMPUTES(2, ((x.less(1, 2) ? less : x.less(2, 1) ? greater : equal) & x.detail) != 0);
+  if (in.type.kind != 'f') return COMPUTES(2, holds(x.detail, x.rank(1), x.rank(2)));
+  return COMPUTES(2, holds(x.detail, x.f(1), x.f(2)));
 }
 
 Word pack_pieces(const Sources& x) {
@@ -169,7 +153,7 @@ int decode_arithmetic(Opcode& op, Instruction& in) {
   in.source = types.back();
   in.flushes = op.take("ftz");
   if (op.is("mov")) return decode_move(in);
-  if (op.is("selp")) return COMPUTES(3, x.raw((x.raw(3) & 1) != 0 ? 1 : 2));
+  if (op.is("selp")) return COMPUTES(3, select(x.raw(3), x.raw(1), x.raw(2)));
   if (op.is("setp")) return decode_comparison(op, in);
   if (op.is("cvt")) return decode_conversion(op, in, static_cast<int>(types.size()));
   return in.type.kind == 'f' ? decode_float(op, in) : decode_integer(op, in);

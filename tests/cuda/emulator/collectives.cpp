@@ -1,7 +1,6 @@
 // The instructions that a whole warp or block takes part in.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cuda/emulator/fragments.hpp"
 #include "cuda/emulator/memory.hpp"
@@ -12,10 +11,10 @@ namespace retain::emulator {
 namespace {
 
 void require_whole_warp(const Register& members) {
-  for (const Word mask : members) {
-    if (static_cast<Lanes>(mask) != kAllLanes) {
-      throw Fault(cudaErrorNotSupported, "only masks of the whole warp are modelled");
-    }
+  Word common = kAllLanes;
+  for (const Word mask : members) common &= mask;
+  if (common != kAllLanes) {
+    throw Fault(cudaErrorNotSupported, "only masks of the whole warp are modelled");
   }
 }
 
@@ -24,25 +23,23 @@ void synchronize_warp(Warp& warp, const Instruction& in, Lanes) {
   races::meet(warp.first_thread, kLanes, false);
 }
 
-enum class Shuffle { butterfly, index, up, down };
-
 /// Operands: result, whether the source was in range, value, lane, segment and clamp, members.
-template <Shuffle Mode>
+template <bool Butterfly>
 void shuffle(Warp& warp, const Instruction& in, Lanes) {
   require_whole_warp(warp.operand(in, 5));
   const Register values = warp.operand(in, 2);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const auto named = static_cast<int>(warp.operand(in, 3)[lane] % kLanes);
-    const Word bounds = warp.operand(in, 4)[lane];
-    const auto segment = static_cast<int>((bounds >> 8) % kLanes);
-    const int limit = (lane & segment) | (static_cast<int>(bounds % kLanes) & ~segment);
-    int source = (lane & segment) | (named & ~segment);
-    if (Mode == Shuffle::butterfly) source = lane ^ named;
-    if (Mode == Shuffle::up) source = lane - named;
-    if (Mode == Shuffle::down) source = lane + named;
-    const bool in_range = Mode == Shuffle::up ? source >= limit : source <= limit;
-    warp.operand(in, 0)[lane] = values[in_range ? source : lane];
-    warp.operand(in, 1)[lane] = static_cast<Word>(in_range);
+  const Register& names = warp.operand(in, 3);
+  const Register& all_bounds = warp.operand(in, 4);
+  Register& results = warp.operand(in, 0);
+  Register& were_in_range = warp.operand(in, 1);
+  for (Word lane = 0; lane < kLanes; ++lane) {
+    const Word named = names[lane] % kLanes;
+    const Word bounds = all_bounds[lane];
+    const Word segment = (bounds >> 8) % kLanes;
+    const Word source = Butterfly ? lane ^ named : (lane & segment) | (named & ~segment);
+    const bool in_range = source <= ((lane & segment) | (bounds % kLanes & ~segment));
+    results[lane] = values[in_range ? source : lane];
+    were_in_range[lane] = static_cast<Word>(in_range);
   }
 }
 
@@ -55,17 +52,6 @@ void vote(Warp& warp, const Instruction& in, Lanes) {
   for (int lane = 0; lane < kLanes; ++lane) ayes |= (warp.operand(in, 1)[lane] & 1) << lane;
   const bool is_carried = in.detail == all_lanes ? ayes == kAllLanes : ayes != 0;
   warp.operand(in, 0).fill(in.detail == ballot ? ayes : Word{is_carried});
-}
-
-/// Operands: result, value, members. The detail chooses the sum, the least or the most.
-void reduce(Warp& warp, const Instruction& in, Lanes) {
-  require_whole_warp(warp.operand(in, 2));
-  std::array<std::int64_t, kLanes> values = {};
-  std::ranges::transform(warp.operand(in, 1), values.begin(),
-                         [&](Word value) { return in.type.extend(value); });
-  const auto [low, high] = std::ranges::minmax(values);
-  const std::int64_t results[] = {std::reduce(values.begin(), values.end()), low, high};
-  warp.operand(in, 0).fill(results[in.detail]);
 }
 
 template <bool Transposed>
@@ -87,17 +73,18 @@ void load_matrices(Warp& warp, const Instruction& in, Lanes) {
   }
 }
 
-float from_bf16(Word bits) { return as_float(bits << 16); }
+float from_bf16(std::uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
-float from_f16(Word bits) {
-  const Word size = (bits & 0x7FFF) << 13;
-  const float value =
-      size >= 0x0F800000 ? as_float(size | 0x7F800000) : as_float(size + 0x38000000);
-  const float subnormal = static_cast<float>(bits & 0x3FF) * 0x1p-24F;
-  return std::copysign((bits & 0x7C00) == 0 ? subnormal : value, as_float(bits << 16));
+float from_f16(std::uint32_t bits) {
+  // As if a subnormal number had a leading 1, which is then taken off.
+  const std::uint32_t exponent = bits & 0x7C00;
+  const std::uint32_t bias = exponent == 0 ? 113 : exponent == 0x7C00 ? 224 : 112;
+  const float size = std::bit_cast<float>(((bits & 0x7FFF) << 13) + (bias << 23)) -
+                     std::bit_cast<float>(exponent == 0 ? 113U << 23 : 0);
+  return std::copysign(size, from_bf16(bits));
 }
 
-float from_s8(Word bits) { return static_cast<std::int8_t>(bits); }
+float from_s8(std::uint32_t bits) { return static_cast<std::int8_t>(bits); }
 
 /// From the registers that start at operand `first`, which hold `Depth` / 8 elements each.
 template <auto Widen, auto Layout, int Depth, int Rows, int Columns>
@@ -105,9 +92,15 @@ void gather(Warp& warp, const Instruction& in, int first, double (&matrix)[Rows]
   constexpr int kEach = Depth / 8;
   for (int element = 0; element < Rows * Columns / kLanes; ++element) {
     const Register& packed = warp.operand(in, first + element / kEach);
+    double values[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      values[lane] =
+          Widen(static_cast<std::uint32_t>(packed[lane]) >> element % kEach * (32 / kEach));
+    }
+#pragma GCC unroll 32
     for (int lane = 0; lane < kLanes; ++lane) {
       const auto [row, column] = Layout(lane, element, kEach);
-      matrix[row][column] = Widen(packed[lane] >> element % kEach * (32 / kEach));
+      matrix[row][column] = values[lane];
     }
   }
 }
@@ -157,19 +150,12 @@ bool take_one(Opcode& op, Instruction& in, std::initializer_list<std::string_vie
 }
 
 int decode_exchange(Opcode& op, Instruction& in) {
-  const std::vector<Type> types = op.take_types();
-  if (types.size() != 1) return -1;
-  in.type = types[0];
+  if (!op.take("b32") && !op.take("pred")) return -1;
   if (op.is("vote")) {
     return take_one(op, in, {"ballot", "any", "all"}) ? define(in, Flow::warp, vote, 3) : -1;
   }
-  if (op.is("redux")) {
-    return take_one(op, in, {"add", "min", "max"}) ? define(in, Flow::warp, reduce, 3) : -1;
-  }
-  if (!op.is("shfl") || !take_one(op, in, {"bfly", "idx", "up", "down"})) return -1;
-  constexpr std::array kShuffles = {shuffle<Shuffle::butterfly>, shuffle<Shuffle::index>,
-                                    shuffle<Shuffle::up>, shuffle<Shuffle::down>};
-  return define(in, Flow::warp, kShuffles[in.detail], 6);
+  if (!op.is("shfl") || !take_one(op, in, {"bfly", "idx"})) return -1;
+  return define(in, Flow::warp, in.detail == 0 ? shuffle<true> : shuffle<false>, 6);
 }
 
 int decode_matrix_product(Opcode& op, Instruction& in) {

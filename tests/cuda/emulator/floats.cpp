@@ -7,11 +7,10 @@
 namespace retain::emulator {
 namespace {
 
-/// Takes .rn, .rz, .rm or .rp, with `suffix` after it. Returns whether there was one.
+/// Takes .rn, .rz or .rm, with `suffix` after it. Returns whether there was one.
 bool take_rounding(Opcode& op, Instruction& in, const std::string& suffix = "") {
   if (op.take("rz" + suffix)) in.rounding = FE_TOWARDZERO;
   if (op.take("rm" + suffix)) in.rounding = FE_DOWNWARD;
-  if (op.take("rp" + suffix)) in.rounding = FE_UPWARD;
   return in.rounding || op.take("rn" + suffix);
 }
 
@@ -19,39 +18,11 @@ bool take_rounding(Opcode& op, Instruction& in, const std::string& suffix = "") 
 float coarse(float x) { return as_float(as_word(x) & ~Word{3}); }
 
 int decode_approximation(Opcode& op, Instruction& in) {
-  if (in.type.bits == 64) {  // Only the upper word of the result is computed.
-    if (!op.is("rcp")) return -1;
-    return COMPUTES(1, std::bit_cast<Word>(1 / x.f<double>(1)) >> 32 << 32);
-  }
   if (op.is("ex2")) return COMPUTES(1, coarse(std::exp2(x.f(1))));
-  if (op.is("lg2")) return COMPUTES(1, coarse(std::log2(x.f(1))));
   if (op.is("sin")) return COMPUTES(1, coarse(std::sin(x.f(1))));
   if (op.is("cos")) return COMPUTES(1, coarse(std::cos(x.f(1))));
   if (op.is("rcp")) return COMPUTES(1, coarse(1 / x.f(1)));
-  if (op.is("sqrt")) return COMPUTES(1, coarse(std::sqrt(x.f(1))));
-  if (op.is("rsqrt")) return COMPUTES(1, coarse(1 / std::sqrt(x.f(1))));
   return op.is("div") ? COMPUTES(2, coarse(x.f(1) * flush(1 / x.f(2), true))) : -1;
-}
-
-/// Float32 goes through float64, where the product is exact. About one sum in 2²⁹ rounds twice.
-float fused(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
-double fused(double a, double b, double c) { return std::fma(a, b, c); }
-
-template <class Real>
-int decode_real(Opcode& op, Instruction& in) {
-  take_rounding(op, in);
-  if (op.is("fma")) return COMPUTES(3, fused(x.f<Real>(1), x.f<Real>(2), x.f<Real>(3)));
-  if (op.is("add")) return COMPUTES(2, x.f<Real>(1) + x.f<Real>(2));
-  if (op.is("sub")) return COMPUTES(2, x.f<Real>(1) - x.f<Real>(2));
-  if (op.is("mul")) return COMPUTES(2, x.f<Real>(1) * x.f<Real>(2));
-  if (op.is("div")) return COMPUTES(2, x.f<Real>(1) / x.f<Real>(2));
-  if (op.is("rcp")) return COMPUTES(1, 1 / x.f<Real>(1));
-  if (op.is("sqrt")) return COMPUTES(1, std::sqrt(x.f<Real>(1)));
-  if (op.is("neg")) return COMPUTES(1, -x.f<Real>(1));
-  if (op.is("abs")) return COMPUTES(1, std::abs(x.f<Real>(1)));
-  if (op.is("min")) return COMPUTES(2, std::fmin(x.f<Real>(1), x.f<Real>(2)));
-  if (op.is("max")) return COMPUTES(2, std::fmax(x.f<Real>(1), x.f<Real>(2)));
-  return op.is("copysign") ? COMPUTES(2, std::copysign(x.f<Real>(2), x.f<Real>(1))) : -1;
 }
 
 template <class Half>
@@ -74,47 +45,45 @@ Word saturate(double whole, Type type) {
   return type.kind == 's' ? static_cast<Signed>(std::max(whole, -limit)) : 0;
 }
 
-template <class Real>
-int decode_from_integer(Instruction& in) {
-  return COMPUTES(1, x.is_signed() ? static_cast<Real>(x.s(1)) : static_cast<Real>(x.u(1)));
-}
-
-template <class Real>
-int decode_from_real(Opcode& op, Instruction& in) {
+int decode_from_float(Opcode& op, Instruction& in) {
+  const bool to_float = in.type.kind == 'f';
   if (take_rounding(op, in, "i")) {
-    if (in.type.kind != 'f') return COMPUTES(1, saturate(std::nearbyint(x.f<Real>(1)), x.result));
-    return in.type.bits == in.source.bits ? COMPUTES(1, std::nearbyint(x.f<Real>(1))) : -1;
+    if (to_float) return COMPUTES(1, std::nearbyint(x.f(1)));
+    return COMPUTES(1, saturate(std::nearbyint(x.f(1)), x.result));
   }
-  if (in.type.kind != 'f') return -1;
-  if (in.type.bits == 64) return COMPUTES(1, double{x.f<Real>(1)});
-  if (op.take("sat")) {
-    return COMPUTES(1, x.f<Real>(1) > 0 ? std::min<float>(x.f<Real>(1), 1) : 0.0F);
-  }
-  take_rounding(op, in);
-  return COMPUTES(1, static_cast<float>(x.f<Real>(1)));
+  return to_float && op.take("sat") ? COMPUTES(1, x.f(1) > 0 ? std::min(x.f(1), 1.0F) : 0.0F) : -1;
 }
 
 }  // namespace
 
 int decode_float(Opcode& op, Instruction& in) {
   if (op.take("approx")) return decode_approximation(op, in);
-  return in.type.bits == 64 ? decode_real<double>(op, in) : decode_real<float>(op, in);
+  take_rounding(op, in);
+  if (op.is("fma")) return COMPUTES(3, std::fma(x.f(1), x.f(2), x.f(3)));
+  if (op.is("add")) return COMPUTES(2, x.f(1) + x.f(2));
+  if (op.is("sub")) return COMPUTES(2, x.f(1) - x.f(2));
+  if (op.is("mul")) return COMPUTES(2, x.f(1) * x.f(2));
+  if (op.is("div")) return COMPUTES(2, x.f(1) / x.f(2));
+  if (op.is("rcp")) return COMPUTES(1, 1 / x.f(1));
+  if (op.is("sqrt")) return COMPUTES(1, std::sqrt(x.f(1)));
+  if (op.is("neg")) return COMPUTES(1, -x.f(1));
+  if (op.is("abs")) return COMPUTES(1, std::abs(x.f(1)));
+  if (op.is("min")) return COMPUTES(2, std::fmin(x.f(1), x.f(2)));
+  if (op.is("max")) return COMPUTES(2, std::fmax(x.f(1), x.f(2)));
+  return op.is("copysign") ? COMPUTES(2, std::copysign(x.f(2), x.f(1))) : -1;
 }
 
 int decode_conversion(Opcode& op, Instruction& in, int types) {
   if (types == 1) {  // The other is a 16-bit float.
-    if (in.type.kind != 'f' || in.type.bits != 32) return -1;
+    if (in.type.kind != 'f') return -1;
     if (op.take_all({"rn", "bf16x2"})) return COMPUTES(2, pack<BFloat16>(x));
     if (op.take_all({"rn", "f16x2"})) return COMPUTES(2, pack<Float16>(x));
     return op.take("f16") ? COMPUTES(1, widen_f16(x.raw(1))) : -1;
   }
-  if (in.source.kind == 'f') {
-    return in.source.bits == 64 ? decode_from_real<double>(op, in)
-                                : decode_from_real<float>(op, in);
-  }
+  if (in.source.kind == 'f') return decode_from_float(op, in);
   if (in.type.kind != 'f') return COMPUTES(1, x.result.extend(x.u(1)));
   if (!take_rounding(op, in)) return -1;
-  return in.type.bits == 64 ? decode_from_integer<double>(in) : decode_from_integer<float>(in);
+  return COMPUTES(1, x.is_signed() ? static_cast<float>(x.s(1)) : static_cast<float>(x.u(1)));
 }
 
 }  // namespace retain::emulator

@@ -26,7 +26,7 @@ struct Fault : std::runtime_error {
 };
 
 /// A value in each lane. Bits above those of the type that it is read as mean nothing.
-using Register = std::array<Word, kLanes>;
+struct alignas(64) Register : std::array<Word, kLanes> {};
 
 struct Type {
   char kind = 'b';  ///< 'b', 'u', 's' or 'f'. A predicate is one bit of 'b'.

@@ -66,77 +66,85 @@ T& at(char* memory, int index) {
   return reinterpret_cast<T*>(memory)[index];
 }
 
-Word read(char* memory, int index, int bits) {
-  if (bits == 32) return at<std::uint32_t>(memory, index);
-  if (bits == 64) return at<std::uint64_t>(memory, index);
-  return bits == 16 ? at<std::uint16_t>(memory, index) : at<std::uint8_t>(memory, index);
+/// Calls `visit(lane, memory)` for an access at the operand's address. The lanes mostly lie close
+/// together, and then one look-up of their whole span serves for all.
+template <class Visit>
+void reach_each(Warp& warp, const Instruction& in, int operand, Lanes lanes, Access access,
+                const Visit& visit) {
+  const Register& addresses = warp.operand(in, operand);
+  const Word offset = in.offsets[0];
+  const int bytes = in.detail * in.type.bits / 8;
+  const Word first = addresses[std::countr_zero(lanes)];
+  std::int64_t below = 0;
+  std::int64_t above = 0;
+  Word strays = first + offset;
+  for_each_lane(lanes, [&](int lane) {
+    const auto apart = static_cast<std::int64_t>(addresses[lane] - first);
+    below = std::min(below, apart);
+    above = std::max(above, apart);
+    strays |= apart;
+  });
+  constexpr std::int64_t kClose = 1 << 28;
+  const bool is_tidy = below > -kClose && above < kClose && (strays & (bytes - 1)) == 0;
+  char* span = is_tidy && !races::kAreSought
+                   ? find(*warp.block, in.space, first + offset + below, above - below + bytes)
+                   : nullptr;
+  if (span != nullptr) {
+    for_each_lane(lanes, [&](int lane) { visit(lane, span + (addresses[lane] - first - below)); });
+  } else {
+    for_each_lane(lanes, [&](int lane) {
+      visit(lane, reach(warp, lane, in.space, addresses[lane] + offset, bytes, access));
+    });
+  }
 }
 
-void write(char* memory, int index, int bits, Word value) {
-  if (bits == 8) at<std::uint8_t>(memory, index) = value;
-  if (bits == 16) at<std::uint16_t>(memory, index) = value;
-  if (bits == 32) at<std::uint32_t>(memory, index) = value;
-  if (bits == 64) at<std::uint64_t>(memory, index) = value;
-}
-
-char* reach_operand(Warp& warp, const Instruction& in, int operand, int lane, Access access) {
-  return reach(warp, lane, in.space, warp.operand(in, operand)[lane] + in.offsets[0],
-               in.detail * in.type.bits / 8, access);
-}
-
+template <class T>
 void load(Warp& warp, const Instruction& in, Lanes lanes) {
-  for_each_lane(lanes, [&](int lane) {
-    char* memory = reach_operand(warp, in, in.detail, lane, Access::read);
-    for (int i = 0; i < in.detail; ++i) {
-      warp.operand(in, i)[lane] = in.type.extend(read(memory, i, in.type.bits));
-    }
+  const int count = in.detail;
+  std::array<Register*, 4> results = {};
+  for (int i = 0; i < count; ++i) results[i] = &warp.operand(in, i);
+  reach_each(warp, in, count, lanes, Access::read, [&](int lane, char* memory) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): a signed type extends its sign.
+    for (int i = 0; i < count; ++i) (*results[i])[lane] = at<T>(memory, i);
   });
 }
 
+template <class T>
 void store(Warp& warp, const Instruction& in, Lanes lanes) {
-  for_each_lane(lanes, [&](int lane) {
-    char* memory = reach_operand(warp, in, 0, lane, Access::write);
-    for (int i = 0; i < in.detail; ++i) {
-      write(memory, i, in.type.bits, warp.operand(in, 1 + i)[lane]);
-    }
+  const int count = in.detail;
+  std::array<const Register*, 4> values = {};
+  for (int i = 0; i < count; ++i) values[i] = &warp.operand(in, 1 + i);
+  reach_each(warp, in, 0, lanes, Access::write, [&](int lane, char* memory) {
+    for (int i = 0; i < count; ++i) at<T>(memory, i) = static_cast<T>((*values[i])[lane]);
   });
 }
 
-// Each gives the new value in memory, from the old one and an operand that are both extended.
-using Change = Word (*)(Word old, Word operand, bool is_signed);
-
-bool is_below(Word a, Word b, bool is_signed) {
-  return is_signed ? static_cast<std::int64_t>(a) < static_cast<std::int64_t>(b) : a < b;
+template <class Unsigned>
+void choose_access(bool loads, Instruction& in) {
+  in.run = in.type.kind == 's' ? load<std::make_signed_t<Unsigned>> : load<Unsigned>;
+  if (!loads) in.run = store<Unsigned>;
 }
 
-constexpr std::pair<const char*, Change> kChanges[] = {
-    {"inc", [](Word count, Word limit, bool) { return count >= limit ? 0 : count + 1; }},
-    {"add", [](Word old, Word term, bool) { return old + term; }},
-    {"or", [](Word old, Word bits, bool) { return old | bits; }},
-    {"exch", [](Word, Word other, bool) { return other; }},
-    {"min", [](Word a, Word b, bool is_signed) { return is_below(a, b, is_signed) ? a : b; }},
-    {"max", [](Word a, Word b, bool is_signed) { return is_below(a, b, is_signed) ? b : a; }}};
+Word increment(Word count, Word limit) { return count >= limit ? 0 : count + 1; }
+Word add_to(Word old, Word term) { return old + term; }
+Word set_bits(Word old, Word bits) { return old | bits; }
 
-/// `red` is `atom` without a result.
+template <Word (*Change)(Word old, Word operand)>
 void change_atomically(Warp& warp, const Instruction& in, Lanes lanes) {
-  const int address = static_cast<int>(in.operands.size()) - 2;
-  for_each_lane(lanes, [&](int lane) {
-    char* memory = reach(warp, lane, in.space, warp.operand(in, address)[lane] + in.offsets[0],
-                         in.type.bits / 8, Access::atomic);
-    const Word old = in.type.extend(read(memory, 0, in.type.bits));
-    const Word operand = in.type.extend(warp.operand(in, address + 1)[lane]);
-    write(memory, 0, in.type.bits, kChanges[in.detail].second(old, operand, in.type.kind == 's'));
-    if (address == 1) warp.operand(in, 0)[lane] = old;
+  reach_each(warp, in, 1, lanes, Access::atomic, [&](int lane, char* memory) {
+    auto& word = at<std::uint32_t>(memory, 0);
+    const Word operand = in.type.extend(warp.operand(in, 2)[lane]);
+    warp.operand(in, 0)[lane] = word;
+    word = static_cast<std::uint32_t>(Change(word, operand));
   });
 }
 
 /// Atomics on floats are left out on purpose: their sums have no fixed order.
 int decode_atomic(Opcode& op, Instruction& in) {
-  in.run = change_atomically;
-  for (in.detail = 0; in.detail < std::ssize(kChanges) && in.type.kind != 'f'; ++in.detail) {
-    if (op.take(kChanges[in.detail].first)) return op.is("atom") ? 3 : 2;
-  }
-  return -1;
+  if (op.take("inc")) in.run = change_atomically<increment>;
+  if (op.take("add")) in.run = change_atomically<add_to>;
+  if (op.take("or")) in.run = change_atomically<set_bits>;
+  return in.run != nullptr && in.type.kind != 'f' && in.type.bits == 32 ? 3 : -1;
 }
 
 /// The destination holds NaN until the copy has been waited for.
@@ -153,7 +161,7 @@ void begin_copy(Warp& warp, const Instruction& in, Lanes lanes) {
     require_aligned(source, kBytes);  // Even if it is not read.
     char* from =
         wanted == 0 ? nullptr : reach(warp, lane, Space::global, source, kBytes, Access::read);
-    for (int i = 0; i < 2; ++i) write(to, i, 64, ~Word{0});
+    for (int i = 0; i < 2; ++i) at<Word>(to, i) = ~Word{0};
     warp.copies[lane].push_back({to, from, warp.groups[lane]});
   });
 }
@@ -170,7 +178,7 @@ void wait_for_copies(Warp& warp, const Instruction& in, Lanes lanes) {
       if (copy.group >= warp.groups[lane] - spared) return false;
       races::note(warp.first_thread + lane, copy.to, 16, true);
       for (int i = 0; i < 2; ++i) {
-        write(copy.to, i, 64, copy.from != nullptr ? read(copy.from, i, 64) : 0);
+        at<Word>(copy.to, i) = copy.from != nullptr ? at<Word>(copy.from, i) : 0;
       }
       return true;
     });
@@ -249,7 +257,7 @@ int decode_memory(Opcode& op, Instruction& in) {
     return 0;
   }
   const std::vector<Type> types = op.take_types();
-  if (types.size() != 1) return -1;
+  if (types.size() != 1 || types[0].bits < 8) return -1;
   in.type = types[0];
   in.space = op.take("global")   ? Space::global
              : op.take("shared") ? Space::shared
@@ -259,10 +267,13 @@ int decode_memory(Opcode& op, Instruction& in) {
   if (in.offsets.size() != 1) return -1;
   in.detail = op.take("v4") ? 4 : op.take("v2") ? 2 : 1;
   op.take("volatile");
-  if (op.is("atom") || op.is("red")) return decode_atomic(op, in);
+  if (op.is("atom")) return decode_atomic(op, in);
   if (op.is("ld")) op.take("nc");
-  for (const char* hint : {"ca", "cg", "cs", "L1::no_allocate", "L2::128B"}) op.take(hint);
-  in.run = op.is("ld") ? load : store;
+  for (const char* hint : {"ca", "cg", "cs", "L1::no_allocate"}) op.take(hint);
+  if (in.type.bits == 8) choose_access<std::uint8_t>(op.is("ld"), in);
+  if (in.type.bits == 16) choose_access<std::uint16_t>(op.is("ld"), in);
+  if (in.type.bits == 32) choose_access<std::uint32_t>(op.is("ld"), in);
+  if (in.type.bits == 64) choose_access<std::uint64_t>(op.is("ld"), in);
   return op.is("ld") || (op.is("st") && in.space != Space::param) ? in.detail + 1 : -1;
 }
 

@@ -32,7 +32,7 @@ std::string without_comments(Text text) {
 }
 
 Word number(Text text) {
-  const bool is_float = text.starts_with("0f") || text.starts_with("0d");
+  const bool is_float = text.starts_with("0f");
   return std::stoull(std::string(text.substr(is_float ? 2 : 0)), nullptr, is_float ? 16 : 0);
 }
 
@@ -190,7 +190,7 @@ std::vector<Type> Opcode::take_types() {
     const Text bits = word.substr(1);
     const bool is_integer = Text("bus").find(word[0]) != Text::npos &&
                             (bits == "8" || bits == "16" || bits == "32" || bits == "64");
-    if (!is_integer && word != "f32" && word != "f64" && word != "pred") return false;
+    if (!is_integer && word != "f32" && word != "pred") return false;
     types.push_back(word == "pred" ? Type{'b', 1} : Type{word[0], static_cast<int>(number(bits))});
     return true;
   });

@@ -19,6 +19,8 @@ namespace retain::emulator::races {
 
 #ifdef RETAIN_EMULATOR_FINDS_RACES
 
+constexpr bool kAreSought = true;
+
 inline void* fiber_of(int thread) {
   static std::array<void*, 1024> fibers;
   if (fibers[thread] == nullptr) fibers[thread] = __tsan_create_fiber(0);
@@ -52,6 +54,8 @@ inline void meet(int first, int count, bool with_host) {
 }
 
 #else
+
+constexpr bool kAreSought = false;
 
 inline void note(int, void*, int, bool) {}
 inline void meet(int, int, bool) {}

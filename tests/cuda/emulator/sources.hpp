@@ -23,18 +23,12 @@ struct Sources {
   Word raw(int i) const { return (*registers[i])[lane]; }
   Word u(int i) const { return type.extend(raw(i)); }
   Signed s(int i) const { return static_cast<Signed>(u(i)); }
-  template <class Real = float>
-  Real f(int i) const {
-    if constexpr (std::is_same_v<Real, double>) {
-      return std::bit_cast<double>(raw(i));
-    } else {
-      return flush(as_float(raw(i)), flushes);
-    }
-  }
+  float f(int i) const { return flush(as_float(raw(i)), flushes); }
   /// A count of bits, which is a u32 whatever the instruction's type.
   Word count(int i) const { return static_cast<std::uint32_t>(raw(i)); }
   bool is_signed() const { return type.kind == 's'; }
-  bool less(int i, int j) const { return is_signed() ? s(i) < s(j) : u(i) < u(j); }
+  /// A signed number that is in the same order as the source.
+  Signed rank(int i) const { return static_cast<Signed>(u(i) ^ Word{!is_signed()} << 63); }
 
   std::array<const Register*, 5> registers;
   Type type, result;
@@ -54,8 +48,6 @@ void run_lanes(Warp& warp, const Instruction& in, Lanes lanes) {
     const auto value = Compute()(x);
     if constexpr (std::is_same_v<decltype(value), const float>) {
       result[lane] = as_word(flush(value, x.flushes));
-    } else if constexpr (std::is_same_v<decltype(value), const double>) {
-      result[lane] = std::bit_cast<Word>(value);
     } else {
       result[lane] = value;
     }
