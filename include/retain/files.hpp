@@ -30,6 +30,7 @@ enum class FileKind {
   nothing,  ///< It is missing or empty, or is no regular file.
   state,
   converted_model,
+  c_array,      ///< A converted model as C.
   logits,       ///< As `retain score` writes them.
   results,      ///< As `retain apply` writes them.
   predictions,  ///< As `retain predict` writes them.
@@ -43,7 +44,7 @@ enum class FileKind {
 RETAIN_API FileKind kind_of_file(const std::filesystem::path& path);
 
 /// A file takes the place only of one of its own kind, or of one that is nothing that we know and
-/// has the kind's extension. A state has none. Throws Error otherwise.
+/// has the kind's extension. A state has none, nor has a C array. Throws Error otherwise.
 RETAIN_API void require_replaceable(const std::filesystem::path& path, FileKind written);
 
 /// The tensor `input_ids` of a file, or a lone array. Throws Error unless it is one sequence of ids

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "formats/c_array.hpp"
 #include "formats/checkpoint/model_files.hpp"
 #include "formats/frame_files.hpp"
 #include "formats/json.hpp"
@@ -27,6 +28,7 @@ struct KindOfOutput {
 constexpr auto kKindsOfOutput = std::to_array<KindOfOutput>({
     {FileKind::state, "a state file", nullptr},
     {FileKind::converted_model, "a converted model", ".safetensors"},
+    {FileKind::c_array, "a model's C array", nullptr},
     {FileKind::logits, "a file of logits", ".safetensors"},
     {FileKind::results, "an output of apply", ".safetensors"},
     {FileKind::predictions, "an output of predict", ".npy"},
@@ -65,7 +67,7 @@ FileKind kind_of_safetensors(const fs::path& path, std::string_view start) {
 
 bool holds_tensors(FileKind kind) {
   return kind != FileKind::nothing && kind != FileKind::page && kind != FileKind::picture &&
-         kind != FileKind::other;
+         kind != FileKind::c_array && kind != FileKind::other;
 }
 
 }  // namespace retain::detail
@@ -93,6 +95,7 @@ FileKind kind_of_file(const std::filesystem::path& path) {
   if (start.size() > 8 && start[7] == '\0' && start[8] == '{') {
     return kind_of_safetensors(path, start);
   }
+  if (start.starts_with(kCArrayStart)) return FileKind::c_array;
   if (start.starts_with("<!DOCTYPE html")) return FileKind::page;
   return start.starts_with("<svg") ? FileKind::picture : FileKind::other;
 }

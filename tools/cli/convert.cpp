@@ -8,6 +8,17 @@
 namespace retain::cli {
 namespace {
 
+constexpr auto kFormats =
+    std::to_array<detail::Named<ConvertFormat>>({{"safetensors", ConvertFormat::safetensors},
+                                                 {"c", ConvertFormat::c_source},
+                                                 {"h", ConvertFormat::c_header}});
+
+ConvertFormat format_named_by(const std::filesystem::path& file) {
+  const std::string end = file.extension();
+  if (end == ".c" || end == ".cc" || end == ".cpp") return ConvertFormat::c_source;
+  return end == ".h" || end == ".hpp" ? ConvertFormat::c_header : ConvertFormat::safetensors;
+}
+
 /// On standard error, since the file itself may have gone to standard output.
 void print_cost(const ConvertReport& report) {
   if (!report.why_plain.empty())
@@ -24,15 +35,21 @@ struct Convert {
   ModelFlag model;
   std::string output;
   std::optional<WeightType> weights;
+  std::optional<ConvertFormat> given_format;
+  std::optional<std::string> symbol;
   bool omits_tokenizer = false;
   bool omits_calibration = false;
   int threads = 0;
 
+  ConvertFormat format() const { return given_format.value_or(format_named_by(output)); }
+
   void operator()() const {
     if (!weights) fail("--weights is required: f32, bf16, q8 or q4");
+    require(symbol != "", "the symbol is empty");
+    const bool is_array = format() != ConvertFormat::safetensors;
     require(output != "-" || !output_is_terminal(), "a model cannot be written to a terminal");
     const Outputs outputs({.model = model.path(), .prints = false},
-                          {{output, FileKind::converted_model}});
+                          {{output, is_array ? FileKind::c_array : FileKind::converted_model}});
     print_cost(write(model.load()));
   }
 
@@ -52,7 +69,9 @@ struct Convert {
          .keep = model.keep,
          .on_progress = on_progress,
          .calibrates = !omits_calibration,
-         .on_calibration = [&](double share) { progress.show_share("calibrating", share); }});
+         .on_calibration = [&](double share) { progress.show_share("calibrating", share); },
+         .format = format(),
+         .symbol = symbol.value_or("")});
   }
 };
 
@@ -64,10 +83,15 @@ void add_convert(CLI::App& program) {
   auto& args = add_action<Convert>(command);
   args.model.add_to(command);
   args.model.add_mask_to(command);
-  add_text(command, "-o,--output", "FILE", args.output, "The safetensors file to write")
+  add_text(command, "-o,--output", "FILE", args.output,
+           "The safetensors file to write, or with .c or .h the same as a C array")
       ->required();
   add_choice<WeightType>(command, "--weights", args.weights, detail::kWeightTypes,
                          "The type of the matrices (required)");
+  add_choice<ConvertFormat>(command, "--format", args.given_format, kFormats,
+                            "In place of what the output's name says");
+  add_text(command, "--symbol", "NAME", args.symbol,
+           "Of a C array, beside NAME_size (default: the file's name, ending in model)");
   command.add_flag("--no-tokenizer", args.omits_tokenizer, "Leave the tokenizer out");
   command.add_flag("--no-calibration", args.omits_calibration,
                    "Round each weight alone: far quicker and in less memory, but less accurate");
