@@ -97,3 +97,15 @@ else()
 endif()
 retain_sources(sources src/backend/cuda)
 target_sources(retain_cuda PRIVATE ${sources})
+
+# Model::with_backend is here, so that retain::model needs nothing of CUDA's.
+if(RETAIN_BUILD_MODEL)
+  retain_sources(sources src/model/cuda src/bindings/c/cuda)
+  if(NOT RETAIN_HAS_CUDA)
+    list(FILTER sources EXCLUDE REGEX "cuda_placement.cpp$")
+  endif()
+  target_sources(retain_cuda PRIVATE ${sources})
+  set_property(SOURCE src/model/cuda/with_backend.cpp
+    PROPERTY COMPILE_DEFINITIONS RETAIN_HAS_CUDA=$<BOOL:${RETAIN_HAS_CUDA}>)
+  target_link_libraries(retain_cuda INTERFACE $<BUILD_INTERFACE:retain_model>)
+endif()

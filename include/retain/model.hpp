@@ -75,9 +75,12 @@ class RETAIN_API Model {
   Model with_mask(Mask mask, Index block = 0) const;
 
   /// Another Model, with the same fingerprint and mask, whose weights and streams lie and run
-  /// there. Throws Error, saying what is missing, if this build or this machine cannot run it.
+  /// there. Link retain::cuda. Throws Error, saying what is missing, if this build or this machine
+  /// cannot run it. To move a stream, load in one backend the state that was saved in the other.
   Model with_backend(Backend backend) const;
   Backend backend() const;
+  /// Its GPU's name. Empty on the CPU.
+  std::string device_name() const;
 
  private:
   friend struct detail::ModelAccess;

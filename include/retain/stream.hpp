@@ -128,9 +128,6 @@ class RETAIN_API Stream {
   void undo(Index tokens);
   /// Goes back to before the first token.
   void reset();
-  /// A fork that goes on in `model`, which is this stream's model on any backend. It is as if the
-  /// stream had been saved and loaded, so nothing can be undone at first.
-  Stream moved_to(const Model& model) const;
 
   /// How many tokens and vectors it has taken.
   std::uint64_t position() const;

@@ -199,6 +199,8 @@ ConvertReport calibrate(Context& context, const Model& model, const ConvertOptio
       (options.weights == WeightType::q8 && has_packing(result, Packing::q8))) {
     return {.why_plain = "they are rounded already; convert the original checkpoint for that"};
   }
+  require(model.backend() == Backend::cpu,
+          "calibration runs only on the CPU; convert the model as it was before with_backend");
   return Calibration(context, with_own_masks(model), options).run(result);
 }
 

@@ -145,7 +145,7 @@ Report check_model(const Model& model, const ModelInput& input, const CheckOptio
   const Segment segment = {&memory, input.tokens, input.frames};
   CpuDevice device(context);
   ForwardPass(data_of(model), device, input.count, Form::chunkwise)
-      .run({&segment, 1}, [&](const Mixer& mixer, const MixerItem& item) {
+      .run({&segment, 1}, [&](const Mixer& mixer, const RetentionItem& item) {
         const auto [layer, index] = mixer.place;
         const auto attention = index == 0 ? masks.options(layer, input.count) : std::nullopt;
         Case inputs =

@@ -271,7 +271,7 @@ std::vector<LayerScores> model_scores(Context& context, const Model& model,
     require_sizes(spec.shape, length, 1);
     layers.push_back({masks.options(layer, length), std::vector<double>(length)});
   }
-  const Observer add_layer = [&](const Mixer& mixer, const MixerItem& item) {
+  const Observer add_layer = [&](const Mixer& mixer, const RetentionItem& item) {
     if (mixer.place.index > 0) return;
     const Index layer = mixer.place.layer;
     Case inputs =

@@ -8,28 +8,23 @@
 
 namespace retain::detail {
 
-/// One stream's share of a batch: tokens of the vocabulary, or else vectors, [count, width], that
-/// take the place of the embedding's rows, or a model's frames. It may be empty. Its causal caches
-/// must have room for it.
-struct Segment {
-  StreamMemory* memory = nullptr;
-  std::span<const Token> tokens = {};
-  std::span<const float> vectors = {};
-};
-
-/// Is shown what a mixer is about to hand to its operator, for each segment.
-using Observer = std::function<void(const Mixer& mixer, const MixerItem& item)>;
+/// Is shown what a mixer is about to hand to its operator, for each segment. Only on the CPU.
+using Observer = std::function<void(const Mixer& mixer, const RetentionItem& item)>;
 
 /// The model's arithmetic, on at most a given number of rows at a time, on a device.
 /// A row's bits do not depend on the other segments, nor on the number of threads.
 class ForwardPass {
  public:
-  /// Allocates, if the device has to grow. Nothing after this does, or throws.
+  /// Allocates, if the device has to grow. On the CPU nothing after this does, or throws.
   ForwardPass(const ModelData& model, Device& device, Index most_rows, Form form);
 
   /// Advances distinct streams, reading the weights once. Returns the hidden states after the final
   /// norm, [rows, width], segment after segment. They are the caller's until the next run.
   Activations run(std::span<const Segment> segments, const Observer& observer = {});
+  /// The same in two halves. What is asked of the device between them joins the same step, and
+  /// without the second a device that records has changed no stream.
+  Activations start(std::span<const Segment> segments, const Observer& observer = {});
+  void finish();
 
   /// Room for `count` hidden states, in place of those that `run` returned.
   Activations hidden_rows(Index count) const;
@@ -77,8 +72,7 @@ class ForwardPass {
 
   // forward_steps.cpp
   Activations embed();
-  Activations embed_tokens();
-  Activations embed_frames();
+  void embed_frames(const Activations& x);
   Projected into(Buffer buffer, const Activations& h, const Linear& linear) const;
   MixerInputs project_inputs(const Mixer& mixer, const Activations& h);
   void split_query(const Mixer& mixer, MixerInputs& inputs);
@@ -87,8 +81,6 @@ class ForwardPass {
   void apply_output_gate(const Mixer& mixer, const MixerInputs& inputs, const Activations& y);
   void add_linear(const Activations& y, const Linear& linear, const Activations& x);
   Activations mix(const Mixer& mixer, const MixerInputs& inputs);
-  template <class Visit>
-  Index for_each_segment(const Visit& visit) const;
   Activations activations(Buffer buffer, Index count, Index width) const;
 
   const ModelData& model_;
@@ -97,7 +89,7 @@ class ForwardPass {
   Index buffer_floats_;
   float* workspace_;
   // Of the run in progress.
-  std::span<const Segment> segments_;
+  Segments segments_;
   const Observer* observer_ = nullptr;
 };
 

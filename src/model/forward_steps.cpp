@@ -2,17 +2,10 @@
 #include <array>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "model/forward.hpp"
 
 namespace retain::detail {
-namespace {
-
-MutableView split_heads(const Activations& x, Index heads) {
-  const Extents extents = {heads, x.count, x.width / heads};
-  return {x.data, extents, Strides::tokens_first(extents)};
-}
-
-}  // namespace
 
 ForwardPass::ForwardPass(const ModelData& model, Device& device, Index most_rows, Form form)
     : model_(model),
@@ -22,32 +15,31 @@ ForwardPass::ForwardPass(const ModelData& model, Device& device, Index most_rows
       workspace_(device.reserve_rows(
           (model.plan.has_gated_buffers ? kGatedBuffers : kPlainBuffers) * buffer_floats_,
           most_rows, model.plan.widest)) {
+  require(device.backend() == model.placement->backend(),
+          "this works only with a model on the CPU, and the model is on a GPU");
   for (const Index layer : model.plan.unlike_layers) {
     for (const Mixer& mixer : model.layers[layer].mixers) mixer.op->reserve(device);
   }
 }
 
-/// Calls `visit(segment, first row, rows)` on each that is not empty. Returns all their rows.
-template <class Visit>
-Index ForwardPass::for_each_segment(const Visit& visit) const {
-  Index first = 0;
-  for (const Segment& segment : segments_) {
-    const Index count =
-        std::ssize(segment.tokens) + std::ssize(segment.vectors) / model_.input_width();
-    if (count > 0) visit(segment, first, count);
-    first += count;
-  }
-  return first;
+Activations ForwardPass::run(std::span<const Segment> segments, const Observer& observer) {
+  const Activations hidden = start(segments, observer);
+  finish();
+  return hidden;
 }
 
-Activations ForwardPass::run(std::span<const Segment> segments, const Observer& observer) {
-  segments_ = segments;
+Activations ForwardPass::start(std::span<const Segment> segments, const Observer& observer) {
+  segments_ = {segments, model_.input_width()};
   observer_ = &observer;
   device_.expect(model_.plan.products);
-  const Activations hidden = run_layers();
-  for_each_segment(
-      [](const Segment& segment, Index, Index count) { segment.memory->advance(count); });
-  return hidden;
+  return run_layers();
+}
+
+void ForwardPass::finish() {
+  device_.finish();
+  std::exchange(segments_, {}).for_each([](const Segment& segment, Index, Index count) {
+    segment.memory->advance(count);
+  });
 }
 
 void ForwardPass::predict(const Activations& hidden, float* logits) {
@@ -56,33 +48,25 @@ void ForwardPass::predict(const Activations& hidden, float* logits) {
 }
 
 Activations ForwardPass::embed() {
-  const Activations x = model_.takes_frames() ? embed_frames() : embed_tokens();
+  const Activations x = hidden_rows(segments_.rows());
+  if (model_.takes_frames()) {
+    embed_frames(x);
+  } else {
+    device_.look_up(model_.embedding, segments_, x);
+  }
   device_.scale(static_cast<float>(model_.architecture.embedding_scale), x);
   device_.normalize(x, model_.embedding_norm, x);
   return x;
 }
 
-Activations ForwardPass::embed_tokens() {
-  Activations x = hidden_rows(0);
-  x.count = for_each_segment([&](const Segment& segment, Index first, Index count) {
-    device_.copy_in(segment.vectors, x.rows(first, count));
-    device_.look_up(model_.embedding, segment.tokens, x.rows(first, count));
-  });
-  return x;
-}
-
 /// x = input((frame − mean) / spread). The mean is not folded into the bias, where a sensor's large
 /// offset would cancel.
-Activations ForwardPass::embed_frames() {
+void ForwardPass::embed_frames(const Activations& x) {
   const ModelInfo& info = model_.info();
-  Activations frames = activations(kFrames, 0, info.input_dim);
-  frames.count = for_each_segment([&](const Segment& segment, Index first, Index count) {
-    device_.standardize(segment.vectors, info.input_mean, info.input_spread,
-                        frames.rows(first, count));
-  });
-  const Projected x = into(kResidual, frames, model_.input);
-  device_.project(frames, {&x, 1});
-  return x.y;
+  const Activations frames = activations(kFrames, x.count, info.input_dim);
+  device_.standardize(segments_, info.input_mean, info.input_spread, frames);
+  const Projected input = {&model_.input, x};
+  device_.project(frames, {&input, 1});
 }
 
 Projected ForwardPass::into(Buffer buffer, const Activations& h, const Linear& linear) const {
@@ -126,11 +110,7 @@ void ForwardPass::split_query(const Mixer& mixer, MixerInputs& inputs) {
 /// y ← feature_map(convolution(y))
 void ForwardPass::shape_input(const Projection& way, MixerPlace mixer, const Activations& y) {
   if (way.convolution) {
-    for_each_segment([&](const Segment& segment, Index first, Index count) {
-      StreamMemory& memory = *segment.memory;
-      device_.convolve(*way.convolution, memory.tail(mixer), memory.position(),
-                       y.rows(first, count));
-    });
+    device_.convolve(*way.convolution, segments_, StreamMemory::first_part(model_, mixer) + 1, y);
   }
   device_.activate(way.feature_map, y);
 }
@@ -159,32 +139,15 @@ void ForwardPass::add_linear(const Activations& y, const Linear& linear, const A
 }
 
 Activations ForwardPass::mix(const Mixer& mixer, const MixerInputs& inputs) {
-  const Shape& shape = mixer.op->spec().shape;
   const Activations y = activations(kHeads, inputs.q.count, mixer.output.weights.inputs);
-  std::array<MixerItem, kMostMixerItems> group;
-  std::size_t size = 0;
-  for_each_segment([&](const Segment& segment, Index first, Index count) {
-    const auto share = [&](const Activations& x, Index heads) {
-      return x.data != nullptr ? split_heads(x.rows(first, count), heads) : MutableView();
-    };
-    const MixerItem& item =
-        group[size++] = {&segment.memory->of_operator(mixer.place),
-                         share(inputs.q, shape.query_heads()),
-                         share(inputs.k, shape.key_heads()),
-                         share(inputs.v, shape.value_heads()),
-                         share(y, shape.heads),
-                         {share(inputs.g, shape.heads), share(inputs.beta, shape.heads)}};
-    if (*observer_) (*observer_)(mixer, item);
-    if (size == group.size() || first + count == y.count) {
-      mixer.op->run(device_, std::span(group).first(std::exchange(size, 0)), form_);
-    }
-  });
-
-  if (mixer.log_gammas.empty()) return y;
-  for_each_segment([&](const Segment& segment, Index first, Index count) {
-    device_.divide_by_decay_sums(mixer.log_gammas, segment.memory->position(),
-                                 y.rows(first, count));
-  });
+  const MixerRows rows = {inputs.q, inputs.k, inputs.v, y, inputs.g, inputs.beta};
+  if (*observer_) {
+    segments_.for_each([&](const Segment&, Index first, Index count) {
+      (*observer_)(mixer, rows.item(mixer.op->spec().shape, first, count));
+    });
+  }
+  mixer.op->run(device_, segments_, StreamMemory::first_part(model_, mixer.place), rows, form_);
+  if (!mixer.log_gammas.empty()) device_.divide_by_decay_sums(mixer.log_gammas, segments_, y);
   return y;
 }
 

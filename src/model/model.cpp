@@ -23,7 +23,16 @@ struct detail::ModelAccess {
 };
 
 Model detail::make_model(ModelData data) {
-  return ModelAccess::make(std::make_shared<const ModelData>(std::move(data)));
+  const auto inside = std::make_shared<ModelData>(std::move(data));
+  inside->placement = inside->placement->for_copy(*inside);
+  return ModelAccess::make(inside);
+}
+
+Model detail::on_cpu(const Model& model) {
+  if (model.backend() == Backend::cpu) return model;
+  ModelData copy = data_of(model);
+  copy.placement = std::make_shared<Placement>();
+  return make_model(std::move(copy));
 }
 
 const detail::ModelData& detail::data_of(const Model& model) {
@@ -73,6 +82,10 @@ const Tokenizer& Model::tokenizer() const {
   detail::require(found != nullptr, data_->tokenizer->refusal);
   return *found;
 }
+
+Backend Model::backend() const { return detail::data_of(*this).placement->backend(); }
+
+std::string Model::device_name() const { return detail::data_of(*this).placement->device_name(); }
 
 const Spec& Model::spec(Index layer) const { return operator_of(*this, layer).spec(); }
 

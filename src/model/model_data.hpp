@@ -13,6 +13,7 @@
 #include "formats/checkpoint/weight_files.hpp"
 #include "model/architecture.hpp"
 #include "model/mixers/mixer_operator.hpp"
+#include "model/placement.hpp"
 #include "model/tensor_source.hpp"
 
 namespace retain::detail {
@@ -138,6 +139,8 @@ struct ModelData {
   std::filesystem::path source = {};  ///< Its file or directory, if it has one.
   /// As it was loaded, if a mask has been chosen since.
   std::shared_ptr<const Architecture> before_masking = {};
+  /// All of the above stays on the host. This holds what another backend has made of it.
+  std::shared_ptr<const Placement> placement = std::make_shared<Placement>();
 
   const ModelInfo& info() const { return architecture.info; }
   bool takes_frames() const { return info().input_dim > 0; }
@@ -154,6 +157,8 @@ struct ModelData {
 };
 
 Model make_model(ModelData data);
+/// As Model::with_backend(Backend::cpu), which only retain::cuda defines.
+Model on_cpu(const Model& model);
 /// Throws Error if `model` has been moved from.
 const ModelData& data_of(const Model& model);
 /// Returns `model`. If that takes frames, throws Error and says what it is for.

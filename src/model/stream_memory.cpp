@@ -1,7 +1,5 @@
 #include "model/stream_memory.hpp"
 
-#include "model/mixers/convolution_memory.hpp"
-
 namespace retain::detail {
 
 /// Calls `visit(part, index)` on each that is there.
@@ -14,19 +12,20 @@ void StreamMemory::for_each_part(const Visit& visit) const {
 
 StreamMemory::StreamMemory(const StreamMasks& masks, Index undo)
     : mixers_per_layer_(std::ssize(masks.model().layers.front().mixers)),
-      parts_(first_part({masks.model().info().layers})) {
+      parts_(first_part(masks.model(), {masks.model().info().layers})) {
+  const Placement& placement = *masks.model().placement;
   masks.model().for_each_mixer([&](const Mixer& mixer) {
-    const Index first = first_part(mixer.place);
-    parts_[first] = mixer.op->make_memory(undo, masks.of(mixer.place.layer));
+    const Index first = first_part(masks.model(), mixer.place);
+    parts_[first] = placement.make_memory(mixer, undo, masks.of(mixer.place.layer));
     if (const std::optional<Convolution>& last = mixer.value.convolution) {
-      parts_[first + 1] = std::make_unique<ConvolutionMemory>(
+      parts_[first + 1] = placement.make_tail(
           last->first_channel + mixer.value.linear.weights.outputs, last->taps, undo);
     }
   });
 }
 
 StreamMemory::StreamMemory(const StreamMemory& other)
-    : position_(other.position_),
+    : Memories(other),
       mixers_per_layer_(other.mixers_per_layer_),
       lent_undo_(other.lent_undo_),
       lent_bytes_(other.lent_bytes_),
@@ -43,8 +42,12 @@ StreamMemory& StreamMemory::operator=(const StreamMemory& other) {
   return *this;
 }
 
-ConvolutionTail& StreamMemory::tail(MixerPlace mixer) {
-  return ConvolutionMemory::held_in(*parts_[first_part(mixer) + 1]);
+bool StreamMemory::has_sizes_of(const StreamMemory& other) const {
+  bool is_alike = true;
+  for_each_part([&](const MixerMemory& part, Index i) {
+    is_alike = is_alike && part.bytes() == other.parts_[i]->bytes();
+  });
+  return is_alike;
 }
 
 std::size_t StreamMemory::bytes() const {
@@ -70,6 +73,11 @@ void StreamMemory::reserve(Index tokens) {
 
 void StreamMemory::match_size(const StreamMemory& other) {
   for_each_part([&](MixerMemory& part, Index i) { part.match_size(*other.parts_[i]); });
+}
+
+void StreamMemory::copy_start(const StreamMemory& other, Index tokens) {
+  for_each_part([&](MixerMemory& part, Index i) { part.copy_start(*other.parts_[i], tokens); });
+  advance(tokens);
 }
 
 void StreamMemory::undo(Index tokens) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "model/mixers/attention_mixer.hpp"
-#include "ops/attention/cache.hpp"
 #include "runtime/stream_data.hpp"
 
 namespace retain::detail {
@@ -23,12 +21,7 @@ Index longest_to_cut(const StreamMasks& masks) {
 void copy_start(Stream& stream, const Stream& other, Index tokens, Index room) {
   StreamData& data = StreamData::of(stream);
   data.make_room(std::max(tokens, room));
-  StreamMemory& source = StreamData::of(other).memory;
-  data_of(data.model).for_each_mixer([&](const Mixer& mixer) {
-    copy_first_tokens(cache_in(data.memory.of_operator(mixer.place)),
-                      cache_in(source.of_operator(mixer.place)), tokens);
-  });
-  data.memory.advance(tokens);
+  data.memory.copy_start(StreamData::of(other).memory, tokens);
 }
 
 }  // namespace retain::detail

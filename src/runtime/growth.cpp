@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/fail.hpp"
-#include "base/files/machine_memory.hpp"
 
 namespace retain::detail {
 namespace {
@@ -18,8 +17,8 @@ bool is_causal(const MixerOperator& op) {
   return op.attention_options() != nullptr && op.attention_options()->mask == Mask::causal;
 }
 
-Index default_token_limit(Index growth) {
-  return static_cast<Index>(std::min(kDefaultBytes, machine_memory_bytes() / 4)) / growth;
+Index default_token_limit(const ModelData& model, Index growth) {
+  return static_cast<Index>(std::min(kDefaultBytes, model.placement->memory_bytes() / 4)) / growth;
 }
 
 }  // namespace
@@ -35,7 +34,7 @@ Index growth_per_token(const ModelData& model) {
 Growth plan_growth(const StreamMasks& masks, Index token_limit) {
   Growth growth;
   if (const Index bytes = growth_per_token(masks.model()); bytes > 0) {
-    const Index limit = token_limit > 0 ? token_limit : default_token_limit(bytes);
+    const Index limit = token_limit > 0 ? token_limit : default_token_limit(masks.model(), bytes);
     const std::optional<Index> length = masks.causal_length();
     if (!length || limit < *length) growth.token_limit = limit;
     growth.most_capacity = growth.token_limit ? limit : *length;
@@ -55,11 +54,12 @@ void require_memory_for_caches(const StreamMasks& masks, Index tokens) {
     bytes += static_cast<double>(held) * static_cast<double>(op.bytes_per_token());
   }
   if (bytes == 0) return;
-  require(bytes <= kMostOfMemory * machine_memory_bytes(),
-          "the stream's keys and values would take up to ",
-          format_number(bytes / kMebibyte, 'f', 0), " MiB, over 30% of this machine's ",
-          std::llround(machine_memory_bytes() / kMebibyte),
-          "; use a lower token limit, window, block or keep");
+  const Placement& placement = *masks.model().placement;
+  const double memory = placement.memory_bytes();
+  require(bytes <= kMostOfMemory * memory, "the stream's keys and values would take up to ",
+          format_number(bytes / kMebibyte, 'f', 0), " MiB, over 30% of this ",
+          placement.backend() == Backend::cpu ? "machine's " : "GPU's ",
+          std::llround(memory / kMebibyte), "; use a lower token limit, window, block or keep");
 }
 
 }  // namespace retain::detail

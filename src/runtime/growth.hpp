@@ -1,4 +1,4 @@
-// What the caches of softmax attention may take of the machine's memory.
+// What the caches of softmax attention may take of the machine's memory, or the GPU's.
 #pragma once
 
 #include "model/stream_masks.hpp"

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/cpu_device.hpp"
 #include "base/fail.hpp"
 #include "base/shortages.hpp"
-#include "model/forward.hpp"
 #include "ops/attention/prepared_attention.hpp"
 #include "ops/retention/schedule.hpp"
 #include "ops/retention/state.hpp"
+#include "runtime/batch_run.hpp"
 #include "runtime/growth.hpp"
 #include "runtime/stream_data.hpp"
 
@@ -44,7 +43,7 @@ StreamData::StreamData(Model of_model, const StreamOptions& chosen)
       given_keep(options.keep),
       growth(plan_growth(StreamMasks(data_of(model), options.keep), options.token_limit)),
       memory(StreamMasks(data_of(model), options.keep), options.undo),
-      hidden((options.undo + 1) * model.info().width),
+      hidden(*data_of(model).placement, options.undo + 1, model.info().width),
       logits(model.info().vocabulary) {}
 
 void StreamData::make_room(std::uint64_t tokens, bool spare) {
@@ -66,6 +65,9 @@ void StreamData::make_room(std::uint64_t tokens, bool spare) {
     memory.reserve(is_for_ever ? kMostCachedTokens : room);
   } catch (const std::bad_alloc&) {
     fail("there is no memory for the keys and values of ", room, " tokens; ", kInLess);
+  } catch (const NoDeviceMemory&) {
+    throw NoDeviceMemory(concat("cuda: the GPU is out of memory for the keys and values of ", room,
+                                " tokens; ", kInLess));
   }
   capacity = room;
 }
@@ -73,7 +75,7 @@ void StreamData::make_room(std::uint64_t tokens, bool spare) {
 void StreamData::allow_guesses(Index most) {
   most_ahead = std::min(most, kMostUndo - options.undo);
   if (most_ahead == 0) return;
-  hidden.resize(hidden_rows() * model.info().width);
+  hidden = {*data_of(model).placement, options.undo + most_ahead + 1, model.info().width};
   // With no undo of its own it borrows some, and so pays only while it guesses.
   if (options.undo == 0) return;
   memory = StreamMemory(StreamMasks(data_of(model), options.keep), options.undo + most_ahead);
@@ -86,11 +88,6 @@ void StreamData::drop_guesses() {
 StreamData& StreamData::of(const Stream& stream) {
   require(stream.data_ != nullptr, "the stream has been moved from");
   return *stream.data_;
-}
-
-std::span<float> StreamData::hidden_before(std::uint64_t position) {
-  const Index width = model.info().width;
-  return std::span(hidden).subspan(position % hidden_rows() * width, width);
 }
 
 }  // namespace detail
@@ -108,7 +105,9 @@ Stream& Stream::operator=(const Stream& other) {
   if (data_ != nullptr && data_->options.undo == source.options.undo &&
       data_->most_ahead == source.most_ahead && data_->capacity == source.capacity &&
       bytes() == other.bytes() &&
-      &detail::data_of(data_->model) == &detail::data_of(source.model)) {
+      &detail::data_of(data_->model) == &detail::data_of(source.model) &&
+      // A GPU's memory may well run out, and must not do so halfway.
+      (source.model.backend() == Backend::cpu || data_->memory.has_sizes_of(source.memory))) {
     *data_ = source;
   } else {
     *this = Stream(other);
@@ -125,10 +124,7 @@ std::optional<Sight> Stream::sight() const {
 }
 
 void Stream::reserve(Context& context) const {
-  const StreamData& data = StreamData::of(*this);
-  detail::CpuDevice device(context);
-  const detail::ForwardPass largest(detail::data_of(data.model), device,
-                                    detail::rows_per_pass(context), data.options.form);
+  detail::reserve_passes(context, detail::data_of(model()));
 }
 
 void Stream::reserve_tokens(Index tokens) {
@@ -155,7 +151,7 @@ void Stream::feed(Context& context, std::span<const Token> tokens, std::span<flo
 std::span<const float> Stream::feed_vectors(Context& context, std::span<const float> vectors) {
   const StreamItem item = {.stream = this, .vectors = vectors};
   feed_batch(context, {&item, 1});
-  return position() > 0 ? data_->last_hidden() : std::span<const float>();
+  return position() > 0 ? data_->hidden.show(position()) : std::span<const float>();
 }
 
 void Stream::predict(Context& context, std::span<const float> frames, std::span<float> outputs) {
@@ -184,7 +180,7 @@ void Stream::reset() {
   StreamData& data = StreamData::of(*this);
   data.memory.reset();
   data.undoable = data.ahead = 0;
-  std::ranges::fill(data.last_hidden(), 0.0F);
+  data.hidden.clear(0);
 }
 
 std::uint64_t Stream::position() const { return StreamData::of(*this).position(); }

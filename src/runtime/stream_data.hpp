@@ -7,11 +7,17 @@
 #include "model/stream_memory.hpp"
 #include "retain/stream.hpp"
 #include "runtime/growth.hpp"
+#include "runtime/hidden_ring.hpp"
 
 namespace retain::detail {
 
 /// The most rows that go through a model at once.
 Index rows_per_pass(Context& context);
+
+/// As Stream::feed_batch, and answers questions in the same steps. Only a model that is not on the
+/// CPU takes any. Their rows are those of `outputs`, whose logits may be left empty.
+void feed_and_ask(Context& context, std::span<const StreamItem> batch, const StreamOutputs& outputs,
+                  const Questions& questions);
 
 /// The inside of a Stream.
 struct StreamData : Placeable {
@@ -27,11 +33,6 @@ struct StreamData : Placeable {
   void drop_guesses();
   /// As Stream::reserve_tokens. With `spare`, it grows by more, so that it seldom has to.
   void make_room(std::uint64_t tokens, bool spare = false);
-  /// The hidden state that predicts the token at `position`, as far back as undo reaches. At
-  /// position 0 it is zero.
-  std::span<float> hidden_before(std::uint64_t position);
-  Index hidden_rows() const { return options.undo + most_ahead + 1; }
-  std::span<float> last_hidden() { return hidden_before(position()); }
 
   Model model;
   StreamOptions options;
@@ -45,7 +46,7 @@ struct StreamData : Placeable {
   Index most_ahead = 0;
   StateOrigin origin;
   StreamMemory memory;
-  AlignedFloats hidden;   ///< [undo + most_ahead + 1, width], a ring that is indexed by position
+  HiddenRing hidden;      ///< Of undo + most_ahead + 1 rows
   AlignedFloats logits;   ///< What Stream::feed returns. No part of the state.
   bool in_batch = false;  ///< A mark, for finding a stream that one batch names twice.
 };

@@ -1,7 +1,5 @@
 #include "runtime/stream_file.hpp"
 
-#include <algorithm>
-
 #include "runtime/fingerprint.hpp"
 #include "runtime/saved_angles.hpp"
 #include "runtime/saved_masks.hpp"
@@ -34,8 +32,7 @@ StateWriter write_stream(StreamData& stream) {
     before = &spec;
   });
   stream.memory.save(file);
-  const std::span<const float> hidden = stream.last_hidden();
-  file.add("hidden", {std::ssize(hidden)}, std::vector(hidden.begin(), hidden.end()));
+  file.add("hidden", {model.info().width}, stream.hidden.read(stream.position()));
   return file;
 }
 
@@ -52,7 +49,7 @@ StreamData read_stream(const StateReader& file, const StreamData& stream) {
     require_same_angles(file, latest, mixer.op->spec());
   });
   loaded.memory.load(file);
-  std::ranges::copy(file.get<float>("hidden", {model.info().width}), loaded.last_hidden().begin());
+  loaded.hidden.write(position, file.get<float>("hidden", {model.info().width}));
   return loaded;
 }
 

@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu_device.hpp"
 #include "import/dialects/own.hpp"
 #include "model/plain_model.hpp"
+#include "retain/state_file.hpp"
 #include "support/logits.hpp"
 
 namespace retain::test {
@@ -23,47 +24,6 @@ RETAIN_ON_EVERY_PATH(Forward);
 // Those of PlainModel.
 constexpr Index kVocabulary = 37;
 constexpr Index kWidth = 22;
-
-constexpr const char* kEverything = R"({
-  "num_kv_heads": 2, "embedding_scale": 3.5, "embedding_norm": "rms", "block_norm": "layer",
-  "final_norm": "layer", "norm_eps": 0.01, "post_norm": true, "residual_scale": 1.3,
-  "qkv_bias": true, "convolution_taps": 3, "convolution_bias": true, "feature_map": "tanh",
-  "pair_layout": "half", "scale": 0.7, "divide_by_decay_sum": true, "head_norm": "layer",
-  "gate_activation": "sigmoid", "output_bias": true, "ffn_activation": "gelu", "ffn_bias": true,
-  "ffn_inner_norm": "rms", "bos_token_id": 3, "eos_token_id": [4, 5]})";
-
-constexpr std::array kOptionSets = {
-    "{}",
-    kEverything,
-    kFixedHybrid,
-    R"({"format_version": 2, "mixer": "attention", "num_kv_heads": 2, "scale": 0.7})",
-    R"({"format_version": 2, "mixer": "attention", "mask": "blockwise", "block": 6, "alibi": true,
-        "num_hidden_layers": 3, "layer_groups": [
-          {"layers": [0], "mixer": "retention",
-           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6},
-          {"layers": [2], "mask": "causal", "alibi": false,
-           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
-    R"({"format_version": 3, "qk_norm": "layer", "num_kv_heads": 2, "feature_map": "tanh"})",
-    R"({"format_version": 3, "layer_groups": [{"layers": [1], "mixer": "attention", "qk_norm": "rms",
-           "num_heads": 4, "num_kv_heads": 1, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
-    R"({"format_version": 4, "intermediate_size": 0, "num_qk_heads": 2, "tables": false,
-        "decay_gate": true, "step_scales_value": true, "min_step": 0.4, "max_step": 0.9,
-        "skip": true, "norm_groups": 3, "gate_before_norm": true, "gate_bias": true,
-        "convolution_taps": 2, "convolution_activation": "tanh", "logit_scale": 0.3})",
-    R"({"format_version": 4, "num_kv_heads": 2, "decay_gate": true, "delta_rule": true,
-        "qk_norm": "l2", "gate_in_query": true, "feature_map": "tanh", "layer_groups": [
-          {"layers": [1], "decay_gate": false, "gate_in_query": false, "num_qk_heads": 1,
-           "num_heads": 4, "num_kv_heads": 4, "key_dim": 6, "value_dim": 9, "rotary_dim": 6}]})",
-    R"({"format_version": 4, "mixer": "attention", "matrix_scales": true, "output_bias": true,
-        "side_mixers": [{"num_heads": 3, "key_dim": 4, "value_dim": 20, "convolution_taps": 2},
-          {"num_heads": 2, "key_dim": 8, "value_dim": 3, "decay_gate": true, "skip": true,
-           "delta_rule": true, "step_scales_value": true, "qk_norm": "l2"}]})",
-    R"({"tie_word_embeddings": true, "embedding_scale": 4, "final_norm": "none"})",
-    R"({"embedding_norm": "layer", "residual_scale": 0.8, "block_norm": "none"})",
-    R"({"convolution_taps": 1, "feature_map": "relu2", "output_gate": false, "head_norm": "none"})",
-    R"({"convolution_taps": 7, "feature_map": "gelu_pytorch_tanh", "head_norm_weight": false})",
-    R"({"ffn_gate": false, "ffn_activation": "relu", "ffn_inner_norm": "layer"})",
-    R"({"divide_by_decay_sum": true, "norm_eps": 0.5, "intermediate_size": 3})"};
 
 std::vector<Token> some_tokens(Index count, Index seed = 0) {
   std::vector<Token> tokens(count);
@@ -151,7 +111,8 @@ TEST_P(Forward, AConvolutionsTailReachesAsFarBackAsAskedAndNeedsNoReset) {
   const Floats whole = run_alone(context, model, tokens);
   StreamMemory memory(StreamMasks(model), 5);
   for (Index layer = 0; layer < model.info().layers; ++layer) {
-    std::ranges::fill(memory.tail({layer}).floats, NAN);
+    const Index part = StreamMemory::first_part(model, {layer}) + 1;
+    std::ranges::fill(memory.held<detail::ConvolutionTail>(part).floats, NAN);
   }
   run(context, model, {{&memory, std::span(tokens).first(20)}});
   run(context, model, {{&memory, some_tokens(5, 1)}});
@@ -166,28 +127,24 @@ TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
   const std::vector<Token> tokens = some_tokens(5);
   StreamMemory memory((StreamMasks(model)));
   const Segment segment = {&memory, tokens};
-  std::vector<std::unique_ptr<detail::MixerMemory>> replayed;
+  const auto state_of = [&](Index layer) -> State& {
+    return memory.held<State>(StreamMemory::first_part(model, {layer}));
+  };
+  std::vector<State> replayed;
   Context context;
   Context other;
   detail::CpuDevice device(context);
-  detail::CpuDevice other_device(other);
   ForwardPass(model, device, 5, Form::chunkwise)
-      .run({&segment, 1}, [&](const detail::Mixer& mixer, detail::MixerItem item) {
+      .run({&segment, 1}, [&](const detail::Mixer& mixer, RetentionItem item) {
         EXPECT_EQ(mixer.place.layer, std::ssize(replayed));
         const Extents size = item.out.extents;
         Floats out(size.heads * size.tokens * size.channels);
-        replayed.push_back(memory.of_operator(mixer.place).clone());
-        item.memory = replayed.back().get();
+        item.state = &replayed.emplace_back(state_of(mixer.place.layer));
         item.out = {out.data(), size};
-        mixer.op->run(other_device, {&item, 1}, Form::chunkwise);
+        mixer.op->retention()->run(other, {&item, 1});
       });
   ASSERT_EQ(replayed.size(), 2U);
-  const auto saved = [](const detail::MixerMemory& part) {
-    detail::StateWriter file({"model", ""});
-    part.save(file, "", 5);
-    return file.bytes();
-  };
-  EXPECT_EQ(saved(*replayed[1]), saved(memory.of_operator({1})));
+  EXPECT_EQ(save_state(replayed[1]), save_state(state_of(1)));
 }
 
 /// Writes a model out as a directory in our own dialect, and loads that.

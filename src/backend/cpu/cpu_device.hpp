@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "backend/device.hpp"
 
@@ -11,6 +13,8 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(Context& context) : context_(context), workers_(Workers::of(context)) {}
 
+  Backend backend() const override { return Backend::cpu; }
+
   float* reserve_rows(Index floats, Index rows, Index inputs) override {
     float* workspace = workers_.workspace(floats);
     reserve_products(workers_, rows, inputs);
@@ -19,16 +23,17 @@ class CpuDevice : public Device {
   void reserve(const Retention& op) override { op.reserve(context_); }
   void reserve(const Attention& op) override { op.reserve(context_); }
 
-  void copy_in(std::span<const float> vectors, const Activations& x) override {
-    std::ranges::copy(vectors, x.data);
+  void look_up(const Weights& weights, const Segments& segments, const Activations& x) override {
+    segments.for_each([&](const Segment& segment, Index row, Index) {
+      std::ranges::copy(segment.vectors, x.row(row));
+      for (const Token token : segment.tokens) detail::copy_row(weights, token, x.row(row++));
+    });
   }
-  void standardize(std::span<const float> frames, std::span<const float> mean,
+  void standardize(const Segments& segments, std::span<const float> mean,
                    std::span<const float> spread, const Activations& x) override {
-    detail::standardize(frames, mean, spread, x);
-  }
-  void look_up(const Weights& weights, std::span<const Token> tokens,
-               const Activations& x) override {
-    for (Index i = 0; i < std::ssize(tokens); ++i) copy_row(weights, tokens[i], x.row(i));
+    segments.for_each([&](const Segment& segment, Index first, Index count) {
+      detail::standardize(segment.vectors, mean, spread, x.rows(first, count));
+    });
   }
   void expect(std::span<const Weights> matrices) override { upcoming_ = matrices; }
   void project(const Activations& x, std::span<const Projected> outputs) override {
@@ -67,23 +72,68 @@ class CpuDevice : public Device {
     detail::choose_betas(workers_, x, value_dim, v);
   }
 
-  void convolve(const Convolution& convolution, ConvolutionTail& tail, std::uint64_t position,
-                const Activations& x) override {
-    detail::convolve(workers_, convolution, tail, position, x);
-  }
-  void divide_by_decay_sums(std::span<const double> log_gammas, std::uint64_t position,
+  void divide_by_decay_sums(std::span<const double> log_gammas, const Segments& segments,
                             const Activations& x) override {
-    detail::divide_by_decay_sums(workers_, log_gammas, position, x);
+    segments.for_each([&](const Segment& segment, Index first, Index count) {
+      detail::divide_by_decay_sums(workers_, log_gammas, segment.memory->position(),
+                                   x.rows(first, count));
+    });
   }
 
-  void run(const Retention& op, std::span<const RetentionItem> batch, Form form) override {
-    op.run(context_, batch, form);
+  void convolve(const Convolution& convolution, const Segments& segments, Index part,
+                const Activations& x) override {
+    segments.for_each([&](const Segment& segment, Index first, Index count) {
+      detail::convolve(workers_, convolution, segment.memory->held<ConvolutionTail>(part),
+                       segment.memory->position(), x.rows(first, count));
+    });
   }
-  void run(const Attention& op, std::span<const AttentionItem> batch) override {
-    op.run(context_, batch);
+  void run(const Retention& op, const Segments& segments, Index part, const MixerRows& rows,
+           Form form) override {
+    in_groups<RetentionItem, State>(op.spec().shape, segments, part, rows,
+                                    [&](auto group) { op.run(context_, group, form); });
   }
+  void run(const Attention& op, const Segments& segments, Index part,
+           const MixerRows& rows) override {
+    in_groups<AttentionItem, Cache>(op.spec().shape, segments, part, rows,
+                                    [&](auto group) { op.run(context_, group); });
+  }
+
+  void copy_row(const float* from, Index width, float* to) override {
+    std::copy_n(from, width, to);
+  }
+  float* output(float* host, Index /*floats*/) override { return host; }
 
  private:
+  /// Streams go to an operator so many at a time, so that their list can lie on the stack.
+  static constexpr std::size_t kMostItems = 8;
+
+  template <class Item, class Held, class Run>
+  static void in_groups(const Shape& shape, const Segments& segments, Index part,
+                        const MixerRows& rows, const Run& run_group) {
+    if (segments.all.size() == 1) {
+      in_groups_of<1, Item, Held>(shape, segments, part, rows, run_group);
+    } else {
+      in_groups_of<kMostItems, Item, Held>(shape, segments, part, rows, run_group);
+    }
+  }
+
+  /// Not inlined, so that a lone stream needs little stack, and clears little.
+  template <std::size_t kItems, class Item, class Held, class Run>
+  __attribute__((noinline)) static void in_groups_of(const Shape& shape, const Segments& segments,
+                                                     Index part, const MixerRows& rows,
+                                                     const Run& run_group) {
+    std::array<Item, kItems> group;
+    std::size_t size = 0;
+    segments.for_each([&](const Segment& segment, Index first, Index count) {
+      const RetentionItem views = rows.item(shape, first, count);
+      group[size] = {&segment.memory->held<Held>(part), views.q, views.k, views.v, views.out};
+      if constexpr (std::is_same_v<Item, RetentionItem>) group[size].gates = views.gates;
+      if (++size == group.size() || first + count == rows.out.count) {
+        run_group(std::span<const Item>(group.data(), std::exchange(size, 0)));
+      }
+    });
+  }
+
   /// Passes over so many of the expected matrices, and returns the rest.
   Upcoming after(std::size_t matrices) {
     return upcoming_ = upcoming_.subspan(std::min(matrices, upcoming_.size()));

@@ -4,7 +4,6 @@
 
 #include "base/fail.hpp"
 #include "base/names.hpp"
-#include "ops/attention/cache.hpp"
 
 namespace retain::detail {
 namespace {
@@ -17,6 +16,9 @@ class AttentionMemory final : public MemoryOf<AttentionMemory, Cache> {
 
   void reserve(Index tokens) override { held_.reserve(tokens); }
   void match_size(const MixerMemory& other) override { detail::match_size(held_, held_in(other)); }
+  void copy_start(const MixerMemory& other, Index tokens) override {
+    copy_first_tokens(held_, held_in(other), tokens);
+  }
   void undo(Index tokens) override { held_.undo(tokens); }
   void lend_undo(Index tokens, std::uint64_t) override {
     CacheData& data = *CacheData::of(&held_);
@@ -45,11 +47,11 @@ class AttentionMixer final : public MixerOperator {
                         is_narrow_ ? narrow_attention_kernels : nullptr));
   }
   void reserve(Device& device) const override { device.reserve(op_); }
-  void run(Device& device, std::span<const MixerItem> items, Form) const override {
-    const auto batch = items_for<AttentionItem, AttentionMemory>(items);
-    device.run(op_, std::span(batch).first(items.size()));
+  void run(Device& device, const Segments& segments, Index part, const MixerRows& rows,
+           Form) const override {
+    device.run(op_, segments, part, rows);
   }
-  bool has_forms() const override { return false; }
+  const Attention* attention() const override { return &op_; }
   Index bytes_read(const std::optional<Reach>& given, Index tokens) const override {
     const Reach reach = given.value_or(Reach::of(op_.options()));
     const Index seen = reach.mask == Mask::causal   ? tokens
@@ -57,7 +59,7 @@ class AttentionMixer final : public MixerOperator {
                                                     : reach.block * 3 / 2;
     return std::min(tokens, seen) * bytes_per_token();
   }
-  const AttentionOptions* attention_options() const override { return &op_.options(); }
+  bool is_narrow() const override { return is_narrow_; }
   Index bytes_per_token() const override { return detail::bytes_per_token(op_, is_narrow_); }
 
  private:
@@ -82,44 +84,52 @@ std::shared_ptr<const MixerOperator> make_attention_mixer(const Spec& spec,
                                           key_weights.packing != cpu::Packing::dense);
 }
 
-Cache& cache_in(MixerMemory& memory) { return AttentionMemory::held_in(memory); }
-
 void write_cache(StateWriter& file, const std::string& prefix, const Cache& cache) {
-  const PreparedAttention& prepared = *CacheData::of(cache).prepared;
-  const Shape& shape = prepared.spec().shape;
-  const Index tokens = held_tokens(cache);
-  write_mask(file, prefix, CacheData::of(cache).reach);
-  std::vector<TensorWriter::Entry> entries;
-  entries.push_back({prefix + "cache.keys", {prepared.cached_heads, tokens, shape.key_dim}});
-  entries.push_back({prefix + "cache.values", {prepared.cached_heads, tokens, shape.value_dim}});
-  file.add_later(std::move(entries), [&cache](const StateWriter::Sink& sink) {
-    const CacheContent content = export_cache(cache);
-    sink(std::as_bytes(std::span(content.keys)));
-    sink(std::as_bytes(std::span(content.values)));
-  });
+  const CacheData& data = CacheData::of(cache);
+  write_cache(file, prefix, data.prepared->spec(), data.reach, held_tokens(cache),
+              [&cache] { return export_cache(cache); });
 }
 
 void read_cache(const StateReader& file, const std::string& prefix, Cache& cache,
                 std::optional<std::uint64_t> taken) {
-  const PreparedAttention& prepared = *CacheData::of(cache).prepared;
-  const Shape& shape = prepared.spec().shape;
+  const CacheData& data = CacheData::of(cache);
+  import_cache(cache, read_cache(file, prefix, data.prepared->spec(), data.reach, taken));
+}
+
+void write_cache(StateWriter& file, const std::string& prefix, const Spec& spec, const Reach& reach,
+                 Index tokens, std::function<CacheContent()> content) {
+  const Shape& shape = spec.shape;
+  const Index heads = count_cached_heads(spec);
+  write_mask(file, prefix, reach);
+  std::vector<TensorWriter::Entry> entries;
+  entries.push_back({prefix + "cache.keys", {heads, tokens, shape.key_dim}});
+  entries.push_back({prefix + "cache.values", {heads, tokens, shape.value_dim}});
+  file.add_later(std::move(entries), [get = std::move(content)](const StateWriter::Sink& sink) {
+    const CacheContent arrays = get();
+    sink(std::as_bytes(std::span(arrays.keys)));
+    sink(std::as_bytes(std::span(arrays.values)));
+  });
+}
+
+CacheContent read_cache(const StateReader& file, const std::string& prefix, const Spec& spec,
+                        const Reach& reach, std::optional<std::uint64_t> taken) {
+  const Shape& shape = spec.shape;
+  const Index heads = count_cached_heads(spec);
   const std::string name = prefix + "cache.";
   CacheContent content = {.position = file.number<std::uint64_t>("position")};
-  const Reach& reach = CacheData::of(cache).reach;
   const Index visible = reach.visible(content.position);
   const Index tokens = taken ? static_cast<Index>(std::min<std::uint64_t>(*taken, visible)) : -1;
-  content.keys = file.get<float>(name + "keys", {prepared.cached_heads, tokens, shape.key_dim});
-  content.tokens = std::ssize(content.keys) / (prepared.cached_heads * shape.key_dim);
+  content.keys = file.get<float>(name + "keys", {heads, tokens, shape.key_dim});
+  content.tokens = std::ssize(content.keys) / (heads * shape.key_dim);
   require(content.tokens <= visible, file.file().at(name + "keys").label, " holds ", content.tokens,
           " tokens, but the mask shows only ", visible);
-  content.values =
-      file.get<float>(name + "values", {prepared.cached_heads, content.tokens, shape.value_dim});
+  content.values = file.get<float>(name + "values", {heads, content.tokens, shape.value_dim});
   if (reach.keep > 0) {
     require(*taken <= kMostTakenTokens, file.file().path.native(), " has had ", *taken,
             " tokens, but kept ones can be followed by at most 2^62");
     content.dropped = static_cast<Index>(*taken) - content.tokens;
   }
-  import_cache(cache, content);
+  return content;
 }
 
 AttentionOptions read_mask(const StateReader& file, const std::string& prefix) {

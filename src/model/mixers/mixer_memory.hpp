@@ -14,6 +14,8 @@ class MixerMemory : public Placeable {
  public:
   virtual ~MixerMemory() = default;
 
+  /// What its device works on.
+  virtual void* held() = 0;
   virtual std::size_t bytes() const = 0;
   /// If it grows, makes room for `tokens` in all.
   virtual void reserve(Index /*tokens*/) {}
@@ -24,6 +26,8 @@ class MixerMemory : public Placeable {
   virtual void assign(const MixerMemory& other) = 0;
   /// Makes an empty one at least as large as `other`, if their options alone do not.
   virtual void match_size(const MixerMemory& /*other*/) {}
+  /// Makes an empty cache, which has room, hold the first `tokens` of one that still sees them all.
+  virtual void copy_start(const MixerMemory& /*other*/, Index /*tokens*/) {}
 
   /// No more tokens than it has had and was made to take back.
   virtual void undo(Index tokens) = 0;
@@ -45,11 +49,11 @@ template <class Derived, class Held>
 class MemoryOf : public MixerMemory {
  public:
   /// `memory` must be a Derived.
-  static Held& held_in(MixerMemory& memory) { return static_cast<MemoryOf&>(memory).held_; }
   static const Held& held_in(const MixerMemory& memory) {
     return static_cast<const MemoryOf&>(memory).held_;
   }
 
+  void* held() final { return &held_; }
   std::size_t bytes() const final { return held_.bytes(); }
   std::unique_ptr<MixerMemory> clone() const final { return std::make_unique<Derived>(held_); }
   void assign(const MixerMemory& other) final { held_ = held_in(other); }

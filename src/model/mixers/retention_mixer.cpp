@@ -35,11 +35,11 @@ class RetentionMixer final : public MixerOperator {
     return std::make_unique<RetentionMemory>(State(op_, {.undo = undo}));
   }
   void reserve(Device& device) const override { device.reserve(op_); }
-  void run(Device& device, std::span<const MixerItem> items, Form form) const override {
-    const auto batch = items_for<RetentionItem, RetentionMemory>(items);
-    device.run(op_, std::span(batch).first(items.size()), form);
+  void run(Device& device, const Segments& segments, Index part, const MixerRows& rows,
+           Form form) const override {
+    device.run(op_, segments, part, rows, form);
   }
-  bool has_forms() const override { return true; }
+  const Retention* retention() const override { return &op_; }
   Index bytes_read(const std::optional<Reach>&, Index) const override {
     const Shape& shape = spec().shape;
     return shape.heads * shape.key_dim * shape.value_dim * Index{sizeof(float)};
@@ -56,25 +56,34 @@ std::shared_ptr<const MixerOperator> make_retention_mixer(const Spec& spec, Inde
 }
 
 void write_retention(StateWriter& file, const std::string& prefix, const State& state) {
-  const Shape& shape = spec_of(state).shape;
-  const Index pending = pending_tokens(state);
+  write_retention(file, prefix, spec_of(state), pending_tokens(state),
+                  [&state] { return export_state(state); });
+}
+
+void read_retention(const StateReader& file, const std::string& prefix, State& state) {
+  import_state(state, read_retention(file, prefix, spec_of(state)));
+}
+
+void write_retention(StateWriter& file, const std::string& prefix, const Spec& spec, Index pending,
+                     std::function<StateContent()> content) {
+  const Shape& shape = spec.shape;
   std::vector<TensorWriter::Entry> entries;
   entries.push_back({prefix + "retention.matrix", {shape.heads, shape.key_dim, shape.value_dim}});
   entries.push_back({prefix + "retention.keys", {shape.heads, pending, shape.key_dim}});
   entries.push_back({prefix + "retention.values", {shape.heads, pending, shape.value_dim}});
-  const Index gate_dim = spec_of(state).gate_dim();
+  const Index gate_dim = spec.gate_dim();
   if (gate_dim > 0)
     entries.push_back({prefix + "retention.gates", {shape.heads, pending, gate_dim}});
-  file.add_later(std::move(entries), [&state](const StateWriter::Sink& sink) {
-    const StateContent content = export_state(state);
-    for (const auto* array : {&content.matrix, &content.keys, &content.values, &content.gates}) {
+  file.add_later(std::move(entries), [get = std::move(content)](const StateWriter::Sink& sink) {
+    const StateContent arrays = get();
+    for (const auto* array : {&arrays.matrix, &arrays.keys, &arrays.values, &arrays.gates}) {
       sink(std::as_bytes(std::span(*array)));
     }
   });
 }
 
-void read_retention(const StateReader& file, const std::string& prefix, State& state) {
-  const Shape& shape = spec_of(state).shape;
+StateContent read_retention(const StateReader& file, const std::string& prefix, const Spec& spec) {
+  const Shape& shape = spec.shape;
   const std::string name = prefix + "retention.";
   StateContent content;
   content.matrix = file.get<float>(name + "matrix", {shape.heads, shape.key_dim, shape.value_dim});
@@ -82,11 +91,11 @@ void read_retention(const StateReader& file, const std::string& prefix, State& s
   content.pending = std::ssize(content.keys) / (shape.heads * shape.key_dim);
   content.values =
       file.get<float>(name + "values", {shape.heads, content.pending, shape.value_dim});
-  if (const Index gate_dim = spec_of(state).gate_dim(); gate_dim > 0) {
+  if (const Index gate_dim = spec.gate_dim(); gate_dim > 0) {
     content.gates = file.get<float>(name + "gates", {shape.heads, content.pending, gate_dim});
   }
   content.folded_position = file.number<std::uint64_t>("position") - content.pending;
-  import_state(state, content);
+  return content;
 }
 
 }  // namespace retain::detail

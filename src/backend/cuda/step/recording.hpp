@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
+#include <iterator>
 #include <list>
 #include <span>
 #include <type_traits>
@@ -57,7 +58,7 @@ class Recording {
   /// Where a copy of this vector or span will lie during the step.
   template <class Range>
   auto table(const Range& rows) {
-    using Row = typename decltype(std::span(rows))::value_type;
+    using Row = std::iter_value_t<decltype(std::begin(rows))>;
     return reinterpret_cast<const Row*>(add_table(std::as_bytes(std::span(rows))));
   }
   /// Where the step must leave what `run` then copies to `host`.

@@ -10,6 +10,8 @@ static_assert(static_cast<int>(OutputRows::every) == RETAIN_ROWS_EVERY);
 
 std::unique_ptr<retain_stream> make_stream(const retain_model& model,
                                            const retain_stream_options& given, bool is_placed) {
+  require(!is_placed || model.model.backend() == Backend::cpu,
+          "a stream of a model on a GPU lies in the GPU's memory, and cannot lie in the caller's");
   StreamOptions options = to_stream_options(given);
   Stream stream(model.model, options);
   require(!is_placed || !stream.token_limit() || options.token_limit > 0,
