@@ -121,7 +121,7 @@ TEST_P(CudaAttention, AStreamHasTheSameBitsInAnyBatch) {
   const Floats crowd = run(lengths);
   for (Index i = 0; i < 3; ++i) {
     const Floats alone = run({lengths[i]});
-    EXPECT_FALSE(std::isnan(alone[80 * 8]));
+    EXPECT_FALSE(std::isnan(alone[Index{80} * 8]));
     EXPECT_TRUE(same_bits(std::span(crowd).subspan(i * alone.size(), alone.size()), alone)) << i;
   }
 }

@@ -172,7 +172,7 @@ TEST_F(CudaDeviceCache, AHiddenKeyCannotReachAnOutputEvenAsNaN) {
     AttentionProblem problem(Spec::xpos(small), {Mask::window, 5, {}, 2}, 24);
     problem.is_narrow = is_narrow;
     const Floats before = finish(Walker(problem));
-    problem.k[10 * 8] = problem.v[10 * 8] = NAN;
+    problem.k[80] = problem.v[80] = NAN;  // Of token 10.
     const Floats after = finish(Walker(problem));
     for (std::size_t i = 0; i < after.size(); ++i) {
       EXPECT_TRUE(i / 8 >= 10 && i / 8 < 15 ? std::isnan(after[i]) : after[i] == before[i]) << i;

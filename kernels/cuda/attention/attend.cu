@@ -83,6 +83,8 @@ class QueryTile {
   }
 
  private:
+  static constexpr int kUnrolled = Queries == kFewQueries ? 4 : 2;
+
   __device__ const Sight& sight() const { return work_.stream().sight; }
   __device__ typename Shared::OfWarp& own() const { return shared_.warps[warp()]; }
   /// This warp's first query, and how many there are from it on.
@@ -166,7 +168,7 @@ class QueryTile {
     };
     if (call_.log2_decay == nullptr) {
       return with_storage(call_.cache.storage, [&](auto stored) {
-#pragma unroll(kOwn > 2 ? 2 : 4)
+#pragma unroll kUnrolled
         for (int i = 0; i < steps; ++i) {
           const auto k = stored.eight(row, i);
 #pragma unroll
@@ -223,7 +225,7 @@ class QueryTile {
     const int end = min(own().viewpoints[kOwn - 1].keys.end - tile, kTileKeys);
     float4 sums[kOwn] = {};  // From zero, so that rounding grows with the tiles only.
     with_storage(call_.cache.storage, [&](auto stored) {
-#pragma unroll(kOwn > 2 ? 2 : 4)
+#pragma unroll kUnrolled
       for (int n = first; n < end; ++n) {
         const float4 value = stored.four(shared_.values[n], lane());
         const Weights weights = own().weights[n];
