@@ -200,8 +200,10 @@ TEST_F(CudaProducts, AFeedForwardLayerAgreesWithTheCpu) {
 
 TEST_F(CudaProducts, ALookUpIsExact) {
   const std::vector<Token> tokens = {40, -1, 0, 25, 40};
+  Floats values = normal(Index{41} * 45, 2);
+  for (int i = 0; i < 45; ++i) values[i] = i < 32 ? std::ldexp(-255.0F, -i) : 0;
   for (const WeightType type : kTypes) {
-    const Weights weights = matrix(41, 45, type);
+    const Weights weights = matrix(values, 45, type);
     const TwinRows x(5, 45);
     for (const Index i : {0, 2, 3, 4}) detail::copy_row(weights, tokens[i], x.host.row(i));
     look_up(step(), parameters, weights, tokens, x.device);

@@ -127,7 +127,8 @@ __global__ void __launch_bounds__(kWarp) choose_gates(const GateCall call) {
 __global__ void __launch_bounds__(kMapThreads) divide_by_decay_sums(const DecaySumCall call) {
   // ln γ is not positive, so an error in the exponent shrinks on its way to the sum.
   const float log_gamma = call.log_gammas[blockIdx.x % call.heads];
-  const float terms = static_cast<float>(call.positions[blockIdx.x / call.heads]) + 1;
+  const std::uint64_t position = call.positions[blockIdx.x / call.heads];
+  const float terms = static_cast<float>(position) + 1;
   const float step = expm1f(log_gamma);
   const float factor = 1 / sqrtf(step == 0 ? terms : expm1f(terms * log_gamma) / step);
   float* x = call.x + Index{blockIdx.x} * call.width;

@@ -42,7 +42,7 @@ struct Slice {
   __device__ InputQuads inputs(int row, int index) const {
     const auto* quads = reinterpret_cast<const float4*>(
         x + (min(row, last_row) * across + min(index, end - 1)) * kTileInputs);
-    return {{__ldca(quads), __ldca(quads + 4)}};
+    return {{quads[0], quads[4]}};
   }
 
   const TiledMatrix& matrix;

@@ -123,7 +123,7 @@ int decode_comparison(Opcode& op, Instruction& in) {
 Word pack_pieces(const Sources& x) {
   const int bits = x.type.bits / x.detail;
   Word whole = 0;
-  for (int i = 0; i < x.detail; ++i) whole |= (x.raw(1 + i) & low_bits(bits)) << i * bits;
+  for (int i = 0; i < x.detail; ++i) whole |= x.raw(1 + i) % (Word{1} << bits) << i * bits;
   return whole;
 }
 

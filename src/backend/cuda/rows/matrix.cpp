@@ -69,10 +69,16 @@ float narrow_in_place(std::span<std::uint16_t> row) {
     const auto size = static_cast<std::int16_t>(bits & 0x7FFF);
     peak = std::max<std::int16_t>(peak, size < 0x7F80 ? size : 0);
   }
-  const std::uint32_t exponent = std::max(peak >> 7, gpu::kHalfPeakExponent + 1);
-  const float scale = cpu::float_of((exponent - gpu::kHalfPeakExponent) << 23);
-  const float inverse = 1 / scale;
-  for (std::uint16_t& bits : row) bits = cpu::narrow_f16(cpu::widen_bf16(bits) * inverse);
+  const int exponent = std::max(peak >> 7, gpu::kHalfPeakExponent + 1) - gpu::kHalfPeakExponent;
+  const float scale = cpu::float_of(exponent << 23);
+  // Nearly every weight is a normal number in both types, and only its bits move.
+  const int rebias = (exponent - 15) * 128;
+  const int least = std::max(rebias, 0) + 128;
+  for (std::uint16_t& bits : row) {
+    const int size = bits & 0x7FFF;
+    bits = size >= least && size <= peak ? (bits & 0x8000) | (size - rebias) << 3
+                                         : cpu::narrow_f16(cpu::widen_bf16(bits) / scale);
+  }
   return scale;
 }
 
