@@ -6,25 +6,18 @@
 
 #include "base/fail.hpp"
 #include "generate/softmax.hpp"
+#include "generate/uniform.hpp"
 
 namespace retain {
 
 using detail::require;
+using detail::uniform;
 
 namespace {
 
 constexpr Index kMostRecent = Index{1} << 20;
 /// Keeps a penalised logit finite.
 constexpr double kMostPenalty = 1e6;
-
-/// Number `index` of the SplitMix64 sequence, in [0, 1). The standard engines cannot be set to a
-/// place in one step, and the standard distributions differ between libraries.
-double uniform(std::uint64_t seed, std::uint64_t index) {
-  std::uint64_t bits = seed + (index + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
-}
 
 void validate(const SamplerOptions& options) {
   require(

@@ -1,6 +1,5 @@
 #include "retain/scorer.hpp"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -8,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "generate/choosing.hpp"
 #include "generate/text_reader.hpp"
 #include "runtime/stream_data.hpp"
 
@@ -31,8 +31,9 @@ struct ScorerData {
 
   void start_afresh(Context& context) {
     stream.reset();
-    const std::span<const float> first = stream.feed(context, opening);
-    next.assign(first.begin(), first.end());
+    rows.clear();
+    feed(context, opening);
+    keep_next();
     taken = 0;
   }
 
@@ -41,32 +42,49 @@ struct ScorerData {
     for (Index done = 0; done < std::ssize(tokens);) {
       if (taken == length) start_afresh(context);
       const Index count = std::min({std::ssize(tokens) - done, length - taken, piece});
-      if (logits.empty()) own_logits.resize(count * vocabulary);
-      add_piece(
-          context, tokens.subspan(done, count),
-          logits.empty() ? own_logits : logits.subspan(done * vocabulary, count * vocabulary));
+      add_piece(context, tokens.subspan(done, count),
+                logits.empty() ? logits : logits.subspan(done * vocabulary, count * vocabulary));
       done += count;
     }
   }
 
   void add_piece(Context& context, std::span<const Token> tokens, std::span<float> logits) {
-    stream.feed(context, tokens, logits);
+    const LogitRow first = next_row(context, tokens.front());
+    rows.clear();
+    for (Index t = 1; t < std::ssize(tokens); ++t) {
+      rows.ask({.row = t - 1, .token = tokens[t], .likeliest = 0});
+    }
+    feed(context, tokens, {.rows = OutputRows::every, .logits = logits});
     taken += std::ssize(tokens);
     total.tokens += std::ssize(tokens);
-    std::span<const float> row = next;
-    for (std::size_t t = 0; t < tokens.size(); ++t) {
-      if (!row.empty()) score(row, tokens[t]);
-      row = logits.subspan(t * vocabulary, vocabulary);
-    }
-    next.assign(row.begin(), row.end());
+    if (!first.empty()) score(first, tokens.front());
+    for (Index t = 1; t < std::ssize(tokens); ++t) score(rows[t - 1], tokens[t]);
+    keep_next();
   }
 
-  void score(std::span<const float> logits, Token token) {
-    const Eigen::Map<const Eigen::ArrayXf> row(logits.data(), std::ssize(logits));
-    const float best = row.maxCoeff<Eigen::PropagateNaN>();
-    require(std::isfinite(best), "the model's logits hold NaN or infinity within its first ",
+  void feed(Context& context, std::span<const Token> tokens, const StreamOutputs& outputs = {}) {
+    const StreamItem item = {.stream = &stream, .tokens = tokens};
+    rows.feed(context, {&item, 1}, outputs);
+  }
+
+  void keep_next() { next.assign(rows.last_logits().begin(), rows.last_logits().end()); }
+
+  /// Empty at the start. A backend that keeps its logits runs the head once more.
+  LogitRow next_row(Context& context, Token token) {
+    if (stream.position() == 0) return {};
+    if (!keeps_its_logits(stream.model())) return {.logits = next};
+    rows.clear();
+    rows.ask({.token = token, .likeliest = 0});
+    feed(context, {});
+    next_answer = *rows[0].answer;
+    return {.answer = &next_answer};
+  }
+
+  void score(const LogitRow& row, Token token) {
+    const std::optional<double> nats = surprise_at(row, token);
+    require(nats.has_value(), "the model's logits hold NaN or infinity within its first ",
             stream.position(), " tokens");
-    total.nats += std::log(static_cast<double>((row - best).exp().sum())) + best - row[token];
+    total.nats += *nats;
     ++total.scored_tokens;
   }
 
@@ -77,8 +95,9 @@ struct ScorerData {
   Score total;
   std::vector<Token> opening;  ///< What each fresh start takes.
   Index taken = 0;             ///< Since then.
-  std::vector<float> next;     ///< The logits for the next token, if any.
-  std::vector<float> own_logits;
+  std::vector<float> next;     ///< The logits for the next token,
+  Answer next_answer = {};     ///< or what a GPU said of them.
+  LogitRows rows;
   std::optional<TextReader> reader;  ///< During a text.
   std::vector<Token> waiting;        ///< Its tokens that do not yet fill a piece.
 };

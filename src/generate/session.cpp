@@ -38,6 +38,8 @@ void open(SessionData& data, Writer writer, Index max_tokens, bool pauses) noexc
   data.is_cancelled = false;
   data.pauses = pauses;
   data.max_tokens = max_tokens;
+  // The next token has been drawn there already, under the last options.
+  if (detail::keeps_its_logits(data.model)) data.has_logits = false;
 }
 
 std::vector<Token> encode_with(Writer& writer, std::optional<detail::TextReader>& reader,
@@ -67,8 +69,19 @@ void start_text(SessionData& data, Context& context, Writer writer, std::span<co
   data.generation.tokens_read = std::ssize(prompt);
 }
 
+/// As Lookahead::feed. `writer` has followed the first token, and will make the next draw.
+void look_ahead(SessionData& data, Context& context, const Writer& writer,
+                std::span<const Token> tokens) {
+  std::vector<Token> history;
+  std::vector<detail::Question> questions;
+  if (detail::keeps_its_logits(data.model)) {
+    questions = writer.next_draws(tokens.subspan(tokens.empty() ? 0 : 1), history);
+  }
+  data.lookahead.feed(context, data.stream, tokens, questions);
+}
+
 /// Has the stream take what is left of the prompt, and makes room for one more token.
-std::span<const float> next_logits(SessionData& data, Context& context) {
+detail::LogitRow next_row(SessionData& data, Context& context) {
   Writer writer = data.writer;
   if (const std::string rest = writer.take_half_character(); !rest.empty()) {
     const EncodeOptions place = {.continues = detail::has_begun(data.stream)};
@@ -78,9 +91,9 @@ std::span<const float> next_logits(SessionData& data, Context& context) {
   require(data.stream.position() > 0, "the model has no begin token, so it needs a prompt");
   StreamData& stream = StreamData::of(data.stream);
   stream.make_room(stream.position() + 1, true);
-  if (!data.has_logits) data.stream.feed(context, {});
+  if (!data.has_logits) look_ahead(data, context, data.writer, {});
   data.has_logits = true;
-  return stream.logits;
+  return data.lookahead.next_row(data.stream);
 }
 
 /// A right guess saves a step. Any guess costs a share of one, which is far less in a model too
@@ -92,14 +105,15 @@ float least_chance_for(const Model& model) {
 
 /// Has the stream take a token that was drawn, with guesses at up to `wanted` more. Returns whether
 /// it had been guessed itself.
-bool take_drawn(SessionData& data, Context& context, Token token, Index wanted) {
+bool take_drawn(SessionData& data, Context& context, const Writer& writer, Token token,
+                Index wanted) {
   data.guesser.follow(token);
   if (data.lookahead.confirm(data.stream, token)) return true;
   std::array<Token, 1 + detail::kMostDraft> tokens = {token};
   const Index room = std::min(wanted, detail::Lookahead::room_in(data.stream));
   const Index guesses =
       data.guesser.guess(std::span(tokens).subspan(1, room), least_chance_for(data.model));
-  data.lookahead.feed(context, data.stream, std::span(tokens).first(1 + guesses));
+  look_ahead(data, context, writer, std::span(tokens).first(1 + guesses));
   return false;
 }
 
@@ -108,14 +122,13 @@ void write_token(SessionData& data, Context& context,
                  const std::function<void(std::string_view)>& show) {
   Generation generation = data.generation;
   const bool draws = !data.is_cancelled && generation.tokens_written != data.max_tokens;
-  const std::span<const float> logits =
-      draws ? next_logits(data, context) : std::span<const float>();
+  const detail::LogitRow row = draws ? next_row(data, context) : detail::LogitRow();
   Writer writer = data.writer;
   std::optional<Token> token;
   if (draws) {
     const bool is_first =
         data.conversation ? generation.tokens_written == 0 : !detail::has_begun(data.stream);
-    const Writer::Drawn drawn = writer.draw(data.scratch, logits, is_first);
+    const Writer::Drawn drawn = writer.draw(row, {}, data.scratch, is_first);
     token = drawn.token;
     ++generation.tokens_written;
     if (drawn.has_ended) generation.ending = Ending::stop;
@@ -134,7 +147,9 @@ void write_token(SessionData& data, Context& context,
     const Index left = data.max_tokens == GenerateOptions::kNoLimit
                            ? detail::kMostDraft
                            : data.max_tokens - generation.tokens_written;
-    if (take_drawn(data, context, *token, has_ended ? 0 : left)) ++generation.tokens_guessed;
+    if (take_drawn(data, context, writer, *token, has_ended ? 0 : left)) {
+      ++generation.tokens_guessed;
+    }
     if (has_ended) data.lookahead.rest(data.stream);
   }
   if (data.conversation) data.conversation->note(token, text);

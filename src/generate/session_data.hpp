@@ -78,8 +78,8 @@ struct SessionData : SessionState {
   }
 
   std::optional<TextReader> reader;  ///< Between the parts of a text.
-  bool has_logits = false;           ///< Whether the stream's own are those of its next token.
-  Sampler scratch;
+  bool has_logits = false;           ///< Whether the lookahead has the row of its next token.
+  DrawScratch scratch;
   Lookahead lookahead;
 };
 

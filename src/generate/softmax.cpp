@@ -33,14 +33,18 @@ Index for_each_block(std::span<const float> logits, const Visit& visit) {
 
 }  // namespace
 
+void require_a_choice(float highest) {
+  require(highest < INFINITY, "the logits hold NaN or infinity");
+  require(highest > -INFINITY, "the logits leave no token to choose");
+}
+
 float highest_logit(std::span<const float> logits) {
   float highest = -INFINITY;
   int faults = 0;
   for (const float logit : logits) faults |= static_cast<int>(!(logit < INFINITY));
-  require(faults == 0, "the logits hold NaN or infinity");
   for_each_block(logits,
                  [&](Index, const auto& block) { highest = std::max(highest, block.maxCoeff()); });
-  require(highest > -INFINITY, "the logits leave no token to choose");
+  require_a_choice(faults == 0 ? highest : INFINITY);
   return highest;
 }
 

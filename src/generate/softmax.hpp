@@ -8,6 +8,8 @@
 
 namespace retain::detail {
 
+/// Throws Error unless the highest logit of a row is finite.
+void require_a_choice(float highest);
 /// Throws Error if any is NaN or +∞, or if all are −∞.
 float highest_logit(std::span<const float> logits);
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/strings/utf8.hpp"
+#include "generate/uniform.hpp"
 #include "model/model_data.hpp"
 
 namespace retain::detail {
@@ -126,11 +127,26 @@ void Writer::start_after(std::span<const Token> tokens) {
   follow(tokens.last(std::min<Index>(std::ssize(tokens), remembered())));
 }
 
-Writer::Drawn Writer::draw(Sampler& sampler, std::span<const float> logits, bool starts_text) {
-  const Sampler placed(*options_, sampler_);
-  sampler = placed;  // A copy, by which its vectors keep their capacity.
-  const Token token = sampler.sample(logits);
-  sampler_ = sampler.state();
+Draw Writer::next_draw(std::span<const Bias> biases) const {
+  return {*options_, uniform(options_->seed, sampler_.draws), sampler_.recent, biases};
+}
+
+std::vector<Question> Writer::next_draws(std::span<const Token> guesses,
+                                         std::vector<Token>& history) const {
+  history = sampler_.recent;
+  history.insert(history.end(), guesses.begin(), guesses.end());
+  std::vector<Question> questions;
+  for (Index row = 0; row <= std::ssize(guesses); ++row) {
+    const auto known = std::span(history).first(sampler_.recent.size() + row);
+    questions.push_back({row, Draw{*options_, uniform(options_->seed, sampler_.draws + row),
+                                   known.last(std::min<Index>(std::ssize(known), remembered()))}});
+  }
+  return questions;
+}
+
+Writer::Drawn Writer::draw(const LogitRow& row, std::span<const Bias> biases, DrawScratch& scratch,
+                           bool starts_text) {
+  const Token token = draw_from(row, *options_, sampler_, biases, scratch);
   note_last(token);
   if (is_end(token)) {
     finish();

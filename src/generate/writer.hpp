@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "generate/choosing.hpp"
 #include "generate/notes.hpp"
 #include "generate/stop_filter.hpp"
 #include "retain/session.hpp"
@@ -43,8 +44,15 @@ class Writer {
   /// Follows a stream whose text is now `tokens`, whatever it was.
   void start_after(std::span<const Token> tokens);
 
-  /// `sampler` is only scratch memory. The token's text, if it is certain, is then ready.
-  Drawn draw(Sampler& sampler, std::span<const float> logits, bool starts_text);
+  /// What the next `draw` will ask of its row. It points into this.
+  Draw next_draw(std::span<const Bias> biases = {}) const;
+  /// The same for row 0, and for each later row if the draws so far give `guesses`. The questions
+  /// point into `history`.
+  std::vector<Question> next_draws(std::span<const Token> guesses,
+                                   std::vector<Token>& history) const;
+  /// The token's text, if it is certain, is then ready.
+  Drawn draw(const LogitRow& row, std::span<const Bias> biases, DrawScratch& scratch,
+             bool starts_text);
   /// Makes ready what was held back as the possible start of a stop string.
   void release() { ready_ += filter_.release(); }
   /// The same, and U+FFFD for half a character, since nothing is to follow.

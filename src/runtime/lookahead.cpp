@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "base/shortages.hpp"
 #include "runtime/stream_data.hpp"
 
 namespace retain::detail {
@@ -10,6 +11,19 @@ namespace {
 
 /// Being ready for guesses slows plain steps a little, and getting ready again costs about a step.
 constexpr Index kPassesBeforeRest = 64;
+
+/// Returns whether there was memory for it, on the host and on the device.
+template <class Work>
+bool if_memory_allows(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  } catch (const NoDeviceMemory&) {
+    return false;
+  }
+}
 
 }  // namespace
 
@@ -32,52 +46,64 @@ bool Lookahead::confirm(Stream& stream, Token token) {
   if (data.ahead == 0 || tokens_.empty() || *(tokens_.end() - data.ahead) != token) return false;
   --data.ahead;
   data.undoable = std::min(data.undoable + 1, data.options.undo);
-  show_logits(data);
+  show_row(data);
   return true;
 }
 
-void Lookahead::feed(Context& context, Stream& stream, std::span<const Token> tokens) {
+void Lookahead::feed(Context& context, Stream& stream, std::span<const Token> tokens,
+                     std::span<const Question> questions) {
   if (tokens.size() > 1) {
-    try {
-      return run_ahead(context, stream, tokens);
-    } catch (const std::bad_alloc&) {
-      tokens_.clear();  // The token alone needs no more memory.
-    }
+    if (if_memory_allows([&] { run_ahead(context, stream, tokens, questions); })) return;
+    tokens_.clear();  // The token alone needs no more memory.
+    tokens = tokens.first(1);
   }
-  stream.feed(context, tokens.first(1));
-  if (++passes_since_ == kPassesBeforeRest) rest(stream);
+  if (keeps_its_logits(stream.model())) {
+    const StreamItem item = {.stream = &stream, .tokens = tokens};
+    feed_and_ask(context, {&item, 1}, {}, {questions.first(1), {&answer_, 1}});
+  } else {
+    stream.feed(context, tokens);
+  }
+  if (!tokens.empty() && ++passes_since_ == kPassesBeforeRest) rest(stream);
+}
+
+LogitRow Lookahead::next_row(const Stream& stream) const {
+  if (keeps_its_logits(stream.model())) return {.answer = &answer_};
+  return {.logits = StreamData::of(stream).logits};
 }
 
 void Lookahead::rest(Stream& stream) {
   StreamData& data = StreamData::of(stream);
   if (data.ahead > 0) return;
-  *this = {};
-  try {
-    data.memory.lend_undo(0);
-  } catch (const std::bad_alloc&) {
-    return;  // A convolution keeps its longer tail.
-  }
+  tokens_ = std::vector<Token>();
+  rows_ = {};
+  passes_since_ = 0;
+  if_memory_allows([&] { data.memory.lend_undo(0); });  // Or a convolution keeps its longer tail.
 }
 
-void Lookahead::run_ahead(Context& context, Stream& stream, std::span<const Token> tokens) {
+void Lookahead::run_ahead(Context& context, Stream& stream, std::span<const Token> tokens,
+                          std::span<const Question> questions) {
   StreamData& data = StreamData::of(stream);
   data.drop_guesses();
   tokens_.assign(tokens.begin(), tokens.end());
-  const std::size_t floats = tokens.size() * data.logits.size();
-  if (floats > logits_.size()) logits_.resize(floats);
+  rows_.clear();
+  for (Index row = 0; row < std::ssize(tokens); ++row) {
+    rows_.ask(questions.empty() ? Question{row} : questions[row]);
+  }
   if (data.options.undo == 0) data.memory.lend_undo(data.most_ahead);
 
   const Index undoable = std::min(data.undoable + 1, data.options.undo);
-  stream.feed(context, tokens, std::span(logits_).first(floats));
+  const StreamItem item = {.stream = &stream, .tokens = tokens};
+  rows_.feed(context, {&item, 1}, {.rows = OutputRows::every});
   data.ahead = std::ssize(tokens) - 1;
   data.undoable = undoable;
   passes_since_ = 0;
-  show_logits(data);
+  show_row(data);
 }
 
-void Lookahead::show_logits(StreamData& stream) const {
-  const Index row = std::ssize(tokens_) - 1 - stream.ahead;
-  std::copy_n(&logits_[row * stream.logits.size()], stream.logits.size(), stream.logits.begin());
+void Lookahead::show_row(StreamData& stream) {
+  const LogitRow row = rows_[std::ssize(tokens_) - 1 - stream.ahead];
+  if (row.answer != nullptr) answer_ = *row.answer;
+  std::ranges::copy(row.logits, stream.logits.begin());
 }
 
 }  // namespace retain::detail

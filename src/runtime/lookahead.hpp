@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "retain/stream.hpp"
+#include "runtime/logit_rows.hpp"
 
 namespace retain::detail {
 
@@ -19,18 +19,24 @@ class Lookahead {
 
   /// If `token` is the next guess, the stream moves past it as in Stream::feed.
   bool confirm(Stream& stream, Token token);
-  /// As Stream::feed of the first token. The others are guesses.
-  void feed(Context& context, Stream& stream, std::span<const Token> tokens);
-  /// Frees the memory that guesses needed, unless some are open. Only just after one of those two.
+  /// As Stream::feed of the first token, if there is one. The others are guesses. A backend that
+  /// keeps its logits needs a question for the row after each, or one if there is no token.
+  void feed(Context& context, Stream& stream, std::span<const Token> tokens,
+            std::span<const Question> questions = {});
+  /// The row for the stream's next token, after either of those two.
+  LogitRow next_row(const Stream& stream) const;
+  /// Frees the memory that guesses needed, unless some are open. Only just after a token.
   void rest(Stream& stream);
 
  private:
-  void run_ahead(Context& context, Stream& stream, std::span<const Token> tokens);
-  void show_logits(StreamData& stream) const;
+  void run_ahead(Context& context, Stream& stream, std::span<const Token> tokens,
+                 std::span<const Question> questions);
+  void show_row(StreamData& stream);
 
   // Of the last pass that had guesses. Those that are open are its last StreamData::ahead.
   std::vector<Token> tokens_;
-  std::vector<float> logits_;  ///< [tokens, vocabulary]
+  LogitRows rows_;
+  Answer answer_ = {};  ///< In place of StreamData::logits, if the backend keeps those.
   Index passes_since_ = 0;
 };
 

@@ -66,9 +66,11 @@ void CacheStore::require_tenant(std::string_view tenant) const {
 }
 
 std::string CacheStore::arithmetic_of(const Model& model, Context& context) {
-  if (!directory_) return std::string(context.code_path());
-  const std::string name = concat(model.fingerprint(), " ", tokenizer_fingerprint_of(model), " ",
-                                  context.code_path(), " ");
+  std::string place = model.backend() == Backend::cpu ? std::string(context.code_path())
+                                                      : "cuda " + model.device_name();
+  if (!directory_) return place;
+  const std::string name =
+      concat(model.fingerprint(), " ", tokenizer_fingerprint_of(model), " ", place, " ");
   // The probe runs under the model's masks, and its answer must not depend on who asked first.
   const std::string asked = Scope::of(Stream(model), name, {}).description;
   std::unique_lock lock(mutex_);
@@ -97,7 +99,7 @@ CacheStore::Held CacheStore::shelve(Prefix prefix) {
   shelf.slots.insert(bytes > memory_share() ? shelf.slots.begin() : shelf.slots.end(),
                      {held, bytes});
   added_since_return_ += bytes;
-  make_room(shelf, dropped);
+  shrink(shelf, memory_share(), dropped);
   return held;
 }
 
@@ -120,10 +122,10 @@ void CacheStore::outdate(Shelf& shelf, Prefix& later, std::list<Slot>& dropped) 
   }
 }
 
-void CacheStore::make_room(Shelf& shelf, std::list<Slot>& dropped) {
+void CacheStore::shrink(Shelf& shelf, std::size_t most_bytes, std::list<Slot>& dropped) {
   const std::size_t most_leaving =
       std::max(options_.memory_bytes / 2, kLeastLeavingBytes) / options_.tenants.size();
-  for (std::size_t bytes = bytes_in(shelf.slots); bytes > memory_share();) {
+  for (std::size_t bytes = bytes_in(shelf.slots); bytes > most_bytes;) {
     const auto slot = shelf.slots.begin();
     bytes -= slot->bytes;
     const bool is_wanted = directory_ && !options_.write_through && !slot->is_outdated;
@@ -136,6 +138,32 @@ void CacheStore::make_room(Shelf& shelf, std::list<Slot>& dropped) {
       dropped.splice(dropped.end(), shelf.slots, slot);
     }
   }
+}
+
+void CacheStore::wait_for_writes() {
+  const auto written = std::make_shared<std::promise<void>>();
+  const std::future<void> wait = written->get_future();
+  after_writes([written] { written->set_value(); });
+  wait.wait();
+}
+
+bool CacheStore::give_up_device_memory() {
+  const auto is_on_device = [](const Slot& slot) {
+    return slot.prefix->stream.model().backend() != Backend::cpu;
+  };
+  std::list<Slot> dropped;
+  bool had_any = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [tenant, shelf] : shelves_) {
+      had_any |= std::ranges::any_of(shelf.leaving, is_on_device);
+      if (std::ranges::none_of(shelf.slots, is_on_device)) continue;
+      had_any = true;
+      shrink(shelf, bytes_in(shelf.slots) / 2, dropped);
+    }
+  }
+  if (had_any && directory_) wait_for_writes();
+  return had_any;
 }
 
 void CacheStore::write_and_drop(Shelf& shelf, std::list<Slot>::iterator slot) {

@@ -23,7 +23,7 @@ class CacheStore {
   std::size_t memory_share() const { return options_.memory_bytes / options_.tenants.size(); }
   bool writes_through() const { return options_.write_through; }
   void require_tenant(std::string_view tenant) const;
-  /// Tells apart whatever computes other bits: weights, code paths and releases.
+  /// Tells apart whatever computes other bits: weights, backends, code paths and releases.
   std::string arithmetic_of(const Model& model, Context& context);
 
   /// Neither copies the state nor waits for a disk.
@@ -32,6 +32,11 @@ class CacheStore {
   Match find(const Scope& scope, const Stream& like, std::span<const Token> prompt);
   /// Calls `then` on another thread, once the writes that have been asked for are over.
   void after_writes(std::function<void()> then) { writer_.post(std::move(then)); }
+  /// Waits for those.
+  void wait_for_writes();
+  /// Halves each shelf that has states on a device, as if its budget were that. Returns whether
+  /// there was any such state.
+  bool give_up_device_memory();
 
   void save();
   CacheStatistics statistics() const;
@@ -51,7 +56,7 @@ class CacheStore {
 
   Held shelve(Prefix prefix);
   static void outdate(Shelf& shelf, Prefix& later, std::list<Slot>& dropped);
-  void make_room(Shelf& shelf, std::list<Slot>& dropped);
+  void shrink(Shelf& shelf, std::size_t most_bytes, std::list<Slot>& dropped);
   void write_and_drop(Shelf& shelf, std::list<Slot>::iterator slot);
   /// Returns why it failed, or nothing.
   std::string write(const Prefix& prefix);

@@ -9,15 +9,6 @@
 
 namespace retain::detail {
 
-/// Memory that the draws of all choices share.
-struct DrawScratch {
-  Sampler sampler;
-  std::vector<float> logits;
-};
-
-/// Fills in the log-probability of the event's token, and so many of the likeliest.
-void add_logprobs(Event& event, std::span<const float> logits, Index likeliest);
-
 /// One of a request's answers.
 class Choice {
  public:
@@ -25,8 +16,10 @@ class Choice {
   Choice(const Plan& plan, Index index, Writer writer)
       : plan_(&plan), index_(index), writer_(std::move(writer)) {}
 
-  /// Draws its next token, which may be its last.
-  Event write(std::span<const float> logits, DrawScratch& scratch);
+  /// What it wants of the row for its next token. It points into this.
+  Question question(Index row);
+  /// After that, draws its next token, which may be its last.
+  Event write(const LogitRow& row, DrawScratch& scratch);
   /// Ends it with no further token.
   Event end(Ending ending);
 
@@ -38,13 +31,12 @@ class Choice {
   std::optional<Stream> stream;
 
  private:
-  std::span<const float> penalised(std::span<const float> logits, std::vector<float>& copy) const;
-
   const Plan* plan_;
   Index index_;
   Writer writer_;
   std::vector<Token> written_;
   std::map<Token, Index> counts_;  ///< Of those, if a penalty asks for them.
+  std::vector<Bias> biases_;       ///< Of the next draw.
   bool has_ended_ = false;
 };
 

@@ -1,6 +1,5 @@
 #include "retain/prefix_cache.hpp"
 
-#include <future>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -35,11 +34,7 @@ void PrefixCache::store(Context& context, Stream stream, std::span<const Token> 
              .tokens = {tokens.begin(), tokens.end()},
              .lasting = std::ssize(tokens),
              .branches = {std::ssize(tokens) / 2}});
-  if (!store.writes_through()) return;
-  const auto written = std::make_shared<std::promise<void>>();
-  const std::future<void> wait = written->get_future();
-  store.after_writes([written] { written->set_value(); });
-  wait.wait();
+  if (store.writes_through()) store.wait_for_writes();
 }
 
 Index PrefixCache::restore(Context& context, Stream& stream, std::span<const Token> tokens,

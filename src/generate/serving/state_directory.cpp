@@ -13,6 +13,7 @@
 #include "base/fail.hpp"
 #include "base/files/file.hpp"
 #include "base/files/hash.hpp"
+#include "base/shortages.hpp"
 #include "retain/state_file.hpp"
 #include "runtime/fingerprint.hpp"
 
@@ -202,6 +203,8 @@ std::optional<Prefix> StateDirectory::read(const Scope& scope, const Stream& lik
       require(Match::length_for(prefix, prompt) > known, "it has other tokens");
       mark_as_used(path);
       return prefix;
+    } catch (const NoDeviceMemory&) {
+      break;  // No fault of the file's.
     } catch (const Error&) {
       if (discard(path)) ++failures;
     }

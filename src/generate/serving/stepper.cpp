@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/shortages.hpp"
 #include "base/stopwatch.hpp"
 #include "model/stream_masks.hpp"
 
@@ -19,6 +20,19 @@ constexpr Index kLeastPromptRows = 64;
 constexpr Index kMostLogits = Index{4} << 20;
 constexpr Index kLeastLogitRows = 32;
 
+/// A batch that finds no device memory has changed no stream. Each part then tries alone, so that
+/// only a request which cannot go on fails.
+template <class Part, class Work>
+void together_or_apart(const std::vector<Part>& parts, const Work& work) {
+  try {
+    work(parts);
+  } catch (const NoDeviceMemory&) {
+    for (const Part& part : parts) {
+      if (!part.task->failure()) part.task->attempt([&] { work(std::span(&part, 1)); });
+    }
+  }
+}
+
 }  // namespace
 
 Stepper::Stepper(const Model& model, const SchedulerOptions& options)
@@ -28,6 +42,8 @@ Stepper::Stepper(const Model& model, const SchedulerOptions& options)
       wanted_seconds_(options.step_seconds),
       work_per_step_(static_cast<double>(kFirstStepTokens * model.info().parameters)) {
   require(wanted_seconds_ > 0, "step_seconds must be above 0, not ", wanted_seconds_);
+  // Before states take up the device's memory.
+  if (keeps_its_logits(model)) Stream(model).reserve(context_);
   const StreamMasks masks(data_of(model));
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     if (const std::optional<Reach> reach = masks.of(layer)) {
@@ -41,33 +57,39 @@ Stepper::Stepper(const Model& model, const SchedulerOptions& options)
 Stepper::Done Stepper::step(std::span<Task* const> tasks) {
   const Stopwatch stopwatch;
   std::vector<Reading> readings;
-  std::vector<Writing> writings;
+  std::vector<Turn> turns;
   double writing_work = 0;
   for (Task* task : tasks) {
     if (task->choices().front().written().empty()) readings.push_back({task});
     for (Choice& choice : task->choices()) {
       if (choice.has_ended() || choice.written().empty()) continue;
-      writings.push_back({task, &choice});
+      turns.push_back({task, &choice, std::span(choice.written()).last(1)});
       writing_work += work_at(static_cast<Index>(choice.stream->position()));
     }
   }
   const double allowed = std::max(work_per_step_ - writing_work, work_per_step_ / 2);
-  const Index rows = std::max(Stream::kTokensPerPass - std::ssize(writings), kLeastPromptRows);
+  const Index rows = std::max(Stream::kTokensPerPass - std::ssize(turns), kLeastPromptRows);
   const double reading_work = share_out(readings, allowed, rows);
 
   Done done;
   try {
-    score(readings);
-    feed(readings, writings);
-    done.tokens_written = std::ssize(writings);
-    const bool has_passed = !writings.empty() || reading_work > 0;
-    for (const auto& [task, tokens] : readings) {
+    const bool has_passed = !turns.empty() || reading_work > 0;
+    done.tokens_written = std::ssize(turns);
+    together_or_apart(readings, [&](std::span<const Reading> some) { score(some); });
+    for (auto [task, tokens] : readings) {
       done.tokens_read += std::ssize(tokens);
-      if (task->unread() > 0 || task->has_ended()) continue;
-      writings.push_back({task, &task->choices().front()});
-      done.tokens_written += std::ssize(task->choices());
+      if (task->plan().scores_prompt()) {
+        tokens = {};
+      } else {
+        task->note_read(std::ssize(tokens), rows_);
+      }
+      const bool draws = task->unread() == 0 && !task->has_ended();
+      if (draws || !tokens.empty())
+        turns.push_back({task, &task->choices().front(), tokens, draws});
+      if (draws) done.tokens_written += std::ssize(task->choices());
     }
-    draw(writings);
+    std::ranges::stable_partition(turns, &Turn::draws);
+    together_or_apart(turns, [&](std::span<const Turn> some) { take(some); });
     done.seconds = stopwatch.seconds();
     if (has_passed) least_seconds_ = std::min(least_seconds_, done.seconds);
     if (reading_work > 0) {
@@ -76,6 +98,7 @@ Stepper::Done Stepper::step(std::span<Task* const> tasks) {
   } catch (const std::exception& error) {
     // Every request has been checked, so this is the model's fault, or the machine's.
     for (Task* task : tasks) task->fail(error.what());
+    done = {};
   }
   return done;
 }
@@ -115,56 +138,52 @@ double Stepper::share_out(std::span<Reading> readings, double work, Index rows) 
 
 /// Prompts that are scored go apart, so that no other token pays for a row of logits.
 void Stepper::score(std::span<const Reading> readings) {
-  const Index vocabulary = model_.info().vocabulary;
   std::vector<StreamItem> batch;
-  Index rows = 0;
+  rows_.clear();
   for (const auto& [task, tokens] : readings) {
     if (!task->plan().scores_prompt() || tokens.empty()) continue;
     batch.push_back({&*task->choices().front().stream, tokens});
-    rows += std::ssize(tokens);
+    task->ask_of_prompt(std::ssize(tokens), rows_);
   }
-  if (std::ssize(logits_) < rows * vocabulary) logits_.resize(rows * vocabulary);
-  std::span<float> logits = std::span(logits_).first(rows * vocabulary);
-  Stream::feed_batch(context_, batch, {.rows = OutputRows::every, .logits = logits});
+  rows_.feed(context_, batch, {.rows = OutputRows::every});
+  Index first = 0;
   for (const Reading& reading : readings) {
     if (!reading.task->plan().scores_prompt()) continue;
     const Index count = std::ssize(reading.tokens);
-    reading.task->attempt(
-        [&] { reading.task->note_read(count, logits.first(count * vocabulary)); });
-    logits = logits.subspan(count * vocabulary);
+    reading.task->attempt([&] { reading.task->note_read(count, rows_, first); });
+    first += count;
   }
 }
 
-void Stepper::feed(std::span<const Reading> readings, std::span<const Writing> writings) {
+/// Those that draw come first. A GPU does it all in one launch. The CPU goes back for the rows of
+/// logits that are wanted, a bounded number at a time.
+void Stepper::take(std::span<const Turn> turns) {
   std::vector<StreamItem> batch;
-  for (const auto& [task, choice] : writings) {
-    batch.push_back({&*choice->stream, std::span(choice->written()).last(1)});
-  }
-  for (const auto& [task, tokens] : readings) {
-    if (!task->plan().scores_prompt()) batch.push_back({&*task->choices().front().stream, tokens});
-  }
+  for (const Turn& turn : turns) batch.push_back({&*turn.choice->stream, turn.tokens});
+  turns = turns.first(std::ranges::count_if(turns, &Turn::draws));
+  if (keeps_its_logits(model_)) return draw(turns, batch);
   Stream::feed_batch(context_, batch);
-  for (const auto& [task, tokens] : readings) {
-    if (!task->plan().scores_prompt()) task->note_read(std::ssize(tokens), {});
+  for (StreamItem& item : batch) item.tokens = {};
+  for (Index first = 0; first < std::ssize(turns); first += most_logit_rows_) {
+    const Index rows = std::min<Index>(std::ssize(turns) - first, most_logit_rows_);
+    draw(turns.subspan(first, rows), std::span(batch).subspan(first, rows));
   }
 }
 
-void Stepper::draw(std::span<const Writing> writings) {
-  const Index vocabulary = model_.info().vocabulary;
-  while (!writings.empty()) {
-    const Index rows = std::min<Index>(std::ssize(writings), most_logit_rows_);
-    std::vector<StreamItem> batch;
-    for (const Writing& writing : writings.first(rows)) batch.push_back({&*writing.choice->stream});
-    if (std::ssize(logits_) < rows * vocabulary) logits_.resize(rows * vocabulary);
-    const std::span<float> logits = std::span(logits_).first(rows * vocabulary);
-    Stream::feed_batch(context_, batch, {.logits = logits});
-    for (Index row = 0; row < rows; ++row) {
-      Task& task = *writings[row].task;
-      task.attempt([&] {
-        task.write(*writings[row].choice, logits.subspan(row * vocabulary, vocabulary), scratch_);
-      });
+/// The batch starts with the streams of these turns.
+void Stepper::draw(std::span<const Turn> turns, std::span<const StreamItem> batch) {
+  std::vector<Turn> drawing;
+  rows_.clear();
+  for (Index row = 0; row < std::ssize(turns); ++row) {
+    for (Choice& choice : turns[row].task->drawing_with(*turns[row].choice)) {
+      rows_.ask(choice.question(row));
+      drawing.push_back({turns[row].task, &choice});
     }
-    writings = writings.subspan(rows);
+  }
+  rows_.feed(context_, batch);
+  for (Index i = 0; i < std::ssize(drawing); ++i) {
+    Task& task = *drawing[i].task;
+    if (!task.failure()) task.attempt([&] { task.write(*drawing[i].choice, rows_[i], scratch_); });
   }
 }
 

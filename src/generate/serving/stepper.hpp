@@ -28,22 +28,25 @@ class Stepper {
     Task* task;
     std::span<const Token> tokens = {};
   };
-  struct Writing {
+  /// A choice's stream takes tokens, and then perhaps draws one.
+  struct Turn {
     Task* task;
     Choice* choice;
+    std::span<const Token> tokens = {};
+    bool draws = true;
   };
 
   double work_at(Index position) const;
   double share_out(std::span<Reading> readings, double work, Index rows) const;
   void score(std::span<const Reading> readings);
-  void feed(std::span<const Reading> readings, std::span<const Writing> writings);
-  void draw(std::span<const Writing> writings);
+  void take(std::span<const Turn> turns);
+  void draw(std::span<const Turn> turns, std::span<const StreamItem> batch);
   void learn(double work, double seconds, bool was_full);
 
   Model model_;
   Context context_;
   DrawScratch scratch_;
-  std::vector<float> logits_;
+  LogitRows rows_;
   Index most_logit_rows_;
 
   /// For each layer of attention, the work for each key that it sees, and the most that it does.

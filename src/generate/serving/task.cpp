@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/shortages.hpp"
 #include "runtime/stream_data.hpp"
 
 namespace retain::detail {
@@ -72,18 +73,24 @@ bool Task::needs_tending() const {
 void Task::tend() {
   if (!has_started()) start();
   Stream& first = *choices_.front().stream;
-  if (is_at_mark()) {
-    Prefix prefix = prefix_of(first);
-    prefix.is_landmark = plan_.marks.begin()->second;
-    store_.add(std::move(prefix));
-    plan_.marks.erase(plan_.marks.begin());
-  }
+  if (is_at_mark()) keep_mark();
   for (Choice& choice : choices_) {
     if (choice.has_ended()) continue;
     if (!choice.stream && !choice.written().empty()) choice.stream = first;
     if (choice.stream && room_left(*choice.stream) <= 0) {
       choice.stream->reserve_tokens(room_for(position_of(*choice.stream)));
     }
+  }
+}
+
+void Task::keep_mark() {
+  const bool is_landmark = plan_.marks.extract(plan_.marks.begin()).mapped();
+  try {
+    Prefix prefix = prefix_of(*choices_.front().stream);
+    prefix.is_landmark = is_landmark;
+    store_.add(std::move(prefix));
+  } catch (const NoDeviceMemory&) {
+    return;  // The request itself does not need the copy.
   }
 }
 
@@ -128,29 +135,41 @@ std::span<const Token> Task::next_to_read(Index most) const {
   return std::span(plan_.prompt).subspan(read_, most);
 }
 
-void Task::note_read(Index tokens, std::span<const float> logits) {
-  const Index vocabulary = model_.info().vocabulary;
-  for (Index row = 0; row < tokens && row + 1 < unread() && !logits.empty(); ++row) {
-    echo(read_ + row + 1, logits.subspan(row * vocabulary, vocabulary));
+void Task::ask_of_prompt(Index tokens, LogitRows& rows) const {
+  for (Index next = read_ + 1; next <= read_ + tokens; ++next) {
+    const Token token = next < std::ssize(plan_.prompt) ? plan_.prompt[next] : 0;
+    rows.ask({.row = rows.questions(), .token = token, .likeliest = plan_.request.logprobs});
+  }
+}
+
+void Task::note_read(Index tokens, const LogitRows& rows, Index first) {
+  for (Index row = 0; plan_.scores_prompt() && row < tokens && row + 1 < unread(); ++row) {
+    echo(read_ + row + 1, rows[first + row]);
   }
   read_ += tokens;
   if (unread() == 0 && plan_.max_tokens == 0) end_all(Ending::length);
 }
 
-void Task::write(Choice& choice, std::span<const float> logits, DrawScratch& scratch) {
-  for (Choice& one : choice.written().empty() ? choices() : std::span(&choice, 1)) {
-    events_.push_back(one.write(logits, scratch));
-  }
-}
-
-void Task::echo(Index index, std::span<const float> logits) {
+void Task::echo(Index index, const LogitRow& row) {
   const Token token = plan_.prompt[index];
   Event event = {.is_prompt = true, .token = token, .text = std::string(echo_decoder_.push(token))};
   const Tokenizer& tokenizer = model_.tokenizer();
   if (tokenizer.is_special(token) && index >= plan_.added_tokens)
     event.text += tokenizer.bytes(token);
-  if (!logits.empty()) add_logprobs(event, logits, *plan_.request.logprobs);
+  if (!row.empty()) add_logprobs(event, row, *plan_.request.logprobs);
   events_.push_back(std::move(event));
+}
+
+void Task::attempt(const std::function<void()>& work) {
+  while (true) {
+    try {
+      return work();
+    } catch (const NoDeviceMemory& error) {
+      if (!store_.give_up_device_memory()) return fail(error.what());
+    } catch (const std::exception& error) {
+      return fail(error.what());
+    }
+  }
 }
 
 void Task::cancel() {

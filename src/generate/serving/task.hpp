@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,21 +38,22 @@ class Task {
   Index unread() const { return std::ssize(plan_.prompt) - read_; }
   /// The next of the prompt: at most so many, and none past a place where it must be tended.
   std::span<const Token> next_to_read(Index most) const;
-  /// `logits` are those after each of the tokens, if the prompt is scored.
-  void note_read(Index tokens, std::span<const float> logits);
-  /// Draws a token for `choice`. The first token of all choices comes from the first one's logits.
-  void write(Choice& choice, std::span<const float> logits, DrawScratch& scratch);
+  /// Asks about a row after each of so many next tokens of a prompt that is scored.
+  void ask_of_prompt(Index tokens, LogitRows& rows) const;
+  /// If the prompt is scored, `rows` has had those questions, from number `first` on.
+  void note_read(Index tokens, const LogitRows& rows, Index first = 0);
+  /// Those that draw from the row of `choice`. The first token of all comes from the first one's.
+  std::span<Choice> drawing_with(Choice& choice) {
+    return choice.written().empty() ? choices() : std::span(&choice, 1);
+  }
+  void write(Choice& choice, const LogitRow& row, DrawScratch& scratch) {
+    events_.push_back(choice.write(row, scratch));
+  }
 
   void cancel();
-  /// Calls `work`, and fails if that throws.
-  template <class Work>
-  void attempt(const Work& work) {
-    try {
-      work();
-    } catch (const std::exception& error) {
-      failure_ = error.what();
-    }
-  }
+  /// Calls `work`, and fails if that throws. For want of device memory it is called again, as long
+  /// as the cache can give some up.
+  void attempt(const std::function<void()>& work);
   void fail(const char* reason) { failure_ = reason; }
   /// Once it has ended, hands its stream to the cache.
   void leave_state();
@@ -62,7 +64,8 @@ class Task {
   Index room_for(Index position) const;
   bool is_at_mark() const;
   Prefix prefix_of(Stream stream) const;
-  void echo(Index index, std::span<const float> logits);
+  void keep_mark();
+  void echo(Index index, const LogitRow& row);
   void end_all(Ending ending);
 
   Plan plan_;
