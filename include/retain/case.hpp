@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "retain/check.hpp"
+#include "retain/stream.hpp"
 
 namespace retain {
 
@@ -69,5 +70,12 @@ struct Speed {
 /// The best of several repetitions, after a warm-up. It takes two seconds or more.
 RETAIN_API Speed measure_speed(const RandomCase& request, const CaseOptions& settings,
                                const CheckOptions& options = {});
+
+// These two are for timing a model on a GPU.
+
+/// The bytes that a large copy on the current GPU reads and writes in a second. NaN if emulated.
+RETAIN_API double measure_copy_bandwidth();
+/// A step as Session takes it: it feeds the batch, and draws a next token for each stream.
+RETAIN_API void feed_and_draw(Context& context, std::span<const StreamItem> batch);
 
 }  // namespace retain

@@ -148,7 +148,8 @@ RETAIN_API Report check(const std::filesystem::path& case_file, const CheckOptio
 
 /// A model's check holds the activations and the logits of all its tokens at once.
 constexpr Index kMostModelTokens = 4096;
-/// Every layer, on the q, k and v that these tokens give it, and then the logits.
+/// Every layer, on the q, k and v that these tokens give it, and then the logits: on the backend of
+/// the options, or else of the model. CUDA's are also held to the CPU's.
 RETAIN_API Report check(const Model& model, std::span<const Token> tokens,
                         const CheckOptions& options = {});
 /// The same for a model of frames, on [count, input_dim].

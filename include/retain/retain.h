@@ -282,6 +282,7 @@ typedef struct retain_model_info {
   /// A model of frames has these two, and a `vocabulary` of 0. They are 0 in a model of text.
   int64_t input_dim;
   int64_t output_dim;
+  int64_t backend;
 } retain_model_info;
 
 /// From a checkpoint's directory or name, or from a file that `retain convert` wrote. A damaged one
@@ -293,6 +294,11 @@ retain_status retain_model_load_buffer(const void* bytes, size_t size, retain_mo
 /// Another model, on the same weights, whose layers of softmax attention all have this mask.
 retain_status retain_model_with_mask(const retain_model* model, int64_t mask, int64_t block,
                                      retain_model** masked);
+enum { RETAIN_BACKEND_CPU = 0, RETAIN_BACKEND_CUDA = 1 };
+/// Another model, whose weights and streams lie and run there. Link retain::cuda. It fails if this
+/// build or this machine cannot run it, and a full GPU gives RETAIN_ERROR_NO_MEMORY.
+retain_status retain_model_with_backend(const retain_model* model, int64_t backend,
+                                        retain_model** placed);
 void retain_model_destroy(retain_model* model);
 
 retain_status retain_model_get_info(const retain_model* model, retain_model_info* info);

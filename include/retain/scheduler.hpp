@@ -125,7 +125,7 @@ struct SchedulerOptions {
   /// Requests beyond `most_live` + `most_queued` are refused.
   Index most_queued = 256;
   /// For the streams of live requests, each counted at the size that `max_tokens` lets it reach.
-  /// 0 means 4 GiB, or a quarter of the machine's memory if that is less.
+  /// 0 means 4 GiB, or a quarter of the machine's or the GPU's memory if that is less.
   std::size_t live_bytes = 0;
   /// A step reads as much of the prompts as it expects to fit in this time.
   double step_seconds = 0.1;

@@ -17,6 +17,8 @@ namespace detail {
 namespace {
 
 constexpr double kLogitTolerance = 1e-4;
+/// Where a last bit turns into a whole step of 8 bits, two right results differ by about 1e-2.
+constexpr double kQuantisedLogitTolerance = 0.1;
 
 /// A layer's checks of the forms get lines of their own. Of the others, the worst layer's stands.
 void merge_layer(MixerPlace mixer, const Report& one, std::vector<Check>& by_layer, Report& all) {
@@ -96,6 +98,13 @@ void check_logits(const Model& model, Context& context, const ModelInput& input,
                          input.frames.empty() ? "a text of " : "", "several different ",
                          input.unit(), "s."));
   }
+  if (model.backend() != Backend::cpu) {
+    const std::vector<float> on_cpu =
+        logits_of(model.with_backend(Backend::cpu), context, input, {.keep = options.keep}, whole);
+    report.checks.push_back(
+        judged(concat(input.results(), ".cpu"), "the CPU's", peak_error(chunkwise, on_cpu),
+               is_quantised(data_of(model)) ? kQuantisedLogitTolerance : kLogitTolerance));
+  }
   for (const auto& [label, form] : kForms) {
     // Attention has one form.
     const std::optional<Form> only =
@@ -121,7 +130,9 @@ void check_logits(const Model& model, Context& context, const ModelInput& input,
   }
 }
 
-Report check_model(const Model& model, const ModelInput& input, const CheckOptions& options) {
+Report check_model(const Model& given, const ModelInput& input, const CheckOptions& options) {
+  // The layers' inputs come from the CPU, wherever their operators are checked.
+  const Model model = given.with_backend(Backend::cpu);
   const ModelInfo& info = model.info();
   require(input.count > 0 && input.count <= kMostModelTokens, "a model is checked on 1 to ",
           kMostModelTokens, " ", input.unit(), "s, not ", input.count);
@@ -129,10 +140,8 @@ Report check_model(const Model& model, const ModelInput& input, const CheckOptio
   Context context({.threads = options.threads});
   Report ending;
   // First, since a stream refuses tokens that the forward pass would trust.
-  check_logits(model, context, input, options, ending);
-  for (Check& check : ending.checks) {
-    if (options.backend == Backend::cuda) check.against += ", on the CPU, where whole models run";
-  }
+  check_logits(given.with_backend(options.backend.value_or(given.backend())), context, input,
+               options, ending);
 
   Report report = {.subject =
                        concat("a model of ", count_of(info.layers, "layer"), " × ",

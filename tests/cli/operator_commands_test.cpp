@@ -33,7 +33,7 @@ TEST(Program, RefusesBadUsageInOneLine) {
   EXPECT_TRUE(run_retain({"check", "--op", "attention", "--mask", "window"}).refused("block"));
   EXPECT_TRUE(
       run_retain({"check", "--model", bundled_model(), "--heads", "2"}).refused("own shape"));
-  EXPECT_TRUE(run_retain({"generate", "--backend", "cuda"}).refused("run on the CPU"));
+  EXPECT_TRUE(run_retain({"tokenize", "--backend", "cuda"}).refused("runs no model"));
   EXPECT_TRUE(
       run_retain({"inspect", "two\nlines\x1B[31m\xFF"}).refused(R"(two\x0Alines\x1B[31m\xFF)"));
 }

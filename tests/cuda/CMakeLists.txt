@@ -35,7 +35,8 @@ target_link_libraries(retain-emulated PRIVATE retain_emulator retain_cli)
 add_test(NAME Cuda.TheCommandSaysWhatIsMissingOrEmulated
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh
     $<TARGET_FILE:retain> $<TARGET_FILE:retain-emulated>
-    ${PROJECT_SOURCE_DIR}/tests/data/golden/ops/ret_fla_chunk_state.safetensors)
+    ${PROJECT_SOURCE_DIR}/tests/data/golden/ops/ret_fla_chunk_state.safetensors
+    $<BOOL:${RETAIN_BUILD_SERVER}>)
 
 # Compiled once, for a GPU and for the emulator.
 retain_sources(sources .)

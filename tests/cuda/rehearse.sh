@@ -47,29 +47,35 @@ ends 2 "$root/tools/gpu-check" --pack large --emulated
 holds said 'neither empty nor an earlier pack'
 
 echo 'A run in which all goes well'
-few='Attention.TakesEveryWidthOfKernel/f16|RefusesKept|Passes/ret_stirling_t1_f32'
+few='Attention.TakesEveryWidthOfKernel/f16|RefusesKept|Passes/ret_stirling_t1_f32|WorksFromC'
 rehearse 0 "RETAIN_TESTS=$few|OnAFullGpu/(chunkwise_bf16|f16)"
 holds said '^device: emulated' '^pass  The checker' '^pass .*initcheck' '^pass  Timing FLA' \
   '^attention/window_1024/f32.* not timed' '^FLA fused_chunk_retention .*not timed' \
-  '^retention/gated_delta/bf16.* not timed' '^FLA chunk_gated_delta_rule .*not timed'
-lacks said '[0-9] (ms|GB/s)|^pass  (Forward|Decoding)|^skip  (compute|FLA|Each|The)'
+  '^retention/gated_delta/bf16.* not timed' '^FLA chunk_gated_delta_rule .*not timed' \
+  '^pass  A whole model' '^pass  The tests of whole' '^pass  The command writes' \
+  '^RetNet 1.3B/bf16/streams:1 .*not timed' '^RetNet 1.3B/q4/streams:1 .*not timed'
+lacks said '[0-9] (ms|GB/s)|^pass  (Forward|Decoding|RetNet)|^skip  (compute|FLA|Each|The)'
 lacks <(cut -d, -f3 results/times.csv && cut -d, -f2 results/fla.csv) '[0-9]'
+lacks results/models.json 'seconds?[a-z_]*":[0-9]'
 
 echo 'The targets, on made-up times'
-# judged FORWARD_RATE STATE_RATE FLA...: with a copy rate of 1,700, and a forward pass of 1 ms.
+# judged FORWARD_RATE STATE_RATE MODEL_RATE FLA...: with a copy rate of 1,700, and kernels of 1 ms.
 judged() {
+  sed -E "s/(bytes_per_token.:)[0-9]+/\\11/; s/(decode_tokens_per_second.:)null/\\1$3/" \
+    results/models.json >made-up.json
   awk -F, -v OFS=, -v "forward=$1" -v "state=$2" '
     $1 == "name" { for (i = 1; i <= NF; ++i) column[$i] = i; print; next }
     { $column["real_time"] = 1; $column["\"held/s\""] = state
       $column["\"bytes/s\""] = $1 ~ /copy/ ? 1700 : forward; print }' results/times.csv >made-up.csv
-  printf '%s\n' "${@:3}" | awk -f "$pack/targets.awk" made-up.csv - | tail -n 3 | cut -c1-4 | paste -s >said
+  printf '%s\n' "${@:4}" | awk -f "$pack/targets.awk" made-up.csv - made-up.json | tail -n 5 |
+    cut -c1-4 | paste -s >said
 }
-judged 1001 1361 chunk_retention,3 fused_chunk_retention,2.01 chunk_gla,1
-holds said 'pass.pass.pass'
-judged 999 1359 chunk_retention,3 fused_chunk_retention,1.99
-holds said 'MISS.MISS.MISS'
-judged 1001 1359 chunk_retention,3
-holds said 'pass.skip.MISS'
+judged 1001 1361 1021 chunk_retention,3 fused_chunk_retention,2.01 chunk_gla,1 chunk_gated_delta_rule,2.01
+holds said 'pass.pass.pass.pass.pass'
+judged 999 1359 1019 chunk_retention,3 fused_chunk_retention,1.99 chunk_gated_delta_rule,1.99
+holds said 'MISS.MISS.MISS.MISS.MISS'
+judged 1001 1359 null chunk_retention,3
+holds said 'pass.skip.MISS.skip.skip'
 
 echo 'A run with a kernel that faults, one that does nothing, and one of FLA missing'
 rehearse 1 'RETAIN_TESTS=TakesEveryPreset/(parallel_bf16|chunkwise_f32)|RefusesKept' \

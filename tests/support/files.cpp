@@ -12,9 +12,19 @@
 
 namespace retain::test {
 
-fs::path bundled_model() { return RETAIN_SOURCE_DIR "/models/austen"; }
+namespace {
+
+/// tools/gpu-check takes the data to another machine.
+fs::path source_folder() {
+  const char* folder = std::getenv("RETAIN_SOURCE");
+  return folder != nullptr ? folder : RETAIN_SOURCE_DIR;
+}
+
+}  // namespace
+
+fs::path bundled_model() { return source_folder() / "models/austen"; }
 fs::path retain_program() { return RETAIN_PROGRAM; }
-fs::path test_data() { return RETAIN_SOURCE_DIR "/tests/data"; }
+fs::path test_data() { return source_folder() / "tests/data"; }
 
 fs::path golden() {
   const char* folder = std::getenv("RETAIN_GOLDEN");

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
@@ -29,7 +30,7 @@ double total(const Durations& seconds) { return std::reduce(seconds.begin(), sec
 class Workload {
  public:
   Workload(Context& context, const Model& model, const StreamOptions& options)
-      : context_(context), info_(model.info()) {
+      : context_(context), info_(model.info()), is_on_gpu_(model.backend() != Backend::cpu) {
     streams_.emplace_back(model, options).reserve(context);
     logits_.resize(outputs());
     for (Index layer = 0; layer < model.info().layers; ++layer) {
@@ -38,7 +39,8 @@ class Workload {
   }
 
   void require_room_for(Index streams) const {
-    const std::size_t bytes = streams_.front().bytes() + 2 * logits_.size() * sizeof(float);
+    const std::size_t bytes =
+        (is_on_gpu_ ? 0 : streams_.front().bytes()) + 2 * logits_.size() * sizeof(float);
     // With a depth there are two workloads, and with attention each keeps a copy of its streams.
     detail::require_machine_memory(4 * static_cast<double>(streams) * static_cast<double>(bytes),
                                    concat("--streams ", streams, " would"));
@@ -77,7 +79,11 @@ class Workload {
     batch.reserve(streams_.size());
     for (Stream& stream : streams_) batch.push_back({&stream, tokens, frames});
     const Stopwatch stopwatch;
-    Stream::feed_batch(context_, batch, {.logits = logits_});
+    if (is_on_gpu_ && !takes_frames) {
+      feed_and_draw(context_, batch);
+    } else {
+      Stream::feed_batch(context_, batch, {.logits = logits_});
+    }
     return stopwatch.seconds();
   }
 
@@ -86,6 +92,7 @@ class Workload {
 
   Context& context_;
   ModelInfo info_;
+  bool is_on_gpu_;
   bool has_attention_ = false;
   std::vector<Stream> streams_;
   std::vector<Stream> marked_;
@@ -115,16 +122,18 @@ std::vector<Durations> best_of_several(std::span<Workload> workloads, Index coun
       least = sum;
       best = std::move(seconds);
     }
+    if (cuda::is_emulated()) break;
   }
   return best;
 }
 
+/// JSON shows NaN as null.
 struct Speeds {
-  double prefill;
-  double decode;
-  double decode_without_depth;
-  double median_step;
-  double slowest_step;
+  double prefill = NAN;
+  double decode = NAN;
+  double decode_without_depth = NAN;
+  double median_step = NAN;
+  double slowest_step = NAN;
 };
 
 struct BenchModel {
@@ -163,7 +172,7 @@ struct BenchModel {
     }
     for (Workload& workload : workloads) workload.fork(streams);
     // Whole chunks, so that a repetition pays for its share of the folds.
-    const Index count = detail::round_up(steps, Retention::kChunkTokens);
+    const Index count = detail::round_up(steps, cuda::is_emulated() ? 1 : Retention::kChunkTokens);
     std::vector<Durations> seconds = best_of_several(workloads, count, 1);
     std::ranges::sort(seconds.front());
     const auto tokens = static_cast<double>(streams * count);
@@ -175,17 +184,21 @@ struct BenchModel {
   }
 
   void operator()() const {
-    require(!cuda::is_emulated(), "this program is emulated, and so does not benchmark");
+    const bool is_on_gpu = run.backend == Backend::cuda;
+    require(is_on_gpu || !cuda::is_emulated(),
+            "this program is emulated, and so does not benchmark");
     Context context = run.make_context();
     std::optional<Progress> progress(std::in_place, "measuring");
-    const Model model = make_model(context);
-    const Speeds speeds = measure(context, model);
+    const double bandwidth = is_on_gpu ? measure_copy_bandwidth() : NAN;
+    const Model model = make_model(context).with_backend(run.backend.value_or(Backend::cpu));
+    Speeds speeds = measure(context, model);
+    if (cuda::is_emulated()) speeds = {};
     const Index bytes =
         bytes_per_step(Stream(model, source.stream_options(run)), streams, depth + prompt);
     progress.reset();
 
     if (as_json) {
-      const nlohmann::ordered_json result = {
+      nlohmann::ordered_json result = {
           {"prefill_tokens_per_second", speeds.prefill},
           {"decode_tokens_per_second", speeds.decode},
           {"decode_tokens_per_second_without_depth", speeds.decode_without_depth},
@@ -193,11 +206,21 @@ struct BenchModel {
           {"median_step_seconds", speeds.median_step},
           {"slowest_step_seconds", speeds.slowest_step},
           {"parameters", model.info().parameters},
-          {"code_path", context.code_path()},
+          {"code_path", is_on_gpu ? "cuda" : context.code_path()},
           {"threads", context.threads()}};
-      print(result.dump() + "\n");
-      return;
+      if (is_on_gpu) {
+        result["copy_bytes_per_second"] = bandwidth;
+        result["device"] = model.device_name();
+      }
+      return print(result.dump() + "\n");
     }
+    print(concat(format_count(model.info().parameters), " weights; ", describe(context, model),
+                 "\n",
+                 cuda::is_emulated() ? "It ran, but an emulated run is not timed.\n"
+                                     : format_table(table_of(model, speeds, bytes, bandwidth))));
+  }
+
+  Table table_of(const Model& model, const Speeds& speeds, Index bytes, double bandwidth) const {
     const bool takes_frames = model.info().input_dim > 0;
     const auto rate = [&](double speed) {
       return format_fixed(speed, 1) + (takes_frames ? " frames/s" : " tokens/s");
@@ -209,12 +232,18 @@ struct BenchModel {
     std::string decode = rate(speeds.decode);
     if (depth > 0)
       decode += concat(", against ", rate(speeds.decode_without_depth), " without the depth");
-    print(concat(format_count(model.info().parameters), " weights; ", describe(context), "\n",
-                 format_table({{"prefill", rate(speeds.prefill)},
-                               {"decode", decode},
-                               {"median step", duration(speeds.median_step)},
-                               {"slowest step", duration(speeds.slowest_step)},
-                               {"a step reads", format_bytes(static_cast<double>(bytes))}})));
+    std::string reads = format_bytes(static_cast<double>(bytes));
+    if (!std::isnan(bandwidth)) {
+      const double each_second =
+          static_cast<double>(bytes) * speeds.decode / static_cast<double>(streams);
+      reads += concat(", at ", format_fixed(100 * each_second / bandwidth, 0), "% of a copy's ",
+                      format_bytes(bandwidth), "/s");
+    }
+    return {{"prefill", rate(speeds.prefill)},
+            {"decode", decode},
+            {"median step", duration(speeds.median_step)},
+            {"slowest step", duration(speeds.slowest_step)},
+            {"a step reads", reads}};
   }
 };
 

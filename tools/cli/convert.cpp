@@ -82,6 +82,7 @@ void add_convert(CLI::App& program) {
       *program.add_subcommand("convert", "Write a model as one file, with smaller weights");
   auto& args = add_action<Convert>(command);
   args.model.add_to(command);
+  add_cpu_backend(command, "the CPU converts, and the file then serves every backend");
   args.model.add_mask_to(command);
   add_text(command, "-o,--output", "FILE", args.output,
            "The safetensors file to write, or with .c or .h the same as a C array")

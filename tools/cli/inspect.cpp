@@ -67,6 +67,7 @@ void add_inspect(CLI::App& program) {
            "A model, a state file or a file of tensors (default: this machine)");
   add_text(command, "--model", "PATH", args.subject.given, "The same as PATH, for a model");
   args.subject.add_mask_to(command);
+  add_cpu_backend(command, "inspecting runs no model");
 }
 
 }  // namespace retain::cli

@@ -18,19 +18,23 @@ std::string flag_for(std::string tensor) {
 
 }  // namespace
 
-void RunFlags::add_to(CLI::App& command) {
-  add_choice<Form>(command, "--form", form, detail::kForms, "How retention is computed");
+void add_backend(CLI::App& command, std::optional<Backend>& backend) {
   add_choice<Backend>(command, "--backend", backend,
                       {{"cpu", Backend::cpu}, {"cuda", Backend::cuda}},
                       "Where it is computed (default: cpu)");
-  add_number(command, "--threads", threads, "Threads; 0 is one for each core", 0);
-  add_number(command, "--feed", feed, "Tokens handed over in each call", 1);
 }
 
-Context RunFlags::make_context() const {
-  require(backend != Backend::cuda,
-          "--backend cuda: whole models run on the CPU; apply, check and bench op take CUDA");
-  return Context({.threads = threads});
+void add_cpu_backend(CLI::App& command, const std::string& why) {
+  add_argument(command, "--backend", "cpu", "Only the CPU", [why](const std::string& given) {
+    require(given == "cpu", "--backend must be cpu here, not '", given, "': ", why);
+  });
+}
+
+void RunFlags::add_to(CLI::App& command) {
+  add_choice<Form>(command, "--form", form, detail::kForms, "How retention is computed");
+  add_backend(command, backend);
+  add_number(command, "--threads", threads, "Threads; 0 is one for each core", 0);
+  add_number(command, "--feed", feed, "Tokens handed over in each call", 1);
 }
 
 void ModelFlag::add_to(CLI::App& command) {
@@ -198,7 +202,8 @@ std::optional<fs::path> find_bundled_model() {
   return std::nullopt;
 }
 
-std::string describe(const Context& context) {
+std::string describe(const Context& context, const Model& model) {
+  if (model.backend() == Backend::cuda) return "cuda, " + model.device_name();
   return concat(context.code_path(), ", ", detail::count_of(context.threads(), "thread"));
 }
 

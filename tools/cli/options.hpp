@@ -13,6 +13,10 @@
 
 namespace retain::cli {
 
+void add_backend(CLI::App& command, std::optional<Backend>& backend);
+/// For a command that takes a model and has no use for a GPU. `why` ends the refusal of one.
+void add_cpu_backend(CLI::App& command, const std::string& why);
+
 /// --form, --backend, --threads and --feed
 struct RunFlags {
   std::optional<Form> form;
@@ -21,8 +25,7 @@ struct RunFlags {
   std::optional<Index> feed;
 
   void add_to(CLI::App& command);
-  /// For a model.
-  Context make_context() const;
+  Context make_context() const { return Context({.threads = threads}); }
   CheckOptions check_options(std::optional<Index> keep = {}) const {
     return {backend, form, feed.value_or(0), threads, keep};
   }
@@ -49,6 +52,9 @@ struct ModelFlag {
   std::filesystem::path path() const;
   /// With the mask that the flags choose.
   Model load() const;
+  Model load(std::optional<Backend> backend) const {
+    return load().with_backend(backend.value_or(Backend::cpu));
+  }
   StreamOptions stream_options(const RunFlags& run) const {
     return {.form = run.chosen_form(), .token_limit = token_limit.value_or(0), .keep = keep};
   }
@@ -88,7 +94,7 @@ struct RandomFlags {
 /// Where the bundled model is, if it can be found.
 std::optional<std::filesystem::path> find_bundled_model();
 
-/// As "avx2, 2 threads".
-std::string describe(const Context& context);
+/// Where the model runs, as "avx2, 2 threads" or "cuda, NVIDIA H100".
+std::string describe(const Context& context, const Model& model);
 
 }  // namespace retain::cli

@@ -164,7 +164,7 @@ struct Predict {
     const Outputs outputs({.inputs = {input}, .model = model.path(), .prints = output == "-"},
                           {{output, FileKind::predictions}, {save_path, FileKind::state}});
     Context context = run.make_context();
-    Stream stream(model.load(), model.stream_options(run));
+    Stream stream(model.load(run.backend), model.stream_options(run));
     stream.predict(context, {}, {});  // A model of text is refused before any wait.
     const StreamExtras extras = load_path ? load_state(stream, *load_path) : StreamExtras();
     try {

@@ -213,6 +213,7 @@ void add_resolution(CLI::App& program) {
   add_number(command, "--threads", args.threads, "Threads; 0 is one for each core", 0);
   command.add_flag("--json", args.as_json, "Print the result and the curves as JSON");
   add_text(command, "--plot", "FILE", args.plot_path, "Write the curves as SVG");
+  add_cpu_backend(command, "the scores are computed on the CPU");
   args.text_flags.add_to(command);
   args.overrides.add_score_flags(command, "1 on the tables, 1/√Dk on a case");
 }

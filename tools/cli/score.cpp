@@ -74,7 +74,7 @@ struct ScoreFlags {
 
   Scorer make_scorer() const {
     return Scorer(
-        model.load(),
+        model.load(run.backend),
         {.length = length, .stream = model.stream_options(run), .feed = piece_for(run.feed)});
   }
 
@@ -139,7 +139,7 @@ struct ScoreFlags {
       Progress progress("scoring", "tokens", tokens.size());
       std::vector<float> logits;
       feed_in_pieces(tokens, piece_for(run.feed), [&](std::span<const Token> piece) {
-        logits.resize(piece.size() * vocabulary);
+        if (writer) logits.resize(piece.size() * vocabulary);
         scorer.add(context, piece, logits);
         if (writer) writer->write(logits);
         progress.advance(piece.size());

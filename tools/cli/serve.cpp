@@ -14,6 +14,7 @@ struct ServeCommand {
   int disk_mib = static_cast<int>(server.cache.disk_bytes >> 20);
   std::optional<int> live_mib;
   ModelFlag model;
+  std::optional<Backend> backend;
   int threads = 0;
 
   /// A repository's name, or else no more of a path than its last part.
@@ -57,7 +58,7 @@ struct ServeCommand {
       catch_interrupts();
       print_note(concat("Serving ", chosen.model_name, " at ", url));
     };
-    serve::run_server(chosen, {[this] { return model.load(); }, announce, is_interrupted});
+    serve::run_server(chosen, {[this] { return model.load(backend); }, announce, is_interrupted});
 #else
     fail("this build was made without the server; build again with -DRETAIN_BUILD_SERVER=ON");
 #endif
@@ -97,6 +98,7 @@ void add_serve(CLI::App& program) {
   args.model.add_to(command);
   args.model.add_mask_to(command);
   args.model.add_token_limit_to(command);
+  add_backend(command, args.backend);
   add_number(command, "--threads", args.threads, "Threads; 0 is one for each core", 0);
 }
 

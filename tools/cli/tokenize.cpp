@@ -93,6 +93,7 @@ void add_tokenize(CLI::App& program) {
   add_text(command, "--chat", "F", args.chat_path,
            "In place of a text, a JSON list of messages for the model's chat template");
   args.model.add_to(command);
+  add_cpu_backend(command, "tokenizing runs no model");
 }
 
 }  // namespace retain::cli

@@ -73,10 +73,11 @@ Outputs WritingFlags::validate() const {
 Writing::Writing(const WritingFlags& of_flags, std::optional<std::string> system)
     : flags(of_flags),
       context(flags.run.make_context()),
-      session(flags.model.load(), {.system = std::move(system),
-                                   .stream = flags.model.stream_options(flags.run),
-                                   .feed = piece_for(flags.run.feed),
-                                   .draft = flags.draft.value_or(SessionOptions().draft)}),
+      session(flags.model.load(flags.run.backend),
+              {.system = std::move(system),
+               .stream = flags.model.stream_options(flags.run),
+               .feed = piece_for(flags.run.feed),
+               .draft = flags.draft.value_or(SessionOptions().draft)}),
       options{.max_tokens = flags.count, .sampling = flags.sampling} {
   if (!flags.stops.empty()) options.stop = flags.stops;
   if (flags.load_path) session.load(*flags.load_path);
@@ -138,7 +139,8 @@ void Writing::report(bool is_mid_line) const {
   const std::optional<std::uint64_t> seed = options.sampling.seed;
   print_note(concat(is_mid_line ? "\n" : "", "[", format_count(count), " tokens at ",
                     format_count(written > 0 ? count / seconds : 0), " tokens/s; ",
-                    describe(context), grows ? "; state grown to " : "; state fixed at ",
+                    describe(context, stream.model()),
+                    grows ? "; state grown to " : "; state fixed at ",
                     format_bytes(static_cast<double>(stream.bytes())),
                     seed ? concat("; seed ", *seed) : "", "]"));
 }

@@ -42,6 +42,8 @@ void bind_model(nb::module_& module) {
       .def_ro("end_tokens", &ModelInfo::end_tokens)
       .def_ro("trained_length", &ModelInfo::trained_length);
 
+  nb::enum_<Backend>(module, "Backend").value("cpu", Backend::cpu).value("cuda", Backend::cuda);
+
   nb::class_<Model>(module, "Model")
       .def_static(
           "load", [](const Path& path) { return Model::load(path); }, Released())
@@ -51,7 +53,9 @@ void bind_model(nb::module_& module) {
       .def("require_frames", [](const Model& model) { detail::for_frames(model); })
       .def("spec", &Model::spec)
       .def("attention", &Model::attention_options)
-      .def("with_mask", &Model::with_mask, Released());
+      .def("with_mask", &Model::with_mask, Released())
+      .def("with_backend", &Model::with_backend, Released())
+      .def("backend", &Model::backend);
 }
 
 }  // namespace

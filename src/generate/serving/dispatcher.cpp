@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/files/machine_memory.hpp"
 #include "model/model_data.hpp"
 
 namespace retain::detail {
@@ -18,14 +17,14 @@ constexpr double kPatience = 0.1;
 /// A state is small if a tenant's memory holds so many.
 constexpr std::size_t kSmallStates = 16;
 
-SchedulerOptions with_defaults(SchedulerOptions options) {
+SchedulerOptions with_defaults(SchedulerOptions options, const Model& model) {
   require(options.most_live >= 1 && options.most_live <= kMostRequests,
           "most_live must be from 1 to ", kMostRequests, ", not ", options.most_live);
   require(options.most_queued >= 0 && options.most_queued <= kMostRequests,
           "most_queued must be from 0 to ", kMostRequests, ", not ", options.most_queued);
   if (options.live_bytes == 0) {
-    options.live_bytes =
-        static_cast<std::size_t>(std::min(kUsualLiveBytes, machine_memory_bytes() / 4));
+    options.live_bytes = static_cast<std::size_t>(
+        std::min(kUsualLiveBytes, data_of(model).placement->memory_bytes() / 4));
   }
   return options;
 }
@@ -34,7 +33,7 @@ SchedulerOptions with_defaults(SchedulerOptions options) {
 
 Dispatcher::Dispatcher(const Model& model, const SchedulerOptions& options, PrefixCache cache)
     : model_(for_text(model)),
-      options_(with_defaults(options)),
+      options_(with_defaults(options, model)),
       cache_(std::move(cache)),
       store_(CacheStore::of(cache_)),
       planner_(model, options_, store_.memory_share() / kSmallStates),

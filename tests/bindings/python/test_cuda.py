@@ -3,6 +3,7 @@
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import emulated_torch
 import pytest
@@ -219,3 +220,22 @@ def test_misuse_is_named_and_changes_nothing():
         with pytest.raises(retain.Error, match=message):
             misuse()
     assert (state.position, cache.position) == (0, 70)
+
+
+def test_a_model_writes_scores_and_serves_as_on_the_cpu():
+    cpu = retain.Model(Path(__file__).parents[2] / "data/chat")
+    gpu = cpu.with_backend("cuda")
+    assert (cpu.backend, gpu.backend) == ("cpu", "cuda")
+    assert gpu.with_backend("cpu") is cpu
+    assert cpu.with_mask("window", 8).with_backend("cuda") is gpu.with_mask("window", 8)
+
+    here, there = retain.Stream(cpu), retain.Stream(gpu)
+    assert there.feed("It") == pytest.approx(here.feed("It"), abs=1e-4)
+    there = pickle.loads(pickle.dumps(there))
+    assert there.model is gpu
+    assert list(there.generate(" is", 3, seed=1)) == list(here.generate(" is", 3, seed=1))
+    assert retain.Scorer(gpu).add("It is").nats == pytest.approx(
+        retain.Scorer(cpu).add("It is").nats, abs=1e-4
+    )
+    served = [list(retain.Scheduler(model).submit("It", 3, seed=1)) for model in (cpu, gpu)]
+    assert served[0] == served[1]

@@ -4,6 +4,7 @@ import ray
 
 import retain
 import retain.ray
+from retain.ray._resources import resources
 from retain.ray._scoring import Scoring
 
 MODEL = retain.BUNDLED_MODEL
@@ -32,3 +33,14 @@ def test_no_column_is_overwritten_or_guessed():
         Scoring(MODEL, "body", "our_", None, 1)(rows)
     with pytest.raises(TypeError, match="bytes must be a str"):
         Scoring(MODEL, "bytes", "our_", None, 1)(rows)
+
+
+def test_cuda_asks_ray_for_a_gpu_and_never_falls_back():
+    assert resources(2, "cpu") == {"num_cpus": 2}
+    assert resources(2, "cuda") == {"num_cpus": 2, "num_gpus": 1}
+    with pytest.raises(retain.Error, match="backend must be one of cpu, cuda"):
+        retain.ray.application(MODEL, "states", backend="gpu")
+    try:
+        assert Scoring(MODEL, "text", "", None, 1, "cuda")._model.backend == "cuda"
+    except retain.Error as missing:
+        assert str(missing).startswith("cuda: ")

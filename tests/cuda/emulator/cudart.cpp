@@ -310,6 +310,7 @@ cudaError_t cudaFree(void* pointer) {
   const cudaError_t status = guarded([] { std::ranges::for_each(runtime().streams, drain); });
   if (status == cudaErrorStreamCaptureUnsupported) return status;
   const std::scoped_lock lock(runtime().turn);
+  if (controls().frees_make_room) ++controls().allocations_left;
   return pointer == nullptr || free_global(reinterpret_cast<Word>(pointer)) ? status
                                                                             : cudaErrorInvalidValue;
 }

@@ -24,6 +24,8 @@ struct Controls {
   bool refuses_ptx = false;
   /// Unless it is negative, so many more allocations succeed: of memory, pinned memory or graphs.
   int allocations_left = -1;
+  /// Whether each block of device memory that is freed adds one to those.
+  bool frees_make_room = false;
   /// What the device says that it has.
   std::size_t memory_bytes = std::size_t{16} << 30;
 

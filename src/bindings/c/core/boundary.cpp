@@ -61,6 +61,8 @@ retain_status report_exception(const char* function) noexcept {
     return report(RETAIN_ERROR_TOO_SMALL, function, error.what());
   } catch (const TokenLimit& error) {
     return report(RETAIN_ERROR_TOKEN_LIMIT, function, error.what());
+  } catch (const detail::NoDeviceMemory& error) {
+    return report(RETAIN_ERROR_NO_MEMORY, function, error.what());
   } catch (const Error& error) {
     return report(RETAIN_ERROR_ARGUMENT, function, error.what());
   } catch (const std::bad_alloc&) {

@@ -45,7 +45,8 @@ retain_status retain_model_get_info(const retain_model* model, retain_model_info
     const Index growth = retain::detail::growth_per_token(retain::detail::data_of(whole));
     write({0, ours.end_tokens.data(), ours.end_tokens.size(), ours.begin_token.value_or(-1),
            ours.vocabulary, ours.width, ours.layers, ours.parameters, attention_layers, growth,
-           ours.trained_length.value_or(0), ours.input_dim, ours.output_dim},
+           ours.trained_length.value_or(0), ours.input_dim, ours.output_dim,
+           static_cast<std::int64_t>(whole.backend())},
           info, "info");
   });
 }

@@ -3,7 +3,7 @@
 import operator
 import weakref
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -13,6 +13,8 @@ from ._arrays import as_tokens
 from ._native import Error
 from ._operators import Attention, Mask
 from ._spec import Spec
+
+Backend = Literal["cpu", "cuda"]
 
 BUNDLED_MODEL = Path(_native.__file__).resolve().parent / "models" / "austen"
 
@@ -108,6 +110,8 @@ class Model(_Loaded):
             self._tokenizer = str(refusal)
         self._origin: tuple[Model, Mask, int] | None = None
         self._masked = weakref.WeakValueDictionary[tuple[Mask, int], Model]()
+        self._on_cpu: Model | None = None
+        self._placed = weakref.WeakValueDictionary[Backend, Model]()
         self._note_loaded()
 
     @property
@@ -161,6 +165,10 @@ class Model(_Loaded):
         """The most tokens that its causal attention was trained to see, if the checkpoint says."""
         return self._info.trained_length
 
+    @property
+    def backend(self) -> Backend:
+        return cast(Backend, self._native.backend().name)
+
     def spec(self, layer: int) -> Spec:
         """The heads and tables of one layer."""
         return Spec._wrap(self._native.spec(integer("layer", layer)))
@@ -185,11 +193,33 @@ class Model(_Loaded):
             plain._masked[key] = masked
         return masked
 
+    def with_backend(self, backend: Backend) -> "Model":
+        """The same model, with its weights and streams there. For "cuda" that is the current GPU,
+        and a later call gives the same object while it lives. Arrays stay NumPy's. It raises Error
+        if this build or this machine cannot run it."""
+        native_backend = choice("backend", backend, _native.Backend)
+        if backend == self.backend:
+            return self
+        if self._origin:
+            return self._origin[0].with_backend(backend).with_mask(*self._origin[1:])
+        if self._on_cpu:
+            return self._on_cpu
+        if (placed := self._placed.get(backend)) is None:
+            placed = object.__new__(type(self))
+            native = self._native.with_backend(native_backend)
+            masked = weakref.WeakValueDictionary[tuple[Mask, int], Model]()
+            vars(placed).update(vars(self), _native=native, _on_cpu=self, _masked=masked)
+            self._placed[backend] = placed
+        return placed
+
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._origin is None:
-            return super().__reduce__()
-        return operator.methodcaller("with_mask", *self._origin[1:]), self._origin[:1]
+        if self._origin:
+            return operator.methodcaller("with_mask", *self._origin[1:]), self._origin[:1]
+        if self._on_cpu:
+            return operator.methodcaller("with_backend", self.backend), (self._on_cpu,)
+        return super().__reduce__()
 
     def __repr__(self) -> str:
+        placing = f".with_backend({self.backend!r})" if self._on_cpu else ""
         masking = f".with_mask{self._origin[1:]!r}" if self._origin else ""
-        return f"retain.Model({self._path!r}){masking}"
+        return f"retain.Model({self._path!r}){placing}{masking}"

@@ -107,8 +107,9 @@ class Scheduler:
     may share it. It computes without the GIL, on the `get_num_threads` of when it was made.
 
     It works on `most_live` choices at once, within `live_bytes` for their streams: by default
-    4 GiB, or a quarter of the machine's memory. `most_queued` more requests may wait. A step reads
-    as much of the prompts as fits in `step_seconds`. The other options are those of a Stream.
+    4 GiB, or a quarter of the machine's or the GPU's memory. `most_queued` more requests may wait.
+    A step reads as much of the prompts as fits in `step_seconds`. The other options are those of a
+    Stream.
     """
 
     def __init__(

@@ -9,10 +9,11 @@ from ray.serve.config import RequestRouterConfig
 
 from .. import _native
 from .._arguments import PathLike, file_name, integer, text, wrong_type
-from .._model import portable_path
+from .._model import Backend, portable_path
 from ._access import Access
 from ._gateway import Gateway
 from ._replica import Replica
+from ._resources import resources
 
 # A conversation stays with its replica while others come and go, and moves on if that is full.
 _ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
@@ -26,6 +27,7 @@ def application(
     *,
     replicas: int = 2,
     threads: int = 1,
+    backend: Backend = "cpu",
     gateways: int = 1,
     parallel: int = _native.most_live,
     queue: int = _native.most_queued,
@@ -36,10 +38,11 @@ def application(
     """The API of `retain serve`, for `ray.serve.run`. Every node must find `model` and `state_dir`,
     to which each state is written before its reply ends.
 
-    Each of the `replicas` takes `threads` CPUs, works on `parallel` requests, and keeps
-    `memory_bytes` of states. At each of the `gateways`, `queue` more requests may wait. All share
-    the `disk_bytes`. The keys are those in RETAIN_API_KEY at the time of this call, and without any
-    only the loopback is served. `allow_hosts` are the names that clients use.
+    Each of the `replicas` takes `threads` CPUs, and one GPU if `backend` is "cuda". It works on
+    `parallel` requests, and keeps `memory_bytes` of states. At each of the `gateways`, `queue` more
+    requests may wait. All share the `disk_bytes`. The keys are those in RETAIN_API_KEY at the time
+    of this call, and without any only the loopback is served. `allow_hosts` are the names that
+    clients use.
     """
     if isinstance(allow_hosts, str) or not isinstance(allow_hosts, Iterable):
         raise wrong_type("allow_hosts", "a list of str", allow_hosts)
@@ -50,7 +53,7 @@ def application(
     replica = serve.deployment(
         Replica,
         num_replicas=integer("replicas", replicas, least=1),
-        ray_actor_options={"num_cpus": integer("threads", threads, least=1)},
+        ray_actor_options=resources(threads, backend),
         max_ongoing_requests=integer("parallel", parallel, least=1),
         max_queued_requests=integer("queue", queue, least=1),
         request_router_config=RequestRouterConfig(request_router_class=_ROUTER),
@@ -69,5 +72,5 @@ def application(
         "tenants": access.tenants,
     }
     return gateway.bind(
-        replica.bind(portable_path("model", model), threads, parallel, cache), access
+        replica.bind(portable_path("model", model), threads, backend, parallel, cache), access
     )

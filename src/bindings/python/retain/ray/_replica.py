@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ray import serve
 
 from .. import _native
-from .._model import Model
+from .._model import Backend, Model
 from .._prefix_cache import PrefixCache
 from .._scheduler import Scheduler, SchedulerStatistics
 from .._threads import set_num_threads
@@ -30,9 +30,11 @@ class Part(NamedTuple):
 
 
 class Replica:
-    def __init__(self, model: str, threads: int, parallel: int, cache: dict[str, Any]) -> None:
+    def __init__(
+        self, model: str, threads: int, backend: Backend, parallel: int, cache: dict[str, Any]
+    ) -> None:
         set_num_threads(threads)
-        loaded = Model(model)
+        loaded = Model(model).with_backend(backend)
         states = PrefixCache(**cache, write_through=True)
         self._scheduler = Scheduler(loaded, states, most_live=parallel)
         self._api = _native.OpenAiApi(self._scheduler._native, loaded._native, _public_name(model))

@@ -4,10 +4,11 @@ import pyarrow
 from ray.data import ActorPoolStrategy, Dataset
 
 from .._arguments import PathLike, integer, text, wrong_type
-from .._model import Model, portable_path
+from .._model import Backend, Model, portable_path
 from .._native import Error
 from .._scorer import Score, Scorer
 from .._threads import set_num_threads
+from ._resources import resources
 
 _TEXTS_AT_ONCE = 16
 _TYPES = {int: pyarrow.int64(), float: pyarrow.float64()}
@@ -22,12 +23,13 @@ def score(
     length: int | None = None,
     workers: int | None = None,
     threads: int = 1,
+    backend: Backend = "cpu",
 ) -> Dataset:
     """Adds a column for each field of a Score, named with `prefix`. Each text of `column` is scored
     alone, as by a Scorer with that `length`, and a null gets nulls.
 
-    Every node must find `model`. Each of the `workers` takes `threads` CPUs, and by default there
-    are as many as Ray can keep busy.
+    Every node must find `model`. Each of the `workers` takes `threads` CPUs, and one GPU if
+    `backend` is "cuda". By default there are as many as Ray can keep busy.
     """
     if not isinstance(dataset, Dataset):
         raise wrong_type("dataset", "a ray.data.Dataset", dataset)
@@ -39,22 +41,29 @@ def score(
             text("prefix", prefix),
             None if length is None else integer("length", length, least=1),
             integer("threads", threads, least=1),
+            backend,
         ),
         batch_size=_TEXTS_AT_ONCE,
         batch_format="pyarrow",
         compute=ActorPoolStrategy(
             size=None if workers is None else integer("workers", workers, least=1)
         ),
-        num_cpus=threads,
+        **resources(threads, backend),
     )
 
 
 class Scoring:
     def __init__(
-        self, model: str, column: str, prefix: str, length: int | None, threads: int
+        self,
+        model: str,
+        column: str,
+        prefix: str,
+        length: int | None,
+        threads: int,
+        backend: Backend = "cpu",
     ) -> None:
         set_num_threads(threads)
-        self._model = Model(model)
+        self._model = Model(model).with_backend(backend)
         self._column = column
         self._prefix = prefix
         self._length = length
