@@ -68,3 +68,28 @@ use_python() {
   # Only the few modules that are used get compiled, and never into the checkout.
   export PATH=$environment/bin:$PATH PYTHONPYCACHEPREFIX=$cache/bytecode
 } >&2 </dev/null
+
+# After `use_python`: lets it import this checkout's retain, which is built anew if it has changed.
+# Any arguments go to pip.
+# shellcheck disable=SC2120
+use_package() {
+  local folder=$root/build-python-package
+  mkdir -p "$folder"
+  (
+    exec 9<"$folder"
+    flock 9
+    cd "$root" || exit
+    local inputs=(CMakeLists.txt pyproject.toml cmake include kernels models src)
+    if [[ -f $folder/installed ]]; then
+      [[ $(find "${inputs[@]}" -newer "$folder/installed" -print -quit) ]] || exit 0
+    fi
+    install_build_packages
+    [[ -f $(python -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+      install_packages python3-dev
+    echo "Building the Python package into $folder"
+    python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade "$@" \
+      --target "$folder" .
+    touch "$folder/installed"
+  )
+  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+} >&2 </dev/null

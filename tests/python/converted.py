@@ -1,14 +1,12 @@
 """Reads a converted model from nothing but docs/formats/model.md, and runs it in PyTorch."""
 
 import json
-from dataclasses import fields
 
-import checkpoint
 import torch
 import xxhash
 from safetensors import safe_open
 
-from model import Config, RetNet, Tables
+from retain.torch import Model
 
 LEVELS = torch.tensor([-32, -26, -21, -16, -12, -9, -6, -3, 0, 3, 6, 9, 13, 17, 22, 28])
 
@@ -35,13 +33,13 @@ def load(path):
         metadata = file.metadata()
         assert (metadata["format"], metadata["format_version"]) == ("retain.model", "1")
         assert bytes(file.get_tensor("checksum").tolist()) == whole[-8:] == checksum
-        stored = json.loads(metadata["config"])
-        config = Config(**{f.name: stored.get(f.name, f.default) for f in fields(Config)})
-        theta = file.get_tensor("layers.0.mixer.theta").double() / checkpoint.UNITS_PER_RADIAN
-        model = RetNet(config, Tables(theta, file.get_tensor("layers.0.mixer.log_decay"))).double()
-        for name, weight in model.state_dict().items():
+        keys = json.loads(metadata["config"])
+        del keys["model_type"], keys["format_version"]
+        theta, log_decay = (file.get_tensor(f"layers.0.mixer.{n}") for n in ("theta", "log_decay"))
+        model = Model(**keys, theta=theta.numpy(), log_decay=log_decay).double()
+        for name, weight in model.requires_grad_(False).named_parameters():
             tensor = file.get_tensor(name)
             if packing := metadata.get(f"packing/{name}"):
                 tensor = unpack(tensor, packing)[: weight.shape[0], : weight.shape[1]]
             weight.copy_(tensor)
-    return model.eval().requires_grad_(False)
+    return model.eval()

@@ -1,6 +1,6 @@
 """Writes the converted models of today's format version into a new folder, with PyTorch's logits.
 
-Run it with tools/train on PYTHONPATH. Files of earlier versions stay as they are.
+Run it with the package installed and tools/train on PYTHONPATH. Files of earlier versions stay.
 """
 
 import subprocess
@@ -8,13 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import checkpoint
 import converted
 import torch
+from presets import preset_keys
 from safetensors.torch import save_file
 from train import train_tokenizer
 
-from model import PRESETS, Config, RetNet, make_tables
+from retain.torch import Model
 
 ROOT = Path(__file__).parents[2]
 TEXT = "Permission is granted, café."
@@ -26,12 +26,19 @@ def main(folder):
     tokenizer = train_tokenizer((ROOT / "LICENSE").read_text(), 270)
     ids = torch.tensor(tokenizer.encode(TEXT).ids)
     # No size is a whole number of tiles.
-    config = Config(tokenizer.get_vocab_size(), 40, 2, 2, 10, 18, 50)
+    net = Model(
+        vocab_size=tokenizer.get_vocab_size(),
+        bos_token_id=0,
+        tie_word_embeddings=True,
+        hidden_size=40,
+        num_hidden_layers=2,
+        value_dim=18,
+        intermediate_size=50,
+        **preset_keys("xpos-retention", 2, 10, 512),
+    )
     expected = {"input_ids": ids}
     with tempfile.TemporaryDirectory() as source:
-        checkpoint.save(
-            RetNet(config, make_tables(PRESETS["xpos-retention"], 2, 10, 512)), 0, Path(source)
-        )
+        net.save(source, torch.bfloat16)
         tokenizer.save(f"{source}/tokenizer.json", pretty=False)
         for weights in ("q8", "q4"):
             path = folder / f"{weights}.safetensors"

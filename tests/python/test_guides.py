@@ -40,7 +40,7 @@ def run_console(block, folder):
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
 def test_the_commands_do_what_the_guide_says(guide, tmp_path):
-    for name in ("build", "models", "LICENSE"):
+    for name in ("build", "examples", "models", "LICENSE"):
         (tmp_path / name).symlink_to(ROOT / name)
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", guide.read_text(), re.M | re.S)
     assert blocks

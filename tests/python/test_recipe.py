@@ -1,10 +1,11 @@
 import json
 
-import checkpoint
 import pytest
 import torch
 from conftest import ROOT
 from safetensors.torch import load_file, save_file
+
+from retain.torch import Model
 
 TINY = ("--steps", 60, "--batch", 2, "--window", 48, "--width", 24, "--layers", 2, "--heads", 2)
 
@@ -23,7 +24,7 @@ def test_a_model_trained_on_any_text_runs_as_in_pytorch(tool, tmp_path):
     tool("train/run", text, "-o", model, *TINY)
     assert "already holds a model" in tool("train/run", text, "-o", model, *TINY, status=2)
 
-    pytorch = checkpoint.load(model)
+    pytorch = Model.load(model)
     score = json.loads(tool("run", "score", ROOT / "LICENSE", "--json", "--model", model))
     assert score["perplexity"] < pytorch.config.vocab_size
 

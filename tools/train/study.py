@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from presets import MIXERS
 from study_report import PERPLEXITY_AT, RESOLUTION_AT, Row, markdown_table, write_plot
-
-from model import PRESETS
 
 HERE = Path(__file__).resolve().parent
 RETAIN = HERE / "../../build/retain"
@@ -135,7 +134,7 @@ def measure(folder: Path, run: Run, mask: str | None, window: int) -> Row:
 
 def measure_all(folder: Path, window: int) -> list[Row]:
     masks: dict[str, list[str | None]] = {"attention": ["causal", "blockwise"], "retention": [None]}
-    cases = [(run, mask) for run in RUNS for mask in masks[PRESETS[run.preset].mixer]]
+    cases = [(run, mask) for run in RUNS for mask in masks[MIXERS[run.preset]]]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(lambda case: measure(folder, case[0], case[1], window), cases))
 

@@ -7,14 +7,14 @@ import sys
 import time
 from pathlib import Path
 
-import checkpoint
 import torch
 from muon import Muon
+from presets import MIXERS, preset_keys
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
 from torch.nn import functional
 
-from model import PRESETS, Config, RetNet, make_tables
+from retain.torch import Model
 
 BEGIN_TOKEN = "<|begin|>"
 SMALLEST_VOCABULARY = 257  # Every byte, and the begin token.
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("text", type=Path, help="a UTF-8 text file")
     add("-o", "--output", type=Path, required=True, help="the model directory to create")
-    add("--preset", choices=PRESETS, default="xpos-retention", help="how positions are mixed")
+    add("--preset", choices=MIXERS, default="xpos-retention", help="how positions are mixed")
     add("--steps", type=int, default=3000, help="optimiser steps")
     add("--batch", type=int, default=8, help="windows per step")
     add("--window", type=int, default=512, help="tokens per window; twice the xPos scale base")
@@ -79,7 +79,7 @@ def sample_windows(ids: Tensor, batch: int, window: int, begin_token: int) -> Te
     return windows
 
 
-def make_optimizers(model: RetNet, rate: float) -> list[torch.optim.Optimizer]:
+def make_optimizers(model: Model, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the layers' matrices, AdamW for the embedding and the norms."""
     matrices = [p for p in model.layers.parameters() if p.ndim == 2]
     norms = [p for p in model.parameters() if p.ndim == 1]
@@ -89,7 +89,7 @@ def make_optimizers(model: RetNet, rate: float) -> list[torch.optim.Optimizer]:
     ]
 
 
-def fit(model: RetNet, ids: Tensor, begin_token: int, args: argparse.Namespace) -> None:
+def fit(model: Model, ids: Tensor, begin_token: int, args: argparse.Namespace) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     print("training on", torch.cuda.get_device_name() if device.type == "cuda" else "the CPU")
     model.to(device)
@@ -125,22 +125,21 @@ def train(args: argparse.Namespace) -> None:
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)
     key_dim = args.width // args.heads
-    config = Config(
+    begin_token = tokenizer.get_vocab()[BEGIN_TOKEN]
+    model = Model(
         vocab_size=tokenizer.get_vocab_size(),
+        bos_token_id=begin_token,
+        tie_word_embeddings=True,
         hidden_size=args.width,
         num_hidden_layers=args.layers,
-        num_heads=args.heads,
-        key_dim=key_dim,
         value_dim=2 * key_dim,
         intermediate_size=3 * args.width,
-        mixer=PRESETS[args.preset].mixer,
+        dropout=args.dropout,
+        **preset_keys(args.preset, args.heads, key_dim, args.window / 2),
     )
-    tables = make_tables(PRESETS[args.preset], args.heads, key_dim, args.window / 2)
-    model = RetNet(config, tables, args.dropout)
     print(f"{len(ids):,} tokens, {sum(p.numel() for p in model.parameters()):,} weights")
-    begin_token = tokenizer.get_vocab()[BEGIN_TOKEN]
     fit(model, ids, begin_token, args)
-    checkpoint.save(model, begin_token, args.output)
+    model.save(args.output, torch.bfloat16)
     tokenizer.save(str(args.output / "tokenizer.json"), pretty=False)
 
 
