@@ -46,7 +46,7 @@ TEST_F(EmulatedModel, AStepOfDecodingReplaysOneGraphAndReturnsOnlyAnswers) {
                                     {.row = 1, .draw = detail::Draw{}}};
   detail::Answer answers[2];
   const auto step = [&] {
-    const StreamItem batch[] = {{&first, {&tokens[0], 1}}, {&second, {&tokens[1], 1}}};
+    const StreamItem batch[] = {{&first, {tokens.data(), 1}}, {&second, {&tokens[1], 1}}};
     detail::feed_and_ask(host, batch, {}, {asked, answers});
     tokens = {answers[0].token, answers[1].token};
   };
@@ -56,7 +56,7 @@ TEST_F(EmulatedModel, AStepOfDecodingReplaysOneGraphAndReturnsOnlyAnswers) {
   for (int i = 0; i < kSteps; ++i) step();
   EXPECT_EQ(counts.graph_launches, kSteps);
   EXPECT_EQ(counts.waits, kSteps);
-  EXPECT_EQ(counts.plain_launches, 0);
+  EXPECT_EQ(counts.graphs_built + counts.plain_launches, 0);
   EXPECT_EQ(counts.bytes_to_host, kSteps * sizeof answers);
 }
 
@@ -121,6 +121,15 @@ TEST_F(EmulatedModel, FramesGiveTheirOutputs) {
   EXPECT_LE(peak_error(predicted(host, stream, std::span(frames).first(5 * kInputDim)),
                        Floats(outputs.begin(), outputs.begin() + 5 * kOutputDim)),
             kLogitTolerance);
+}
+
+TEST_F(EmulatedModel, ACopyWithAnotherMaskSharesTheMatrices) {
+  const Model cpu = Model::load(fla_hybrid());
+  counts.bytes_to_device = 0;
+  const Model model = on_gpu(cpu);
+  const std::size_t whole = std::exchange(counts.bytes_to_device, 0);
+  EXPECT_EQ(model.with_mask(Mask::window, 5).fingerprint(), cpu.fingerprint());
+  EXPECT_LT(counts.bytes_to_device, whole / 10);
 }
 
 TEST_F(EmulatedModel, LimitsFollowTheGpusMemory) {

@@ -13,24 +13,29 @@ namespace {
 using CudaModel = ModelTest;
 using CudaModelLogits = ModelTest;
 
-/// Holds the first `most` rows of each checkpoint's logits to its authors'.
-void expect_golden_logits(const fs::path& folder_of_all, std::size_t most) {
-  Context context;
-  std::set<std::string> dialects;
-  for (const fs::path& folder : fs::directory_iterator(folder_of_all)) {
-    const Model model = Model::load(folder).with_backend(Backend::cuda);
-    std::vector<Token> tokens = input_ids(folder / "expected.safetensors");
-    tokens.resize(std::min(tokens.size(), most));
-    Floats expected = expected_logits(folder / "expected.safetensors");
-    expected.resize(tokens.size() * model.info().vocabulary);
-    EXPECT_LE(peak_error(logits_of(context, model, tokens), expected), kLogitTolerance) << folder;
-    dialects.insert(model.info().dialect);
+fs::path hybrid_checkpoint() { return golden() / "models/fla_hybrid_attention"; }
+
+Model in_float16(const fs::path& checkpoint, const ScratchFolder& folder) {
+  TensorFile file = TensorFile::load(checkpoint / "model.safetensors");
+  for (auto& [name, tensor] : file.tensors) {
+    const Floats floats = tensor.floats();
+    tensor = tensor_of("F16", tensor.dims, std::vector<Float16>(floats.begin(), floats.end()));
   }
-  EXPECT_THAT(dialects, testing::IsSupersetOf({"early-xpos", "fla", "syncdoth", "torchscale"}));
+  write_tensors(file, folder.copy_model(checkpoint) / "model.safetensors");
+  return Model::load(folder.path());
 }
 
 TEST_F(CudaModelLogits, OfEachGoldenCheckpointMatchInEveryDialect) {
-  expect_golden_logits(golden() / "models", 1000);
+  std::set<std::string> dialects;
+  for (const fs::path& folder : fs::directory_iterator(golden() / "models")) {
+    const Model model = on_gpu(Model::load(folder));
+    const fs::path expected = folder / "expected.safetensors";
+    EXPECT_LE(peak_error(logits_of(host, model, input_ids(expected)), expected_logits(expected)),
+              kLogitTolerance)
+        << folder;
+    dialects.insert(model.info().dialect);
+  }
+  EXPECT_THAT(dialects, testing::IsSupersetOf({"early-xpos", "fla", "syncdoth", "torchscale"}));
 }
 
 TEST_F(CudaModelLogits, FollowTheDefinitionOfEachOption) {
@@ -44,12 +49,14 @@ TEST_F(CudaModelLogits, FollowTheDefinitionOfEachOption) {
 }
 
 TEST_F(CudaModelLogits, MatchTheCpusInEachWeightTypeAndForm) {
-  const Model original = Model::load(golden() / "models/fla_hybrid_attention");
+  const Model original = Model::load(hybrid_checkpoint());
   const std::vector<Token> tokens = some_tokens(original, 6);
-  for (const auto& [type, form] : {std::pair{WeightType::bf16, Form::parallel},
-                                   {WeightType::q8, Form::recurrent},
-                                   {WeightType::q4, Form::chunkwise}}) {
-    const Model model = convert(host, original, type);
+  const ScratchFolder folder;
+  for (const auto& [model, form] :
+       {std::pair{convert(host, original, WeightType::bf16), Form::parallel},
+        {in_float16(hybrid_checkpoint(), folder), Form::chunkwise},
+        {convert(host, original, WeightType::q8), Form::recurrent},
+        {convert(host, original, WeightType::q4), Form::chunkwise}}) {
     EXPECT_LE(
         peak_error(logits_of(host, on_gpu(model), tokens, form), logits_of(host, model, tokens)),
         kLogitTolerance);
@@ -180,7 +187,7 @@ TEST_F(CudaModel, WhatWorksOnlyOnTheCpuSaysSo) {
       },
       "only with a model on the CPU"));
   const ScratchFolder folder;
-  const Model loaded = on_gpu(Model::load(golden() / "models/fla_hybrid_attention"));
+  const Model loaded = on_gpu(Model::load(hybrid_checkpoint()));
   EXPECT_TRUE(refuses([&] { convert(host, loaded, folder / "q8", {.weights = WeightType::q8}); },
                       "calibration runs only on the CPU"));
 }
