@@ -146,7 +146,7 @@ TEST_P(Streams, TakeVectorsForTokensAndGiveWhatTheHeadReads) {
   std::vector<double> products(kCount * vocabulary);
   Floats head_row(width);
   for (Index token = 0; token < vocabulary; ++token) {
-    detail::copy_row(weights.head, token, head_row.data());
+    detail::copy_row(weights.head.weights, token, head_row.data());
     for (Index t = 0; t < kCount; ++t) {
       products[t * vocabulary + token] =
           std::inner_product(head_row.begin(), head_row.end(), &hidden[t * width], 0.0);
