@@ -84,7 +84,8 @@ TEST_F(Predict, StopsAtABadFrameAndLeavesItsFilesAsTheyWere) {
   EXPECT_TRUE(predict(resumed, raw(frames)).refused("frame 200: feature 1 of the frame is NaN"));
   EXPECT_TRUE(wrote_all());
   EXPECT_EQ(read_file(state), saved);
-  EXPECT_EQ(predict({"-", "-o", "-"}, raw(frames)).out, raw(expected).substr(0, 200 * 12));
+  EXPECT_EQ(predict({"-", "-o", "-"}, raw(frames)).out,
+            raw(expected).substr(0, 200 * kOutputDim * sizeof(float)));
 }
 
 TEST_F(Predict, NamesAWrongShape) {

@@ -43,8 +43,12 @@ void expect_product(Context& single, Context& threaded, DType dtype, Index rows,
 
 TEST_P(Dense, ProductsAreAccurateAndTheSameInAnyBatch) {
   Context threaded = make_context(3);
-  for (const auto& [rows, outputs, inputs] :
-       {std::array<Index, 3>{1, 3, 1}, {5, 7, 3}, {11, 101, 37}, {23, 130, 128}, {29, 18, 4100}}) {
+  for (const auto& [rows, outputs, inputs] : {std::array<Index, 3>{1, 3, 1},
+                                              {5, 7, 3},
+                                              {2, 40, 3},
+                                              {11, 101, 37},
+                                              {23, 130, 128},
+                                              {29, 18, 4100}}) {
     expect_product<float>(context, threaded, DType::f32, rows, outputs, inputs);
     expect_product<BFloat16>(context, threaded, DType::bf16, rows, outputs, inputs);
     expect_product<Float16>(context, threaded, DType::f16, rows, outputs, inputs);

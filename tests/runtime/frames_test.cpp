@@ -52,8 +52,9 @@ TEST_P(Frames, ShareABatchThatIsLargerThanTheLimit) {
   const Floats expected = whole(model);
   Context limited({.code_path = std::string(context.code_path()), .block_limit = 2});
   std::vector<Stream> streams(3, Stream(model));
-  const std::vector<StreamItem> batch = {
-      {&streams[0], {}, rows(0, 1)}, {&streams[1], {}, rows(0, 5)}, {&streams[2], {}, rows(0, 2)}};
+  const std::vector<StreamItem> batch = {{streams.data(), {}, rows(0, 1)},
+                                         {&streams[1], {}, rows(0, 5)},
+                                         {&streams[2], {}, rows(0, 2)}};
   Floats last(3 * kOutputDim);
   Stream::feed_batch(limited, batch, {.logits = last});
   for (Index i = 0; i < 3; ++i) {

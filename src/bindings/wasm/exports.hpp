@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "retain/context.hpp"
-#include "retain/spec.hpp"
+#include "retain/stream.hpp"
 
 /// Each returns whether it succeeded, and leaves its result or its message as the reply.
 // Emscripten exports whatever is marked as used.
@@ -69,5 +69,8 @@ bool guarded(const Work& work) noexcept {
 void require_fits(const char* name, double floats);
 /// The same for a head's matrix and for the keys and values of `tokens`, in all heads.
 void require_state_fits(const Shape& shape, double tokens);
+
+/// Throws unless such a stream fits. A `keep` of NaN is the default.
+StreamOptions stream_options(const Model& model, int undo, int token_limit, double keep);
 
 }  // namespace retain::wasm

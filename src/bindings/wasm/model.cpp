@@ -17,12 +17,12 @@ RETAIN_EXPORT model_load(const char* path, std::size_t size, int mask, int block
 RETAIN_EXPORT model_info(const Held<Model>* model) {
   return guarded([&] {
     const ModelInfo& info = model->value.info();
-    reply(detail::concat(R"({"dialect":")", info.dialect, R"(","vocabulary":)", info.vocabulary,
-                         R"(,"width":)", info.width, R"(,"layers":)", info.layers,
-                         R"(,"parameters":)", info.parameters, R"(,"beginToken":)",
-                         info.begin_token ? detail::concat(*info.begin_token) : "null",
-                         R"(,"trainedLength":)",
-                         info.trained_length ? detail::concat(*info.trained_length) : "null", "}"));
+    reply(detail::concat(
+        R"({"dialect":")", info.dialect, R"(","vocabulary":)", info.vocabulary, R"(,"inputDim":)",
+        info.input_dim, R"(,"outputDim":)", info.output_dim, R"(,"width":)", info.width,
+        R"(,"layers":)", info.layers, R"(,"parameters":)", info.parameters, R"(,"beginToken":)",
+        info.begin_token ? detail::concat(*info.begin_token) : "null", R"(,"trainedLength":)",
+        info.trained_length ? detail::concat(*info.trained_length) : "null", "}"));
   });
 }
 

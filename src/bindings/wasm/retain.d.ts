@@ -29,7 +29,7 @@ export interface LoadOptions {
   block?: number;
 }
 
-/** A language model with its tokenizer. Any number of streams may share it. */
+/** A language model with its tokenizer, or a model of frames. Any number of streams may share it. */
 export class Model {
   private constructor();
 
@@ -43,6 +43,9 @@ export class Model {
   /** Whose conventions it follows, as "fla" or "torchscale". */
   readonly dialect: string;
   readonly vocabulary: number;
+  /** The numbers in each frame that it takes, and in what it gives for one. 0 if it takes tokens. */
+  readonly inputDim: number;
+  readonly outputDim: number;
   readonly width: number;
   readonly layers: number;
   readonly parameters: number;
@@ -126,7 +129,7 @@ export interface Message {
 export class Stream {
   constructor(model: Model, options?: StreamOptions);
 
-  /** How many tokens and vectors it has taken. */
+  /** How many tokens, vectors or frames it has taken. */
   readonly position: number;
   /** The memory that holds all it remembers. */
   readonly stateBytes: number;
@@ -146,6 +149,11 @@ export class Stream {
    */
   feedVectors(vectors: Float32Array, options?: FeedOptions): Float32Array;
   /**
+   * For a model of frames: takes [count, inputDim], and returns [count, outputDim]. If a frame holds
+   * NaN or infinity, none is taken.
+   */
+  predict(frames: Float32Array): Float32Array;
+  /**
    * Takes `prompt` now, and returns an iterator over the text that the model writes after it. Each
    * piece is whole characters, and is computed only when it is asked for.
    */
@@ -156,7 +164,7 @@ export class Stream {
    */
   reply(message: string, options?: ReplyOptions): Generator<string, void, void>;
 
-  /** Takes back the last tokens or vectors, to the bit. */
+  /** Takes back the last tokens, vectors or frames, to the bit. */
   undo(tokens: number): void;
   /** Goes back to how it was made. */
   reset(): void;

@@ -21,14 +21,14 @@ std::optional<T> if_given(double number) {
   return std::isnan(number) ? std::nullopt : std::optional(static_cast<T>(number));
 }
 
+}  // namespace
+
 StreamOptions stream_options(const Model& model, int undo, int token_limit, double keep) {
   detail::data_of(model).for_each_mixer(
       [&](const detail::Mixer& mixer) { require_state_fits(mixer.op->spec().shape, 2.0 * undo); });
   require_fits("the state", (undo + 1.0) * static_cast<double>(model.info().width));
   return {.undo = undo, .token_limit = token_limit, .keep = if_given<Index>(keep)};
 }
-
-}  // namespace
 
 RETAIN_EXPORT stream_create(const Held<Model>* model, int undo, int token_limit, double keep,
                             int draft, bool has_system, const char* system, std::size_t size) {
@@ -93,6 +93,11 @@ RETAIN_EXPORT stream_feed_vectors(Held<Session>* session, const float* vectors, 
                         {.rows = every ? OutputRows::every : OutputRows::last,
                          .hidden = reply_floats(every ? static_cast<Index>(size) : width)});
   });
+}
+
+/// Throws, since a session's model takes no frames.
+RETAIN_EXPORT stream_require_frames(const Held<Session>* session) {
+  return guarded([&] { detail::for_frames(session->value.stream().model()); });
 }
 
 /// Replies with the options for one of the next three.

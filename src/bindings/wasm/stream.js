@@ -1,4 +1,4 @@
-// Texts and conversations going through a model.
+// Texts, conversations and frames going through a model.
 import * as check from "./arguments.js";
 import { RetainError } from "./arguments.js";
 import { Handle, asNumber, asText, call } from "./bridge.js";
@@ -65,12 +65,16 @@ class Fork {
 function create(model, options) {
   const defaults = { system: undefined, undo: 0, tokenLimit: 0, keep: undefined, draft: 8 };
   const { system, undo, tokenLimit, keep, draft } = check.options("options", options, defaults);
-  return call(
-    "stream_create",
+  const memory = [
     addressOf(model),
     check.integer("undo", undo),
     check.integer("tokenLimit", tokenLimit),
     check.optional("keep", keep, check.integer),
+  ];
+  if (model.inputDim > 0 && system === undefined) return call("frames_create", ...memory);
+  return call(
+    "stream_create",
+    ...memory,
     check.integer("draft", draft),
     system !== undefined,
     check.text("system", system === undefined ? "" : system),
@@ -85,11 +89,16 @@ export class Stream {
   constructor(model, options = {}) {
     const reply = model instanceof Fork ? model.reply : create(model, options);
     this.#handle = new Handle("the stream", reply);
-    this.#sizes = { vocabulary: model.vocabulary, width: model.width };
+    this.#sizes = { vocabulary: model.vocabulary, width: model.width, inputDim: model.inputDim };
   }
 
   #call(name, ...rest) {
-    return call(`stream_${name}`, this.#handle.address, ...rest);
+    const kind = this.#sizes.inputDim > 0 ? "frames" : "stream";
+    return call(`${kind}_${name}`, this.#handle.address, ...rest);
+  }
+
+  #requireText() {
+    if (this.#sizes.inputDim > 0) this.#call("require_text");
   }
 
   get position() {
@@ -101,10 +110,12 @@ export class Stream {
   }
 
   get ending() {
+    if (this.#sizes.inputDim > 0) return null;
     return asText(this.#call("ending")) || null;
   }
 
   get messages() {
+    if (this.#sizes.inputDim > 0) return [];
     const list = new Uint8Array(this.#call("messages"));
     const messages = [];
     let start = 0;
@@ -126,6 +137,7 @@ export class Stream {
   }
 
   feed(tokens, options = {}) {
+    this.#requireText();
     const ids =
       typeof tokens === "string"
         ? new Int32Array(this.#call("encode", check.text("tokens", tokens)))
@@ -134,6 +146,7 @@ export class Stream {
   }
 
   feedVectors(vectors, options = {}) {
+    this.#requireText();
     const { width } = this.#sizes;
     if (check.floats("vectors", vectors).length % width !== 0) {
       throw new RetainError(`vectors has ${vectors.length} values, but must be [count, ${width}]`);
@@ -141,7 +154,17 @@ export class Stream {
     return this.#feed("feed_vectors", "vectors", vectors, options);
   }
 
+  predict(frames) {
+    const { inputDim } = this.#sizes;
+    if (inputDim === 0) this.#call("require_frames");
+    if (check.floats("frames", frames).length % inputDim !== 0) {
+      throw new RetainError(`frames has ${frames.length} values, but must be [count, ${inputDim}]`);
+    }
+    return new Float32Array(this.#call("predict", frames));
+  }
+
   generate(prompt = "", given = {}) {
+    this.#requireText();
     const options = check.options("options", given, { ...REPLY_OPTIONS, pause: false });
     if (typeof prompt === "string") {
       return this.#start("generate", check.text("prompt", prompt), options);
@@ -151,6 +174,7 @@ export class Stream {
   }
 
   reply(message, given = {}) {
+    this.#requireText();
     const options = check.options("options", given, REPLY_OPTIONS);
     return this.#start("reply", check.text("message", message), options);
   }
