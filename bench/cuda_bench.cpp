@@ -1,5 +1,6 @@
 // The operators on the GPU, through the public API. Times are the host's, up to the end of the
-// work. Bytes are the least that a call must move: its arrays and caches once, and states twice.
+// work. Bytes are the least that a call must move: its arrays, caches and states once,
+// and a state again whenever it folds.
 //
 // Under the emulator, which only rehearses this file, all sizes shrink and all times are NaN.
 #include <algorithm>
@@ -18,8 +19,9 @@ namespace {
 
 using cuda::detail::DeviceMemory;
 
-/// Calls between two waits, so that the GPU is never idle for the host.
-constexpr Index kQueued = 16;
+/// Calls between two waits, so that the GPU is never idle for the host. Decoding folds once in
+/// them.
+constexpr Index kQueued = gpu::kGridChunk;
 
 Index or_emulated(Index size, Index small) {
   return cuda::is_emulated() ? std::min(size, small) : size;
@@ -80,7 +82,7 @@ struct Arrays {
 struct Work {
   std::size_t bytes;
   Index tokens = 0;
-  std::size_t held = 0;  ///< The bytes of the states or caches.
+  std::size_t held = 0;  ///< The bytes of the states or caches that it reads.
 };
 
 template <class Call>
@@ -120,7 +122,15 @@ void retention(benchmark::State& bench, Form form, DType dtype, Gate gate, bool 
       context, Retention(gate == Gate::none ? Spec::xpos_retention(arrays.shape)
                                             : Spec::gated(arrays.shape, gate, delta_rule)));
   cuda::State state(context, op, {.slots = arrays.batch.streams});
-  measure(bench, context, {arrays.bytes + 2 * state.bytes(), arrays.tokens(), state.bytes()},
+  // Decoding finds half a chunk pending on average, and folds once a chunk.
+  const bool only_reads = form == Form::chunkwise && arrays.batch.q.extents.tokens == 1;
+  const Shape& shape = arrays.shape;
+  const std::size_t bytes = arrays.batch.streams * shape.heads * sizeof(float);
+  const std::size_t matrices = bytes * shape.key_dim * shape.value_dim;
+  const std::size_t token = bytes * (shape.key_dim + shape.value_dim + op.spec().gate_dim());
+  const std::size_t read = matrices + (only_reads ? token * (gpu::kGridChunk - 1) / 2 : 0);
+  const std::size_t written = only_reads ? token + matrices / gpu::kGridChunk : matrices;
+  measure(bench, context, {arrays.bytes + read + written, arrays.tokens(), read},
           [&] { op.run(context, state, arrays.batch, form); });
   state.position(context);  // It throws if the gates were refused, which takes no time.
 }
@@ -165,12 +175,14 @@ void register_cuda_benchmarks() {
         in_shapes(bench, {{8, 16, 8192, 128, 128},
                           {8, 32, 8192, 64, 64},
                           {4, 8, 8192, 256, 512},
-                          {1, 8, 131072, 128, 128}});
-      } else if (form == Form::recurrent) {
-        in_shapes(bench, {{256, 16, 1, 128, 128},
+                          {1, 16, 8192, 128, 128},
+                          {1, 8, 131072, 128, 128},
+                          {256, 16, 1, 128, 128},
                           {256, 32, 1, 64, 64},
                           {64, 8, 1, 256, 512},
-                          {1, 16, 1, 128, 128}});
+                          {1, 8, 1, 256, 512}});
+      } else if (form == Form::recurrent) {
+        in_shapes(bench, {{256, 16, 1, 128, 128}});
       } else {
         in_shapes(bench, {{1, 16, 4096, 128, 128}});
       }
@@ -181,7 +193,6 @@ void register_cuda_benchmarks() {
   for (const auto& [name, gate, delta_rule] : {std::tuple("head_gate", Gate::head, false),
                                                {"channel_gate", Gate::channel, false},
                                                {"gated_delta", Gate::head, true}}) {
-    // A call of one token runs the recurrent form.
     in_shapes(timed(add_benchmark(std::string("retention/") + name + "/bf16", retention,
                                   Form::chunkwise, DType::bf16, gate, delta_rule)),
               {{8, 16, 8192, 128, 128}, {256, 16, 1, 128, 128}});

@@ -100,7 +100,7 @@ class RETAIN_API State {
   std::uint64_t position(Context& context, Index slot = 0) const;
   /// Forgets everything.
   void reset(Context& context, Index slot = 0, std::uint64_t position = 0);
-  /// Goes on from where a CPU state of the same spec stands.
+  /// Goes on from where a CPU state of the same spec stands, with its pending tokens.
   void upload(Context& context, const retain::State& from, Index slot = 0);
   /// The reverse, which leaves the slot untouched.
   void download(Context& context, retain::State& to, Index slot = 0) const;
@@ -111,6 +111,10 @@ class RETAIN_API State {
 };
 
 /// retain::Retention on the context's device. It is immutable and cheap to copy.
+///
+/// A stream has the same bits in any batch whose arrays are aligned alike. In the chunkwise form, a
+/// call of one token only reads the matrix, but for once in 16. Unless tensor cores take 16-bit
+/// input, that form also has the same bits however the stream is cut, as the recurrent form has.
 class RETAIN_API Retention {
  public:
   Retention(Context& context, const retain::Retention& op);

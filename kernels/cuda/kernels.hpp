@@ -151,6 +151,7 @@ struct Call {
 ///     chunkwise_mma   the chunkwise form on tensor cores  4·Dk·Dv + 80(Dk + Dv), up to 128×128
 ///     chunkwise_fma   it or the recurrent, in float32     4·Dk·Dv + 26·Dk·Dv/64 + 17·Dv
 ///     tiled_mma       the parallel form and attention     2(Dk + Dv) for each key
+///     gated_mma       chunkwise with a head's gate        8·Dk·Dv + 80·Dk + 240·Dv, at 128×128
 ///     gated_parallel  the parallel form with gates        2(Dk + Dv) for each key
 ///
 /// The delta rule adds about half. Retention moves 4(Dk + Dv) bytes for each token, and reads
@@ -169,8 +170,9 @@ enum class Kernel {
   tiled_mma_256,
   screen_gates,
   gated_parallel,  ///< Any shape, type and strides, in float32.
+  gated_mma,
 };
-constexpr int kKernels = static_cast<int>(Kernel::gated_parallel) + 1;
+constexpr int kKernels = static_cast<int>(Kernel::gated_mma) + 1;
 
 struct Geometry {
   int threads;
@@ -181,6 +183,8 @@ struct Geometry {
 
 /// `chunkwise_fma` gives each warp the rows of this many pairs.
 constexpr int kPairsPerWarp = 16;
+/// Of `gated_mma`.
+constexpr int kMostGatedKeyDim = 128;
 /// For `carry`, a part is this many rows of a panel.
 constexpr int kCarryRows = 32;
 
@@ -198,6 +202,7 @@ constexpr Geometry geometry(Kernel kernel) {
       return {128, 64, kAll, 3};
     case Kernel::chunkwise_mma_128:
     case Kernel::chunkwise_mma_256:
+    case Kernel::gated_mma:
       return {256, 128, kAll, 1};
     case Kernel::tiled_mma_64:
       return {128, 64, kLongestTile, 2};
@@ -228,5 +233,6 @@ Entry chunkwise_fma_entry(Kernel kernel, int threads);
 Entry chunkwise_mma_entry(Kernel kernel);
 Entry tiled_mma_entry(Kernel kernel);
 Entry gated_entry(Kernel kernel);
+Entry gated_mma_entry();
 
 }  // namespace retain::gpu

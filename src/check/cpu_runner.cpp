@@ -115,7 +115,6 @@ class CpuRunner : public Runner {
   std::string describe() const override {
     return concat(name(), ", ", count_of(context_.threads(), "thread"));
   }
-  bool is_exact() const override { return true; }
   bool rounds_operands(const Case&) const override { return false; }
 
   std::unique_ptr<CaseRun> start(const Case& inputs) override {

@@ -281,7 +281,8 @@ class Identities {
     causal.position = 0;
     Case blockwise = as_attention(causal, {Mask::blockwise, block});
     const Floats output = run(blockwise);
-    const double tolerance = runner_.is_exact() ? 0 : Truth(blockwise).tolerance(form_);
+    const double tolerance =
+        runner_.rounds_operands(blockwise) ? Truth(blockwise).tolerance(form_) : 0;
     const auto compare = [&](const Floats& other, Index first, Index last) {
       const Dims dims = causal.output_dims();
       add(judged(

@@ -50,10 +50,8 @@ class Runner {
   virtual std::string name() const = 0;
   /// As "avx2, 2 threads".
   virtual std::string describe() const = 0;
-  /// Whether chunkwise retention and attention give the same bits however a stream is cut, and a
-  /// NaN never reaches an earlier output.
-  virtual bool is_exact() const = 0;
-  /// Whether this case's products take 16-bit operands.
+  /// Whether this case's products take 16-bit operands. If not, chunkwise retention and attention
+  /// give the same bits however a stream is cut, and a NaN never reaches an earlier output.
   virtual bool rounds_operands(const Case& inputs) const = 0;
 
   /// The case and the runner must outlive what it returns.

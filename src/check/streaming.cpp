@@ -38,7 +38,7 @@ void hold_to_reference(const Trial& trial, const std::string& name, const Outcom
 
 void check_splits(const Trial& trial, const Way& way, const Outcome& whole) {
   const std::string name = way.name + ".any_split";
-  if (way.form != Form::chunkwise || !trial.runner.is_exact()) {
+  if (way.form != Form::chunkwise || trial.runner.rounds_operands(trial.inputs)) {
     hold_to_reference(trial, name, run_ragged(trial, way.form),
                       trial.truth.tolerance(trial.runner, way.form, 1));
     return;
@@ -77,7 +77,7 @@ void check_causality(const Trial& trial, const Way& way, const Outcome& whole) {
   }
   // Odd, so that the change starts inside a chunk.
   const Index present = std::min(tokens - 1, (2 * tokens / 3) | 1);
-  const bool takes_nan = trial.runner.is_exact();
+  const bool takes_nan = !trial.runner.rounds_operands(trial.inputs);
   Case changed = trial.inputs;
   for (Tensor* input : {&changed.q, &changed.k, &changed.v}) {
     *input = change_tokens(*input, present, tokens, takes_nan ? NAN : -0.5F);

@@ -61,7 +61,6 @@ class FaultyRunner : public Runner {
 
   std::string name() const override { return "faulty"; }
   std::string describe() const override { return name(); }
-  bool is_exact() const override { return true; }
   bool rounds_operands(const Case&) const override { return false; }
   std::unique_ptr<CaseRun> start(const Case& inputs) override {
     return std::make_unique<FaultyRun>(*real_, inputs, fault_);

@@ -286,7 +286,8 @@ void DeviceTest::expect_streams_apart(const Spec& spec, const std::vector<std::i
 testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const Storage& storage,
                                             const std::vector<Index>& pieces) {
   round_inputs(problem, storage.in);
-  const bool is_float32 = form == Form::recurrent || cuda::detail::is_gated(problem.op.spec());
+  const bool is_float32 =
+      form == Form::recurrent || !cuda::detail::suits_tensor_cores(problem.op.spec());
   const DType operands = is_float32 ? DType::f32 : storage.in;
   return is_close(run(problem, form, storage, pieces), problem.truth(),
                   std::max(tolerance_of(operands), tolerance_of(storage.out)));

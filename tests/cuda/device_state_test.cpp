@@ -197,6 +197,25 @@ TEST_P(CudaDeviceState, UndoForkAndSavingChangeNoBit) {
   }
 }
 
+TEST_P(CudaDeviceState, TheWholeBoundCanBeUndoneWhileTheLogGoesRound) {
+  constexpr Index kBound = 18;
+  const Problem problem(family({1, 4, 4}), 110);
+  use(problem);
+  DeviceState state = start(problem, kBound);
+  Floats output = problem.blank_output();
+  std::vector<Floats> contents;
+  for (Index token = 0; token < problem.tokens; ++token) {
+    contents.push_back(all_numbers(state.export_content()));
+    if (token >= kBound) {
+      DeviceState fork = state;
+      fork.undo(kBound);
+      ASSERT_TRUE(same_bits(all_numbers(fork.export_content()), contents[token - kBound])) << token;
+    }
+    pass({{&state, &problem, 1, &output}});
+  }
+  EXPECT_TRUE(is_close({output, matrix_after(problem, state)}, problem.truth()));
+}
+
 TEST_P(CudaDeviceState, LentUndoComesAndGoesInMidChunk) {
   const Problem problem(family({2, 4, 4}, Gate::head), 40);
   use(problem);

@@ -153,7 +153,8 @@ TEST_F(Emulated, SixteenBitInputGoesThroughTensorCores) {
                               HasSubstr("chunkwise_mma")));
       launches.clear();
       attend({Spec::xpos(shape), {}, 2}, {dtype});
-      EXPECT_THAT(launches, ElementsAre(HasSubstr("tiled_mma"), HasSubstr("append")));
+      EXPECT_THAT(launches,
+                  ElementsAre(HasSubstr("tiled_mma"), HasSubstr("open"), HasSubstr("append")));
     }
   }
 }
@@ -164,6 +165,38 @@ TEST_F(Emulated, DecodingIsOneLaunchAndALongStreamIsCutUp) {
   EXPECT_THAT(
       kernels_for({1, 8, 8}, gpu::kLeastSegment + 1, Form::chunkwise, DType::bf16),
       ElementsAre(HasSubstr("fma"), HasSubstr("mma"), HasSubstr("carry"), HasSubstr("mma")));
+}
+
+TEST_F(Emulated, DecodingReadsTheMatrixOnceAndWritesItOnceAChunk) {
+  constexpr Shape kShape = {.heads = 1, .key_dim = 128, .value_dim = 128};
+  constexpr std::size_t kMatrixBytes = sizeof(float) * 128 * 128;
+  for (const Spec& spec : {Spec::retnet(kShape), Spec::gated(kShape, Gate::head, true)}) {
+    const Problem problem(spec, 4);
+    const cuda::Retention op(context(), problem.op);
+    cuda::State state(context(), op, {.position = 13});
+    const DeviceBatch arrays(problem, {DType::bf16});
+    for (Index token = 0; token < 4; ++token) {
+      emulator::Controls& counts = emulator::controls();
+      counts.bytes_loaded = counts.bytes_stored = 0;
+      op.run(context(), state, arrays.slice(token, 1));
+      context().synchronize();
+      EXPECT_EQ(counts.bytes_loaded / kMatrixBytes, 1U) << token;
+      EXPECT_EQ(counts.bytes_stored / (kMatrixBytes / 8), token == 2 ? 8U : 0U) << token;
+    }
+  }
+}
+
+TEST_F(Emulated, OnlyAHeadsGateWithoutTablesGoesThroughTensorCores) {
+  Spec decaying = Spec::gated({1, 8, 8}, Gate::head);
+  decaying.log_decay.back() = -1;
+  for (const auto& [spec, kernel] :
+       {std::pair(Spec::gated({1, 8, 8}, Gate::head, true), "gated_mma"),
+        {Spec::gated({1, 8, 8}, Gate::channel), "chunkwise_fma"},
+        {Spec::gated({1, 136, 8}, Gate::head), "chunkwise_fma"},
+        {decaying, "chunkwise_fma"}}) {
+    run(Problem(spec, 2), Form::chunkwise, {DType::bf16});
+    EXPECT_THAT(launches.back(), HasSubstr(kernel));
+  }
 }
 
 TEST_F(Emulated, AnOldDriverIsToldFromAMissingOne) {
@@ -214,6 +247,8 @@ TEST_F(Emulated, TheGatedKernelsNeedNoLanesInStep) {
   for (const Form form : {Form::parallel, Form::chunkwise, Form::recurrent}) {
     EXPECT_TRUE(agrees(problem, form, {}));
   }
+  EXPECT_TRUE(agrees(Problem(Spec::gated({1, 8, 8}, Gate::head, true), 18), Form::chunkwise,
+                     {DType::bf16}));
 }
 
 TEST_F(Emulated, AKernelsFaultReachesTheCaller) {

@@ -232,6 +232,92 @@ TEST_P(CudaGated, WithNoStateTheContextReportsABadGate) {
   EXPECT_THAT(output_of(arrays), Each(IsNan()));
 }
 
+/// A gate for each head, no tables and tidy 16-bit rows.
+class CudaGatedOnTensorCores : public DeviceTest {
+ protected:
+  /// Operands have 16 bits of precision, but float16's q and k are rounded to bfloat16.
+  static constexpr double kSplitTolerance = 5e-5;
+
+  testing::AssertionResult agrees(Problem problem, const std::vector<Index>& pieces = {},
+                                  DType dtype = DType::bf16) {
+    problem.randomize_initial_matrix();
+    round_inputs(problem, dtype);
+    return is_close(run(problem, Form::chunkwise, {dtype}, pieces), problem.truth(),
+                    dtype == DType::bf16 ? kSplitTolerance : kHalfTolerance);
+  }
+};
+
+TEST_F(CudaGatedOnTensorCores, TakesEveryWidthOfKernel) {
+  for (const Shape& shape : {Shape{1, 128, 136}, {2, 8, 8, 1}, {2, 40, 24, {}, {}, 1}}) {
+    for (const bool delta_rule : {false, true}) {
+      Problem problem(Spec::gated(shape, Gate::head, delta_rule), 75);
+      for (float& g : problem.g) g /= 16;  // So that the first tokens still count at the end.
+      EXPECT_TRUE(agrees(problem, {1, 1, 71})) << shape.key_dim << ", " << delta_rule;
+    }
+  }
+  EXPECT_TRUE(agrees(Problem(Spec::gated({1, 24, 8}, Gate::head, true), 140), {}, DType::f16));
+  EXPECT_TRUE(agrees(Problem(Spec::gated(kSmall, Gate::none, true), 70)));
+}
+
+TEST_F(CudaGatedOnTensorCores, NoGateIsTooSteep) {
+  for (const float steep : {-1e4F, -3e38F, -INFINITY}) {
+    Problem problem(Spec::gated(kSmall, Gate::head, true), 100);
+    std::ranges::fill(problem.g, -1e-3F);
+    for (const Index token : {2, 3, 31, 32, 64}) problem.g[token] = steep;
+    EXPECT_TRUE(agrees(problem)) << steep;
+  }
+}
+
+TEST_F(CudaGatedOnTensorCores, KeysThatAreAlikeAndReflectionsKeepTheirPrecision) {
+  Problem problem(Spec::gated({1, 32, 8}, Gate::head, true), 400);
+  std::ranges::fill(problem.g, -1e-5F);
+  std::ranges::fill(problem.beta, 2.0F);
+  EXPECT_TRUE(agrees(problem));
+  std::ranges::fill(problem.beta, 1.0F);
+  for (float& key : problem.k) key = 0.17F + key / 16;
+  EXPECT_TRUE(agrees(problem));
+}
+
+TEST_F(CudaGatedOnTensorCores, TheFutureCannotTouchThePast) {
+  const Problem original(Spec::gated(kSmall, Gate::head, true), 70);
+  const Floats before = run(original, Form::chunkwise, {DType::bf16}).output;
+  for (const Index token : {1, 17, 63, 65}) {
+    Problem changed = original;
+    for (Floats* input : {&changed.q, &changed.k, &changed.v}) {
+      std::fill_n(&(*input)[token * 8], 8, 3.0F);
+    }
+    changed.g[token] = -INFINITY;
+    changed.beta[token] = 2;
+    const Floats after = run(changed, Form::chunkwise, {DType::bf16}).output;
+    ASSERT_TRUE(same_bits(std::span(after).first(token * 8), std::span(before).first(token * 8)));
+    ASSERT_NE(after[token * 8], before[token * 8]);
+  }
+}
+
+TEST_F(CudaGatedOnTensorCores, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
+  expect_streams_apart(Spec::gated(kSmall, Gate::head, true), {0, 1, 25, 70, 70}, Form::chunkwise,
+                       DType::bf16, kSplitTolerance);
+}
+
+TEST_F(CudaGatedOnTensorCores, ABadGateStopsItsStream) {
+  Problem problem(Spec::gated(kSmall, Gate::head), 3);
+  problem.g.back() = 1;
+  const cuda::Retention op(context(), problem.op);
+  cuda::State state(context(), op);
+  const DeviceBatch arrays(problem, {DType::bf16});
+  op.run(context(), state, arrays.slice(0, 3));
+  EXPECT_THAT(output_of(arrays), Each(IsNan()));
+  EXPECT_TRUE(refuses([&] { state.position(context()); }, "given a g "));
+  EXPECT_EQ(state.position(context()), 0U);
+}
+
+TEST_F(CudaGatedOnTensorCores, GivesTheSameBitsEveryTimeOnAFullGpu) {
+  const Problem problem(Spec::gated(or_small({300, 128, 128}), Gate::head, true), 200);
+  EXPECT_TRUE(agrees(problem));
+  const auto output = [&] { return run(problem, Form::chunkwise, {DType::bf16}).output; };
+  EXPECT_TRUE(same_bits(output(), output()));
+}
+
 // Several blocks to a multiprocessor and more than one wave: what the emulator cannot see.
 TEST_P(CudaGated, GivesTheSameBitsEveryTimeOnAFullGpu) {
   for (const Shape& shape : {Shape{300, 128, 128}, {2, 256, 512}}) {

@@ -70,6 +70,16 @@ TEST_F(CudaGolden, TheCheckerHoldsGatedKernelsToFloat32) {
   EXPECT_TRUE(report.passed()) << report.json();
 }
 
+TEST_F(CudaGolden, TheCheckerTakesTheDeltaRuleOnTensorCores) {
+  const CheckOptions options = {.backend = Backend::cuda};
+  const detail::Case inputs = detail::random_case(
+      {.shape = {1, 8, 8}, .streams = 1, .tokens = 70, .gate = Gate::head, .delta_rule = true},
+      {.dtype = DType::bf16});
+  EXPECT_TRUE(detail::make_cuda_runner()->rounds_operands(inputs));
+  const Report report = detail::check_case(inputs, detail::Runners(options), options);
+  EXPECT_TRUE(report.passed()) << report.json();
+}
+
 /// What `retain check CASE --backend cuda` does, but with CUDA set up once for all cases.
 class CudaChecker : public DeviceTest,
                     public testing::WithParamInterface<std::tuple<std::string, DType>> {};

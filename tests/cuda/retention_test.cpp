@@ -1,6 +1,7 @@
 // What tests/ops asks of retention on the CPU, in sizes that the emulator gets through.
 #include <cmath>
 
+#include "backend/cuda/context.hpp"
 #include "cuda/device.hpp"
 
 namespace retain::test {
@@ -231,7 +232,8 @@ TEST_P(CudaRetention, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
   const Spec spec = Spec::xpos_retention({.heads = 1, .key_dim = 8, .value_dim = 8});
   expect_streams_apart(spec, {0, 1, 25, 253, 253}, form(), dtype(), tolerance());
   if (is_float32() || form() == Form::parallel) return;
-  // The last is cut into segments, and the others are not.
+  // The last is cut into segments, and the others are not. The scratch holds those of two streams.
+  cuda::detail::ContextData::of(context()).scratch_floats = Index{2} * 2 * 8 * gpu::kPanel;
   expect_streams_apart(spec, {1, 100, gpu::kLeastSegment + 70}, form(), dtype(), tolerance());
 }
 

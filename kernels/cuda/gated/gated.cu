@@ -82,15 +82,9 @@ __device__ bool is_within(float x, float bound) {
 __global__ __launch_bounds__(gated::kThreads, kGeometry<Kernel::gated_parallel>.resident)  //
     void gated_parallel(const __grid_constant__ Call call) {
   Work work(call);
-  if (work.is_idle()) return;
+  if (work.is_idle() || work.clock().refused != 0) return;
   if (call.first_rows != nullptr) work.stream = call.first_rows[work.stream];
   const gated::Head head(work);
-  if (head.clock().refused != 0) {
-    for (int m = gated::group(); m < head.tokens; m += gated::kGroups) {
-      head.write(m, {NAN, NAN, NAN, NAN});
-    }
-    return;
-  }
   shared_memory<gated::Parallel>().run(head);
   head.advance();
 }

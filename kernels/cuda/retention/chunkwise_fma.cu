@@ -212,6 +212,7 @@ __device__ void advance_clock(const Call& call, const Head& head, bool settles) 
   clock.next_row = (from.next_row + head.tokens - from.first_logged) % kPendingRows;
 }
 
+/// Also for the streams that it would leave to another kernel.
 __device__ void give_nan(const Work& work, int columns) {
   const int first = work.slice * columns;
   for (int token = warp(); token < work.tokens; token += warps()) {
@@ -227,14 +228,11 @@ __device__ void run(const Call& call) {
   Work work(call);
   const bool has_clock = call.advances == nullptr;
   if (has_clock && work.is_idle()) return;
+  if (has_clock && work.clock().refused != 0) return give_nan(work, kWarp * Width);
   const bool settles = work.tokens > call.most_fma_tokens;
+  if (settles && has_clock && work.clock().pending == 0) return;
   if (settles) work.tokens = 0;
-  if (has_clock) {
-    if (work.clock().refused != 0) return give_nan(work, kWarp * Width);
-    if (settles && work.clock().pending == 0) return;
-  } else {
-    work.stream = call.first_rows[work.slot];
-  }
+  if (!has_clock) work.stream = call.first_rows[work.slot];
   Head& head = shared_memory<Shared<Width>>().head;
   if (thread() == 0) {
     head = {work, has_clock ? advance_of_slot(work) : call.advances[work.slot], &work.clock()};

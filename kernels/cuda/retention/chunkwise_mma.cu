@@ -3,13 +3,8 @@
 //
 //     o_j = q̃_jᵀ (λ^(c+1) S) + Σ_{n ≤ j} ⟨q̃_j, k̃_n⟩ v_n
 //     S ← λ^C S + λ^(C−1−c) Σ_{n < C} k̃_n v_nᵀ
-//
-// Everything is computed transposed. Each warp then keeps 16 columns of S in the registers of a
-// Sum, from where they are a left factor as they lie, and S never passes through shared memory.
-// Rows g and g + 8 of the warp's squares are its columns 2g and 2g + 1, so that a lane's outputs
-// are neighbours.
-#include "cuda/common/operands.cuh"
 #include "cuda/retention/segment.cuh"
+#include "cuda/retention/slab.cuh"
 
 namespace retain::gpu {
 namespace {
@@ -51,7 +46,7 @@ class Chunks {
     fetch(segment_.begin);
     shared_.tables.fill(work_);
     if (thread() == 0) shared_.ending = segment_.ending;
-    load_matrix();
+    if (segment_.source != nullptr) matrix_.load(segment_.source);
     for (int first = segment_.begin; first < segment_.end; first += chunk_) {
       const int count = min(chunk_, segment_.end - first);
       wait_for_copies();
@@ -65,57 +60,24 @@ class Chunks {
       fold();
     }
     __syncthreads();
-    store_matrix(shared_.ending.matrix);
+    matrix_.store(shared_.ending.matrix);
     shared_.ending.advance(call_);
   }
 
  private:
+  using Matrix = Slab<kKeySquares, kColumns>;
+
   __device__ bool has_output() const { return call_.out.data != nullptr; }
   __device__ int centre() const { return chunk_ / 2; }
-  /// The first of this lane's two, in the slice and in the head.
-  __device__ static int own_column() { return warp() * kSide + 2 * lane_row(); }
-  __device__ int column() const { return work_.slice * kColumns + own_column(); }
-  /// The pair that this lane holds in one half of a square of S.
-  __device__ static int pair_of(int square, int half) { return square * 8 + half * 4 + lane() % 4; }
-
-  /// Calls visit(entries, offset) for each of this lane's 2×2 blocks that the matrix has.
-  template <class Visit>
-  __device__ void for_each_entry(const Visit& visit) {
-    if (column() >= call_.value_dim) return;
-    const Index top = work_.in_matrix(0, column());
-#pragma unroll
-    for (int i = 0; i < 2 * kKeySquares; ++i) {
-      const int pair = pair_of(i / 2, i % 2);
-      if (pair < call_.pairs) visit(matrix_[i / 2].half[i % 2], top + 2 * pair * kPanel);
-    }
-  }
-
-  __device__ void load_matrix() {
-    if (segment_.source == nullptr) return;
-    for_each_entry([&](float(&entries)[4], Index offset) {
-      const float2 a = *reinterpret_cast<const float2*>(segment_.source + offset);
-      const float2 b = *reinterpret_cast<const float2*>(segment_.source + offset + kPanel);
-      entries[0] = a.x, entries[1] = b.x, entries[2] = a.y, entries[3] = b.y;
-    });
-  }
-
-  __device__ void store_matrix(float* matrix) {
-    for_each_entry([&](float(&entries)[4], Index offset) {
-      *reinterpret_cast<float2*>(matrix + offset) = {entries[0], entries[2]};
-      *reinterpret_cast<float2*>(matrix + offset + kPanel) = {entries[1], entries[3]};
-    });
-  }
 
   __device__ void fetch(int first) const {
     const int count = min(chunk_, segment_.end - first);
     if (count == 0) return;
-    const auto into = [&](auto& tile, const Rows& rows, int skipped, int channels) {
-      tile.template fetch<kThreads>(count, channels - skipped, rows.row(first) + 2 * skipped,
-                                    rows.array.token);
-    };
-    if (has_output()) into(shared_.raw_queries, queries_, 0, 2 * call_.pairs);
-    into(shared_.raw_keys, keys_, 0, 2 * call_.pairs);
-    into(shared_.raw_values, values_, work_.slice * kColumns, call_.value_dim);
+    const int key_dim = 2 * call_.pairs;
+    if (has_output()) fetch_rows<kThreads>(shared_.raw_queries, queries_, first, count, key_dim);
+    fetch_rows<kThreads>(shared_.raw_keys, keys_, first, count, key_dim);
+    fetch_rows<kThreads>(shared_.raw_values, values_, first, count, call_.value_dim,
+                         work_.slice * kColumns);
   }
 
   __device__ void set_factors(int count) const {
@@ -146,8 +108,8 @@ class Chunks {
 #pragma unroll
     for (int i = 0; i < 2 * kTokenSquares; ++i) {
       const int token = i * 8 + lane_column();
-      const Packed even = shared_.raw_values.template as<Packed>(token, own_column());
-      const Packed odd = shared_.raw_values.template as<Packed>(token + 1, own_column());
+      const Packed even = shared_.raw_values.template as<Packed>(token, Matrix::own_column());
+      const Packed odd = shared_.raw_values.template as<Packed>(token + 1, Matrix::own_column());
       own_values_[i / 2].quarter[i % 2 * 2] = firsts(even, odd);
       own_values_[i / 2].quarter[i % 2 * 2 + 1] = seconds(even, odd);
     }
@@ -187,8 +149,9 @@ class Chunks {
     Sum outputs[kTokenSquares];
 #pragma unroll
     for (int square = 0; square < kKeySquares; ++square) {
-      const Fragment entries = matrix_[square].as_left(shared_.factors[pair_of(square, 0)].read,
-                                                       shared_.factors[pair_of(square, 1)].read);
+      const Fragment entries =
+          matrix_.at[square].as_left(shared_.factors[Matrix::pair_of(square, 0)].read,
+                                     shared_.factors[Matrix::pair_of(square, 1)].read);
 #pragma unroll
       for (int j = 0; j < kTokenSquares; ++j) {
         outputs[j].add_product(entries,
@@ -204,17 +167,7 @@ class Chunks {
                                shared_.scores.right_transposed(j * kSide, n * kSide));
       }
     }
-    const int rows = column() < call_.value_dim ? count - lane_column() : 0;
-    char* at = out_.place(first + lane_column(), column());
-    out_.store_twos([&](const auto& store) {
-#pragma unroll
-      for (int i = 0; i < 4 * kTokenSquares; ++i) {
-        const float(&sums)[4] = outputs[i / 4].half[i / 2 % 2];
-        const int row = i / 2 * 8 + i % 2;
-        store(row < rows, at, call_.scale * sums[i % 2], call_.scale * sums[i % 2 + 2]);
-        at += (i % 2 == 0 ? 1 : 7) * call_.out.token;
-      }
-    });
+    matrix_.write(outputs, out_, first, count);
   }
 
   /// Tensor cores truncate their sums, so each chunk's starts from zero and joins S in an FMA.
@@ -230,10 +183,10 @@ class Chunks {
       }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Factors factors = shared_.factors[pair_of(square, half)];
+        const Factors factors = shared_.factors[Matrix::pair_of(square, half)];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          float& entry = matrix_[square].half[half][i];
+          float& entry = matrix_.at[square].half[half][i];
           entry = factors.fade(entry, factors.gain * update.half[half][i]);
         }
       }
@@ -246,7 +199,7 @@ class Chunks {
   const int chunk_;  ///< Shorter than Chunk for a head whose decay is steep.
   const Rows queries_ = work_.q(), keys_ = work_.k(), values_ = work_.v(), out_ = work_.out();
   Shared& shared_ = shared_memory<Shared>();
-  Sum matrix_[kKeySquares];
+  Matrix matrix_ = {work_};
   Fragment own_values_[kTokenSquares];
 };
 

@@ -221,6 +221,7 @@ class Strip {
     __syncwarp();
 #pragma unroll
     for (int rows = 0; rows < kRows; rows += kAtOnce) {
+      if (top_ + rows >= key_dim()) break;
       Own update[kAtOnce] = {};
 #pragma unroll 1
       for (int n = 0; n < count; ++n) {

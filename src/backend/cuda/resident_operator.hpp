@@ -5,10 +5,13 @@
 
 namespace retain::cuda::detail {
 
-/// Whether a resolved spec is for the gated kernels, which compute in float32 whatever the input.
+/// Whether a resolved spec is for the kernels that take gates.
 inline bool is_gated(const Spec& spec) {
   return retain::detail::has_gates(spec) || spec.shape.qk_heads;
 }
+
+/// Whether tensor cores can run its chunkwise form, if the arrays suit them.
+bool suits_tensor_cores(const Spec& spec);
 
 /// An operator with its tables on a device. Immutable.
 struct ResidentOperator {
@@ -18,6 +21,7 @@ struct ResidentOperator {
   Spec spec;
   AttentionOptions options;
   int device;
+  bool suits_tensor_cores;
   DeviceMemory theta, log_decay, chunk, slope;
   gpu::Call call = {};  ///< Those of its fields that no call changes.
 };

@@ -33,10 +33,13 @@ void run_fma(Launcher& launcher, int most_tokens = gpu::kAll) {
 }
 
 /// Each stream's own length chooses its kernel. One token only reads the state.
-void run_chunkwise(Launcher& launcher, std::optional<Kernel> on_tensor_cores) {
-  if (!on_tensor_cores || launcher.call.tokens == 1) return run_fma(launcher);
+void run_chunkwise(Launcher& launcher, const detail::ResidentOperator& resident) {
+  const std::optional<Kernel> kernel = launcher.chunkwise_mma_kernel();
+  if (!kernel || !resident.suits_tensor_cores || launcher.call.tokens == 1)
+    return run_fma(launcher);
   run_fma(launcher, 1);
-  launcher.cut_into_segments(*on_tensor_cores, run_segments);
+  if (detail::is_gated(resident.spec)) return launcher.launch(Kernel::gated_mma);
+  launcher.cut_into_segments(*kernel, run_segments);
 }
 
 void run_parallel(Launcher& launcher, bool is_gated) {
@@ -59,10 +62,9 @@ void advance(Context& context, const detail::ResidentOperator& resident, const d
   launcher.call.also_refused = also_refused;
   launcher.call.chunk_tokens = detail::chunk_tokens(form);
   if (has_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
-  const bool is_gated = detail::is_gated(resident.spec);
-  if (form == Form::parallel) return run_parallel(launcher, is_gated);
-  const bool is_float32 = form == Form::recurrent || is_gated;
-  run_chunkwise(launcher, is_float32 ? std::nullopt : launcher.chunkwise_mma_kernel());
+  if (form == Form::parallel) return run_parallel(launcher, detail::is_gated(resident.spec));
+  if (form == Form::recurrent) return run_fma(launcher);
+  run_chunkwise(launcher, resident);
 }
 
 }  // namespace

@@ -35,6 +35,8 @@ struct Controls {
   int plain_launches = 0;  ///< Of kernels, outside any graph.
   std::size_t bytes_to_host = 0;
   std::size_t bytes_to_device = 0;
+  std::size_t bytes_loaded = 0;  ///< By kernels, from device memory.
+  std::size_t bytes_stored = 0;
 };
 
 Controls& controls();

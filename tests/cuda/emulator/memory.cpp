@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "cuda/emulator/emulator.hpp"
 #include "cuda/emulator/parser.hpp"
 #include "cuda/emulator/races.hpp"
 
@@ -66,6 +67,11 @@ T& at(char* memory, int index) {
   return reinterpret_cast<T*>(memory)[index];
 }
 
+void count_traffic(Word address, int bytes, Access access) {
+  if (address < kGlobalWindow) return;
+  (access == Access::read ? controls().bytes_loaded : controls().bytes_stored) += bytes;
+}
+
 /// Calls `visit(lane, memory)` for an access at the operand's address. The lanes mostly lie close
 /// together, and then one look-up of their whole span serves for all.
 template <class Visit>
@@ -90,6 +96,7 @@ void reach_each(Warp& warp, const Instruction& in, int operand, Lanes lanes, Acc
                    ? find(*warp.block, in.space, first + offset + below, above - below + bytes)
                    : nullptr;
   if (span != nullptr) {
+    count_traffic(first, bytes * std::popcount(lanes), access);
     for_each_lane(lanes, [&](int lane) { visit(lane, span + (addresses[lane] - first - below)); });
   } else {
     for_each_lane(lanes, [&](int lane) {
@@ -247,6 +254,7 @@ char* reach(const Warp& warp, int lane, Space space, Word address, int bytes, Ac
   if (access != Access::atomic && space != Space::param) {
     races::note(warp.first_thread + lane, memory, bytes, access == Access::write);
   }
+  count_traffic(address, bytes, access);
   return memory;
 }
 

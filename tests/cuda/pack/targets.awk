@@ -39,7 +39,7 @@ is_ours {
   show_rate(rate)
   if (name ~ /gated_delta\/bf16\/streams:8\/heads:16\//) delta = ms + 0
   if (name ~ /chunkwise\/bf16\/streams:8\/heads:16\//) { forward = ms + 0; forward_rate = rate }
-  if (name ~ /recurrent\/bf16\/streams:256\/heads:16\//) state_rate = $column["held/s"] + 0
+  if (name ~ /chunkwise\/bf16\/streams:256\/heads:16\//) state_rate = $column["held/s"] + 0
 }
 
 $1 == "chunk_retention" || $1 == "fused_chunk_retention" {

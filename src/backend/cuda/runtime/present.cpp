@@ -37,6 +37,7 @@ cudaDeviceProp current_properties() {
 
 gpu::Entry entry_of(gpu::Kernel kernel, int threads) {
   using enum gpu::Kernel;
+  if (kernel == gated_mma) return gpu::gated_mma_entry();
   if (kernel >= screen_gates) return gpu::gated_entry(kernel);
   if (kernel >= tiled_mma_64) return gpu::tiled_mma_entry(kernel);
   if (kernel >= carry) return gpu::chunkwise_mma_entry(kernel);
