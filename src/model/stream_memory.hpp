@@ -36,11 +36,13 @@ class StreamMemory final : public Memories {
   void save(StateWriter& file) const;
   void load(const StateReader& file);
 
+ protected:
+  void* address_of(Index part) override { return parts_[part]->held(); }
+
  private:
   /// The operator's, and the convolutions' or null.
   static constexpr Index kPartsPerMixer = 2;
 
-  void* address_of(Index part) override { return parts_[part]->held(); }
   MixerPlace owner_of(Index part) const {
     return {part / kPartsPerMixer / mixers_per_layer_, part / kPartsPerMixer % mixers_per_layer_};
   }
