@@ -19,8 +19,8 @@ struct StreamOptions {
   Form form = Form::chunkwise;
   Index undo = 0;  ///< How many tokens can be taken back, at the price that StateOptions gives.
   /// The most tokens that a stream which grows will take. 0 means as many as fill 1 GiB with keys
-  /// and values, or a quarter of the machine's memory if that is less. It does not bind a stream
-  /// that stops growing by then.
+  /// and values, or a quarter of the machine's or the GPU's memory if that is less. It does not
+  /// bind a stream that stops growing by then.
   Index token_limit = 0;
   /// How many of the first tokens stay in sight beside a window, as in AttentionOptions. By default
   /// 4 in layers that were trained without a window, and none in the others. A number applies to
@@ -92,8 +92,8 @@ class RETAIN_API Stream {
   /// there are none. They drop no token before the position keep + window.
   std::optional<Sight> sight() const;
 
-  /// Grows the context to what any call needs, a batch too; after that, none allocates. Otherwise
-  /// the context grows as calls require.
+  /// Grows the context to what any call needs, a batch too; after that, none allocates on the CPU.
+  /// Otherwise the context grows as calls require.
   void reserve(Context& context) const;
   /// Makes a stream that grows large enough for `tokens` in all, so that it does not allocate
   /// before then. Otherwise there is nothing to do. Without a token limit, any number will do.

@@ -191,6 +191,9 @@ TEST_F(CudaGenerate, WorksFromC) {
   EXPECT_EQ(retain_model_get_info(placed, &info), RETAIN_OK);
   EXPECT_EQ(info.backend, RETAIN_BACKEND_CUDA);
   EXPECT_THAT(text_in_c(placed), testing::AllOf(text_in_c(model), testing::Ne("")));
+  std::size_t size = 0;
+  EXPECT_EQ(retain_stream_memory_size(placed, nullptr, &size), RETAIN_ERROR_ARGUMENT);
+  EXPECT_THAT(retain_last_error(), testing::HasSubstr("cannot lie in the caller's"));
   retain_model_destroy(placed);
   retain_model_destroy(model);
 }
