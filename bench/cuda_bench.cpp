@@ -155,11 +155,8 @@ benchmark::internal::Benchmark* timed(benchmark::internal::Benchmark* bench) {
 
 void describe_device() {
   const cuda::detail::Device device = cuda::detail::open_device();
-  std::string resident;
-  for (const int blocks : device.resident) resident += std::to_string(blocks) + " ";
   benchmark::AddCustomContext("device", device.name);
   benchmark::AddCustomContext("multiprocessors", std::to_string(device.multiprocessors));
-  benchmark::AddCustomContext("blocks on each, by gpu::Kernel", resident);
 }
 
 }  // namespace

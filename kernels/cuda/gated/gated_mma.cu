@@ -100,7 +100,7 @@ class GatedChunks {
     constexpr int kPieces = kMostGatedKeyDim / kPiece;
 #pragma unroll 1
     for (int i = thread(); i < kChunk * kPieces; i += kThreads) {
-      uint4& x = tile.as<uint4>(i / kPieces, i % kPieces * kPiece);
+      auto& x = tile.as<uint4>(i / kPieces, i % kPieces * kPiece);
       x = {f16_to_bf16(x.x), f16_to_bf16(x.y), f16_to_bf16(x.z), f16_to_bf16(x.w)};
     }
   }

@@ -113,7 +113,7 @@ class Strip {
   // These two take the matrices of all heads.
   __device__ void load(const float* matrices) {
     const int rows = matrices != nullptr ? stored_rows() : 0;
-    const float* first = matrices + offset();
+    const float* first = matrices != nullptr ? matrices + offset() : nullptr;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       matrix_[row] = row < rows ? *reinterpret_cast<const Own*>(first + row * kPanel) : Own{};
@@ -174,10 +174,11 @@ class Strip {
   /// Gives the span's readers the factor Λ(−1, j], which takes them back to the chunk's start.
   __device__ void decay_readers(Span span, bool queries_too) {
     float since_start = 0;
+    int j = 0;
 #pragma unroll 4
-    for (int n = 0; n < span.first; ++n) since_start += memory_.log_decay[n][lane()];
+    for (; j < span.first; ++j) since_start += memory_.log_decay[j][lane()];
 #pragma unroll 1
-    for (int j = span.first; j < span.last; ++j) {
+    for (; j < span.last; ++j) {
       const Fade fade = Fade::of(since_start += memory_.log_decay[j][lane()]);
       float& query = memory_.readers[kQueries][j - span.first][lane()];
       if (queries_too) query = fade(query, 0);
