@@ -37,6 +37,11 @@ function(retain_add_kernels isa hwy_target sources)
     # With no unrolling but what the source asks for, and no call to set errno for a square root.
     target_compile_options(${target} PRIVATE -O2 -fno-math-errno)
   endif()
+  if(RETAIN_SMALL AND NOT isa STREQUAL scalar AND NOT RETAIN_CODE_PATHS MATCHES "[;,]")
+    # With one instruction set, it does no harm that an inline function may be emitted.
+    target_compile_options(${target} PRIVATE -Os -fno-asynchronous-unwind-tables -fno-unwind-tables)
+    target_compile_definitions(${target} PRIVATE RETAIN_SMALL)
+  endif()
   if(hwy_target STREQUAL HWY_NEON AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Or g++ hoists a tile's loads before it allots registers, and then spills the sums.
     target_compile_options(${target} PRIVATE -fno-schedule-insns)

@@ -4,7 +4,7 @@
 
 retain_sources(sources src/base/files src/formats/checkpoint src/formats/state src/import/small
   src/model src/model/mixers src/runtime src/runtime/small)
-list(FILTER sources EXCLUDE REGEX "/runtime/tokenizer_fingerprint.cpp$")
+list(FILTER sources EXCLUDE REGEX "/runtime/tokenizer_fingerprint.cpp$|/zero_runs.cpp$")
 if(RETAIN_BARE_METAL)
   list(FILTER sources EXCLUDE REGEX "/(file|machine_memory|mapping_guard|model_path|output_file).cpp$")
   list(APPEND sources src/base/files/absent/absent.cpp)
@@ -26,12 +26,19 @@ add_library(retain_model STATIC ${sources})
 retain_configure(retain_model)
 retain_precompile(retain_model)
 retain_compile_by_folder(retain_model)
+target_compile_definitions(retain_model PRIVATE RETAIN_SMALL)
 target_link_libraries(retain_model PUBLIC retain_core)
 retain_link_dependencies(retain_model Eigen3::Eigen nlohmann_json::nlohmann_json retain_xxhash)
 
-retain_precompile(retain_core)
 retain_compile_by_folder(retain_core)
 foreach(target retain_core retain_model)
-  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+  target_compile_options(${target} PRIVATE -fno-rtti -fno-asynchronous-unwind-tables
+    $<$<NOT:$<CONFIG:Debug>>:$<IF:$<CXX_COMPILER_ID:GNU>,-Oz,-Os>>)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+    # There it shortens both the code and the tables for unwinding.
+    target_compile_options(${target} PRIVATE -fno-omit-frame-pointer)
+  else()
+    target_compile_options(${target} PRIVATE -fomit-frame-pointer)
+  endif()
 endforeach()
 target_link_options(retain_core INTERFACE LINKER:--gc-sections)

@@ -13,5 +13,5 @@ set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
 find_program(RETAIN_QEMU qemu-system-arm)
 if(RETAIN_QEMU)
   set(CMAKE_CROSSCOMPILING_EMULATOR ${RETAIN_QEMU} -machine mps2-an500 -display none -monitor none
-    -serial none -nic none -semihosting -icount shift=0 -kernel)
+    -serial none -semihosting -icount shift=0 -kernel)
 endif()

@@ -60,7 +60,7 @@ template <class... Parts>
 /// allocates nothing.
 template <class... Parts>
 void require(bool condition, const Parts&... parts) {
-  if (!condition) fail(parts...);
+  if (!condition) fail<std::decay_t<const Parts>...>(parts...);  // One for any length of literal.
 }
 
 }  // namespace retain::detail

@@ -18,11 +18,22 @@ const nlohmann::json& missing() {
   return kNull;
 }
 
-/// As JSON in ASCII, right for a little over `most` bytes. The whole could take far longer.
+/// As JSON in ASCII. The small build does without nlohmann's writer, and so without escapes.
+std::string text_of(const nlohmann::json& scalar) {
+#if defined(RETAIN_SMALL)
+  if (scalar.is_null()) return "null";
+  if (const auto* truth = scalar.get_ptr<const bool*>()) return *truth ? "true" : "false";
+  if (scalar.is_number()) return format_number(scalar.get<double>(), 'g', 15);
+  std::string text = scalar.get_ref<const std::string&>();
+  for (char& c : text) c = c >= ' ' && c <= '~' ? c : '?';
+  return concat('"', text, '"');
+#else
+  return scalar.dump(-1, ' ', true, nlohmann::json::error_handler_t::ignore);
+#endif
+}
+
+/// The same of any value, right for a little over `most` bytes. The whole could take far longer.
 std::string start_of(const nlohmann::json& value, std::size_t most) {
-  const auto text_of = [](const nlohmann::json& scalar) {
-    return scalar.dump(-1, ' ', true, nlohmann::json::error_handler_t::ignore);
-  };
   if (value.is_string()) return text_of(value.get_ref<const std::string&>().substr(0, most + 4));
   if (!value.is_structured()) return text_of(value);
   std::string text = value.is_array() ? "[" : "{";
@@ -93,6 +104,8 @@ Json Json::operator[](const std::string& key) const {
   if (found != value_->end()) return {document_, *found};
   return {document_, *nearest_, concat(missing_path_, ".", key)};
 }
+
+Json Json::operator[](const char* key) const { return (*this)[std::string(key)]; }
 
 std::vector<Json> Json::elements() const {
   if (!is_null() && !is_array()) reject("but must be an array");

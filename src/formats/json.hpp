@@ -35,6 +35,7 @@ class Json {
   bool has(const std::string& key) const;
 
   Json operator[](const std::string& key) const;
+  Json operator[](const char* key) const;  ///< Spares each caller the code for a string.
   /// Null has none of either.
   std::vector<Json> elements() const;
   std::vector<std::pair<std::string, Json>> members() const;

@@ -61,7 +61,7 @@ class TileSoftmax {
                          float* rescales)
       : strand_(strand), scores_(scores), rescales_(rescales) {
     const bool is_narrow = slot.key_scales != nullptr;
-    RETAIN_UNROLL
+    RETAIN_UNROLL_ROW
     for (int c = 0; c < kVectors; ++c) {
       key_scales_[c] = splat(scale) * (is_narrow ? load(slot.key_scales + c * kLanes) : splat(1));
       value_scales_[c] = is_narrow ? load(slot.value_scales + c * kLanes) : splat(1);
@@ -77,7 +77,7 @@ class TileSoftmax {
       float* scores = scores_ + row * kTile;
       const float old = strand_.maxima[row];
       Vec largest = splat(old);
-      RETAIN_UNROLL
+      RETAIN_UNROLL_ROW
       for (int c = 0; c < kVectors; ++c) {
         Vec score = load(scores + c * kLanes) * key_scales_[c];
         if (!is_plain) {

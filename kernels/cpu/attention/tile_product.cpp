@@ -7,12 +7,13 @@ namespace {
 
 /// Few rows of sums must be wide to hide the FMA's latency.
 constexpr int widest_strip(int rows) {
-  if (rows > 3) return kTileVectors;
+  if (rows > 3 || kIsCompact) return kTileVectors;
   return rows == 1 && kLanes < kPanel ? 8 : 4;
 }
 
 /// Three or four rows still keep the FMA units busy, so 7 goes as 4 + 3 and not as 6 + 1.
 HWY_INLINE Index next_height(Index rows) {
+  if (kIsCompact) return rows >= 4 ? 4 : 1;
   if (rows == 6 || rows > 8) return 6;
   return rows == 5 ? 3 : min(rows, 4);
 }
@@ -80,10 +81,10 @@ HWY_INLINE void multiply_all(const TileProduct& product, const Number* right) {
                        (product.upcoming_number_bytes << 8) / divide_up(product.rows, 6)};
   for (Index row = 0, height = 0; row < product.rows; row += height) {
     height = next_height(product.rows - row);
-    if (height == 6) multiply_rows<6>(product, right, row, upcoming);
+    if (!kIsCompact && height == 6) multiply_rows<6>(product, right, row, upcoming);
     if (height == 4) multiply_rows<4>(product, right, row, upcoming);
-    if (height == 3) multiply_rows<3>(product, right, row, upcoming);
-    if (height == 2) multiply_rows<2>(product, right, row, upcoming);
+    if (!kIsCompact && height == 3) multiply_rows<3>(product, right, row, upcoming);
+    if (!kIsCompact && height == 2) multiply_rows<2>(product, right, row, upcoming);
     if (height == 1) multiply_rows<1>(product, right, row, upcoming);
   }
 }

@@ -13,6 +13,12 @@
 static_assert(HWY_STATIC_TARGET == RETAIN_HWY_TARGET, "the compiler flags select another target");
 
 #define RETAIN_UNROLL _Pragma("GCC unroll 32")
+// For a loop over the vectors of a row, which is too long to unroll if each has one lane.
+#if HWY_TARGET == HWY_SCALAR
+#define RETAIN_UNROLL_ROW
+#else
+#define RETAIN_UNROLL_ROW RETAIN_UNROLL
+#endif
 
 namespace retain::cpu::RETAIN_ISA {
 
@@ -23,6 +29,12 @@ using Vec = hn::Vec<Floats>;
 
 constexpr Index kLanes = hn::MaxLanes(Floats());
 constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16 || kLanes == 1;
+/// Whether to do without the shapes of tile that only several rows at once would gain from.
+#if defined(RETAIN_SMALL)
+constexpr bool kIsCompact = true;
+#else
+constexpr bool kIsCompact = kLanes == 1;
+#endif
 /// A processor without vectors waits for its arithmetic, and not for memory.
 constexpr bool kPrefetches = kLanes > 1;
 static_assert(kPanel % kLanes == 0);

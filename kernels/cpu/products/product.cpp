@@ -50,12 +50,6 @@ HWY_INLINE void multiply_tile(const Product& product, Index row, Index output, I
     }
   };
   Index i = 0;
-  if constexpr (kLanes == 1 && Rows == 1 && sizeof(T) == sizeof(float)) {
-    for (; i + kPanel <= inputs; i += kPanel) {  // Or the loop would cost as much as its terms.
-      RETAIN_UNROLL
-      for (int j = 0; j < kPanel; ++j) add_terms(i + j, 1);
-    }
-  }
   for (; i + kLanes <= inputs; i += kLanes) {
     if (kPrefetches && is_first) prefetch(weights[0] + (inputs + i) * kOutputs);
     add_terms(i, kLanes);
@@ -88,9 +82,9 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
       for (; row + kRows <= bottom; row += kRows) {
         multiply_tile<kRows, T>(product, row, output, outputs, row == top);
       }
-      for (; row + 2 <= bottom; row += 2)
+      for (; !kIsCompact && row + 2 <= bottom; row += 2)
         multiply_tile<2, T>(product, row, output, outputs, row == top);
-      if (row < bottom) multiply_tile<1, T>(product, row, output, outputs, row == top);
+      for (; row < bottom; ++row) multiply_tile<1, T>(product, row, output, outputs, row == top);
     }
   }
 }
@@ -101,19 +95,25 @@ HWY_NOINLINE void multiply_as(const Product product, Index first, Index last) {
 HWY_NOINLINE Index multiply_small(const Product product, Index first, Index last) {
   const Index inputs = product.weights.inputs;
   const Index whole = inputs / kLanes * kLanes;
-  const Vec rest = load_first(product.x + whole, inputs - whole);
+  const Vec rest = kLanes > 1 ? load_first(product.x + whole, inputs - whole) : zero();
   const auto is_in_rest = hn::FirstN(Floats(), inputs - whole);
   // The last vector of a row reaches into later rows, but must not leave the matrix.
   if (whole < inputs) last = min(last, product.weights.outputs - kLanes / inputs - 1);
   for (; first + kOutputs <= last; first += kOutputs) {
     const float* weights = static_cast<const float*>(product.weights.data) + first * inputs;
     Vec sums[kOutputs] = {zero(), zero(), zero(), zero()};
-    for (Index i = 0; i < whole; i += kLanes) {
+    const auto add_terms = [&](Index i) __attribute__((always_inline)) {
       const Vec x = load(product.x + i);
       RETAIN_UNROLL
       for (int c = 0; c < kOutputs; ++c)
         sums[c] = hn::MulAdd(x, load(weights + c * inputs + i), sums[c]);
+    };
+    Index i = 0;
+    for (; kLanes == 1 && i + kPanel <= whole; i += kPanel) {  // Or the loop would cost the most.
+      RETAIN_UNROLL
+      for (int j = 0; j < kPanel; ++j) add_terms(i + j);
     }
+    for (; i < whole; i += kLanes) add_terms(i);
     if (whole < inputs) {
       RETAIN_UNROLL
       for (int c = 0; c < kOutputs; ++c) {
@@ -128,8 +128,8 @@ HWY_NOINLINE Index multiply_small(const Product product, Index first, Index last
 }
 
 void multiply(const Product& product, Index first, Index last) {
-  if (kLanes > 1 && product.rows == 1 && product.weights.dtype == DType::f32 &&
-      product.weights.outputs * product.weights.inputs <= kMostSmallWeights) {
+  if (product.rows == 1 && product.weights.dtype == DType::f32 &&
+      (!kPrefetches || product.weights.outputs * product.weights.inputs <= kMostSmallWeights)) {
     first = multiply_small(product, first, last);
     if (first == last) return;
   }

@@ -12,11 +12,11 @@ namespace retain::cpu::RETAIN_ISA {
 namespace {
 
 /// Rows whose sums are kept on the stack while a band of weights goes by.
-constexpr Index kBatchRows = 32;
+constexpr Index kBatchRows = kIsCompact ? 1 : 32;
 /// Vectors of outputs whose weights are unpacked together. They fill 16 registers.
 constexpr int kVectors = kLanes == 1 ? 1 : 2;
 /// Rows that are multiplied together. Where the weights spill, more rows share each load of them.
-constexpr int kRows = kLanes == 1 ? 1 : kHas32Registers ? 2 : 4;
+constexpr int kRows = kHas32Registers ? 2 : 4;
 constexpr int kTileVectors = kTileOutputs / kLanes;
 /// How far ahead the weights are asked for. Half and twice as far are slower on Zen 5.
 constexpr Index kPrefetchBytes = 8192;
@@ -36,7 +36,7 @@ constexpr float kLeastPeak = 0x1p-118F;
 HWY_INLINE void quantize_block(const float* x, InputBlock& block) {
   // As integers, NaN and infinity are larger than every number.
   IntVec sizes = hn::Zero(Ints());
-  RETAIN_UNROLL
+  RETAIN_UNROLL_ROW
   for (Index i = 0; i < kTileInputs; i += kLanes) {
     sizes = hn::Max(sizes, hn::BitCast(Ints(), hn::Abs(load(x + i))));
   }
@@ -46,7 +46,7 @@ HWY_INLINE void quantize_block(const float* x, InputBlock& block) {
 
   const hn::Rebind<std::int8_t, Floats> narrow;
   IntVec sum = hn::Zero(Ints());
-  RETAIN_UNROLL
+  RETAIN_UNROLL_ROW
   for (Index i = 0; i < kTileInputs; i += kLanes) {
     const IntVec codes = hn::NearestInt(load(x + i) * inverse);
     hn::StoreU(hn::DemoteTo(narrow, codes), narrow, block.codes + i);
@@ -156,7 +156,7 @@ HWY_INLINE void prefetch(const std::int8_t* from, Index bytes) {
 
 HWY_INLINE void write_sums(const Product& product, Index row, Index output,
                            const Vec (&sums)[kTileVectors]) {
-  RETAIN_UNROLL
+  RETAIN_UNROLL_ROW
   for (int v = 0; v < kTileVectors; ++v) {
     const Index count = product.weights.outputs - (output + v * kLanes);
     if (count <= 0) continue;
@@ -190,21 +190,22 @@ HWY_NOINLINE void multiply_batch(const Product& product, const InputBlock* block
   for (Index row = 0; row < rows; ++row) write_sums(product, top + row, output, sums[row]);
 }
 
-/// The same, with the sums in registers.
+/// The same for a batch of one row, with the sums in registers.
 template <Packing Format>
-HWY_NOINLINE void multiply_one_row(const Product& product, const InputBlock* x,
+HWY_NOINLINE void multiply_one_row(const Product& product, const InputBlock* blocks, Index row,
                                    const std::int8_t* tile, Index output) {
   const Index tiles = tile_count(product.weights.inputs);
+  const InputBlock* x = blocks + row * tiles;
   Vec sums[1][kTileVectors];
   for (Vec& sum : sums[0]) sum = zero();
   for (Index t = 0; t < tiles; ++t, tile += tile_bytes(Format)) {
     prefetch(tile + kPrefetchBytes, tile_bytes(Format));
-    RETAIN_UNROLL
+    RETAIN_UNROLL_ROW
     for (int first = 0; first < kTileVectors; first += kVectors) {
       Strip<Format>(tile, first).template add<1>(x + t, sums);
     }
   }
-  write_sums(product, 0, output, sums[0]);
+  write_sums(product, row, output, sums[0]);
 }
 
 template <Packing Format>
@@ -214,12 +215,12 @@ void multiply_as(const Product& product, const InputBlock* blocks, Index first, 
       static_cast<const std::int8_t*>(product.weights.data) + first / kTileOutputs * band_bytes;
   prefetch(band, kFirstBytes);
   for (Index output = first; output < last; output += kTileOutputs, band += band_bytes) {
-    if (kLanes > 1 && product.rows == 1) {
-      multiply_one_row<Format>(product, blocks, band, output);
-      continue;
-    }
     for (Index top = 0; top < product.rows; top += kBatchRows) {
-      multiply_batch<Format>(product, blocks, top, band, output);
+      if (kIsCompact || product.rows == 1) {
+        multiply_one_row<Format>(product, blocks, top, band, output);
+      } else {
+        multiply_batch<Format>(product, blocks, top, band, output);
+      }
     }
   }
 }

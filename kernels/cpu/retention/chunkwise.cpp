@@ -118,7 +118,7 @@ template <int Vectors>
 HWY_INLINE void read_strip(Reader reader, const Head& head, const ChunkSpan& span,
                            const Scratch& scratch, Index column, Prefetcher& upcoming) {
   for (Index row = 0; row < span.count;) {
-    const bool is_tall = span.count - row > kShortTile;
+    const bool is_tall = !kIsCompact && span.count - row > kShortTile;
     (is_tall ? read_tile<kTallTile, Vectors>
              : read_tile<kShortTile, Vectors>)(reader, head, span, scratch, row, column, upcoming);
     row += is_tall ? kTallTile : kShortTile;
@@ -179,7 +179,8 @@ Index fold_steps(const HeadShape& shape) {
 template <int Readers>
 HWY_NOINLINE void decode(const Head& head, const ChunkSpan& span, const Scratch& scratch,
                          const float* next_matrix, RowPrefetcher& next_rows) {
-  constexpr int kWidest = kHas32Registers ? kRowVectors : kRowVectors / Readers;
+  constexpr int kFitting = kHas32Registers ? kRowVectors : kRowVectors / Readers;
+  constexpr int kWidest = kIsCompact && kLanes > 1 ? 4 : kFitting;
   const ChunkFactors& factors = scratch.factors;
   for_each_strip<kWidest>(head.shape.padded_value_dim, [&]<int Vectors>(Index column) {
     Tile<Readers, Vectors> tile(0, column);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "formats/checkpoint/zero_runs.hpp"
 #include "formats/tensor_files.hpp"
 #include "import/converted.hpp"
 
@@ -23,6 +24,12 @@ detail::ModelData read_without_tokenizer(detail::TensorFile file) {
 detail::TensorFile detail::parse_tensors(const SharedBytes& file,
                                          const std::filesystem::path& path) {
   return TensorFile::parse(file, path.native());
+}
+
+/// Is asked only of a file without a checksum, which this build does not judge by its zeros.
+void detail::require_own_zeros(const TensorFile& weights) {
+  require(!is_converted(weights), weights.path.native(), " has no checksum, which the small build ",
+          "of retain needs; write it anew with 'retain convert'");
 }
 
 Model Model::load(const std::filesystem::path& path) {

@@ -43,6 +43,7 @@ class ProductJob {
   ProductJob(Workers& workers, const Activations& x, std::span<const Projected> outputs)
       : workers_(workers), kernels_(model_kernels(workers)), x_(x) {
     for (const Projected& output : outputs) {
+      if (workers.threads() == 1) break;  // A microcontroller would take long over the doubles.
       const auto weights = static_cast<double>(output.y.width * x.width);
       const auto rows = static_cast<double>(x.count);
       work_ += weights * (is_packed(output) ? (rows + kRowsPerRead) / kIntegerSpeed : rows);
