@@ -77,6 +77,8 @@ def command_outside_build(file: Path, build: Path) -> str | None:
     """For a file that nvcc, pip or another project compiles. None if its headers are not here."""
     ours = " ".join(f"-I{ROOT / name}" for name in ("include", "src", "kernels", "tests"))
     macros = """-DRETAIN_VERSION='""' -DBUNDLED_MODEL='""'"""
+    if file.name == "board.c":  # It is written for ARM and newlib.
+        return None
     if file.suffix == ".c":
         return f"cc -std=c99 {ours} {macros}"
     if file.suffix == ".cu":
