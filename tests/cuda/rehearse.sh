@@ -39,7 +39,8 @@ rehearse() {
 
 echo 'Packing'
 ends 0 "$root/tools/gpu-check" --pack "$pack" --emulated
-lacks <(ldd "$pack"/bin/* | grep -vF "$pack") 'lib(stdc\+\+|gcc_s|benchmark)'
+tar -xzf "$pack/programs.tar.gz"
+lacks <(ldd bin/* | grep -vF "$scratch") 'lib(stdc\+\+|gcc_s|benchmark)'
 mkdir -p large/ops && truncate -s 64M large/ops/case
 ends 2 env RETAIN_GOLDEN=large "$root/tools/gpu-check" --pack "$pack" --emulated
 holds said 'the pack would be [0-9]+ MiB'
@@ -86,7 +87,7 @@ holds said '^FAIL  The conformance' '^FAIL .*tests that failed' '^FAIL  Timing F
 lacks said RefusesKept
 holds results/steps.log 'a planted fault' 'No later test could run' 'OK \] CudaHost.RefusesKept'
 tar -xf results/failed-cases.tar
-ends 1 "$pack/bin/retain" check CudaRetention.TakesEveryPreset.chunkwise_f32.safetensors
+ends 1 bin/retain check CudaRetention.TakesEveryPreset.chunkwise_f32.safetensors
 holds said '^fail +expected.output' '^pass +chunkwise.output'
 
 echo 'A run with no time left, and one with no GPU'
@@ -94,6 +95,7 @@ sed -i 's/^last_second=.*/last_second=0/' "$pack/gpu-check"
 rehearse 1
 holds said '^FAIL  Timing the rest: not done' '^skip  FLA' '^skip  compute-sanitizer'
 cp "$here/pack/gpu-check" "$pack"
-cp "$root/build/bench/retain_bench" "$pack/bin/bench"
+cp "$root/build/bench/retain_bench" bin/bench
+tar -c bin lib | gzip -1 >"$pack/programs.tar.gz"
 rehearse 2 CUDA_VISIBLE_DEVICES=
 holds said 'Nothing can run.*cuda: .*(driver|GPU)'
