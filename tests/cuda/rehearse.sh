@@ -48,7 +48,7 @@ ends 2 "$root/tools/gpu-check" --pack large --emulated
 holds said 'neither empty nor an earlier pack'
 
 echo 'A run in which all goes well'
-few='Attention.TakesEveryWidthOfKernel/f16|RefusesKept|Passes/ret_stirling_t1_f32|WorksFromC'
+few='Attention.TakesEveryWidthOfKernel/f16|AResetSlot|Passes/ret_stirling_t1_f32|WorksFromC'
 rehearse 0 "RETAIN_TESTS=$few|OnAFullGpu/(chunkwise_bf16|f16)"
 holds said '^device: emulated' '^pass  The checker' '^pass .*initcheck' '^pass  Timing FLA' \
   '^attention/window_1024/f32.* not timed' '^FLA fused_chunk_retention .*not timed' \
@@ -79,13 +79,13 @@ judged 1001 1359 null chunk_retention,3
 holds said 'pass.skip.MISS.skip.skip'
 
 echo 'A run with a kernel that faults, one that does nothing, and one of FLA missing'
-rehearse 1 'RETAIN_TESTS=TakesEveryPreset/(parallel_bf16|chunkwise_f32)|RefusesKept' \
+rehearse 1 'RETAIN_TESTS=TakesEveryPreset/(parallel_bf16|chunkwise_f32)|Retention.SilenceLeaves.*chunkwise_bf16' \
   RETAIN_EMULATOR_FAULTS_IN=tiled_mma RETAIN_EMULATOR_SKIPS=chunkwise_fma \
   STAND_IN_FLA_LACKS=chunk_retention
 holds said '^FAIL  The conformance' '^FAIL .*tests that failed' '^FAIL  Timing FLA' '^FLA chunk_gla' \
   '^CudaRetention.TakesEveryPreset/parallel_bf16' '^CudaRetention.TakesEveryPreset/chunkwise_f32'
-lacks said RefusesKept
-holds results/steps.log 'a planted fault' 'No later test could run' 'OK \] CudaHost.RefusesKept'
+lacks said SilenceLeaves
+holds results/steps.log 'a planted fault' 'No later test could run' 'OK \] CudaRetention.SilenceLeaves'
 tar -xf results/failed-cases.tar
 ends 1 bin/retain check CudaRetention.TakesEveryPreset.chunkwise_f32.safetensors
 holds said '^fail +expected.output' '^pass +chunkwise.output'
