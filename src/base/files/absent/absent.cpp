@@ -13,6 +13,8 @@ void WholeFile::require_unchanged() const {}
 void release_mapped(std::string_view /*bytes*/) {}
 
 /// Here an allocation that does not fit fails at once, so only the addresses set a bound.
-double machine_memory_bytes() { return std::numeric_limits<std::size_t>::max(); }
+double machine_memory_bytes() {
+  return static_cast<double>(std::numeric_limits<std::size_t>::max());
+}
 
 }  // namespace retain::detail
