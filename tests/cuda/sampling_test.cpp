@@ -11,7 +11,6 @@
 namespace retain::test {
 namespace {
 
-using detail::Answer;
 using detail::Bias;
 using detail::Question;
 
@@ -23,7 +22,8 @@ struct Trial {
   std::optional<Index> likeliest = {};
 };
 
-std::vector<Answer> answers_to(std::span<const Trial> trials, const Floats& logits, Index width) {
+std::vector<gpu::Answer> answers_to(std::span<const Trial> trials, const Floats& logits,
+                                    Index width) {
   constexpr Index kFirstRow = 5;
   std::vector<Question> questions;
   for (const auto& [options, state, biases, row, likeliest] : trials) {
@@ -31,7 +31,7 @@ std::vector<Answer> answers_to(std::span<const Trial> trials, const Floats& logi
     questions.push_back(
         {kFirstRow + row, detail::Draw{options, share, state.recent, biases}, 0, likeliest});
   }
-  std::vector<Answer> answers(trials.size());
+  std::vector<gpu::Answer> answers(trials.size());
   cuda::detail::Buffer rows = cuda::detail::Buffer::of(logits);
   cuda::detail::Recording step;
   ask(step, {rows.as<float>(), std::ssize(logits) / width, width}, kFirstRow, {questions, answers});
@@ -48,7 +48,7 @@ Event event_of(const Trial& trial, const detail::LogitRow& row, SamplerState& st
 }
 
 void expect_as_on_the_cpu(const std::vector<Trial>& trials, const Floats& logits, Index width) {
-  const std::vector<Answer> answers = answers_to(trials, logits, width);
+  const std::vector<gpu::Answer> answers = answers_to(trials, logits, width);
   const auto expect_near = [](double found, double wanted) {
     EXPECT_TRUE(found == wanted || std::abs(found - wanted) < 2e-6) << found << " " << wanted;
   };
@@ -172,7 +172,7 @@ TEST_F(CudaSampling, RefusesTheRowsThatSamplerRefuses) {
   for (Index row = 0; row < 4; ++row) {
     trials.push_back({{.repetition_penalty = 2}, {.recent = {7, kWidth - 1}}, {{7, 1}}, row, 1});
   }
-  const std::vector<Answer> answers = answers_to(trials, logits, kWidth);
+  const std::vector<gpu::Answer> answers = answers_to(trials, logits, kWidth);
   SamplerState state;
   for (Index row = 0; row < 3; ++row) {
     EXPECT_THAT([&] { event_of(trials[row], {.answer = &answers[row]}, state); },
@@ -188,10 +188,10 @@ TEST_F(CudaSampling, AnAnswerHasTheSameBitsInAnyBatch) {
   std::vector<Trial> trials;
   for (Index row = 0; row < 4; ++row)
     trials.emplace_back(trial_for(logits, row, kWidth)).likeliest = 5;
-  const std::vector<Answer> together = answers_to(trials, logits, kWidth);
+  const std::vector<gpu::Answer> together = answers_to(trials, logits, kWidth);
   SamplerState state;
   for (Index row = 0; row < 4; ++row) {
-    const Answer alone = answers_to({&trials[row], 1}, logits, kWidth).front();
+    const gpu::Answer alone = answers_to({&trials[row], 1}, logits, kWidth).front();
     EXPECT_EQ(event_of(trials[row], {.answer = &alone}, state),
               event_of(trials[row], {.answer = &together[row]}, state));
   }

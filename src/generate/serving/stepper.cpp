@@ -3,6 +3,7 @@
 #include "generate/serving/stepper.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/fail.hpp"
 #include "base/shortages.hpp"
@@ -88,7 +89,7 @@ Stepper::Done Stepper::step(std::span<Task* const> tasks) {
         turns.push_back({task, &task->choices().front(), tokens, draws});
       if (draws) done.tokens_written += std::ssize(task->choices());
     }
-    std::ranges::stable_partition(turns, &Turn::draws);
+    std::stable_partition(turns.begin(), turns.end(), std::mem_fn(&Turn::draws));
     together_or_apart(turns, [&](std::span<const Turn> some) { take(some); });
     done.seconds = stopwatch.seconds();
     if (has_passed) least_seconds_ = std::min(least_seconds_, done.seconds);
