@@ -11,6 +11,11 @@
 //
 //     retention    a² = Σ eₙ² vₙ² + (u/2)² o², plus the rounding of its state
 //     attention    a² = Σ eₙ² wₙ² (vₙ − o)² + (u/2)² (Σ wₙ² vₙ² + o²)
+//
+// In units of a, the root mean square of the error may be 1 + 2/√T over a head and 3 over a row,
+// and one value may be off by 4. Each usual mistake is then tried on some forty rows of every head,
+// and is ruled out if it leaves twice the right operator's error. To be named as a cause, it must
+// agree to within rounding, and 1.5 times better than the right operator.
 #pragma once
 
 #include <vector>

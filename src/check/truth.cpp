@@ -1,3 +1,17 @@
+// The tolerances. Rounding builds up over M tokens, which is min(T, 1/(1 − λ)) for retention's
+// slowest pair, or the keys in sight for attention.
+//
+// - A form, on zero-mean input: 1e-5 · √max(1, M/4096), as roundings of 2⁻²⁴ add as a random walk.
+// - On a case file: at least 2⁻²⁴ for each update of the state in M tokens, since on input of one
+//   sign they add up.
+// - Attention: the first times max(1, σ·√Dk/32), where σ is the root-sum-square of a score's terms,
+//   since an error in a score is a relative error in its weight.
+// - CUDA's 16-bit operands: 1e-2, for attention times max(1, σ/2). Four roundings to bfloat16 give
+//   about 3e-3.
+// - A model's logits: 1e-4 of the largest, which is ten layers' worth.
+//
+// Rounding goes by the terms of a sum, which may cancel. So for a case file the divisor is at least
+// their root-sum-square. A check whose tolerance reaches ½ proves nothing, and is skipped.
 #include "check/truth.hpp"
 
 #include <algorithm>

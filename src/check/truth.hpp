@@ -6,8 +6,8 @@
 
 namespace retain::detail {
 
-/// A case's float64 results, and how far from them a right answer may be. docs/check.md derives
-/// the tolerances. The case must outlive it.
+/// A case's float64 results, and how far from them a right answer may be. truth.cpp derives the
+/// tolerances. The case must outlive it.
 class Truth {
  public:
   explicit Truth(const Case& inputs);

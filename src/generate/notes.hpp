@@ -1,4 +1,21 @@
-// What a session keeps among the notes of a state file. docs/formats/state.md lists them.
+// What a session keeps among the notes of a state file. They are a part of its format. A missing
+// one is empty.
+//
+//     text.unread      Half a character that the stream has not taken
+//     text.undecoded   Half a character that it has
+//     text.unprinted   The possible start of a stop string
+//     text.special.N   A special token within that: its decimal offset, a space, and its spelling
+//     text.unwritten   Text that the next `generate` shows first
+//     text.in_word     1 unless the last token ends in white space
+//     text.stop.N      The stop strings, from 0
+//     chat.messages    Each role and content, followed by the byte FF
+//     chat.tokens      The template's tokens that the stream has taken, as little-endian I32
+//     chat.clock       The local time of the start, in decimal seconds since 1970
+//     cache.scope      In a prefix cache: the arithmetic, the masks and the tenant
+//     cache.tokens     There too: all the tokens, as little-endian I32
+//
+// A prefix cache names a file by the hash of its tenant, and then the lengths and hashes of the
+// prefixes that it serves.
 #pragma once
 
 #include <map>

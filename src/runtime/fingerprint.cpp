@@ -1,3 +1,15 @@
+// A fingerprint is the 64-bit XXH3, in lower-case hexadecimal, of the little-endian bytes below.
+// Text ends with a zero byte. Real numbers are rounded to float32, with −0 as 0.
+//
+// An operator: H, Dk, Dv, the key/value heads, the rotary width, and 0 for interleaved pairs or 1
+// for half, each as I64; the scale; θ in radians from −π; and ln λ. With a gate, the delta rule or
+// qk_heads, three I64 follow: the heads of q, the channels of g, and 1 for the delta rule or else
+// 0. Attention hashes that fingerprint as U64, and then any slopes.
+//
+// A model: each key of our dialect that is not at its default, sorted, with its value as a real
+// number or else as JSON; each mixer's operator fingerprint; and each weight's name and bytes,
+// sorted, with all but matrices as F32. The mask, block and keep are left out. Layers of one kind
+// share a group, which has all five sizes of its heads, and groups go by their first layers.
 #include "runtime/fingerprint.hpp"
 
 #include <cinttypes>

@@ -1,6 +1,5 @@
 // A fingerprint, of 16 hexadecimal digits, ties a saved state to what it belongs to. Files keep it,
-// so what goes into it must never change for a model that loads today. docs/formats/state.md lists
-// that.
+// so what goes into it must never change for a model that loads today. fingerprint.cpp lists that.
 #pragma once
 
 #include <cstdint>

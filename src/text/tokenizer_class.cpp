@@ -1,3 +1,6 @@
+// The classes with steps of their own are Llama, GPT2, Roberta, GPTNeoX, Qwen2 and Qwen3_5, which
+// follow `legacy` and `add_prefix_space`. Any other keeps the file's steps. GPTNeoX adds no begin
+// token, and Roberta adds its `cls_token`.
 #include "text/tokenizer_class.hpp"
 
 #include <algorithm>

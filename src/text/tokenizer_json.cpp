@@ -1,3 +1,14 @@
+// What is read of a tokenizer.json. Each kind of step may be a Sequence, and `truncation` and
+// `padding` are ignored.
+//
+// model: BPE, with byte_fallback, unk_token, fuse_unk and ignore_merges.
+// normalizer: NFC; then Prepend of one character, and Replace of a space by one.
+// pre_tokenizer: up to 16 of Split, Digits and Punctuation, with any behavior and invert. One may
+//   be ByteLevel, or Metaspace with any prepend_scheme. A Split may use Oniguruma's classes,
+//   brackets, groups, lookaround, quantifiers and anchors, but not \W in brackets.
+// added_tokens: special, normalized, single_word, lstrip and rstrip.
+// post_processor: ByteLevel, and one of TemplateProcessing, RobertaProcessing and BertProcessing.
+// decoder: ByteLevel, Metaspace, Replace, ByteFallback, Fuse, and then Strip of one leading space.
 #include "text/tokenizer_json.hpp"
 
 #include <array>

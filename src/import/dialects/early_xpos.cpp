@@ -1,4 +1,7 @@
 // syncdoth/RetNet before October 2023, which applied xPos to q and k.
+//
+// It has use_bias_in_msr, use_bias_in_msr_out, use_bias_in_mlp and use_default_gamma. Its decays
+// are the saved msr.decay and msr.xpos.scale.
 #include <cmath>
 
 #include "base/fail.hpp"

@@ -1,4 +1,11 @@
 // fla-org/flash-linear-attention, with today's layout and with the fused one before February 2025.
+//
+// It reads expand_k, expand_v, num_kv_heads, hidden_ratio (4 if null), feature_map,
+// use_output_gate, elementwise_affine, tie_word_embeddings, and norm_eps or rms_norm_eps. Only the
+// fused layout may have a hidden_act other than swish. Convolutions go by the tensors, so
+// use_short_conv and qk_norm change nothing, as in FLA. The layers that `attn` names are softmax
+// attention. It refuses attnres_block_size, attn.q_norm, attn.k_norm, and a rotary.inv_freq that is
+// not FLA's own.
 #include <cmath>
 
 #include "base/fail.hpp"

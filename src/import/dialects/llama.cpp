@@ -1,4 +1,10 @@
 // Llama, and Mistral, Qwen2 and Qwen3, which vary it, as transformers 4 and 5 save them.
+//
+// With a linear, yarn or proportional rope_type, the trained length is at least `factor` times
+// original_max_position_embeddings. θ is rounded to float32 as transformers does it, and a saved
+// rotary_emb.inv_freq is ignored. Refused are rope_interleaved, is_causal false, per_layer_config,
+// and a partial_rotary_factor outside proportional. A null turns off a switch, a sliding_window, or
+// a begin or end token.
 #include <array>
 #include <utility>
 

@@ -1,5 +1,10 @@
 // microsoft/torchscale, and syncdoth/RetNet, which is its port to Hugging Face. Their three forms
 // normalise differently and so disagree; we compute what their recurrent form does.
+//
+// Both have decoder_normalize_before, deepnorm, subln, activation_fn, no_scale_embedding,
+// layernorm_embedding and layernorm_eps. torchscale adds share_decoder_input_output_embed, and
+// syncdoth use_glu, use_ffn_rms_norm and use_lm_decay. Mixtures of experts, multiway and
+// no_output_layer are refused. The tables are the saved retnet_rel_pos.angle and .decay.
 #include <cmath>
 
 #include "base/fail.hpp"

@@ -1,3 +1,16 @@
+// This is jinja2's immutable sandbox, with trim_blocks and lstrip_blocks. Integers have 64 bits,
+// and floats must be finite.
+//
+// Tags: if for break continue set macro with filter raw generation
+// Expressions: all but % on a string, and loop.changed
+// Functions: namespace range dict raise_exception strftime_now (with aAbBdeFHIjmMpSTyYzZ%)
+// Filters: abs capitalize count default dictsort escape first indent int items join last length
+//   list lower map max min reject rejectattr replace reverse safe select selectattr sort string sum
+//   title tojson trim unique upper
+// Tests: defined undefined none boolean true false number integer float string mapping iterable
+//   sequence callable even odd divisibleby in sameas, and comparisons
+// Methods: strip lstrip rstrip split splitlines startswith endswith removeprefix removesuffix
+//   replace find count join lower upper capitalize title get items keys values copy
 #include "text/template/template.hpp"
 
 #include "base/fail.hpp"

@@ -1,5 +1,5 @@
-// The part of Jinja that chat templates use, as transformers sets it up. docs/tokenizers.md says
-// what that is. A template is lexed, parsed to the tree of syntax.hpp and run by Evaluator.
+// The part of Jinja that chat templates use, as transformers sets it up. template.cpp says what
+// that is. A template is lexed, parsed to the tree of syntax.hpp and run by Evaluator.
 #pragma once
 
 #include <map>
