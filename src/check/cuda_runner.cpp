@@ -141,7 +141,8 @@ class CudaRunner : public Runner {
   std::string name() const override { return "cuda"; }
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool rounds_operands(const Case& inputs) const override {
-    return inputs.has_16_bit_input() && cuda::detail::suits_tensor_cores(inputs.spec);
+    if (!cuda::detail::is_gated(inputs.spec)) return inputs.has_16_bit_input();
+    return inputs.q.dtype() == DType::bf16 && cuda::detail::suits_tensor_cores(inputs.spec);
   }
 
   std::unique_ptr<CaseRun> start(const Case& inputs) override {

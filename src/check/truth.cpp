@@ -7,8 +7,9 @@
 // - Attention: the first times max(1, σ·√Dk/32), where σ is the root-sum-square of a score's terms,
 //   since an error in a score is a relative error in its weight.
 // - CUDA's 16-bit operands: 1e-2, for attention times max(1, σ/2). Four roundings to bfloat16 give
-//   about 3e-3.
-// - A model's logits: 1e-4 of the largest, which is ten layers' worth.
+//   about 3e-3. With gates or qk_heads, each operand comes in two parts, which leaves 1e-4.
+// - A model's logits: 1e-4 of the largest, which is ten layers' worth. With q8 or q4, CUDA may
+//   differ from the CPU by 0.1, since a last bit can become a whole 8-bit step.
 //
 // Rounding goes by the terms of a sum, which may cancel. So for a case file the divisor is at least
 // their root-sum-square. A check whose tolerance reaches ½ proves nothing, and is skipped.
@@ -28,6 +29,7 @@ namespace retain::detail {
 namespace {
 
 constexpr double kSixteenBitTolerance = 1e-2;
+constexpr double kSplitTolerance = 1e-4;
 /// About two seconds of float64 multiply-adds.
 constexpr double kAffordableWork = 2e9;
 /// Fewer rows of random input may all cancel by chance.
@@ -159,6 +161,8 @@ double Truth::tolerance(Form form, Index feed) const {
 }
 
 double Truth::sixteen_bit_tolerance() const {
+  if (case_.spec.gate != Gate::none || case_.spec.delta_rule || case_.spec.shape.qk_heads)
+    return kSplitTolerance;
   return kSixteenBitTolerance * std::max(1.0, score_size_ / 2);
 }
 

@@ -286,11 +286,15 @@ void DeviceTest::expect_streams_apart(const Spec& spec, const std::vector<std::i
 testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const Storage& storage,
                                             const std::vector<Index>& pieces) {
   round_inputs(problem, storage.in);
-  const bool is_float32 =
-      form == Form::recurrent || !cuda::detail::suits_tensor_cores(problem.op.spec());
-  const DType operands = is_float32 ? DType::f32 : storage.in;
+  const Spec& spec = problem.op.spec();
+  double tolerance = form == Form::recurrent ? kTolerance : tolerance_of(storage.in);
+  if (cuda::detail::is_gated(spec)) {
+    const bool is_split = form == Form::chunkwise && storage.in == DType::bf16 &&
+                          cuda::detail::suits_tensor_cores(spec);
+    tolerance = is_split ? kSplitTolerance : kTolerance;
+  }
   return is_close(run(problem, form, storage, pieces), problem.truth(),
-                  std::max(tolerance_of(operands), tolerance_of(storage.out)));
+                  std::max(tolerance, tolerance_of(storage.out)));
 }
 
 testing::AssertionResult DeviceTest::agrees(AttentionProblem problem, const Storage& storage,

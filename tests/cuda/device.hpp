@@ -62,6 +62,9 @@ inline const std::int32_t* as_numbers(const cuda::detail::DeviceMemory& memory) 
   return reinterpret_cast<const std::int32_t*>(memory.get());
 }
 
+/// With gates, tensor cores take each operand in two parts, which hold 16 bits.
+constexpr double kSplitTolerance = 5e-5;
+
 /// Rounds q, k, v and the gates, so that the reference is given what the kernels are.
 void round_inputs(Problem& problem, DType dtype);
 inline double tolerance_of(DType dtype) {

@@ -232,18 +232,15 @@ TEST_P(CudaGated, WithNoStateTheContextReportsABadGate) {
   EXPECT_THAT(output_of(arrays), Each(IsNan()));
 }
 
-/// A gate for each head, no tables and tidy 16-bit rows.
+/// A gate for each head, no tables and tidy bfloat16 rows.
 class CudaGatedOnTensorCores : public DeviceTest {
  protected:
-  /// Operands have 16 bits of precision, but float16's q and k are rounded to bfloat16.
-  static constexpr double kSplitTolerance = 5e-5;
-
   testing::AssertionResult agrees(Problem problem, const std::vector<Index>& pieces = {},
                                   DType dtype = DType::bf16) {
     problem.randomize_initial_matrix();
     round_inputs(problem, dtype);
     return is_close(run(problem, Form::chunkwise, {dtype}, pieces), problem.truth(),
-                    dtype == DType::bf16 ? kSplitTolerance : kHalfTolerance);
+                    dtype == DType::bf16 ? kSplitTolerance : kTolerance);
   }
 };
 

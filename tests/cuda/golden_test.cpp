@@ -39,8 +39,9 @@ void expect_matches(detail::Runner& runner, const fs::path& path, Form form) {
   const detail::Case rounded = detail::load_case(path, {.dtype = DType::bf16});
   const auto narrow = runner.start(rounded);
   narrow->run(form);
+  const double when_rounded = rounded.g || rounded.beta ? kSplitTolerance : kHalfTolerance;
   EXPECT_LE(relative_error(narrow->output(), reference_output(rounded)),
-            runner.rounds_operands(rounded) ? kHalfTolerance : kTolerance);
+            runner.rounds_operands(rounded) ? when_rounded : kTolerance);
 }
 
 TEST_F(CudaGolden, EveryCaseMatchesInEveryForm) {

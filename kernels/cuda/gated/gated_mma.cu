@@ -42,10 +42,6 @@ class GatedChunks {
       wait_for_copies();
       __syncthreads();
       fetch_keys(first + kChunk);
-      if (call_.q.dtype == DType::f16) {
-        round_to_bf16(shared_.queries);
-        round_to_bf16(keys);
-      }
       gates_.multiply();
       __syncthreads();
       score(keys);
@@ -94,15 +90,6 @@ class GatedChunks {
       return array.data != nullptr ? Rows(array, work_.stream, work_.head).load(token, 0) : 0;
     };
     return {load(call_.g), load(call_.beta)};
-  }
-
-  __device__ static void round_to_bf16(Keys& tile) {
-    constexpr int kPieces = kMostGatedKeyDim / kPiece;
-#pragma unroll 1
-    for (int i = thread(); i < kChunk * kPieces; i += kThreads) {
-      auto& x = tile.as<uint4>(i / kPieces, i % kPieces * kPiece);
-      x = {f16_to_bf16(x.x), f16_to_bf16(x.y), f16_to_bf16(x.z), f16_to_bf16(x.w)};
-    }
   }
 
   /// Four warps take a square on the diagonal each, and the others share the six below it.
@@ -178,8 +165,7 @@ class GatedChunks {
       outputs[j].for_each([&](float& x, int, int token, int) { x *= since_start[token]; });
       values[j].for_each([&](float& x, int, int token, int lower) {
         const Packed both = shared_.values.as<Packed>(j * kSide + token, Matrix::own_column());
-        const float2 v =
-            call_.v.dtype == DType::f16 ? widen<DType::f16>(both) : widen<DType::bf16>(both);
+        const float2 v = widen<DType::bf16>(both);
         x = fmaf(-since_start[token], x, lower != 0 ? v.y : v.x);
       });
     }
