@@ -80,7 +80,7 @@ def command_outside_build(file: Path, build: Path) -> str | None:
     if file.name == "board.c":  # It is written for ARM and newlib.
         return None
     if file.suffix == ".c":
-        return f"cc -std=c99 {ours} {macros}"
+        return f"cc -std=c99 {ours} -isystem {build} {macros}"
     if file.suffix == ".cu":
         nvcc = re.search(r"RETAIN_NVCC_WORKS:\w+=([^;]+)", (build / "CMakeCache.txt").read_text())
         return nvcc and (
