@@ -1,5 +1,12 @@
 # Cross-compiles with Debian's g++-aarch64-linux-gnu, and runs tests under qemu-user as a
 # Cortex-A72, which has NEON and nothing later.
+#
+#     sudo dpkg --add-architecture arm64 && sudo apt-get update
+#     sudo apt-get install g++-aarch64-linux-gnu qemu-user libpcre2-dev:arm64 libutf8proc-dev:arm64
+#     cmake -B build-arm --toolchain cmake/aarch64.cmake -DRETAIN_BUILD_TESTS=OFF -DRETAIN_BUILD_BENCHMARKS=OFF
+#
+# Give your own project this file too. In place of multiarch, -DRETAIN_ARM_ROOT=DIR takes unpacked
+# packages.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)

@@ -4,6 +4,10 @@
 // The tensors are those of the state dict, which may lie within other dicts. Names of
 // nested containers are joined with dots, and a tensor that stands alone is named after the file.
 // Whatever else lies beside the tensors becomes metadata. Dense tensors are read in place.
+//
+// If just one dict has a tensor that ends in ".weight", it is the state dict. Otherwise one under
+// model, state_dict, model_state_dict, model_state, module or net is. Lists become metadata up to
+// 65,536 numbers in all.
 #pragma once
 
 #include <filesystem>
