@@ -63,7 +63,9 @@ void Lookahead::feed(Context& context, Stream& stream, std::span<const Token> to
   } else {
     stream.feed(context, tokens);
   }
-  if (!tokens.empty() && ++passes_since_ == kPassesBeforeRest) rest(stream);
+  // On a GPU, freeing each layer's memory and getting it again would stall for many steps.
+  const bool may_rest = stream.model().backend() == Backend::cpu;
+  if (may_rest && !tokens.empty() && ++passes_since_ == kPassesBeforeRest) rest(stream);
 }
 
 LogitRow Lookahead::next_row(const Stream& stream) const {

@@ -73,11 +73,22 @@ predicted() {
 expect 0 "^$(predicted "$retain" cpu)$" predicted "$emulated" cuda
 
 ((has_server)) || exit 0
-"$emulated" serve "${chat[@]}" --port 0 --backend cuda 2>"$folder/log" &
-until port=$(grep -oP '127.0.0.1:\K\d+' "$folder/log"); do kill -0 $! && sleep 0.05 || exit 1; done
-body='{"prompt": "It is", "max_tokens": 2, "logprobs": 1, "seed": 1}'
-exec 3<>"/dev/tcp/127.0.0.1/$port"
-printf '%s\r\n' 'POST /v1/completions HTTP/1.1' "Host: 127.0.0.1:$port" 'Connection: close' \
-  'Content-Type: application/json' "Content-Length: ${#body}" '' >&3
-printf %s "$body" >&3
+# ask_a_server: starts one, and sends it a request, whose response is on descriptor 3.
+ask_a_server() {
+  local port body='{"prompt": "It is", "max_tokens": 2, "logprobs": 1, "seed": 1}'
+  : >"$folder/log"
+  timeout 60 "$emulated" serve "${chat[@]}" --port 0 --backend cuda 2>"$folder/log" &
+  until port=$(grep -oP '127.0.0.1:\K\d+' "$folder/log"); do kill -0 $! && sleep 0.05 || exit 1; done
+  exec 3<>"/dev/tcp/127.0.0.1/$port"
+  printf '%s\r\n' 'POST /v1/completions HTTP/1.1' "Host: 127.0.0.1:$port" 'Connection: close' \
+    'Content-Type: application/json' "Content-Length: ${#body}" '' >&3
+  printf %s "$body" >&3
+}
+ask_a_server
 expect 0 '"completion_tokens":2' cat <&3
+
+# A GPU that has had a fault serves nobody, so the server ends.
+RETAIN_EMULATOR_FAULTS_IN=answer_questions ask_a_server
+status=0
+wait $! || status=$?
+expect 0 '^2 .*a planted fault' echo "$status" "$(tail -n 1 "$folder/log")"

@@ -1,11 +1,29 @@
 #include <cstdlib>
 
+#include "base/stopwatch.hpp"
 #include "interrupt.hpp"
 #include "options.hpp"
+#include "retain/cuda.hpp"
 #include "serve/server.hpp"
 
 namespace retain::cli {
 namespace {
+
+/// After a fault, CUDA fails every later call of the process. So the server has to end, for
+/// whatever supervises it to start another.
+class GpuWatch {
+ public:
+  /// Throws Error if the GPU has had one.
+  void look() {
+    if (since_look_.seconds() < 1) return;
+    context_.synchronize();
+    since_look_ = {};
+  }
+
+ private:
+  cuda::Context context_;
+  detail::Stopwatch since_look_;
+};
 
 struct ServeCommand {
   serve::ServerOptions server;
@@ -58,7 +76,17 @@ struct ServeCommand {
       catch_interrupts();
       print_note(concat("Serving ", chosen.model_name, " at ", url));
     };
-    serve::run_server(chosen, {[this] { return model.load(backend); }, announce, is_interrupted});
+    std::optional<GpuWatch> gpu;
+    const auto load = [&] {
+      Model loaded = model.load(backend);
+      if (backend == Backend::cuda) gpu.emplace();
+      return loaded;
+    };
+    const auto should_stop = [&] {
+      if (gpu) gpu->look();
+      return is_interrupted();
+    };
+    serve::run_server(chosen, {load, announce, should_stop});
 #else
     fail("this build was made without the server; build again with -DRETAIN_BUILD_SERVER=ON");
 #endif

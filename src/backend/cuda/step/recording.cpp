@@ -26,7 +26,8 @@ Recording::Pile::Place Recording::Pile::take(std::size_t bytes) {
     // Doubling bounds what smaller blocks waste.
     const std::size_t size =
         std::max(bytes, blocks_.empty() ? kLeastBlockBytes : 2 * blocks_.back().device.bytes());
-    Block added = {Buffer::uninitialized(size), nullptr};
+    // Whole results are copied back, though a kernel may write only a part of each.
+    Block added = {is_mirrored_ ? Buffer(size) : Buffer::uninitialized(size), nullptr};
     if (is_mirrored_) added.host = allocate_pinned(size);
     block = blocks_.insert(block, std::move(added));
   }
