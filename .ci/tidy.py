@@ -87,7 +87,7 @@ def command_outside_build(file: Path, build: Path) -> str | None:
             f"{CLANG} -std=c++17 {ours} -x cuda --cuda-device-only --cuda-gpu-arch=sm_80 "
             f"--cuda-path={Path(nvcc[1]).resolve().parents[1]} -Wno-unknown-cuda-version"
         )
-    if re.search(r"#include <(ggml|llama|cute)", file.read_text()):
+    if re.search(r"#include <(ggml|llama|cute|onnxruntime)", file.read_text()):
         return None
     nanobind = Path(sysconfig.get_path("purelib"), "nanobind/include")
     theirs = ("/usr/include/eigen3", sysconfig.get_path("include"), nanobind)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+import retain.torch
+
 RETAIN = Path(__file__).parents[2] / "build/retain"
 
 
@@ -53,3 +55,27 @@ def test_every_way_to_save_frames_gives_the_same_bits(tmp_path):
     torch.save(torch.tensor(counts).T.contiguous().T, tmp_path / "tensor.pt")
     files = sorted(tmp_path.iterdir())
     assert len({predict(model, file, tmp_path / "y.npy").tobytes() for file in files}) == 1
+
+
+def test_a_state_that_runs_away_is_an_error_and_is_not_saved(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 0, "num_hidden_layers": 1, "num_heads": 1}
+    keys = {"key_dim": 64, "value_dim": 8, "delta_rule": True, "qk_norm": "none"}
+    retain.torch.Model(input_dim=3, output_dim=2, **sizes, **keys).save(tmp_path / "model")
+    state = tmp_path / "state"
+    command = [RETAIN, "predict", "--model", tmp_path / "model", "-", "-o", "-"]
+    frames = torch.randn(3000, 3).numpy().tobytes()
+    run = subprocess.run([*command, "--save-state", state], input=frames, capture_output=True)
+    outputs = np.frombuffer(run.stdout, np.float32)
+    assert run.returncode == 2
+    assert f"frame {outputs.size // 2}: the model's output is NaN" in run.stderr.decode()
+    assert outputs.size > 0
+    assert np.isfinite(outputs).all()
+    assert not state.exists()
+
+
+def test_a_table_of_text_is_told_the_formats(tmp_path):
+    (tmp_path / "x.csv").write_text("1,2,3,4,5\n" * 9)
+    model = Path(__file__).parents[1] / "data/frames/model"
+    command = [RETAIN, "predict", "--model", model, tmp_path / "x.csv", "-o", tmp_path / "y.npy"]
+    assert "frames come as .npy" in subprocess.run(command, capture_output=True, text=True).stderr

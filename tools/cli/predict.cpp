@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "interrupt.hpp"
@@ -71,9 +73,20 @@ class Predictor {
     done_ += count;
   }
 
+  /// Fails at the first output that is not finite, once those before it are written.
   void write() const {
-    if (file_ != nullptr) return file_->write(outputs_);
-    print({reinterpret_cast<const char*>(outputs_.data()), outputs_.size() * sizeof(float)});
+    const auto wrong = std::ranges::find_if_not(outputs_, [](float x) { return std::isfinite(x); });
+    const Index right = (wrong - outputs_.begin()) / outputs_per_frame();
+    const auto rows = std::span(outputs_).first(right * outputs_per_frame());
+    if (file_ != nullptr) {
+      file_->write(rows);
+    } else {
+      print({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
+    }
+    const Index frame = done_ - std::ssize(outputs_) / outputs_per_frame() + right;
+    require(wrong == outputs_.end(), source_, ", frame ", frame,
+            ": the model's output is NaN or infinite; its state may have run away, as the delta "
+            "rule's does without \"qk_norm\": \"l2\"");
   }
 
   Context& context_;
@@ -123,6 +136,15 @@ void push_raw(detail::InputFile& input, Predictor& predictor, Progress& progress
   }
 }
 
+std::vector<float> frames_in(const std::string& path, Index width) {
+  try {
+    return load_frames(path, width);
+  } catch (const Error& error) {
+    if (kind_of_file(path) != FileKind::other) throw;
+    fail(error.what(), "; frames come as .npy, .npz, .pt or safetensors, or as raw float32 with -");
+  }
+}
+
 struct Predict {
   std::string input;
   std::string output;
@@ -135,7 +157,7 @@ struct Predict {
     const ModelInfo& info = stream.model().info();
     const bool is_raw = input == "-";
     const std::vector<float> frames =
-        is_raw ? std::vector<float>() : load_frames(input, info.input_dim);
+        is_raw ? std::vector<float>() : frames_in(input, info.input_dim);
     std::optional<Index> count;
     if (!is_raw) count = std::ssize(frames) / info.input_dim;
     std::optional<PredictionsWriter> file;

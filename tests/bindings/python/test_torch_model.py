@@ -200,6 +200,40 @@ def test_copies_of_a_model_have_its_tables(tmp_path):
     assert not bare.load_state_dict(bare.state_dict()).missing_keys
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_tables_outlast_a_cast_or_a_mean_of_state_dicts(dtype):
+    net, other = Model(**FRAMES, theta=0.7, log_decay=-0.2), Model(**FRAMES)
+    unlike = other.state_dict()
+    other.load_state_dict({k: ((v + v + v) / 3).to(dtype) for k, v in net.state_dict().items()})
+    for name, tables in net._tables().items():
+        assert (other._tables()[name].spec.theta == tables.spec.theta).all()
+        assert (other._tables()[name].spec.log_decay == tables.spec.log_decay).all()
+    with pytest.raises(retain.Error, match="a mean of unlike ones"):
+        other.load_state_dict({k: (v + unlike[k]) / 2 for k, v in net.state_dict().items()})
+
+
+def test_the_delta_rule_gets_keys_of_unit_length_unless_told_otherwise(tmp_path):
+    torch.manual_seed(0)
+    Model(**FRAMES, delta_rule=True).save(tmp_path)
+    out = retain.Stream(retain.Model(tmp_path)).predict(torch.randn(5000, 5))
+    assert torch.as_tensor(out).isfinite().all()
+    assert Model.load(tmp_path).config.qk_norm == "l2"
+    assert Layer(**LAYER, delta_rule=True).config.qk_norm == "l2"
+    Model(**FRAMES, delta_rule=True, qk_norm="none").save(tmp_path)
+    assert Model.load(tmp_path).layers[0].config.qk_norm == "none"
+
+
+def test_a_feature_is_not_scaled_up_from_its_rounding():
+    x = torch.randn(200, 5, dtype=torch.float64)
+    x[:, 0] += 1.7e9
+    x[:, 1], x[0, 1] = 9.81, 9.810001
+    x[:, 2] += 101325
+    net = Model(**FRAMES)
+    with pytest.warns(UserWarning, match=r"features \[0, 1\] vary only"):
+        net.fit_features(x)
+    assert net.input.spread.tolist() == pytest.approx([1.7e9, 9.81, 1, 1, 1], rel=0.3)
+
+
 def test_features_take_their_mean_and_spread_from_data():
     net = Model(**FRAMES)
     net.fit_features([[1, 0, 0, 0.1, 5], [3, 8, 0, 0.1, -5]])

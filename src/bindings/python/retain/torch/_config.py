@@ -126,6 +126,12 @@ class LayerConfig:
             del keys["num_qk_heads"]
         return cls(**keys)
 
+    @classmethod
+    def choose(cls, given: Mapping[str, Any]) -> Self:
+        """As `read`, for a new model. The delta rule runs away unless keys have unit length."""
+        needs_norm = given.get("delta_rule") is True and given.get("qk_norm") is None
+        return cls.read({**given, "qk_norm": "l2"} if needs_norm else given)
+
     def changed(self) -> dict[str, Any]:
         """The keys that are off their defaults."""
         values = ((key, getattr(self, key.name)) for key in fields(self))

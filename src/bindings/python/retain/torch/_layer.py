@@ -161,7 +161,7 @@ class Layer(nn.Module):
         **keys: Any,
     ) -> None:
         super().__init__()
-        self.config = config = LayerConfig.read(keys)
+        self.config = config = LayerConfig.choose(keys)
         self.mixer_norm = Norm(config.block_norm, config.hidden_size, config.norm_eps)
         self.mixer = Mixer(config, Tables(config, theta, log_decay, learn_theta, learn_decay))
         if config.intermediate_size:

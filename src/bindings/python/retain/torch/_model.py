@@ -1,5 +1,6 @@
 """A whole model, of tokens or of frames."""
 
+import warnings
 from typing import Any, Self, overload
 
 import torch
@@ -19,6 +20,8 @@ from ._tables import Tables
 
 # What `Layer` takes beside the dialect's keys.
 TRAINING_OPTIONS = "theta", "log_decay", "learn_theta", "learn_decay", "dropout"
+# A few of float32's steps, as a share of a number.
+ROUNDING = 2**-21
 
 
 class Input(nn.Linear):
@@ -55,7 +58,7 @@ class Model(nn.Module):
     def __init__(self, **keys: Any) -> None:
         super().__init__()
         options = {name: keys.pop(name) for name in TRAINING_OPTIONS if name in keys}
-        self.config = config = Config.read(keys)
+        self.config = config = Config.choose(keys)
         width = config.hidden_size
         if config.vocab_size:
             self.embedding = nn.Embedding(config.vocab_size, width)
@@ -118,6 +121,7 @@ class Model(nn.Module):
     def fit_features(self, frames: Tensor | ArrayLike) -> None:
         """Takes each feature's mean and spread from `frames`, [..., input_dim], and keeps them in
         `input.mean` and `input.spread`. The spread is the standard deviation, or 1 for a constant.
+        A feature that float32 cannot tell from its mean gets that for a spread, and a warning.
         """
         features = self.config.input_dim
         if not features:
@@ -125,10 +129,20 @@ class Model(nn.Module):
         rows = torch.as_tensor(frames, device="cpu").detach().double()
         if rows.shape[-1:] != (features,) or rows.numel() == 0:
             raise Error(f"frames are {list(rows.shape)}, but must be some of [..., {features}]")
-        rows = rows.reshape(-1, features).float().double()  # As the runtime will get them.
+        rows = rows.reshape(-1, features)
+        varies = (rows != rows[0]).any(0)
+        rows = rows.float().double()  # As the runtime will get them.
         if wrong := (~rows.isfinite()).nonzero()[:1].tolist():
             raise Error("feature {1} of frame {0} is not finite in float32".format(*wrong[0]))
         spread, mean = torch.std_mean(rows, 0, correction=0)
+        is_rounding = varies & (spread < ROUNDING * mean.abs())
+        if lost := is_rounding.nonzero().flatten().tolist():
+            warnings.warn(
+                f"features {lost} vary only by float32's rounding, so the model will not see "
+                "them; if they matter, subtract their offsets first",
+                stacklevel=2,
+            )
+        spread = mean.abs().where(is_rounding, spread)
         self.input.mean.copy_(mean)
         self.input.spread.copy_(spread.where(spread >= torch.finfo(torch.float32).tiny, 1))
 
@@ -156,7 +170,7 @@ class Model(nn.Module):
         if given := changes.keys() & {"theta", "log_decay"}:
             raise Error(f"{min(given)} comes from the folder")
         config, tensors = read_folder(folder)
-        model = cls(**config.changed() | changes)
+        model = cls(**config.changed() | {"qk_norm": config.qk_norm} | changes)
         weights = model._weights()
         wanted = {name: weight.shape for name, weight in weights.items()}
         for prefix, tables in model._tables().items():

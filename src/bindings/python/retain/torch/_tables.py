@@ -91,12 +91,16 @@ class Tables(nn.Module):
             self.spec = self.spec.replace(theta=angles, log_decay=log_decay)
 
     def get_extra_state(self) -> Tensor:
-        """Their start, for `state_dict`. As integers, it outlasts a cast of the weights."""
-        bits = [x.flatten().view(torch.int64) for x in self._tensors(self.spec).values()]
-        return torch.cat([torch.empty(0, dtype=torch.int64, device="cpu"), *bits])
+        """Their start, for `state_dict`. A float for each byte outlasts casts and means."""
+        parts = [x.flatten().view(torch.uint8) for x in self._tensors(self.spec).values()]
+        return torch.cat([torch.empty(0, dtype=torch.uint8, device="cpu"), *parts]).float()
 
     def set_extra_state(self, state: Any) -> None:
         like = self._tensors(self.spec)
-        parts = state.cpu().split([x.numel() for x in like.values()] or [0])
-        pairs = zip(like.items(), parts, strict=False)
+        sizes = [x.nbytes for x in like.values()]
+        numbers = state.cpu().double()
+        whole = numbers.round().clamp(0, 255)
+        if numbers.shape != (sum(sizes),) or not ((numbers - whole).abs() < 0.01).all():
+            raise Error("the state dict's tables are of another shape, or a mean of unlike ones")
+        pairs = zip(like.items(), whole.to(torch.uint8).split(sizes or [0]), strict=False)
         self.start_from({name: part.view(x.dtype).view(x.shape) for (name, x), part in pairs})
