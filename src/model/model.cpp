@@ -40,6 +40,7 @@ const detail::ModelData& detail::data_of(const Model& model) {
   return *ModelAccess::inside(model);
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): they serve within one expression
 const Model& detail::for_text(const Model& model) {
   const ModelInfo& info = model.info();
   require(info.input_dim == 0, "this model takes no text or tokens: it turns frames of ",
@@ -54,6 +55,7 @@ const Model& detail::for_frames(const Model& model) {
           "'retain generate', 'chat' or 'score', or a stream's feed");
   return model;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 bool detail::ModelData::has_retention() const {
   bool found = false;
