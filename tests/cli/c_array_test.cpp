@@ -43,6 +43,14 @@ TEST(CArray, CompilesAsCAndCppToTheAlignedBytesOfTheFile) {
   EXPECT_TRUE(read_file(folder / "out") == file + file + file + file);
 }
 
+TEST(CArray, AnExtensionInCapitalsGivesTheSameFile) {
+  const ScratchFolder folder;
+  for (const char* name : {"a.h", "b.H"}) {
+    ASSERT_EQ(convert_to(folder / name, {"--symbol", "Tiny"}).status, 0);
+  }
+  EXPECT_TRUE(read_file(folder / "a.h") == read_file(folder / "b.H"));
+}
+
 TEST(CArray, TakesASafeSymbolFromAnyName) {
   for (const auto& [name, symbol] : {std::pair("sensor_model", "sensor_model"),
                                      {"model", "model"},

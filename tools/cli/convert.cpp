@@ -1,5 +1,7 @@
 #include "retain/convert.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "options.hpp"
@@ -14,7 +16,8 @@ constexpr auto kFormats =
                                                  {"h", ConvertFormat::c_header}});
 
 ConvertFormat format_named_by(const std::filesystem::path& file) {
-  const std::string end = file.extension();
+  std::string end = file.extension();
+  std::ranges::transform(end, end.begin(), [](unsigned char c) { return std::tolower(c); });
   if (end == ".c" || end == ".cc" || end == ".cpp") return ConvertFormat::c_source;
   return end == ".h" || end == ".hpp" ? ConvertFormat::c_header : ConvertFormat::safetensors;
 }
