@@ -142,7 +142,7 @@ class CudaRunner : public Runner {
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool rounds_operands(const Case& inputs) const override {
     if (!cuda::detail::is_gated(inputs.spec)) return inputs.has_16_bit_input();
-    return inputs.q.dtype() == DType::bf16 && cuda::detail::suits_tensor_cores(inputs.spec);
+    return cuda::detail::suits_tensor_cores(inputs.spec, inputs.q.dtype().value_or(DType::f32));
   }
 
   std::unique_ptr<CaseRun> start(const Case& inputs) override {

@@ -23,6 +23,7 @@
 #include "check/error_measures.hpp"
 #include "check/gated_case.hpp"
 #include "cpu/attention/attention.hpp"
+#include "ops/spec.hpp"
 #include "reference/attention.hpp"
 
 namespace retain::detail {
@@ -161,8 +162,7 @@ double Truth::tolerance(Form form, Index feed) const {
 }
 
 double Truth::sixteen_bit_tolerance() const {
-  if (case_.spec.gate != Gate::none || case_.spec.delta_rule || case_.spec.shape.qk_heads)
-    return kSplitTolerance;
+  if (is_gated(case_.spec)) return kSplitTolerance;
   return kSixteenBitTolerance * std::max(1.0, score_size_ / 2);
 }
 

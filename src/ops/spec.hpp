@@ -16,6 +16,8 @@ Spec resolve(const Spec& spec);
 
 /// Whether each call brings g or β.
 inline bool has_gates(const Spec& spec) { return spec.gate != Gate::none || spec.delta_rule; }
+/// Whether a resolved spec is for the kernels that take gates.
+inline bool is_gated(const Spec& spec) { return has_gates(spec) || spec.shape.qk_heads; }
 
 /// For a resolved spec: how many pairs have their two channels apart.
 inline Index split_pairs(const Spec& spec) {

@@ -289,8 +289,8 @@ testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const St
   const Spec& spec = problem.op.spec();
   double tolerance = form == Form::recurrent ? kTolerance : tolerance_of(storage.in);
   if (cuda::detail::is_gated(spec)) {
-    const bool is_split = form == Form::chunkwise && storage.in == DType::bf16 &&
-                          cuda::detail::suits_tensor_cores(spec);
+    const bool is_split =
+        form == Form::chunkwise && cuda::detail::suits_tensor_cores(spec, storage.in);
     tolerance = is_split ? kSplitTolerance : kTolerance;
   }
   return is_close(run(problem, form, storage, pieces), problem.truth(),

@@ -37,20 +37,18 @@ gpu::Record record_for(const gpu::Call& call) {
 
 }  // namespace
 
-bool suits_tensor_cores(const Spec& spec) {
-  if (!is_gated(spec)) return true;
-  return spec.gate != Gate::channel && spec.shape.key_dim <= gpu::kMostGatedKeyDim &&
-         retain::detail::split_pairs(spec) == 0 &&
+bool suits_tensor_cores(const Spec& spec, DType dtype) {
+  if (!is_gated(spec)) return dtype != DType::f32;
+  // Rounding float16 to bfloat16 would cost the delta rule its precision.
+  return dtype == DType::bf16 && spec.gate != Gate::channel &&
+         spec.shape.key_dim <= gpu::kMostGatedKeyDim && retain::detail::split_pairs(spec) == 0 &&
          std::ranges::all_of(spec.theta, [](Angle theta) { return theta.units == 0; }) &&
          std::ranges::all_of(spec.log_decay, [](double log) { return log == 0; });
 }
 
 ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
                                    AttentionOptions attention)
-    : spec(std::move(resolved)),
-      options(std::move(attention)),
-      device(context.device.index),
-      suits_tensor_cores(detail::suits_tensor_cores(spec)) {
+    : spec(std::move(resolved)), options(std::move(attention)), device(context.device.index) {
   const Shape& shape = spec.shape;
   call.heads = static_cast<int>(shape.heads);
   call.group = static_cast<int>(shape.heads / *shape.kv_heads);

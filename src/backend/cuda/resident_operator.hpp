@@ -5,13 +5,10 @@
 
 namespace retain::cuda::detail {
 
-/// Whether a resolved spec is for the kernels that take gates.
-inline bool is_gated(const Spec& spec) {
-  return retain::detail::has_gates(spec) || spec.shape.qk_heads;
-}
+using retain::detail::is_gated;
 
-/// Whether tensor cores can run its chunkwise form, if the arrays suit them.
-bool suits_tensor_cores(const Spec& spec);
+/// Whether tensor cores can run its chunkwise form on this type, if the strides suit them.
+bool suits_tensor_cores(const Spec& spec, DType dtype);
 
 /// An operator with its tables on a device. Immutable.
 struct ResidentOperator {
@@ -21,7 +18,6 @@ struct ResidentOperator {
   Spec spec;
   AttentionOptions options;
   int device;
-  bool suits_tensor_cores;
   DeviceMemory theta, log_decay, chunk, slope;
   gpu::Call call = {};  ///< Those of its fields that no call changes.
 };

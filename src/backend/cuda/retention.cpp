@@ -35,13 +35,12 @@ void run_fma(Launcher& launcher, int most_tokens = gpu::kAll) {
 /// Each stream's own length chooses its kernel. One token only reads the state.
 void run_chunkwise(Launcher& launcher, const detail::ResidentOperator& resident) {
   const std::optional<Kernel> kernel = launcher.chunkwise_mma_kernel();
-  const bool is_gated = detail::is_gated(resident.spec);
-  // Rounding float16 to bfloat16 would cost the delta rule its precision.
-  const bool suits =
-      resident.suits_tensor_cores && (!is_gated || launcher.call.q.dtype == DType::bf16);
-  if (!kernel || !suits || launcher.call.tokens == 1) return run_fma(launcher);
+  if (!kernel || launcher.call.tokens == 1 ||
+      !detail::suits_tensor_cores(resident.spec, launcher.call.q.dtype)) {
+    return run_fma(launcher);
+  }
   run_fma(launcher, 1);
-  if (is_gated) return launcher.launch(Kernel::gated_mma);
+  if (detail::is_gated(resident.spec)) return launcher.launch(Kernel::gated_mma);
   launcher.cut_into_segments(*kernel, run_segments);
 }
 
