@@ -69,17 +69,12 @@ struct Lookback {
 /// after token.
 struct QueryWork {
   __device__ explicit QueryWork(const AttentionCall& call) : call(call) {
-    unsigned index = blockIdx.x;
-    const auto take = [&](unsigned extent) {
-      const unsigned digit = index % extent;
-      index /= extent;
-      return static_cast<int>(digit);
-    };
-    strand = take(call.spread);
-    slice = take(call.slices);
-    cached_head = take(call.cache.heads);
-    part = call.parts - 1 - take(call.parts);  // The longest rows start first.
-    stream_index = static_cast<int>(index);
+    BlockDigits digits;
+    strand = digits.take(call.spread);
+    slice = digits.take(call.slices);
+    cached_head = digits.take(call.cache.heads);
+    part = call.parts - 1 - digits.take(call.parts);  // The longest rows start first.
+    stream_index = static_cast<int>(digits.rest);
     const int tokens = stream().tokens;
     const bool is_ours = tokens >= call.least_tokens && tokens <= call.most_tokens;
     queries = is_ours && stream().cache != nullptr ? tokens * call.group : 0;

@@ -79,19 +79,25 @@ struct Rows {
   char* first;
 };
 
+/// The block's index, as digits from the lowest on.
+struct BlockDigits {
+  __device__ int take(unsigned extent) {
+    const unsigned digit = rest % extent;
+    rest /= extent;
+    return static_cast<int>(digit);
+  }
+
+  unsigned rest = blockIdx.x;
+};
+
 /// This block's place in the grid.
 struct Work {
   __device__ explicit Work(const Call& call) : call(call) {
-    unsigned index = blockIdx.x;
-    const auto take = [&](unsigned extent) {
-      const unsigned digit = index % extent;
-      index /= extent;
-      return static_cast<int>(digit);
-    };
-    slice = take(call.slices);
-    part = take(call.parts);
-    head = take(call.heads);
-    stream = call.first_stream + static_cast<int>(index);
+    BlockDigits digits;
+    slice = digits.take(call.slices);
+    part = digits.take(call.parts);
+    head = digits.take(call.heads);
+    stream = call.first_stream + static_cast<int>(digits.rest);
     slot = call.slots != nullptr ? call.slots[stream] : stream;
     tokens = call.lengths != nullptr ? min(call.lengths[stream], call.tokens) : call.tokens;
   }
