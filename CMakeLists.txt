@@ -47,6 +47,11 @@ set_source_files_properties(src/ops/spec.cpp PROPERTIES COMPILE_OPTIONS -ffp-con
 if(RETAIN_SMALL)
   include(cmake/Small.cmake)
 else()
+  include(cmake/Cuda.cmake)
+endif()
+
+# A file with options of its own is compiled apart from its folder, even if they come to nothing.
+if(NOT RETAIN_SMALL AND NOT CMAKE_BUILD_TYPE MATCHES "^(Debug|MinSizeRel)$")
   # What sets up, copies or only passes a call on is compiled for size.
   retain_sources(sources src/bindings/c/core)
   set_property(SOURCE ${sources} src/base/cgroup.cpp src/base/fail.cpp src/base/memory.cpp
@@ -55,7 +60,10 @@ else()
     src/ops/attention/prepared_attention.cpp
     src/ops/retention/packed_state.cpp src/ops/retention/state.cpp src/ops/retention/undo_log.cpp
     APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-  include(cmake/Cuda.cmake)
+endif()
+if(RETAIN_SANITIZERS AND NOT RETAIN_SMALL)
+  retain_compile_by_folder(retain_core)
+  retain_compile_by_folder(retain_cuda)
 endif()
 
 if(RETAIN_BUILD_MODEL AND NOT RETAIN_SMALL)
@@ -66,6 +74,7 @@ if(RETAIN_BUILD_MODEL AND NOT RETAIN_SMALL)
   add_library(retain_model STATIC ${sources})
   retain_configure(retain_model)
   retain_precompile(retain_model)
+  retain_sanitize_by_calls(retain_model)
   retain_compile_by_folder(retain_model)
   # A fused product would give another θ, and so another fingerprint, on another machine.
   set_source_files_properties(src/import/rope.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
@@ -80,6 +89,9 @@ if(RETAIN_BUILD_CHECK OR RETAIN_BUILD_TESTS)
   retain_configure(retain_reference)
   target_link_libraries(retain_reference PUBLIC retain_core)
   retain_link_dependencies(retain_reference Eigen3::Eigen)
+  if(RETAIN_SANITIZERS)  # Or the operators' tests spend most of their time in Eigen's wrappers.
+    target_compile_options(retain_reference PRIVATE -O2)
+  endif()
 endif()
 
 if(RETAIN_BUILD_CHECK)
@@ -87,6 +99,7 @@ if(RETAIN_BUILD_CHECK)
   add_library(retain_check STATIC ${sources})
   retain_configure(retain_check)
   retain_precompile(retain_check)
+  retain_sanitize_by_calls(retain_check)
   retain_compile_by_folder(retain_check)
   target_link_libraries(retain_check PUBLIC retain_model retain_reference retain_cuda)
   retain_link_dependencies(retain_check Eigen3::Eigen nlohmann_json::nlohmann_json)

@@ -59,9 +59,16 @@ endfunction()
 # Parsing the standard headers, and those given, is a third of a cold build. clang-tidy gets only
 # what a file includes, so a missing #include still shows.
 function(retain_precompile target)
-  if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  if(PROJECT_IS_TOP_LEVEL AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR EMSCRIPTEN))
     target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
       <memory> <optional> <span> <sstream> <string> <vector> ${ARGN})
+  endif()
+endfunction()
+
+# For large targets with few hot loops. The same checks, as calls, compile a fifth sooner.
+function(retain_sanitize_by_calls target)
+  if(RETAIN_SANITIZERS MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_compile_options(${target} PRIVATE --param=asan-instrumentation-with-call-threshold=0)
   endif()
 endfunction()
 

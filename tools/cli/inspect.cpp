@@ -3,6 +3,7 @@
 #include "base/files/machine_memory.hpp"
 #include "base/strings/utf8.hpp"
 #include "base/thread_pool.hpp"
+#include "bundled_model.hpp"
 #include "options.hpp"
 #include "retain/cuda.hpp"
 #include "terminal.hpp"

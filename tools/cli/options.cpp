@@ -1,10 +1,10 @@
 #include "options.hpp"
 
 #include <algorithm>
-#include <system_error>
 
 #include "base/names.hpp"
 #include "base/strings/counts.hpp"
+#include "bundled_model.hpp"
 
 namespace retain::cli {
 namespace {
@@ -187,19 +187,6 @@ RandomCase RandomFlags::request(const RandomCase& defaults) const {
           .seed = seed.value_or(defaults.seed),
           .gate = gate.value_or(Gate::none),
           .delta_rule = delta_rule};
-}
-
-std::optional<fs::path> find_bundled_model() {
-  std::error_code ignored;
-  const fs::path folder = fs::read_symlink("/proc/self/exe", ignored).parent_path();
-  // Installed, under any prefix; in a checkout, wherever it has moved; and copied out of one.
-  for (const fs::path& models :
-       {folder / RETAIN_INSTALLED_MODELS, folder / "../models", fs::path(RETAIN_SOURCE_MODELS)}) {
-    if (fs::exists(models / "austen/config.json", ignored)) {
-      return (models / "austen").lexically_normal();
-    }
-  }
-  return std::nullopt;
 }
 
 std::string describe(const Context& context, const Model& model) {

@@ -91,9 +91,6 @@ struct RandomFlags {
   RandomCase request(const RandomCase& defaults) const;
 };
 
-/// Where the bundled model is, if it can be found.
-std::optional<std::filesystem::path> find_bundled_model();
-
 /// Where the model runs, as "avx2, 2 threads" or "cuda, NVIDIA H100".
 std::string describe(const Context& context, const Model& model);
 
