@@ -12,6 +12,8 @@
 
 #define RETAIN_CURL(name) RETAIN_FUNCTION_OF(libcurl(), name)
 
+#include "base/strings/lower_case.hpp"
+
 namespace retain::detail {
 namespace {
 
@@ -98,14 +100,6 @@ std::optional<std::uint64_t> leading_number(std::string_view text) {
   std::uint64_t number = 0;
   const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
   return result.ec == std::errc() ? std::optional(number) : std::nullopt;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return result;
 }
 
 std::string_view without_blanks(std::string_view text) {

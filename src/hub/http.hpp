@@ -41,7 +41,6 @@ struct Reply {
 
 /// The decimal number that `text` starts with.
 std::optional<std::uint64_t> leading_number(std::string_view text);
-std::string lower_case(std::string_view text);
 std::string_view without_blanks(std::string_view text);
 
 class Http {

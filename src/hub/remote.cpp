@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/strings/lower_case.hpp"
 #include "hub/refusal.hpp"
 
 namespace retain::detail {

@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/files/file.hpp"
+#include "base/strings/lower_case.hpp"
 #include "formats/checkpoint/model_path.hpp"
 
 namespace retain::detail {

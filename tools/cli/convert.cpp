@@ -1,9 +1,8 @@
 #include "retain/convert.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "base/strings/lower_case.hpp"
 #include "options.hpp"
 #include "terminal.hpp"
 
@@ -16,8 +15,7 @@ constexpr auto kFormats =
                                                  {"h", ConvertFormat::c_header}});
 
 ConvertFormat format_named_by(const std::filesystem::path& file) {
-  std::string end = file.extension();
-  std::ranges::transform(end, end.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string end = detail::lower_case(file.extension().native());
   if (end == ".c" || end == ".cc" || end == ".cpp") return ConvertFormat::c_source;
   return end == ".h" || end == ".hpp" ? ConvertFormat::c_header : ConvertFormat::safetensors;
 }

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/files/hash.hpp"
+#include "base/strings/lower_case.hpp"
 #include "serve/listener.hpp"
 
 namespace retain::serve {
@@ -33,16 +34,10 @@ std::string name_in_host(std::string_view host) {
   const std::size_t colon = host.find_last_not_of("0123456789");
   if (colon != std::string_view::npos && host[colon] == ':') host = host.substr(0, colon);
   const bool is_ipv6 = host.starts_with('[') && host.ends_with(']');
-  return lower_case(is_ipv6 ? host.substr(1, host.size() - 2) : host);
+  return detail::lower_case(is_ipv6 ? host.substr(1, host.size() - 2) : host);
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
-  return lower;
-}
 
 Keys::Keys(std::string_view list) {
   if (list.empty()) tenants_.emplace_back();
@@ -68,7 +63,7 @@ Keys::Keys(std::string_view list) {
 std::optional<std::size_t> Keys::find(std::string_view authorization) const {
   constexpr std::string_view kScheme = "bearer ";
   if (!are_needed()) return 0;
-  if (lower_case(authorization.substr(0, kScheme.size())) != kScheme) return std::nullopt;
+  if (detail::lower_case(authorization.substr(0, kScheme.size())) != kScheme) return std::nullopt;
   const std::string_view given = without_spaces(authorization.substr(kScheme.size()));
   std::optional<std::size_t> found;
   for (std::size_t index = 0; index < keys_.size(); ++index) {
@@ -95,8 +90,9 @@ bool Hosts::includes(std::string_view host) const {
 }
 
 bool is_same_origin(std::string_view origin, std::string_view host) {
-  const std::string given = lower_case(origin);
-  return given == "http://" + lower_case(host) || given == "https://" + lower_case(host);
+  const std::string given = detail::lower_case(origin);
+  return given == "http://" + detail::lower_case(host) ||
+         given == "https://" + detail::lower_case(host);
 }
 
 }  // namespace retain::serve

@@ -43,6 +43,4 @@ class Hosts {
 /// Whether a browser's `Origin` is the server's own page, perhaps through a proxy that adds TLS.
 bool is_same_origin(std::string_view origin, std::string_view host);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace retain::serve

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/strings/counts.hpp"
+#include "base/strings/lower_case.hpp"
 #include "serve/embedded.hpp"
 
 namespace retain::serve {
@@ -95,7 +96,7 @@ class SiteExchange final : public Exchange {
     is_in_step_ = !is_chunked_ && request.header("content-length").value_or("0") == "0";
     if (std::optional<HttpResponse> response = route(request)) return finished(*response);
     wants_body_ = true;
-    if (lower_case(request.header("expect").value_or("")) == "100-continue") {
+    if (detail::lower_case(request.header("expect").value_or("")) == "100-continue") {
       write("HTTP/1.1 100 Continue\r\n\r\n");
     }
     return std::nullopt;
@@ -176,7 +177,8 @@ class SiteExchange final : public Exchange {
     }
     const std::optional<std::string_view> length = request.header("content-length");
     if (is_chunked_) {
-      if (!length && lower_case(*request.header("transfer-encoding")) == "chunked") return {};
+      if (!length && detail::lower_case(*request.header("transfer-encoding")) == "chunked")
+        return {};
       return refusal(400, "Transfer-Encoding must be chunked, and go without Content-Length");
     }
     if (!length) return refusal(411, "the request needs a JSON body, and its Content-Length");
