@@ -4,6 +4,7 @@
 #include "backend/cuda/resident_operator.hpp"
 #include "base/memory.hpp"
 #include "check/runner.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::detail {
 namespace {
@@ -141,7 +142,7 @@ class CudaRunner : public Runner {
   std::string name() const override { return "cuda"; }
   std::string describe() const override { return "cuda, " + context_.device_name(); }
   bool rounds_operands(const Case& inputs) const override {
-    if (!cuda::detail::is_gated(inputs.spec)) return inputs.has_16_bit_input();
+    if (!is_gated(inputs.spec)) return inputs.has_16_bit_input();
     return cuda::detail::suits_tensor_cores(inputs.spec, inputs.q.dtype().value_or(DType::f32));
   }
 

@@ -38,7 +38,7 @@ gpu::Record record_for(const gpu::Call& call) {
 }  // namespace
 
 bool suits_tensor_cores(const Spec& spec, DType dtype) {
-  if (!is_gated(spec)) return dtype != DType::f32;
+  if (!retain::detail::is_gated(spec)) return dtype != DType::f32;
   // Rounding float16 to bfloat16 would cost the delta rule its precision.
   return dtype == DType::bf16 && spec.gate != Gate::channel &&
          spec.shape.key_dim <= gpu::kMostGatedKeyDim && retain::detail::split_pairs(spec) == 0 &&
@@ -49,6 +49,9 @@ bool suits_tensor_cores(const Spec& spec, DType dtype) {
 ResidentOperator::ResidentOperator(const ContextData& context, Spec resolved,
                                    AttentionOptions attention)
     : spec(std::move(resolved)), options(std::move(attention)), device(context.device.index) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    suits_tensor_cores_in[static_cast<int>(dtype)] = suits_tensor_cores(spec, dtype);
+  }
   const Shape& shape = spec.shape;
   call.heads = static_cast<int>(shape.heads);
   call.group = static_cast<int>(shape.heads / *shape.kv_heads);

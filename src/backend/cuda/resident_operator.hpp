@@ -1,11 +1,10 @@
 #pragma once
 
+#include <array>
+
 #include "backend/cuda/context.hpp"
-#include "ops/spec.hpp"
 
 namespace retain::cuda::detail {
-
-using retain::detail::is_gated;
 
 /// Whether tensor cores can run its chunkwise form on this type, if the strides suit them.
 bool suits_tensor_cores(const Spec& spec, DType dtype);
@@ -18,6 +17,7 @@ struct ResidentOperator {
   Spec spec;
   AttentionOptions options;
   int device;
+  std::array<bool, 3> suits_tensor_cores_in = {};  ///< By DType. Finding out reads every table.
   DeviceMemory theta, log_decay, chunk, slope;
   gpu::Call call = {};  ///< Those of its fields that no call changes.
 };

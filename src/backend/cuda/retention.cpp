@@ -3,6 +3,7 @@
 #include "backend/cuda/launcher.hpp"
 #include "base/memory.hpp"
 #include "ops/retention/schedule.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::cuda {
 
@@ -36,11 +37,11 @@ void run_fma(Launcher& launcher, int most_tokens = gpu::kAll) {
 void run_chunkwise(Launcher& launcher, const detail::ResidentOperator& resident) {
   const std::optional<Kernel> kernel = launcher.chunkwise_mma_kernel();
   if (!kernel || launcher.call.tokens == 1 ||
-      !detail::suits_tensor_cores(resident.spec, launcher.call.q.dtype)) {
+      !resident.suits_tensor_cores_in[static_cast<int>(launcher.call.q.dtype)]) {
     return run_fma(launcher);
   }
   run_fma(launcher, 1);
-  if (detail::is_gated(resident.spec)) return launcher.launch(Kernel::gated_mma);
+  if (retain::detail::is_gated(resident.spec)) return launcher.launch(Kernel::gated_mma);
   launcher.cut_into_segments(*kernel, run_segments);
 }
 
@@ -64,7 +65,8 @@ void advance(Context& context, const detail::ResidentOperator& resident, const d
   launcher.call.also_refused = also_refused;
   launcher.call.chunk_tokens = detail::chunk_tokens(form);
   if (has_gates(resident.spec)) launcher.launch(Kernel::screen_gates);
-  if (form == Form::parallel) return run_parallel(launcher, detail::is_gated(resident.spec));
+  if (form == Form::parallel)
+    return run_parallel(launcher, retain::detail::is_gated(resident.spec));
   if (form == Form::recurrent) return run_fma(launcher);
   run_chunkwise(launcher, resident);
 }
