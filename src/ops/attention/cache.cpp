@@ -101,7 +101,7 @@ Index CacheData::tiles_at_once(Index count) const {
 
 cpu::HeadCache CacheData::head(Index cached_head) const {
   const Index tiles = places.tiles();
-  return {.places = places.table() + cached_head,
+  return {.places = places.table() + (tiles > 0 ? cached_head : 0),  // Without tiles it is null.
           .place_stride = prepared->cached_heads,
           .tiles = tiles,
           .kept_tiles = std::min(kept_tiles(*this), tiles - 1),
