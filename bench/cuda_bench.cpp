@@ -43,9 +43,9 @@ DeviceMemory random_array(Index count, float mean = 0, float deviation = 1) {
   return memory;
 }
 
-struct Arrays {
-  Arrays(const benchmark::State& bench, DType dtype, Gate gate = Gate::none,
-         bool delta_rule = false)
+struct DeviceArrays {
+  DeviceArrays(const benchmark::State& bench, DType dtype, Gate gate = Gate::none,
+               bool delta_rule = false)
       : shape{or_emulated(bench.range(1), 1), or_emulated(bench.range(3), 8),
               or_emulated(bench.range(4), 8)} {
     batch.streams = or_emulated(bench.range(0), 2);
@@ -115,9 +115,9 @@ void copy(benchmark::State& bench) {
           [&] { cuda::detail::copy(nullptr, to.get(), from.get(), floats * 4); });
 }
 
-void retention(benchmark::State& bench, Form form, DType dtype, Gate gate, bool delta_rule) {
+void device_retention(benchmark::State& bench, Form form, DType dtype, Gate gate, bool delta_rule) {
   cuda::Context context;
-  const Arrays arrays(bench, dtype, gate, delta_rule);
+  const DeviceArrays arrays(bench, dtype, gate, delta_rule);
   const cuda::Retention op(
       context, Retention(gate == Gate::none ? Spec::xpos_retention(arrays.shape)
                                             : Spec::gated(arrays.shape, gate, delta_rule)));
@@ -135,9 +135,9 @@ void retention(benchmark::State& bench, Form form, DType dtype, Gate gate, bool 
   state.position(context);  // It throws if the gates were refused, which takes no time.
 }
 
-void attention(benchmark::State& bench, DType dtype) {
+void device_attention(benchmark::State& bench, DType dtype) {
   cuda::Context context;
-  const Arrays arrays(bench, dtype);
+  const DeviceArrays arrays(bench, dtype);
   const Index window = or_emulated(kWindow, 4);
   const cuda::Attention op(context, Attention(Spec::xpos(arrays.shape), {Mask::window, window}));
   cuda::Cache cache(context, op, {.slots = arrays.batch.streams, .dtype = dtype});
@@ -166,8 +166,8 @@ void register_cuda_benchmarks() {
   timed(add_benchmark("copy", copy));
   for (const auto& [type, dtype] : {std::pair("/bf16", DType::bf16), {"/f32", DType::f32}}) {
     for (const auto& [name, form] : kNamedForms) {
-      auto* bench =
-          timed(add_benchmark(std::string(name) + type, retention, form, dtype, Gate::none, false));
+      auto* bench = timed(add_benchmark(std::string(name) + type, device_retention, form, dtype,
+                                        Gate::none, false));
       if (form == Form::chunkwise) {
         in_shapes(bench, {{8, 16, 8192, 128, 128},
                           {8, 32, 8192, 64, 64},
@@ -184,13 +184,13 @@ void register_cuda_benchmarks() {
         in_shapes(bench, {{1, 16, 4096, 128, 128}});
       }
     }
-    in_shapes(timed(add_benchmark(std::string(kAttentionName) + type, attention, dtype)),
+    in_shapes(timed(add_benchmark(std::string(kAttentionName) + type, device_attention, dtype)),
               {{1, 16, 4096, 128, 128}, {64, 16, 1, 128, 128}, {1, 16, 1, 128, 128}});
   }
   for (const auto& [name, gate, delta_rule] : {std::tuple("head_gate", Gate::head, false),
                                                {"channel_gate", Gate::channel, false},
                                                {"gated_delta", Gate::head, true}}) {
-    in_shapes(timed(add_benchmark(std::string("retention/") + name + "/bf16", retention,
+    in_shapes(timed(add_benchmark(std::string("retention/") + name + "/bf16", device_retention,
                                   Form::chunkwise, DType::bf16, gate, delta_rule)),
               {{8, 16, 8192, 128, 128}, {256, 16, 1, 128, 128}});
   }

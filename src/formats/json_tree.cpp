@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::size_t kMostBytes = std::size_t{100} << 20;
+constexpr std::size_t kMostJsonBytes = std::size_t{100} << 20;
 constexpr Index kMostJsonDepth = 64;
 constexpr std::size_t kLongestComplaint = 180;
 
@@ -53,9 +53,9 @@ void empty_from_leaves(json& value) noexcept {
 }
 
 /// Takes the parser's events. json::parse would itself destroy a tree that it cannot finish.
-class Builder {
+class TreeBuilder {
  public:
-  Builder(json& root, const std::string& file, std::size_t size)
+  TreeBuilder(json& root, const std::string& file, std::size_t size)
       : file_(file), size_(size), next_member_(&root) {}
 
   bool null() { return add(nullptr); }
@@ -114,12 +114,13 @@ JsonTree::~JsonTree() { empty_from_leaves(root); }
 void JsonTree::parse(std::string_view text, const std::string& file, Index most_values) {
   require_json_within_limits(text, file, most_values);
   const std::string standard = quote_non_finite(text);
-  Builder builder(root, file, standard.size());
+  TreeBuilder builder(root, file, standard.size());
   json::sax_parse(standard, &builder);
 }
 
 void require_json_within_limits(std::string_view text, const std::string& file, Index most_values) {
-  require(text.size() <= kMostBytes, file, " has more than ", kMostBytes >> 20, " MiB of JSON");
+  require(text.size() <= kMostJsonBytes, file, " has more than ", kMostJsonBytes >> 20,
+          " MiB of JSON");
   Index depth = 0;
   Index values = 0;
   for_each_unquoted(text, [&](std::size_t i) {

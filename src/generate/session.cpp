@@ -31,7 +31,7 @@ Writer writer_for(const SessionData& data, const GenerateOptions& options) {
   return writer;
 }
 
-void open(SessionData& data, Writer writer, Index max_tokens, bool pauses) noexcept {
+void begin_writing(SessionData& data, Writer writer, Index max_tokens, bool pauses) noexcept {
   data.writer = std::move(writer);
   data.generation = {.sampling = data.writer.options()};
   data.is_writing = true;
@@ -64,8 +64,8 @@ void take(SessionData& data, Context& context, Writer& writer, std::span<const T
 void start_text(SessionData& data, Context& context, Writer writer, std::span<const Token> prompt,
                 const GenerateOptions& options) {
   take(data, context, writer, prompt);
-  open(data, std::move(writer), options.max_tokens.value_or(GenerateOptions::kTextTokens),
-       options.pause);
+  begin_writing(data, std::move(writer), options.max_tokens.value_or(GenerateOptions::kTextTokens),
+                options.pause);
   data.generation.tokens_read = std::ssize(prompt);
 }
 
@@ -223,7 +223,8 @@ Pieces Session::reply(Context& context, std::string_view message, const Generate
     data.stream = std::move(begun.stream);
     data.conversation = std::move(begun.conversation);
   }
-  open(data, std::move(writer), options.max_tokens.value_or(GenerateOptions::kReplyTokens), false);
+  begin_writing(data, std::move(writer), options.max_tokens.value_or(GenerateOptions::kReplyTokens),
+                false);
   data.writer.start_after(data.conversation->tokens());
   data.guesser.clear();
   data.guesser.read(data.conversation->tokens());

@@ -11,7 +11,7 @@ namespace retain::detail {
 namespace {
 
 /// A RetNet of 65 billion weights takes 1.2 GiB.
-constexpr double kMostBytes = 8 * 0x1p30;
+constexpr double kMostStateBytes = 8 * 0x1p30;
 
 double bytes_for(const MixerOptions& mixer) {
   return PreparedSpec::bytes_for(mixer.heads) +
@@ -26,7 +26,7 @@ void require_modest_footprint(const Architecture& model, const std::string& file
     bytes += bytes_for(model.mixer(layer));
     for (const MixerOptions& side : model.side_mixers) bytes += bytes_for(side);
   }
-  const double most = std::min(kMostBytes, machine_memory_bytes() / 2);
+  const double most = std::min(kMostStateBytes, machine_memory_bytes() / 2);
   require(bytes <= most, file, ": the tables and one stream's state would take ",
           format_number(bytes / 0x1p30, 'f', 1), " GiB, but the limit is ",
           format_number(most / 0x1p30, 'f', 1));

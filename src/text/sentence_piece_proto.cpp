@@ -32,14 +32,14 @@ constexpr std::uint64_t kBpe = 2;
 constexpr std::uint64_t kControl = 3;
 constexpr std::uint64_t kUserDefined = 4;
 
-void expect(bool condition, const std::string& name) {
+void require_well_formed(bool condition, const std::string& name) {
   require(condition, name, " is not a SentencePiece model, or is damaged");
 }
 
 std::uint64_t read_varint(ByteReader& input) {
   std::uint64_t value = 0;
   for (int shift = 0;; shift += 7) {
-    expect(shift < 64, input.label());
+    require_well_formed(shift < 64, input.label());
     const auto byte = input.number<std::uint8_t>();
     value |= std::uint64_t{byte & 0x7FU} << shift;
     if (byte < 0x80) return value;
@@ -62,7 +62,7 @@ Field read_field(ByteReader& input) {
   } else if (wire_type == 2) {
     field.bytes = input.take(read_varint(input));
   } else {
-    expect(wire_type == 1 || wire_type == 5, input.label());
+    require_well_formed(wire_type == 1 || wire_type == 5, input.label());
     input.take(wire_type == 1 ? 8 : 4);
   }
   field.whole = start.substr(0, start.size() - input.rest().size());
@@ -79,14 +79,15 @@ void check_character_map(std::string_view map, const std::string& name) {
   ByteReader input(map, name);
   const std::string_view trie = input.take(input.number<std::uint32_t>());
   std::vector<std::uint32_t> units(trie.size() / sizeof(std::uint32_t));
-  expect(!units.empty() && units.size() % kBlockUnits == 0 && input.rest().ends_with('\0'), name);
+  require_well_formed(
+      !units.empty() && units.size() % kBlockUnits == 0 && input.rest().ends_with('\0'), name);
   std::memcpy(units.data(), trie.data(), units.size() * sizeof(std::uint32_t));
   for (std::size_t i = 0; i < units.size(); ++i) {
     if (i > 0 && (units[i] & kIsValue) != 0) continue;
     const std::size_t children = i ^ (units[i] >> 10 << ((units[i] & kIsFar) != 0 ? 8 : 0));
-    expect(children < units.size(), name);
-    expect((units[i] & kHasValue) == 0 || (units[children] & ~kIsValue) < input.rest().size(),
-           name);
+    require_well_formed(children < units.size(), name);
+    require_well_formed(
+        (units[i] & kHasValue) == 0 || (units[children] & ~kIsValue) < input.rest().size(), name);
   }
 }
 
@@ -94,7 +95,7 @@ void check_character_map(std::string_view map, const std::string& name) {
 
 SentencePieceProto::SentencePieceProto(std::string_view bytes, const std::string& name) {
   refuse_lookalike(bytes, name);
-  expect(bytes.starts_with(static_cast<char>(kPiece)), name);
+  require_well_formed(bytes.starts_with(static_cast<char>(kPiece)), name);
   Index pieces = 0;
   bool has_normalizer = false;
   for (ByteReader input(bytes, name); !input.rest().empty();) {
@@ -152,7 +153,7 @@ std::vector<SentencePieceProto::Piece> SentencePieceProto::pieces(const std::str
       piece.is_control = field.number == kControl;
       piece.is_user_defined = field.number == kUserDefined;
     }
-    expect(!piece.text.empty() && valid_prefix(piece.text) == piece.text.size(), name);
+    require_well_formed(!piece.text.empty() && valid_prefix(piece.text) == piece.text.size(), name);
   }
   return pieces;
 }

@@ -16,10 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostBytes = std::size_t{100} << 20;
+constexpr std::size_t kMostTokenizerBytes = std::size_t{100} << 20;
 
 std::string copy_of(std::string_view bytes, const std::string& label) {
-  require(bytes.size() <= kMostBytes, label, " has more than ", kMostBytes >> 20,
+  require(bytes.size() <= kMostTokenizerBytes, label, " has more than ", kMostTokenizerBytes >> 20,
           " MiB, which is too much for a tokenizer");
   return std::string(bytes);
 }

@@ -52,7 +52,6 @@ void load_short_of_memory(const Load& load) {
                       [](Index size) { return size; });
 }
 
-fs::path hybrid_model() { return test_data() / "golden/models/fla_hybrid_attention"; }
 fs::path converted_model() { return test_data() / "converted/version_1/q8.safetensors"; }
 
 /// Its context is new, so that a call has to grow that too.
@@ -78,7 +77,8 @@ void change_stream_short_of_memory(const Model& model, const Call& call) {
 }
 
 TEST(ShortOfMemory, AStreamIsAsItWasAfterAFeedAnAssignmentOrALoad) {
-  for (const Model& model : {Model::load(small_model()), Model::load(hybrid_model())}) {
+  for (const Model& model :
+       {Model::load(small_model()), Model::load(checkpoint("fla_hybrid_attention"))}) {
     const std::vector<Token> tokens = some_tokens(model, 100);
     Context context;
     Stream further(model);
@@ -160,7 +160,7 @@ void replace_file_short_of_memory(const fs::path& earlier, const Write& write) {
 }
 
 TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
-  const Model model = Model::load(hybrid_model());
+  const Model model = Model::load(checkpoint("fla_hybrid_attention"));
   const Stream stream(model);
   const ScratchFolder folder;
   save_state(Stream(Model::load(small_model())), folder / "state");
@@ -174,8 +174,8 @@ TEST(ShortOfMemory, SavingOrConvertingLeavesTheEarlierFileAndNothingElse) {
 }
 
 TEST(ShortOfMemory, LoadingAModelOrATokenizerIsAnErrorLikeAnyOther) {
-  for (const fs::path& path :
-       {hybrid_model(), converted_model(), test_data() / "golden/models/fla_bf16_sharded"}) {
+  for (const fs::path& path : {checkpoint("fla_hybrid_attention"), converted_model(),
+                               test_data() / "golden/models/fla_bf16_sharded"}) {
     load_short_of_memory([&] { return std::ssize(save_state(Stream(Model::load(path)))); });
   }
   const fs::path path = test_data() / "tokenizers/llama.json";

@@ -7,7 +7,7 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string a_case() { return test_data() / "golden/ops/ret_fla_chunk_state.safetensors"; }
+std::string chunk_case() { return test_data() / "golden/ops/ret_fla_chunk_state.safetensors"; }
 
 TEST(Program, AnswersHelpAndVersion) {
   EXPECT_THAT(run_retain({"--version"}).out, testing::StartsWith("retain 0."));
@@ -20,15 +20,15 @@ TEST(Program, RefusesBadUsageInOneLine) {
   EXPECT_TRUE(run_retain({}).refused("name a command"));
   EXPECT_TRUE(run_retain({"bench"}).refused("op"));
   EXPECT_TRUE(run_retain({"genrate"}).refused("genrate"));
-  EXPECT_TRUE(run_retain({"apply", a_case()}).refused("--output"));
+  EXPECT_TRUE(run_retain({"apply", chunk_case()}).refused("--output"));
   EXPECT_TRUE(run_retain({"check", "--form", "serial"}).refused("parallel|chunkwise|recurrent"));
   EXPECT_TRUE(run_retain({"check", "--position", "-1"}).refused("--position"));
   EXPECT_TRUE(run_retain({"check", "--feed", "0"}).refused("--feed"));
   EXPECT_TRUE(run_retain({"check", "--heads", "4x"}).refused("--heads"));
   EXPECT_TRUE(run_retain({"check", "--log-decay", "0.1"}).refused("log_decay"));
   EXPECT_TRUE(run_retain({"check", "--tokens", "999999999999999999"}).refused("GB"));
-  EXPECT_TRUE(run_retain({"check", a_case(), "--heads", "4"}).refused("its own shape"));
-  EXPECT_TRUE(run_retain({"check", a_case(), "--scale-base", "1"}).refused("no effect"));
+  EXPECT_TRUE(run_retain({"check", chunk_case(), "--heads", "4"}).refused("its own shape"));
+  EXPECT_TRUE(run_retain({"check", chunk_case(), "--scale-base", "1"}).refused("no effect"));
   EXPECT_TRUE(run_retain({"check", "--mask", "window"}).refused("always causal"));
   EXPECT_TRUE(run_retain({"check", "--op", "attention", "--mask", "window"}).refused("block"));
   EXPECT_TRUE(
@@ -40,15 +40,15 @@ TEST(Program, RefusesBadUsageInOneLine) {
 
 TEST(Program, ReportsAFullDisk) {
   EXPECT_TRUE(run_retain({"inspect"}, "", "/dev/full").refused("No space left"));
-  EXPECT_TRUE(run_retain({"apply", a_case(), "-o", "/dev/full"}).refused("No space left"));
+  EXPECT_TRUE(run_retain({"apply", chunk_case(), "-o", "/dev/full"}).refused("No space left"));
 }
 
 TEST(ApplyCommand, WritesTheOutputAndTheFinalState) {
   const ScratchFolder folder;
-  const TensorFile expected = TensorFile::load(a_case());
+  const TensorFile expected = TensorFile::load(chunk_case());
   for (const char* form : {"parallel", "chunkwise", "recurrent"}) {
-    const Exit exit = run_retain({"apply", a_case(), "-o", folder / "out", "--form", form, "--feed",
-                                  "10", "--threads", "2"});
+    const Exit exit = run_retain({"apply", chunk_case(), "-o", folder / "out", "--form", form,
+                                  "--feed", "10", "--threads", "2"});
     ASSERT_EQ(exit.status, 0) << exit.errors;
     EXPECT_EQ(exit.out + exit.errors, "");
     const TensorFile result = TensorFile::load(folder / "out");
@@ -62,8 +62,8 @@ TEST(ApplyCommand, WritesTheOutputAndTheFinalState) {
 
 TEST(ApplyCommand, WritesToStandardOutputForADash) {
   const ScratchFolder folder;
-  ASSERT_EQ(run_retain({"apply", a_case(), "-o", folder / "out"}).status, 0);
-  EXPECT_EQ(run_retain({"apply", a_case(), "-o", "-"}).out, read_file(folder / "out"));
+  ASSERT_EQ(run_retain({"apply", chunk_case(), "-o", folder / "out"}).status, 0);
+  EXPECT_EQ(run_retain({"apply", chunk_case(), "-o", "-"}).out, read_file(folder / "out"));
 }
 
 TEST(ApplyCommand, FlagsOverrideTheFileAndCheckJudgesTheResult) {
@@ -74,14 +74,15 @@ TEST(ApplyCommand, FlagsOverrideTheFileAndCheckJudgesTheResult) {
                                        "4611686018427387904"});
     return run_retain(arguments);
   };
-  ASSERT_EQ(with_flags({"apply", a_case(), "-o", out}).status, 0);
-  EXPECT_EQ(with_flags({"check", a_case(), "--expected", out, "--expected-state", out}).status, 0);
-  EXPECT_EQ(run_retain({"check", a_case(), "--expected", out}).status, 1);
+  ASSERT_EQ(with_flags({"apply", chunk_case(), "-o", out}).status, 0);
+  EXPECT_EQ(with_flags({"check", chunk_case(), "--expected", out, "--expected-state", out}).status,
+            0);
+  EXPECT_EQ(run_retain({"check", chunk_case(), "--expected", out}).status, 1);
 }
 
 TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
   const ScratchFolder folder;
-  write_file(folder / "case", read_file(a_case()));
+  write_file(folder / "case", read_file(chunk_case()));
   ASSERT_EQ(run_retain({"apply", folder / "case", "-o", folder / "out"}).status, 0);
   const std::string earlier = read_file(folder / "out");
   EXPECT_TRUE(
@@ -90,7 +91,7 @@ TEST(ApplyCommand, LosesNeitherItsInputNorAnEarlierOutput) {
                   .refused("rotary_dim"));
   EXPECT_TRUE(
       run_retain({"apply", folder / "case", "-o", folder / "absent/out"}).refused("absent/out"));
-  EXPECT_EQ(read_file(folder / "case"), read_file(a_case()));
+  EXPECT_EQ(read_file(folder / "case"), read_file(chunk_case()));
   EXPECT_EQ(read_file(folder / "out"), earlier);
 }
 
@@ -139,16 +140,17 @@ TEST(CheckCommand, DrawsGatesAndSharedQueries) {
   EXPECT_THAT(drawn.out, HasSubstr("a gate for each channel, the delta rule, q and k in 2 groups"));
   EXPECT_TRUE(run_retain({"check", "--qk-heads", "3"}).refused("must divide"));
   EXPECT_TRUE(run_retain({"bench", "op", "--beta", "3"}).refused("from 0 to 2"));
-  EXPECT_TRUE(run_retain({"check", a_case(), "--gate", "head"}).refused("its own shape"));
+  EXPECT_TRUE(run_retain({"check", chunk_case(), "--gate", "head"}).refused("its own shape"));
 }
 
 TEST(CheckCommand, ExitsWithOneAndADiagnosisOnAFailure) {
-  const Exit exit = run_retain({"check", a_case(), "--scale", "1"});
+  const Exit exit = run_retain({"check", chunk_case(), "--scale", "1"});
   EXPECT_EQ(exit.status, 1);
   EXPECT_THAT(exit.out, testing::ContainsRegex("\n1 of [0-9]+ checks failed"));
   EXPECT_THAT(exit.out, HasSubstr("Cause: scale. Its scale is 0.25, where the case has 1"));
   EXPECT_THAT(exit.out, testing::Not(HasSubstr("\x1B")));
-  const nlohmann::json report = run_retain({"check", a_case(), "--scale", "1", "--json"}).json();
+  const nlohmann::json report =
+      run_retain({"check", chunk_case(), "--scale", "1", "--json"}).json();
   EXPECT_EQ(report["passed"], false);
   EXPECT_EQ(report["diagnosis"]["cause"], "scale");
   EXPECT_EQ(report["diagnosis"]["first"],
@@ -158,7 +160,7 @@ TEST(CheckCommand, ExitsWithOneAndADiagnosisOnAFailure) {
 TEST(CheckCommand, WritesPicturesInWhichAFileNameStaysText) {
   const ScratchFolder folder;
   const std::string path = folder / "<img src=x onerror=\"a('&')\">\xFF";
-  write_file(path, read_file(a_case()));
+  write_file(path, read_file(chunk_case()));
   ASSERT_EQ(run_retain({"check", path, "--report", folder / "r", "--plot", folder / "p"}).status,
             0);
   const std::string page = read_file(folder / "r");
@@ -168,7 +170,7 @@ TEST(CheckCommand, WritesPicturesInWhichAFileNameStaysText) {
   EXPECT_THAT(page, HasSubstr("float16 is infinite from token 4,533"));
   EXPECT_THAT(read_file(folder / "p"), HasSubstr("float32 is infinite from token 36,261"));
   EXPECT_TRUE(run_retain({"check", path, "--report", path}).refused("lose"));
-  EXPECT_EQ(read_file(path), read_file(a_case()));
+  EXPECT_EQ(read_file(path), read_file(chunk_case()));
 }
 
 TEST(CheckCommand, ChecksAModelOnText) {
@@ -188,7 +190,7 @@ TEST(ResolutionCommand, WorksFromTheTablesOrFromACase) {
   EXPECT_GT(tables["blockwise_resolution"]["alibi"].get<double>(), 0);
   EXPECT_THAT(read_file(folder / "p"), testing::StartsWith("<svg xmlns="));
 
-  TensorFile file = TensorFile::load(a_case());
+  TensorFile file = TensorFile::load(chunk_case());
   file.tensors = {{"q", file.at("q")}, {"k", file.at("k")}};
   write_tensors(file, folder / "case");
   const nlohmann::json measured = run_retain({"resolution", folder / "case", "--json"}).json();
@@ -212,7 +214,7 @@ TEST(InspectCommand, DescribesTheMachineAModelAndATensorFile) {
               testing::AllOf(HasSubstr("1,246,592"), HasSubstr("per pair")));
   EXPECT_THAT(run_retain({"inspect", test_data() / "golden/models/fla_default"}).out,
               HasSubstr("per head"));
-  EXPECT_THAT(run_retain({"inspect", a_case()}).out,
+  EXPECT_THAT(run_retain({"inspect", chunk_case()}).out,
               testing::ContainsRegex("initial_state +F32 +.2, 2, 16, 8."));
 }
 

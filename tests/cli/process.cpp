@@ -19,13 +19,13 @@ namespace {
 
 constexpr int kPatienceMilliseconds = 120'000;
 
-void check(bool succeeded, const std::string& action) {
+void require_success(bool succeeded, const std::string& action) {
   if (!succeeded) throw std::runtime_error("cannot " + action);
 }
 
 void open_pipe(detail::Descriptor& from, detail::Descriptor& into) {
   std::array<int, 2> ends = {};
-  check(pipe2(ends.data(), O_CLOEXEC) == 0, "make a pipe");
+  require_success(pipe2(ends.data(), O_CLOEXEC) == 0, "make a pipe");
   from.reset(ends[0]);
   into.reset(ends[1]);
 }
@@ -34,7 +34,7 @@ void open_pipe(detail::Descriptor& from, detail::Descriptor& into) {
 
 void wait_until(const std::function<bool()>& condition) {
   for (int waited = 0; !condition(); ++waited) {
-    check(waited < kPatienceMilliseconds, "wait any longer");
+    require_success(waited < kPatienceMilliseconds, "wait any longer");
     poll(nullptr, 0, 1);
   }
 }
@@ -46,7 +46,7 @@ Process::Process(const std::vector<std::string>& arguments, Link link) {
   detail::Descriptor its_output;
   if (link == Link::terminal) {
     output_.reset(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
-    check(output_.get() >= 0 && unlockpt(output_.get()) == 0, "make a pseudo-terminal");
+    require_success(output_.get() >= 0 && unlockpt(output_.get()) == 0, "make a pseudo-terminal");
     input_.reset(fcntl(output_.get(), F_DUPFD_CLOEXEC, 0));
     // The first terminal that a new session opens controls it, so that Ctrl-C becomes a signal.
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, ptsname(output_.get()), O_RDWR, 0);
@@ -69,7 +69,7 @@ Process::Process(const std::vector<std::string>& arguments, Link link) {
   const int error = posix_spawn(&id_, argv[0], &files, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  check(error == 0, "run " + words[0]);
+  require_success(error == 0, "run " + words[0]);
 }
 
 Process::~Process() {
@@ -79,10 +79,12 @@ Process::~Process() {
 }
 
 void Process::type(std::string_view text) const {
-  check(write(input_.get(), text.data(), text.size()) == std::ssize(text), "type");
+  require_success(write(input_.get(), text.data(), text.size()) == std::ssize(text), "type");
 }
 
-void Process::signal(int number) const { check(id_ != 0 && kill(id_, number) == 0, "signal"); }
+void Process::signal(int number) const {
+  require_success(id_ != 0 && kill(id_, number) == 0, "signal");
+}
 
 void Process::narrow_output() const {
   // It refuses only if more than a page has been printed, and then the pipe just fills later.
@@ -92,7 +94,7 @@ void Process::narrow_output() const {
 void Process::wait_until_idle() const {
   wait_until([&] {
     int unread = 0;
-    check(ioctl(input_.get(), FIONREAD, &unread) == 0, "look into the pipe");
+    require_success(ioctl(input_.get(), FIONREAD, &unread) == 0, "look into the pipe");
     return unread == 0 &&
            read_file("/proc/" + std::to_string(id_) + "/stat").find(") S ") != std::string::npos;
   });
@@ -100,7 +102,8 @@ void Process::wait_until_idle() const {
 
 bool Process::read_more() {
   pollfd request = {output_.get(), POLLIN, 0};
-  check(poll(&request, 1, kPatienceMilliseconds) == 1, "get any output after: " + unread_);
+  require_success(poll(&request, 1, kPatienceMilliseconds) == 1,
+                  "get any output after: " + unread_);
   std::array<char, 4096> buffer = {};
   const ssize_t count = read(output_.get(), buffer.data(), buffer.size());
   if (count > 0) unread_.append(buffer.data(), count);
@@ -109,7 +112,7 @@ bool Process::read_more() {
 
 std::string Process::read_until(std::string_view part) {
   while (unread_.find(part) == std::string::npos) {
-    check(read_more(), "find '" + std::string(part) + "' in: " + unread_);
+    require_success(read_more(), "find '" + std::string(part) + "' in: " + unread_);
   }
   std::string text = unread_.substr(0, unread_.find(part) + part.size());
   unread_.erase(0, text.size());
@@ -124,7 +127,7 @@ std::string Process::read_to_end() {
 int Process::wait() {
   read_to_end();
   int status = 0;
-  check(id_ != 0 && waitpid(std::exchange(id_, 0), &status, 0) > 0, "wait");
+  require_success(id_ != 0 && waitpid(std::exchange(id_, 0), &status, 0) > 0, "wait");
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
 }
 

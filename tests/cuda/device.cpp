@@ -11,6 +11,7 @@
 #include "backend/cuda/resident_operator.hpp"
 #include "base/memory.hpp"
 #include "cuda/failed_case.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::test {
 namespace {
@@ -288,7 +289,7 @@ testing::AssertionResult DeviceTest::agrees(Problem problem, Form form, const St
   round_inputs(problem, storage.in);
   const Spec& spec = problem.op.spec();
   double tolerance = form == Form::recurrent ? kTolerance : tolerance_of(storage.in);
-  if (cuda::detail::is_gated(spec)) {
+  if (detail::is_gated(spec)) {
     const bool is_split =
         form == Form::chunkwise && cuda::detail::suits_tensor_cores(spec, storage.in);
     tolerance = is_split ? kSplitTolerance : kTolerance;

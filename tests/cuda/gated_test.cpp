@@ -28,7 +28,7 @@ INSTANTIATE_TEST_SUITE_P(, CudaGated,
                          testing::Values(Form::parallel, Form::chunkwise, Form::recurrent),
                          [](const auto& info) { return std::string(detail::name_of(info.param)); });
 
-constexpr Shape kSmall = {.heads = 1, .key_dim = 8, .value_dim = 8};
+constexpr Shape kOneHead = {.heads = 1, .key_dim = 8, .value_dim = 8};
 
 /// With θ, γ and ζ too.
 Spec with_tables(const Shape& shape, Gate gate = Gate::channel, bool delta_rule = true) {
@@ -96,7 +96,7 @@ TEST_P(CudaGated, SixteenBitInputInAnyStridesGetsFloat32Accuracy) {
 TEST_P(CudaGated, OneSteepGateDoesNotSpoilTheGentleOnesAfterIt) {
   for (const Gate gate : {Gate::head, Gate::channel}) {
     for (const float steep : {-1e4F, -3e38F, -INFINITY}) {
-      Problem problem(Spec::gated(kSmall, gate, gate == Gate::head), 50);
+      Problem problem(Spec::gated(kOneHead, gate, gate == Gate::head), 50);
       const Index width = problem.op.spec().gate_dim();
       std::ranges::fill(problem.g, -1e-3F);
       for (const Index token : {2, 3, 31, 32}) {
@@ -109,7 +109,7 @@ TEST_P(CudaGated, OneSteepGateDoesNotSpoilTheGentleOnesAfterIt) {
 
 TEST_P(CudaGated, TakesBothEndsOfEachRange) {
   for (const auto& [g, beta] : {std::pair(0.0F, 2.0F), {-0.0F, -0.0F}, {-INFINITY, 1}, {-50, 2}}) {
-    Problem problem(Spec::gated(kSmall, Gate::head, true), 140);
+    Problem problem(Spec::gated(kOneHead, Gate::head, true), 140);
     std::ranges::fill(problem.g, g);
     std::ranges::fill(problem.beta, beta);
     EXPECT_TRUE(agrees(problem)) << g << ", " << beta;
@@ -117,7 +117,7 @@ TEST_P(CudaGated, TakesBothEndsOfEachRange) {
 }
 
 TEST_P(CudaGated, QuietInputAfterLoudKeepsItsOwnPrecision) {
-  Problem problem(Spec::gated(kSmall, Gate::head), 40);
+  Problem problem(Spec::gated(kOneHead, Gate::head), 40);
   problem.g[21] = -30;
   for (Index i = 0; i < std::ssize(problem.v); ++i) problem.v[i] *= i / 8 < 21 ? 1e6F : 1e-6F;
   const std::vector<double> truth = problem.truth().output;
@@ -136,14 +136,14 @@ TEST_P(CudaGated, AGateBelowFloat32PrecisionStillActs) {
 }
 
 TEST_P(CudaGated, ReflectionsThatHardlyDecayDoNotDrift) {
-  Problem problem(Spec::gated(kSmall, Gate::head, true), 800);
+  Problem problem(Spec::gated(kOneHead, Gate::head, true), 800);
   std::ranges::fill(problem.g, -1e-5F);
   std::ranges::fill(problem.beta, 2.0F);
   EXPECT_TRUE(agrees(problem));
 }
 
 TEST_P(CudaGated, TheFutureCannotTouchThePast) {
-  const Problem original(with_tables(kSmall), 34);
+  const Problem original(with_tables(kOneHead), 34);
   const Floats before = run(original).output;
   for (const Index token : {1, 15, 16, 25}) {
     for (const float poison : {NAN, INFINITY}) {
@@ -162,7 +162,7 @@ TEST_P(CudaGated, TheFutureCannotTouchThePast) {
 }
 
 TEST_P(CudaGated, ResumesAnywhere) {
-  Problem problem(with_tables(kSmall), 150);
+  Problem problem(with_tables(kOneHead), 150);
   for (float& g : problem.g) g /= 16;  // So that the first tokens still count at the end.
   for (const std::vector<Index>& pieces :
        {std::vector<Index>{150}, {0, 1, 15, 16, 17, 0, 33}, {129}}) {
@@ -173,7 +173,7 @@ TEST_P(CudaGated, ResumesAnywhere) {
 }
 
 TEST_P(CudaGated, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
-  expect_streams_apart(with_tables(kSmall), {0, 7, 25, 35, 35}, form(), DType::bf16, kTolerance);
+  expect_streams_apart(with_tables(kOneHead), {0, 7, 25, 35, 35}, form(), DType::bf16, kTolerance);
 }
 
 TEST_P(CudaGated, MovesToAndFromTheCpuInMidStream) {
@@ -217,7 +217,7 @@ TEST_P(CudaGated, ABadGateStopsItsOwnStreamUntilThatIsReported) {
 }
 
 TEST_P(CudaGated, WithNoStateTheContextReportsABadGate) {
-  Problem problem(with_tables(kSmall), 130);
+  Problem problem(with_tables(kOneHead), 130);
   problem.g.back() = 1;
   problem.beta.back() = 3;
   const cuda::Retention op(context(), problem.op);
@@ -253,12 +253,12 @@ TEST_F(CudaGatedOnTensorCores, TakesEveryWidthOfKernel) {
     }
   }
   EXPECT_TRUE(agrees(Problem(Spec::gated({1, 24, 8}, Gate::head, true), 140), {}, DType::f16));
-  EXPECT_TRUE(agrees(Problem(Spec::gated(kSmall, Gate::none, true), 70)));
+  EXPECT_TRUE(agrees(Problem(Spec::gated(kOneHead, Gate::none, true), 70)));
 }
 
 TEST_F(CudaGatedOnTensorCores, NoGateIsTooSteep) {
   for (const float steep : {-1e4F, -3e38F, -INFINITY}) {
-    Problem problem(Spec::gated(kSmall, Gate::head, true), 100);
+    Problem problem(Spec::gated(kOneHead, Gate::head, true), 100);
     std::ranges::fill(problem.g, -1e-3F);
     for (const Index token : {2, 3, 31, 32, 64}) problem.g[token] = steep;
     EXPECT_TRUE(agrees(problem)) << steep;
@@ -276,7 +276,7 @@ TEST_F(CudaGatedOnTensorCores, KeysThatAreAlikeAndReflectionsKeepTheirPrecision)
 }
 
 TEST_F(CudaGatedOnTensorCores, TheFutureCannotTouchThePast) {
-  const Problem original(Spec::gated(kSmall, Gate::head, true), 70);
+  const Problem original(Spec::gated(kOneHead, Gate::head, true), 70);
   const Floats before = run(original, Form::chunkwise, {DType::bf16}).output;
   for (const Index token : {1, 17, 63, 65}) {
     Problem changed = original;
@@ -292,12 +292,12 @@ TEST_F(CudaGatedOnTensorCores, TheFutureCannotTouchThePast) {
 }
 
 TEST_F(CudaGatedOnTensorCores, EachStreamOfABatchHasItsOwnLengthPositionAndSlot) {
-  expect_streams_apart(Spec::gated(kSmall, Gate::head, true), {0, 1, 25, 70, 70}, Form::chunkwise,
+  expect_streams_apart(Spec::gated(kOneHead, Gate::head, true), {0, 1, 25, 70, 70}, Form::chunkwise,
                        DType::bf16, kSplitTolerance);
 }
 
 TEST_F(CudaGatedOnTensorCores, ABadGateStopsItsStream) {
-  Problem problem(Spec::gated(kSmall, Gate::head), 3);
+  Problem problem(Spec::gated(kOneHead, Gate::head), 3);
   problem.g.back() = 1;
   const cuda::Retention op(context(), problem.op);
   cuda::State state(context(), op);

@@ -11,12 +11,12 @@ using detail::Packing;
 using detail::Projected;
 using detail::Weights;
 
-struct WeightType {
+struct StoredAs {
   DType dtype;
   Packing packing = Packing::dense;
 };
-constexpr WeightType kDense[] = {{DType::f32}, {DType::bf16}, {DType::f16}};
-constexpr WeightType kTypes[] = {
+constexpr StoredAs kDense[] = {{DType::f32}, {DType::bf16}, {DType::f16}};
+constexpr StoredAs kTypes[] = {
     kDense[0], kDense[1], kDense[2], {DType::f32, Packing::q8}, {DType::f32, Packing::q4}};
 
 template <class T>
@@ -28,7 +28,7 @@ void store_as(const Floats& values, std::vector<std::int8_t>& bytes) {
 class CudaProducts : public RowsTest {
  protected:
   /// It is on the device too.
-  Weights matrix(const Floats& values, Index inputs, WeightType type) {
+  Weights matrix(const Floats& values, Index inputs, StoredAs type) {
     Weights weights = {nullptr, type.dtype, std::ssize(values) / inputs, inputs, type.packing};
     std::vector<std::int8_t>& bytes = storage_.emplace_back(detail::bytes_of(weights));
     if (type.packing != Packing::dense) {
@@ -42,7 +42,7 @@ class CudaProducts : public RowsTest {
     parameters.add(weights);
     return weights;
   }
-  Weights matrix(Index outputs, Index inputs, WeightType type) {
+  Weights matrix(Index outputs, Index inputs, StoredAs type) {
     return matrix(normal(outputs * inputs, 2 + storage_.size()), inputs, type);
   }
 
@@ -89,7 +89,7 @@ double error_from_float64(const TwinRows& x, const Weights& weights, const Float
 TEST_F(CudaProducts, EveryTypeAndSizeOfPatchGivesTheSameRightBits) {
   // The last has eight slices, of more tiles than any warp loads at once, and a short last one.
   for (const auto& [outputs, inputs] : {std::pair(1, 1), {70, 45}, {33, 160}, {5, 2200}}) {
-    for (const WeightType type : kTypes) {
+    for (const StoredAs type : kTypes) {
       SCOPED_TRACE(testing::Message() << inputs << " inputs, type " << static_cast<int>(type.dtype)
                                       << ", packing " << static_cast<int>(type.packing));
       const Weights weights = matrix(outputs, inputs, type);
@@ -110,7 +110,7 @@ TEST_F(CudaProducts, EveryTypeAndSizeOfPatchGivesTheSameRightBits) {
 
 TEST_F(CudaProducts, AFullPassHasTheBitsOfItsPieces) {
   const TwinRows x(192, 160);
-  for (const WeightType type : kTypes) {
+  for (const StoredAs type : kTypes) {
     const Weights weights = matrix(9, 160, type);
     EXPECT_TRUE(
         same_bits(product(x, weights, {192}), product(x, weights, {1, 8, 16, 17, 0, 33, 116, 1})));
@@ -138,7 +138,7 @@ TEST_F(CudaProducts, WhatIsNotFiniteSpoilsOnlyItsOwnRowOrOutput) {
   inputs[79] = INFINITY;
   std::fill_n(&inputs[120], 40, 0.0F);
   const TwinRows x(inputs, 40);
-  for (const WeightType type : kTypes) {
+  for (const StoredAs type : kTypes) {
     const bool is_dense = type.packing == Packing::dense;
     Floats values = normal(Index{2} * 40, 2);
     if (is_dense) values[50] = NAN;
@@ -202,7 +202,7 @@ TEST_F(CudaProducts, ALookUpIsExact) {
   const std::vector<Token> tokens = {40, -1, 0, 25, 40};
   Floats values = normal(Index{41} * 45, 2);
   for (int i = 0; i < 45; ++i) values[i] = i < 32 ? std::ldexp(-255.0F, -i) : 0;
-  for (const WeightType type : kTypes) {
+  for (const StoredAs type : kTypes) {
     const Weights weights = matrix(values, 45, type);
     const TwinRows x(5, 45);
     for (const Index i : {0, 2, 3, 4}) detail::copy_row(weights, tokens[i], x.host.row(i));

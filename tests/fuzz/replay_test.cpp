@@ -10,7 +10,7 @@ namespace {
 using Fuzzed = testing::TestWithParam<FuzzTarget>;
 
 /// A copy of exactly its size, so that AddressSanitizer sees a read past its end.
-void run(const FuzzTarget& target, const std::string& input) {
+void replay(const FuzzTarget& target, const std::string& input) {
   const std::vector<char> copy(input.begin(), input.end());
   target.run({copy.data(), copy.size()});
 }
@@ -18,7 +18,7 @@ void run(const FuzzTarget& target, const std::string& input) {
 /// Anything but a result or an Error that says something fails the test.
 bool is_refused(const FuzzTarget& target, const std::string& input) {
   try {
-    run(target, input);
+    replay(target, input);
     return false;
   } catch (const Error& refusal) {
     EXPECT_STRNE(refusal.what(), "");
@@ -47,7 +47,7 @@ TEST_P(Fuzzed, ParserTakesItsSeedsAndSurvivesDamage) {
   constexpr unsigned kDamagedCopies = 150;
   const std::vector<std::string> seeds = GetParam().seeds();
   if (seeds.empty()) GTEST_SKIP() << "this build cannot read such files";
-  for (const std::string& seed : seeds) EXPECT_NO_THROW(run(GetParam(), seed));
+  for (const std::string& seed : seeds) EXPECT_NO_THROW(replay(GetParam(), seed));
 
   std::vector<std::string> inputs = what_once_broke(GetParam());
   for (unsigned copy = 0; copy < kDamagedCopies; ++copy) {

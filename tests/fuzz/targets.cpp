@@ -33,7 +33,7 @@ void expect(bool condition, const char* promise) {
   if (!condition) throw std::logic_error(promise);
 }
 
-std::span<const std::byte> bytes_of(std::string_view text) {
+std::span<const std::byte> as_byte_span(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
@@ -46,8 +46,6 @@ Seeds files_in(const char* folder, std::initializer_list<const char*> names) {
   for (const char* name : names) seeds.push_back(read_file(test_data() / folder / name));
   return seeds;
 }
-
-fs::path checkpoint(const std::string& name) { return test_data() / "golden/models" / name; }
 
 Context& context() {
   static Context shared;
@@ -189,7 +187,7 @@ std::string with_right_checksum(std::string_view input) {
 
 void read_converted(std::string_view input) {
   const std::string file = with_right_checksum(input);
-  run_model(Model::load(bytes_of(file)));
+  run_model(Model::load(as_byte_span(file)));
 }
 
 Seeds converted_seeds() {
@@ -229,7 +227,7 @@ void run_tokenizer(const Tokenizer& tokenizer, std::string_view text) {
 
 /// The start of the file is also the text, since that holds its added tokens.
 void read_tokenizer(std::string_view input) {
-  run_tokenizer(Tokenizer::load(bytes_of(input)),
+  run_tokenizer(Tokenizer::load(as_byte_span(input)),
                 detail::concat(kAwkwardText, input.substr(0, 400)));
 }
 
@@ -262,7 +260,7 @@ void encode_text(std::string_view input) {
   static const std::vector<Tokenizer> tokenizers = [] {
     std::vector<Tokenizer> all;
     for (const Seeds& files : {tokenizer_json_seeds(), sentence_piece_seeds()}) {
-      for (const std::string& file : files) all.push_back(Tokenizer::load(bytes_of(file)));
+      for (const std::string& file : files) all.push_back(Tokenizer::load(as_byte_span(file)));
     }
     return all;
   }();
@@ -332,21 +330,21 @@ void advance(const Operator& op, Memory& memory) {
 
 template <class Operator, class Memory>
 void go_on(const Operator& op, Memory memory, std::string_view file) {
-  load_state(memory, bytes_of(file));
+  load_state(memory, as_byte_span(file));
   advance(op, memory);
   save_state(memory);
 }
 
 void go_on(const Model& model, std::string_view file) {
   Stream stream(model, kSmallStream);
-  const StreamExtras extras = load_state(stream, bytes_of(file));
+  const StreamExtras extras = load_state(stream, as_byte_span(file));
   stream.feed(context(), std::array<Token, 1>{1});
   save_state(stream, extras);
 }
 
 void write_on(std::string_view file) {
   Session session(owners().writing);
-  session.load(bytes_of(file));
+  session.load(as_byte_span(file));
   const GenerateOptions one = {.max_tokens = 1};
   if (session.messages().empty()) {
     session.generate(context(), "", one).text();
@@ -363,7 +361,7 @@ void read_state(std::string_view input) {
     if (!has((detail::layer_prefix(layer) + "cache.").c_str())) continue;
     // A stream takes up the saved window, and all the memory that it rightly needs.
     const AttentionOptions saved =
-        detail::read_mask(detail::StateReader(bytes_of(file)), detail::layer_prefix(layer));
+        detail::read_mask(detail::StateReader(as_byte_span(file)), detail::layer_prefix(layer));
     if (saved.keep + saved.block > 4096) return;
   }
   if (has("notes.")) return write_on(file);

@@ -13,7 +13,6 @@ using detail::data_of;
 using Tensors = std::map<std::string, Tensor>;
 using Change = std::function<void(Tensors&)>;
 
-inline fs::path checkpoint(const char* name) { return test_data() / "golden/models" / name; }
 inline fs::path fla() { return checkpoint("fla_default"); }
 inline fs::path torchscale() { return checkpoint("torchscale_default_init_deepnorm"); }
 

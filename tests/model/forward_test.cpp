@@ -25,7 +25,7 @@ RETAIN_ON_EVERY_PATH(Forward);
 constexpr Index kVocabulary = 37;
 constexpr Index kWidth = 22;
 
-std::vector<Token> some_tokens(Index count, Index seed = 0) {
+std::vector<Token> ids_from_seed(Index count, Index seed = 0) {
   std::vector<Token> tokens(count);
   for (Index t = 0; t < count; ++t) {
     tokens[t] = static_cast<Token>((t * t + 5 * t + seed) % kVocabulary);
@@ -34,7 +34,7 @@ std::vector<Token> some_tokens(Index count, Index seed = 0) {
 }
 
 /// The logits of all rows.
-Floats run(Context& context, const ModelData& model, const std::vector<Segment>& segments) {
+Floats all_logits(Context& context, const ModelData& model, const std::vector<Segment>& segments) {
   detail::CpuDevice device(context);
   ForwardPass pass(model, device, 400, Form::chunkwise);
   const detail::Activations hidden = pass.run(segments);
@@ -45,11 +45,11 @@ Floats run(Context& context, const ModelData& model, const std::vector<Segment>&
 
 Floats run_alone(Context& context, const ModelData& model, std::span<const Token> tokens) {
   StreamMemory memory((StreamMasks(model)));
-  return run(context, model, {{&memory, tokens}});
+  return all_logits(context, model, {{&memory, tokens}});
 }
 
 TEST_P(Options, EachComputesItsDefinition) {
-  const std::vector<Token> tokens = some_tokens(40);
+  const std::vector<Token> tokens = ids_from_seed(40);
   for (const char* options : kOptionSets) {
     const PlainModel plain(options);
     EXPECT_LE(peak_error(logits_of(context, plain.model(), tokens, form()), plain.logits(tokens)),
@@ -67,7 +67,7 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
   std::vector<std::vector<Token>> tokens;
   std::vector<Floats> alone;
   for (Index i = 0; i < kStreams; ++i) {
-    tokens.push_back(some_tokens(60, i));
+    tokens.push_back(ids_from_seed(60, i));
     alone.push_back(run_alone(context, model, tokens[i]));
   }
 
@@ -83,15 +83,15 @@ TEST_P(Forward, GivesEachStreamItsOwnBitsHoweverCutBatchedOrThreaded) {
       expected.insert(expected.end(), alone[i].begin() + done * kVocabulary,
                       alone[i].begin() + (done + count) * kVocabulary);
     }
-    ASSERT_TRUE(same_bits(run(threaded, model, segments), expected)) << call;
+    ASSERT_TRUE(same_bits(all_logits(threaded, model, segments), expected)) << call;
   }
-  EXPECT_TRUE(run(threaded, model, {}).empty());
+  EXPECT_TRUE(all_logits(threaded, model, {}).empty());
 }
 
 TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
   const PlainModel plain(kEverything);
   const ModelData& model = data_of(plain.model());
-  const std::vector<Token> tokens = some_tokens(9);
+  const std::vector<Token> tokens = ids_from_seed(9);
   Floats vectors(tokens.size() * kWidth);
   for (std::size_t t = 0; t < tokens.size(); ++t) {
     detail::copy_row(model.embedding, tokens[t], &vectors[t * kWidth]);
@@ -99,7 +99,7 @@ TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
   StreamMemory first((StreamMasks(model)));
   StreamMemory second = first;
   const Floats both =
-      run(context, model, {{.memory = &first, .vectors = vectors}, {&second, tokens}});
+      all_logits(context, model, {{.memory = &first, .vectors = vectors}, {&second, tokens}});
   EXPECT_TRUE(
       same_bits(std::span(both).first(9 * kVocabulary), std::span(both).subspan(9 * kVocabulary)));
 }
@@ -107,24 +107,24 @@ TEST_P(Forward, VectorsTakeThePlaceOfTheEmbeddingsRows) {
 TEST_P(Forward, AConvolutionsTailReachesAsFarBackAsAskedAndNeedsNoReset) {
   const PlainModel plain(kEverything);
   const ModelData& model = data_of(plain.model());
-  const std::vector<Token> tokens = some_tokens(30);
+  const std::vector<Token> tokens = ids_from_seed(30);
   const Floats whole = run_alone(context, model, tokens);
   StreamMemory memory(StreamMasks(model), 5);
   for (Index layer = 0; layer < model.info().layers; ++layer) {
     const Index part = StreamMemory::first_part(model, {layer}) + 1;
     std::ranges::fill(memory.held<detail::ConvolutionTail>(part).floats, NAN);
   }
-  run(context, model, {{&memory, std::span(tokens).first(20)}});
-  run(context, model, {{&memory, some_tokens(5, 1)}});
+  all_logits(context, model, {{&memory, std::span(tokens).first(20)}});
+  all_logits(context, model, {{&memory, ids_from_seed(5, 1)}});
   memory.undo(5);
-  EXPECT_TRUE(same_bits(run(context, model, {{&memory, std::span(tokens).subspan(20)}}),
+  EXPECT_TRUE(same_bits(all_logits(context, model, {{&memory, std::span(tokens).subspan(20)}}),
                         std::span(whole).subspan(20 * kVocabulary)));
 }
 
 TEST(Observer, SeesEachLayersInputsBeforeItsStateMoves) {
   const PlainModel plain(kEverything);
   const ModelData& model = data_of(plain.model());
-  const std::vector<Token> tokens = some_tokens(5);
+  const std::vector<Token> tokens = ids_from_seed(5);
   StreamMemory memory((StreamMasks(model)));
   const Segment segment = {&memory, tokens};
   const auto state_of = [&](Index layer) -> State& {
@@ -159,8 +159,8 @@ void expect_round_trip(const Model& model) {
 
   const Model copy = Model::load(folder.path());
   Context context;
-  EXPECT_TRUE(same_bits(logits_of(context, copy, some_tokens(20)),
-                        logits_of(context, model, some_tokens(20))));
+  EXPECT_TRUE(same_bits(logits_of(context, copy, ids_from_seed(20)),
+                        logits_of(context, model, ids_from_seed(20))));
   EXPECT_EQ(copy.spec(1), model.spec(1));
   EXPECT_EQ(copy.attention_options(1), model.attention_options(1));
   EXPECT_EQ(copy.info().parameters, model.info().parameters);

@@ -15,7 +15,7 @@ Spec small_spec() {
 }
 
 /// Whether the two stand at one place, and give the same bits from there on.
-testing::AssertionResult go_on_alike(Context& context, Form form, State a, State b) {
+testing::AssertionResult states_go_on_alike(Context& context, Form form, State a, State b) {
   const Problem next(small_spec(), 19, 7);
   if (a.position() != b.position()) return testing::AssertionFailure() << "positions differ";
   if (auto same = same_bits(a.matrix(), b.matrix()); !same) return same << " in the matrix";
@@ -40,7 +40,7 @@ TEST_P(Undo, TakesBackAnyOfEightTokensAtAnyPlaceInAChunk) {
       state.undo(undone);
       State plain = plain_before;
       problem.feed(context, plain, output, form(), start, 8 - undone);
-      ASSERT_TRUE(go_on_alike(context, form(), state, plain)) << start << " " << undone;
+      ASSERT_TRUE(states_go_on_alike(context, form(), state, plain)) << start << " " << undone;
     }
     problem.feed(context, before, output, form(), start, 1);
     problem.feed(context, plain_before, output, form(), start, 1);
@@ -61,7 +61,7 @@ TEST_P(Undo, ReachesIntoALongCallThatKeepsItsResult) {
     }
     state.undo(bound);
     problem.feed(context, shorter, output, form(), 0, 150 - bound);
-    EXPECT_TRUE(go_on_alike(context, form(), state, shorter)) << bound;
+    EXPECT_TRUE(states_go_on_alike(context, form(), state, shorter)) << bound;
   }
 }
 
@@ -77,11 +77,11 @@ TEST_P(Undo, TooManyIsAnErrorThatChangesNothing) {
   EXPECT_TRUE(refuses([&] { state.undo(6); }, "only 5"));
   EXPECT_TRUE(refuses([&] { state.undo(-1); }, "-1"));
   EXPECT_EQ(state.undoable(), 5);
-  EXPECT_TRUE(go_on_alike(context, form(), state, before));
+  EXPECT_TRUE(states_go_on_alike(context, form(), state, before));
 
   state.reset();
   EXPECT_TRUE(refuses([&] { state.undo(1); }, "only 0"));
-  EXPECT_TRUE(go_on_alike(context, form(), state, State(problem.op)));
+  EXPECT_TRUE(states_go_on_alike(context, form(), state, State(problem.op)));
   EXPECT_TRUE(refuses([&] { State(problem.op).undo(1); }, "only 0"));
   EXPECT_TRUE(refuses([&] { State(problem.op, {.undo = -1}); }, "undo must be"));
 }
@@ -95,7 +95,7 @@ TEST_P(Undo, LeavesNoTraceOfNaN) {
     State state(poison.op, {.undo = 20});
     poison.feed(context, state, output, form(), 0, tokens);
     state.undo(tokens);
-    EXPECT_TRUE(go_on_alike(context, form(), state, State(poison.op)));
+    EXPECT_TRUE(states_go_on_alike(context, form(), state, State(poison.op)));
   }
 }
 
@@ -114,7 +114,7 @@ TEST_P(Undo, KeepsInputOfAnyTypeAndStrides) {
   feed(state, 30);
   state.undo(20);
   feed(shorter, 10);
-  EXPECT_TRUE(go_on_alike(context, form(), state, shorter));
+  EXPECT_TRUE(states_go_on_alike(context, form(), state, shorter));
 }
 
 TEST_P(Undo, WorksForEachStreamOfABatch) {
@@ -130,7 +130,7 @@ TEST_P(Undo, WorksForEachStreamOfABatch) {
     const Index undone = states[i].undoable();
     states[i].undo(undone);
     problem.feed(context, solos[i], outputs[i], form(), 0, 90 - 20 * i - undone);
-    EXPECT_TRUE(go_on_alike(context, form(), states[i], solos[i])) << i;
+    EXPECT_TRUE(states_go_on_alike(context, form(), states[i], solos[i])) << i;
   }
 }
 
@@ -175,7 +175,8 @@ TEST(UndoInAnyMix, OfFormsAndCodePathsIsAsIfTheCallsHadEndedEarlier) {
       for (const Call& c : calls) {
         problem.feed(*c.context, expected, output, c.form, c.first, c.count);
       }
-      ASSERT_TRUE(go_on_alike(contexts[0], call.form, state, expected)) << bound << " " << step;
+      ASSERT_TRUE(states_go_on_alike(contexts[0], call.form, state, expected))
+          << bound << " " << step;
     }
   }
 }

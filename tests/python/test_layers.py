@@ -39,3 +39,20 @@ def test_the_python_modules_import_in_no_circle() -> None:
         imports[file.stem] = {name for one, many in found for name in (one or many).split(", ")}
     order = list(TopologicalSorter(imports).static_order())
     assert order.index("_states") < order.index("_operators")
+
+
+def names_in(code: str) -> set[str]:
+    """Of the types, functions and constants that start a line."""
+    types = r"^(?:struct|class|enum class|enum|using) (\w+)[ ;]"
+    others = r"^(?!template|namespace|using)\w[^=({\n]*[ &*](\w+)(?:\(| =)"
+    return {name for pattern in (types, others) for name in re.findall(pattern, code, re.M)}
+
+
+def test_no_test_file_hides_a_shared_helper_or_tolerance() -> None:
+    """Compiled as one file, the tests after it would silently get its own in that one's place."""
+    files = [file for file in (ROOT / "tests").rglob("*.?pp") if "emulator" not in file.parts]
+    shared = set().union(*(names_in(f.read_text()) for f in files if f.suffix == ".hpp"))
+    assert {"kTolerance", "same_bits", "Problem"} <= shared
+    for file in files:
+        own = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", file.read_text(), re.M | re.S)
+        assert not names_in("".join(own)) & shared, file

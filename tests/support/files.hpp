@@ -19,6 +19,7 @@ using detail::TensorFile;
 
 fs::path bundled_model();
 fs::path test_data();
+inline fs::path checkpoint(const std::string& name) { return test_data() / "golden/models" / name; }
 /// A tiny Llama with random weights and a chat template. Its trained length is 256.
 inline fs::path chat_model() { return test_data() / "chat"; }
 fs::path retain_program();

@@ -16,7 +16,7 @@ constexpr Index kBatchRows = kIsCompact ? 1 : 32;
 /// Vectors of outputs whose weights are unpacked together. They fill 16 registers.
 constexpr int kVectors = kLanes == 1 ? 1 : 2;
 /// Rows that are multiplied together. Where the weights spill, more rows share each load of them.
-constexpr int kRows = kHas32Registers ? 2 : 4;
+constexpr int kSharedRows = kHas32Registers ? 2 : 4;
 constexpr int kTileVectors = kTileOutputs / kLanes;
 /// How far ahead the weights are asked for. Half and twice as far are slower on Zen 5.
 constexpr Index kPrefetchBytes = 8192;
@@ -182,7 +182,8 @@ HWY_NOINLINE void multiply_batch(const Product& product, const InputBlock* block
     for (int first = 0; first < kTileVectors; first += kVectors) {
       const Strip<Format, kHasMatrixProduct> strip(tile, first);
       Index row = 0;
-      for (; row + kRows <= rows; row += kRows) strip.template add<kRows>(x + row, sums + row);
+      for (; row + kSharedRows <= rows; row += kSharedRows)
+        strip.template add<kSharedRows>(x + row, sums + row);
 #pragma GCC unroll 1
       for (; row < rows; ++row) strip.template add<1>(x + row, sums + row);
     }

@@ -14,8 +14,8 @@ namespace {
 constexpr Index kBatch = 16;
 constexpr int kStepVectors = 4;
 
-struct Scratch {
-  Scratch(const HeadShape& shape, Carver&& memory)
+struct StepScratch {
+  StepScratch(const HeadShape& shape, Carver&& memory)
       : mover(shape, memory),
         fades(shape, memory, shape.gate_width > 0 ? kBatch : 1),
         gates(memory.take(kBatch * shape.gate_width)),
@@ -39,7 +39,7 @@ struct Scratch {
 
 /// Turns a strip of token t's v into u.
 template <int Vectors>
-HWY_INLINE void correct(const Head& head, const Scratch& scratch, const Fade& fade, Index t,
+HWY_INLINE void correct(const Head& head, const StepScratch& scratch, const Fade& fade, Index t,
                         Index column, Vec (&value)[Vectors]) {
   const Index pairs = head.shape.pairs;
   const Panels matrix = {head.state.matrix, 2 * pairs};
@@ -63,7 +63,7 @@ HWY_INLINE void correct(const Head& head, const Scratch& scratch, const Fade& fa
 
 /// Token `t` of the batch, on one strip of the matrix.
 template <int Vectors>
-void step(const Head& head, const Scratch& scratch, Index t, Index column) {
+void step(const Head& head, const StepScratch& scratch, Index t, Index column) {
   const Index pairs = head.shape.pairs;
   const Index width = head.shape.padded_pairs;
   const Panels matrix = {head.state.matrix, 2 * pairs};
@@ -99,10 +99,10 @@ void step(const Head& head, const Scratch& scratch, Index t, Index column) {
 
 }  // namespace
 
-Index recurrent_scratch(const HeadShape& shape) { return Scratch(shape, Carver()).size; }
+Index recurrent_scratch(const HeadShape& shape) { return StepScratch(shape, Carver()).size; }
 
 void recurrent(const Head& head) {
-  Scratch scratch(head.shape, Carver(head.scratch));
+  StepScratch scratch(head.shape, Carver(head.scratch));
   const Index gate_width = head.shape.gate_width;
   if (gate_width == 0) scratch.fades.set_from_tables(head, 1);
   for (Index first = 0; first < head.tokens; first += kBatch) {

@@ -50,7 +50,7 @@ auto bind_slots(nb::module_& module, const char* name) {
            });
 }
 
-void bind_retention(nb::module_& module) {
+void bind_device_retention(nb::module_& module) {
   nb::class_<cuda::Retention>(module, "CudaRetention")
       .def(nb::init<cuda::Context&, const Retention&>(), Released())
       .def("run",
@@ -80,7 +80,7 @@ void bind_retention(nb::module_& module) {
           Released());
 }
 
-void bind_attention(nb::module_& module) {
+void bind_device_attention(nb::module_& module) {
   nb::class_<cuda::Attention>(module, "CudaAttention")
       .def(nb::init<cuda::Context&, const Attention&>(), Released())
       .def("run",
@@ -119,8 +119,8 @@ void bind_cuda(nb::module_& module) {
       .def("set_stream", [](cuda::Context& context, std::uintptr_t handle) {
         context.set_stream(std::bit_cast<cuda::StreamHandle>(handle));
       });
-  bind_retention(module);
-  bind_attention(module);
+  bind_device_retention(module);
+  bind_device_attention(module);
 }
 
 }  // namespace retain::python

@@ -18,7 +18,7 @@ struct Method {
 };
 
 /// Tokens [first, first + tokens) of the views of `item`, to go into `state`.
-struct Job {
+struct RetentionJob {
   PackedState& state;
   const RetentionItem& item;
   Index first;
@@ -31,7 +31,7 @@ struct Job {
 /// Cuts a job at the chunk grid, which is fixed in absolute positions. Returns how many tokens are
 /// left pending.
 template <class Visit>
-Index for_each_span(const Job& job, Index chunk_offset, const Visit& visit) {
+Index for_each_span(const RetentionJob& job, Index chunk_offset, const Visit& visit) {
   Index pending = job.state.pending;
   for (Index first = 0; first < job.tokens;) {
     const auto on_grid =
@@ -49,7 +49,7 @@ Index for_each_span(const Job& job, Index chunk_offset, const Visit& visit) {
 
 /// What a job of the chunkwise form will do to its state.
 struct Folds {
-  Folds(const Method& method, const Job& job) {
+  Folds(const Method& method, const RetentionJob& job) {
     pending = for_each_span(job, method.chunk_offset, [&](const cpu::ChunkSpan& span) {
       if (!span.closes) return;
       ++count;

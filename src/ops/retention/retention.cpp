@@ -33,7 +33,7 @@ void validate(const PreparedSpec& prepared, const RetentionItem& item) {
 }
 
 /// All of an item, or what its undo log has left to run.
-detail::Job rest_of(const RetentionItem& item) {
+detail::RetentionJob rest_of(const RetentionItem& item) {
   StateData& state = *StateData::of(item.state);
   if (state.undo_log) return state.undo_log->last_piece(item, state.now);
   return {.state = state.now, .item = item, .first = 0, .tokens = item.q.extents.tokens};

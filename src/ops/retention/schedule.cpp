@@ -34,7 +34,7 @@ enum class Tokens {
   pending,  ///< Those that it leaves pending.
 };
 
-Index pending_after(const Method& method, const Job& job) {
+Index pending_after(const Method& method, const RetentionJob& job) {
   if (job.tokens == 0) return job.state.pending;
   if (method.form != Form::chunkwise) return 0;
   return Folds(method, job).pending;
@@ -113,7 +113,7 @@ class Schedule::Pass {
   bool would_race() const {
     if (!shares_keys() || method_.form != Form::chunkwise) return false;
     for (Index i = 0; i < jobs_.count; ++i) {
-      const Job job = jobs_[i];
+      const RetentionJob job = jobs_[i];
       const Folds folds(method_, job);
       if (folds.count > 0 && folds.pending > 0 && job.spare == nullptr) return true;
     }
@@ -133,7 +133,7 @@ class Schedule::Pass {
 
  private:
   struct Unit {
-    Job job;
+    RetentionJob job;
     Index head;  ///< The first of its bundle.
     Index slice;
   };
@@ -141,7 +141,7 @@ class Schedule::Pass {
   bool slices_heads() const { return slices_ > 1; }
   bool shares_keys() const { return slices_heads() || bundle_ < prepared_.alike_heads(); }
 
-  double work_of(const Job& job) const {
+  double work_of(const RetentionJob& job) const {
     Index tokens = job.tokens;
     if (tokens_ != Tokens::all) {
       const Index left = std::min(tokens, pending_after(method_, job));
@@ -186,7 +186,7 @@ class Schedule::Pass {
 
   /// The first head of a unit, made in place, since a copy shows in a small head's time.
   void describe(const Unit& unit, float* scratch, cpu::Head& call) const {
-    const Job& job = unit.job;
+    const RetentionJob& job = unit.job;
     const auto part = [&](const auto& view) { return view.slice(job.first, job.tokens); };
     const RetentionItem& item = job.item;
     new (&call) cpu::Head(describe_rows(prepared_, part(item.q), part(item.k), part(item.v),
@@ -208,7 +208,7 @@ class Schedule::Pass {
   }
 
   void run_spans(const Unit& unit, cpu::Head& call, const cpu::Head* next, float* scratch) const {
-    const Job& job = unit.job;
+    const RetentionJob& job = unit.job;
     const RetentionItem& item = job.item;
     cpu::Bundle bundle = {.heads = bundle_,
                           .state_stride = PackedState::head_floats(prepared_.head_shape()),
@@ -286,7 +286,7 @@ void Schedule::run(const Method& method, const Jobs& jobs) const {
     whole.run();
   }
   for (Index i = 0; i < jobs.count; ++i) {
-    const Job job = jobs[i];
+    const RetentionJob job = jobs[i];
     job.state.pending = pending_after(method, job);
     job.state.position += job.tokens;
     if (job.spare != nullptr) job.state.floats.swap(job.spare->floats);

@@ -18,23 +18,23 @@ class Schedule {
   /// Runs `job_at(i)` for each i below `count`, on distinct states.
   template <class JobAt>
   void run(const Method& method, Index count, const JobAt& job_at) const {
-    const auto call = [](const void* erased, Index i) -> Job {
+    const auto call = [](const void* erased, Index i) -> RetentionJob {
       return (*static_cast<const JobAt*>(erased))(i);
     };
     run(method, Jobs{call, &job_at, count});
   }
 
-  void run(const Method& method, const Job& job) const {
+  void run(const Method& method, const RetentionJob& job) const {
     run(method, 1, [&](Index) { return job; });
   }
 
  private:
   struct Jobs {
-    Job (*call)(const void* job_at, Index i);
+    RetentionJob (*call)(const void* job_at, Index i);
     const void* job_at;
     Index count;
 
-    Job operator[](Index i) const { return call(job_at, i); }
+    RetentionJob operator[](Index i) const { return call(job_at, i); }
   };
   class Pass;
 

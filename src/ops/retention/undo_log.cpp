@@ -71,7 +71,7 @@ void UndoLog::begin_call(const Schedule& schedule, const Method& method, const R
   if (passed > 0) clear();
 
   for (Index first = passed; first < tokens; first += piece_) {
-    Job job = {now, item, first, std::min(piece_, tokens - first)};
+    RetentionJob job = {now, item, first, std::min(piece_, tokens - first)};
     prepare_for(schedule, method, job);
     record(method, job);
     if (folds_beside_) job.spare = &earlier_;
@@ -79,14 +79,14 @@ void UndoLog::begin_call(const Schedule& schedule, const Method& method, const R
   }
 }
 
-Job UndoLog::last_piece(const RetentionItem& item, PackedState& now) {
+RetentionJob UndoLog::last_piece(const RetentionItem& item, PackedState& now) {
   const Index tokens = item.q.extents.tokens;
   if (tokens == 0) return {now, item, 0, 0};
   const Index rest = (tokens - 1) % piece_ + 1;
   return {now, item, tokens - rest, rest, folds_beside_ ? &earlier_ : nullptr};
 }
 
-void UndoLog::prepare_for(const Schedule& schedule, const Method& method, const Job& job) {
+void UndoLog::prepare_for(const Schedule& schedule, const Method& method, const RetentionJob& job) {
   const PackedState& now = job.state;
   const Folds folds(method, job);
   const Index reach = std::clamp<Index>(bound_ - job.tokens, 0, undoable_);  // Before the job.
@@ -134,7 +134,7 @@ void UndoLog::keep_last(Index tokens) {
   pieces_[0].tokens -= dropped;
 }
 
-void UndoLog::record(const Method& method, const Job& job) {
+void UndoLog::record(const Method& method, const RetentionJob& job) {
   const RetentionItem& item = job.item;
   const std::array<View, kInputs> inputs = {item.k, item.v, item.gates.g, item.gates.beta};
   Piece piece = {.method = method, .tokens = job.tokens};

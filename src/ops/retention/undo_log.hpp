@@ -28,7 +28,7 @@ class UndoLog {
   void begin_call(const Schedule& schedule, const Method& method, const RetentionItem& item,
                   PackedState& now);
   /// The caller must run that.
-  Job last_piece(const RetentionItem& item, PackedState& now);
+  RetentionJob last_piece(const RetentionItem& item, PackedState& now);
 
   /// Sets the position of `now` back. If tokens have to be run again for that, the rest of it is
   /// stale until `restore`, which has the threads and the scratch to do that work.
@@ -56,11 +56,11 @@ class UndoLog {
     Index tokens = 0;
   };
 
-  void prepare_for(const Schedule& schedule, const Method& method, const Job& job);
+  void prepare_for(const Schedule& schedule, const Method& method, const RetentionJob& job);
   void make_room(const Schedule& schedule, Index tokens);
   /// Forgets all but the last `tokens`.
   void keep_last(Index tokens);
-  void record(const Method& method, const Job& job);
+  void record(const Method& method, const RetentionJob& job);
   void replay(const Schedule& schedule, const Piece& piece, Index first, PackedState& state);
   /// The kept tokens from `first` on.
   MutableView kept(int input, const Piece& piece, Index first);
@@ -74,7 +74,7 @@ class UndoLog {
   PackedState earlier_;        ///< Before the first piece.
   bool has_earlier_ = false;   ///< If not, all the pieces' tokens are still pending.
   Index held_ = 0;             ///< How many of those tokens lie ready behind its own pending ones.
-  bool folds_beside_ = false;  ///< Whether the last piece takes it as its Job::spare.
+  bool folds_beside_ = false;  ///< Whether the last piece takes it as its RetentionJob::spare.
   AlignedVector<Piece> pieces_;  ///< The first `piece_count_` are in use.
   Index piece_count_ = 0;
   Index tokens_ = 0;     ///< Of all pieces.

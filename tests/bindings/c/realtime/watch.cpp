@@ -15,14 +15,14 @@
 
 namespace {
 
-enum Outcome { kClean, kFailed, kAllocated, kLocked };
-constexpr std::array kOutcomes = {"", "failed", "allocated", "took a lock"};
+enum Finding { kClean, kFailed, kAllocated, kLocked };
+constexpr std::array kFindings = {"", "failed", "allocated", "took a lock"};
 
 bool is_watching = false;
 long blocks = 0;
 
-void notice(Outcome outcome) {
-  if (is_watching) _exit(outcome);
+void notice(Finding finding) {
+  if (is_watching) _exit(finding);
 }
 
 void* counted(void* block) {
@@ -63,10 +63,10 @@ RETAIN_ALIAS(void*, real_realloc, (void*, std::size_t), __libc_realloc);
 RETAIN_ALIAS(void*, real_memalign, (std::size_t, std::size_t), __libc_memalign);
 RETAIN_ALIAS(void, real_free, (void*), __libc_free);
 
-#define RETAIN_WATCH(result, name, parameters, outcome, value) \
+#define RETAIN_WATCH(result, name, parameters, finding, value) \
   RETAIN_ALIAS(result, watched_##name, parameters, name);      \
   result watched_##name parameters {                           \
-    notice(outcome);                                           \
+    notice(finding);                                           \
     return value;                                              \
   }
 
@@ -109,7 +109,7 @@ std::string watch(const std::function<bool()>& body) {
     is_watching = true;
     return body() ? kClean : kFailed;
   });
-  if (WIFEXITED(status)) return kOutcomes.at(WEXITSTATUS(status));
+  if (WIFEXITED(status)) return kFindings.at(WEXITSTATUS(status));
   return WTERMSIG(status) == SIGSYS ? "made a system call" : "failed";
 }
 
