@@ -5,8 +5,10 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(RETAIN_CCACHE ccache)
   if(RETAIN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     # With a base directory, checkouts in different places share their results.
+    # Compilers are quicker on huge pages.
     set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-      CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${RETAIN_CCACHE})
+      CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+      GLIBC_TUNABLES=glibc.malloc.hugetlb=1 ${RETAIN_CCACHE})
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
@@ -30,6 +32,8 @@ function(retain_configure target)
   # The same objects make the static and the shared library, and a linker can drop what is unused.
   target_compile_options(${target} PRIVATE
     -fno-semantic-interposition -ffunction-sections -fdata-sections)
+  # g++ spends a tenth of its time collecting garbage, unless it may keep this many KiB.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=500000>)
   if(RETAIN_WARNINGS_ARE_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
@@ -56,31 +60,26 @@ function(retain_watch)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
 endfunction()
 
-# Parsing the standard headers, and those given, is a third of a cold build. clang-tidy gets only
-# what a file includes, so a missing #include still shows.
+# For a target of many folders, in which parsing the standard headers is a third of the work.
+# clang-tidy gets only what is included, so a missing #include still shows.
 function(retain_precompile target)
-  if(PROJECT_IS_TOP_LEVEL AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR EMSCRIPTEN))
+  if(PROJECT_IS_TOP_LEVEL AND (CMAKE_CXX_COMPILER_ID STREQUAL GNU OR EMSCRIPTEN)
+      AND NOT RETAIN_COMPILE_BY STREQUAL "target")
     target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map>
-      <memory> <optional> <span> <sstream> <string> <vector> ${ARGN})
-  endif()
-endfunction()
-
-# For large targets with few hot loops. The same checks, as calls, compile a fifth sooner.
-function(retain_sanitize_by_calls target)
-  if(RETAIN_SANITIZERS MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    target_compile_options(${target} PRIVATE --param=asan-instrumentation-with-call-threshold=0)
+      <memory> <optional> <span> <sstream> <string> <vector>)
   endif()
 endfunction()
 
 # For code that does little of the work.
 function(retain_optimise_lightly target)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> $<$<CONFIG:Debug>:-O0>)
 endfunction()
 
-# Compiles each folder as one file, which from cold takes a fraction of the time. So within a folder,
-# two files must not give one name to different things.
-function(retain_compile_by_folder target)
-  if(NOT RETAIN_COMPILE_BY_FOLDER)
+# Compiles each folder as one file, or with WHOLE or RETAIN_COMPILE_BY=target all of them, which from
+# cold takes a fraction of the time. So two files must not give one name to different things.
+# A whole library adds to a program even what it does not use: 66 kB on a Cortex-M7.
+function(retain_compile_together target)
+  if(RETAIN_COMPILE_BY STREQUAL "file")
     return()
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -93,6 +92,9 @@ function(retain_compile_by_folder target)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${home})
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
     cmake_path(GET path PARENT_PATH folder)
+    if(RETAIN_COMPILE_BY STREQUAL "target" OR "WHOLE" IN_LIST ARGN)
+      set(folder whole)
+    endif()
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${source} DIRECTORY ${home} PROPERTIES UNITY_GROUP ${group})
   endforeach()

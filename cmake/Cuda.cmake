@@ -87,7 +87,6 @@ if(RETAIN_HAS_CUDA)
   list(FILTER folders EXCLUDE REGEX "/runtime$")
   retain_sources(RETAIN_CUDA_MODEL_SOURCES ${folders})
   target_sources(retain_cuda PRIVATE ${RETAIN_CUDA_MODEL_SOURCES})
-  retain_compile_by_folder(retain_cuda)
   target_sources(retain_cuda PRIVATE
     src/backend/cuda/runtime/graphs.cpp src/backend/cuda/runtime/present.cpp ${objects})
   # Static, so that a program starts on a machine that has nothing of CUDA's.
@@ -97,6 +96,7 @@ else()
 endif()
 retain_sources(sources src/backend/cuda)
 target_sources(retain_cuda PRIVATE ${sources})
+retain_compile_together(retain_cuda)
 
 # Model::with_backend is here, so that retain::model needs nothing of CUDA's.
 if(RETAIN_BUILD_MODEL)

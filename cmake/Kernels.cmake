@@ -17,6 +17,10 @@ function(retain_add_kernels isa hwy_target sources)
   set(target retain_kernels_${isa})
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${sources})
   retain_configure(${target})
+  # Otherwise file by file, so that a program links only the objects that it needs.
+  if(RETAIN_SANITIZERS)
+    retain_compile_together(${target})
+  endif()
   target_include_directories(${target} SYSTEM PRIVATE ${RETAIN_HIGHWAY_INCLUDE_DIR})
   target_compile_definitions(${target} PRIVATE
     RETAIN_ISA=${isa} RETAIN_HWY_TARGET=${hwy_target}
@@ -25,9 +29,12 @@ function(retain_add_kernels isa hwy_target sources)
   # instruction sets. No contraction, or two tile sizes could round the same sum differently.
   target_compile_options(${target} PRIVATE
     ${ARGN} -O3 -ffp-contract=off -fno-exceptions -fno-strict-aliasing)
+  # Unrolling a tile, and marking the scope of each of its vectors, each triple the time to compile.
+  if(RETAIN_SANITIZERS)
+    target_compile_options(${target} PRIVATE -O1)
+  endif()
   if(RETAIN_SANITIZERS MATCHES address)
-    # Unrolling a tile, and marking the scope of each of its vectors, each triple the time to compile.
-    target_compile_options(${target} PRIVATE -O1 -fno-sanitize-address-use-after-scope)
+    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope)
   endif()
   if(RETAIN_SANITIZERS MATCHES fuzzer)
     # Tracing their loops would slow the fuzzer down and teach it nothing about a file.

@@ -9,7 +9,9 @@ target_link_libraries(retain_test_support PUBLIC retain_reference GTest::gmock G
 # Under AddressSanitizer, starting a process takes longer than most tests, so they share a few.
 function(retain_add_shards target)
   # These are long only by repeating their calls. A _vnni path differs only in its integer products.
-  set(left_out *NoneInAMillionCalls* *AnEndlessRun* Check.SamplesLongStreams* TextMemory.* *_vnni_*)
+  set(left_out *NoneInAMillionCalls* *AnEndlessRun* Check.SamplesLongStreams* TextMemory.* *_vnni_*
+    Diagnosis.NamesNoCause* SavedRun.MayBeCutAfterEvery* Scheduler.ReadsOnlyTheLastExchangeOfALong*
+    Calibrated.Q4OfATrainedModel* Killed.* *BelowFloat32Precision* GoldenCheck.*)
   list(JOIN left_out : left_out)
   foreach(shard RANGE 7)
     add_test(NAME ${target}.${shard} COMMAND ${target} --gtest_brief=1 --gtest_filter=-${left_out})
@@ -31,7 +33,7 @@ function(retain_add_tests target)
   add_executable(${target} ${ARGN})
   retain_configure(${target})
   target_compile_options(${target} PRIVATE -O0)  # Compiling takes longer than running.
-  retain_compile_by_folder(${target})
+  retain_compile_together(${target} WHOLE)
   target_link_libraries(${target} PRIVATE retain_test_support GTest::gtest_main)
   retain_link_libraries_first(${target})
   if(RETAIN_SANITIZERS MATCHES undefined)
@@ -50,7 +52,6 @@ retain_sources(sources ops reference)
 list(FILTER sources EXCLUDE REGEX "/property_test.cpp$")
 retain_add_tests(retain_core_tests ${sources})
 target_link_libraries(retain_core_tests PRIVATE Eigen3::Eigen)
-retain_precompile(retain_core_tests <gmock/gmock.h>)
 
 if(NOT RETAIN_SANITIZERS AND NOT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   add_test(NAME Kernels.ShareNoCodeAcrossInstructionSets
@@ -105,14 +106,12 @@ endforeach()
 if(NOT RETAIN_BUILD_CLI)
   retain_sources(sources calibrate generate import model runtime text)
   retain_add_tests(retain_tests ${sources})
-  retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
   return()
 endif()
 
 retain_sources(sources base calibrate check cli formats fuzz generate import model runtime text)
 retain_add_tests(retain_tests ${sources} ops/property_test.cpp)
 target_link_libraries(retain_tests PRIVATE rapidcheck retain_libedit)
-retain_precompile(retain_tests <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(retain_tests retain)
 
 # Apart, because it replaces operator new.

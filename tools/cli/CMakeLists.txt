@@ -2,10 +2,8 @@
 retain_sources(sources .)
 add_library(retain_cli OBJECT ${sources})
 retain_configure(retain_cli)
-retain_precompile(retain_cli <chrono> <condition_variable> <thread>)
 retain_optimise_lightly(retain_cli)
-retain_sanitize_by_calls(retain_cli)
-retain_compile_by_folder(retain_cli)
+retain_compile_together(retain_cli)
 target_link_libraries(retain_cli PRIVATE
   retain_check retain_libedit CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(retain_cli PRIVATE RETAIN_VERSION="${PROJECT_VERSION}"

@@ -12,8 +12,8 @@ target_link_options(retain_wasm PRIVATE --no-entry -sEXPORT_ES6 -sENVIRONMENT=we
   -sWASM_BIGINT -sDYNAMIC_EXECUTION=0 -sSTACK_SIZE=1MB -sINITIAL_MEMORY=8MB -sALLOW_MEMORY_GROWTH
   -sEXPORTED_FUNCTIONS=_malloc,_free -sEXPORTED_RUNTIME_METHODS=FS,HEAPU8)
 
-retain_compile_by_folder(retain_core)
-retain_compile_by_folder(retain_wasm)
+retain_compile_together(retain_core)
+retain_compile_together(retain_wasm)
 
 file(GLOB scripts *.js *.d.ts package.json)
 install(FILES ${scripts}
