@@ -6,18 +6,23 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier releases cannot parse CUDA 13, and spend most of their time in system headers.
-TIDY, CLANG = "clang-tidy-22", "clang++-22"
+TIDY, CLANG, SCANNER = "clang-tidy-22", "clang++-22", "clang-scan-deps-22"
+# Options for g++ alone, and those that would only keep a folder's files apart.
+NEEDLESS = r" -Winvalid-pch -include \S+| -Wno-subobject-linkage| --param=\S+| -O[012s]\b"
+# Up to this many files are checked one by one.
+FEW = 100
 # Parsing these takes longer than all the checks.
 COSTLY_HEADERS = (
     "algorithm",
@@ -34,18 +39,18 @@ COSTLY_HEADERS = (
 )
 
 
+@cache
+def digest_of(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
 @dataclass(eq=False)
 class Compilation:
     directory: str
     file: str
     command: tuple[str, ...]  # Without the file and the output.
-    unit: str | None = None  # The file that compiles it together with its folder.
-
-    @cached_property
-    def inputs(self) -> list[Path]:
-        command = [*self.command, self.file, "-M"]
-        rule = subprocess.check_output(command, cwd=self.directory, text=True)
-        return [Path(self.directory, name) for name in shlex.split(rule.replace("\\\n", " "))[1:]]
+    group: str | None = None  # Files that have the same one, and one command, can be joined.
+    inputs: list[Path] = field(default_factory=list)  # Every file that it reads.
 
     @cached_property
     def costly_headers(self) -> tuple[str, ...]:
@@ -58,19 +63,28 @@ class Compilation:
         """Covers the command and every file that it reads, and not where the checkout is."""
         digest = hashlib.sha256(settings + str(self.command).replace(str(ROOT), "").encode())
         for path in self.inputs:
-            digest.update(path.read_bytes())
+            digest.update(digest_of(path))
         return digest.hexdigest()
 
 
+def folder_of(file: str) -> str:
+    return str(Path(file).parent)
+
+
 def compilations_in(entry: dict[str, str]) -> list[Compilation]:
-    """One for each source file, where the build compiles a folder as one."""
-    command = re.sub(r" -Winvalid-pch -include \S+| -Wno-subobject-linkage", "", entry["command"])
+    """One for each source file, also where the build compiles several as one."""
+    command = re.sub(NEEDLESS, "", entry["command"])
     words = shlex.split(command)
     flags = tuple(words[: words.index("-o")])
-    if "/Unity/" not in entry["file"]:
-        return [Compilation(entry["directory"], entry["file"], flags)]
-    files = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
-    return [Compilation(entry["directory"], file, flags, entry["file"]) for file in files]
+    files = [entry["file"]]
+    if "/Unity/" in entry["file"]:
+        files = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
+    # The analyser takes far longer on a whole library than on its folders, but it is off in tests.
+    is_test = "/tests/" in entry["file"].removeprefix(str(ROOT))
+    return [
+        Compilation(entry["directory"], file, flags, entry["file"] if is_test else folder_of(file))
+        for file in files
+    ]
 
 
 def command_outside_build(file: Path, build: Path) -> str | None:
@@ -109,23 +123,47 @@ def compilations(build: Path) -> tuple[list[Compilation], list[str]]:
         if (file := str(ROOT / name)) in built:
             continue
         if command := command_outside_build(ROOT / name, build):
-            found.append(Compilation(str(build), file, tuple(shlex.split(command))))
+            group = folder_of(file) if name.startswith("src/bindings/") else None
+            found.append(Compilation(str(build), file, tuple(shlex.split(command)), group))
         else:
             skipped.append(name)
     return found, skipped
 
 
-def batches(stale: list[Compilation]) -> list[list[Compilation]]:
-    """A folder of tests is one batch, since most of their time goes on GoogleTest's templates.
+def find_inputs(ours: list[Compilation]) -> None:
+    clang = shutil.which("clang-22")  # The scanner finds Clang's own headers from here.
+    entries = [
+        {
+            "directory": each.directory,
+            "file": each.file,
+            "arguments": [clang, *each.command[1:], "-w", "-c", each.file, "-MD", f"-MT{i}"],
+        }
+        for i, each in enumerate(ours)
+    ]
+    with tempfile.NamedTemporaryFile("w") as database:
+        json.dump(entries, database)
+        database.flush()
+        rules = subprocess.check_output(
+            [SCANNER, "-compilation-database", database.name], text=True
+        )
+    for rule in rules.replace("\\\n", " ").splitlines():
+        target, *names = shlex.split(rule)
+        each = ours[int(target.removesuffix(":"))]
+        each.inputs = [Path(each.directory, name) for name in names]
+    if unread := [each.file for each in ours if not each.inputs]:
+        sys.exit(f"{SCANNER} said nothing of {unread}")
 
-    Other files go alone. The analyser would skip a function once it had seen it called from another
-    file, and a missing #include could hide.
+
+def batches(stale: list[Compilation]) -> list[list[Compilation]]:
+    """Joined, files take half the time, since most of it goes on their common headers.
+
+    But alone, a missing #include cannot hide, and the analyser starts from more functions.
     """
     found: dict[object, list[Compilation]] = {}
     for each in stale:
-        is_test = Path(each.file).is_relative_to(ROOT / "tests")
-        found.setdefault(each.unit if is_test and each.unit else each, []).append(each)
-    return [*found.values()]
+        is_joined = each.group and len(stale) > FEW
+        found.setdefault((each.group, each.command) if is_joined else each, []).append(each)
+    return sorted(found.values(), key=len, reverse=True)
 
 
 def costly_headers(batch: list[Compilation]) -> tuple[str, ...]:
@@ -143,8 +181,7 @@ def precompile(alike: list[list[Compilation]], folder: Path) -> list[str]:
     options = ["-w", "-Xclang", "-setup-static-analyzer", "-fpch-instantiate-templates"]
     command = [CLANG, *first.command[1:], *options, str(header), "-o", f"{header}.pch"]
     subprocess.run(command, cwd=first.directory, check=True)
-    # Read this way, libstdc++ 12's stable_sort loses its leave to use what is deprecated.
-    return ["-include-pch", f"{header}.pch", "-Wno-deprecated-declarations"]
+    return ["-include-pch", f"{header}.pch"]
 
 
 def run_tidy(batch: list[Compilation], options: list[str]) -> subprocess.CompletedProcess[str]:
@@ -157,7 +194,7 @@ def run_tidy(batch: list[Compilation], options: list[str]) -> subprocess.Complet
             joined.write_bytes(b"".join(Path(each.file).read_bytes() for each in reversed(batch)))
             options = [*options, "-Xclang", "-remap-file", "-Xclang", f"{first.file};{joined}"]
         # A database of one entry, since a kernel file has one for each instruction set.
-        arguments = [*first.command, *options, "-c", first.file]
+        arguments = [*first.command, *options, "-Wno-deprecated-declarations", "-c", first.file]
         entry = {"directory": first.directory, "file": first.file, "arguments": arguments}
         Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
         command = [TIDY, "--quiet", "-p", folder, first.file]
@@ -170,21 +207,22 @@ def clean_part(batch: list[Compilation], options: list[str]) -> list[Compilation
     if result.returncode == 0:
         return batch
     if len(batch) > 1:
+        print(f"The files beside {batch[0].file} fail when joined, so they are checked alone.")
         return [each for each in batch if clean_part([each], options)]
     print(result.stdout + result.stderr, flush=True)
     return []
 
 
-def count_failures(ours: list[Compilation], settings: bytes, cache: Path) -> int:
+def count_failures(ours: list[Compilation], settings: bytes, passed: Path) -> int:
     def check(batch: list[Compilation], options: list[str]) -> int:
         clean = clean_part(batch, options)
         for each in clean:
             stamps[each].touch()
         return len(batch) - len(clean)
 
+    find_inputs(ours)
+    stamps = {each: passed / each.fingerprint(settings) for each in ours}
     with ThreadPoolExecutor(os.cpu_count()) as pool, tempfile.TemporaryDirectory() as folder:
-        paths = pool.map(lambda each: cache / each.fingerprint(settings), ours)
-        stamps = dict(zip(ours, paths, strict=True))
         groups: dict[object, list[list[Compilation]]] = {}
         for batch in batches([each for each in ours if not stamps[each].exists()]):
             groups.setdefault((batch[0].command, costly_headers(batch)), []).append(batch)
@@ -203,6 +241,7 @@ def main() -> None:
     parser.add_argument("cache", type=Path, help="the folder that remembers what has passed")
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
+    os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # Clang is quicker on huge pages.
     version = subprocess.check_output([TIDY, "--version"])
     settings = version + b"".join(f.read_bytes() for f in sorted(ROOT.glob("**/.clang-tidy")))
     ours, skipped = compilations(args.build.resolve())

@@ -42,6 +42,7 @@ StridedTensor::StridedTensor(Tensor stored, Dims strides, bool is_big_endian)
           " axes but ", strides_.size(), " strides");
   if (dense_bytes_ == 0) return;
   constexpr const char* kOutside = " reaches past the end of its data: the file is cut short";
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): checked_bytes has refused a type of no size.
   Index spare = std::ssize(stored_.bytes) / element_bytes(stored_.type) - 1;
   require(spare >= 0, stored_.label, kOutside, kGetItAgain);
   for (std::size_t axis = 0; axis < strides_.size(); ++axis) {

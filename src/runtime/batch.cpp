@@ -14,7 +14,7 @@ namespace detail {
 namespace {
 
 StreamData& stream_of(const StreamItem& item) {
-  require(item.stream != nullptr, "a stream of the batch is null");
+  if (item.stream == nullptr) fail("a stream of the batch is null");
   return StreamData::of(*item.stream);
 }
 
