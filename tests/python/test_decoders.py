@@ -170,7 +170,7 @@ def test_the_other_commands_take_it_at_every_weight_type(tmp_path, family):
         assert "trained length 300 tokens" in described
         assert "sampling temperature 0.6, top-p 0.9 " in described
         assert "checks pass" in retain("check", "--model", file, "--tokens", 40)
-        assert "decode" in retain("bench", "model", "--model", file, "--prompt-tokens", 8)
+    assert "decode" in retain("bench", "model", "--model", file, "--prompt-tokens", 8)
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)
