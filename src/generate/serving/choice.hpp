@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "generate/serving/plan.hpp"
+#include "generate/serving/request_plan.hpp"
 
 namespace retain::detail {
 
@@ -13,7 +13,7 @@ namespace retain::detail {
 class Choice {
  public:
   /// `plan` must outlive this.
-  Choice(const Plan& plan, Index index, Writer writer)
+  Choice(const RequestPlan& plan, Index index, Writer writer)
       : plan_(&plan), index_(index), writer_(std::move(writer)) {}
 
   /// What it wants of the row for its next token. It points into this.
@@ -31,7 +31,7 @@ class Choice {
   std::optional<Stream> stream;
 
  private:
-  const Plan* plan_;
+  const RequestPlan* plan_;
   Index index_;
   Writer writer_;
   std::vector<Token> written_;

@@ -111,7 +111,7 @@ void Dispatcher::admit() {
   Entry* first_waiting = nullptr;
   for (Entry& entry : entries_) {
     if (entry.is_live || entry.mailbox->is_cancelled) continue;
-    const Plan& plan = entry.task->plan();
+    const RequestPlan& plan = entry.task->plan();
     if (live_choices_ + plan.request.choices > options_.most_live ||
         statistics_.live_bytes + plan.bytes > options_.live_bytes) {
       if (first_waiting == nullptr) first_waiting = &entry;

@@ -52,7 +52,7 @@ class Dispatcher {
   SchedulerOptions options_;
   PrefixCache cache_;
   CacheStore& store_;
-  Planner planner_;
+  RequestPlanner planner_;
   std::mutex stepping_;
   Stepper stepper_;
   std::string arithmetic_;

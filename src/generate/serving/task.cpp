@@ -33,7 +33,7 @@ std::size_t bytes_in_use(const Stream& stream) {
 
 }  // namespace
 
-Task::Task(Plan plan, const Model& model, CacheStore& store, const std::string& arithmetic)
+Task::Task(RequestPlan plan, const Model& model, CacheStore& store, const std::string& arithmetic)
     : plan_(std::move(plan)),
       model_(model),
       store_(store),

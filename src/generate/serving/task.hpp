@@ -15,12 +15,12 @@ namespace retain::detail {
 class Task {
  public:
   /// The model, the store and `arithmetic`, which is the store's for it, must outlive this.
-  Task(Plan plan, const Model& model, CacheStore& store, const std::string& arithmetic);
+  Task(RequestPlan plan, const Model& model, CacheStore& store, const std::string& arithmetic);
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
   ~Task() = default;
 
-  const Plan& plan() const { return plan_; }
+  const RequestPlan& plan() const { return plan_; }
   std::span<Choice> choices() { return choices_; }
   bool has_started() const { return choices_.front().stream.has_value(); }
   bool has_ended() const;
@@ -68,7 +68,7 @@ class Task {
   void echo(Index index, const LogitRow& row);
   void end_all(Ending ending);
 
-  Plan plan_;
+  RequestPlan plan_;
   const Model& model_;
   CacheStore& store_;
   const std::string& arithmetic_;

@@ -13,7 +13,7 @@ namespace retain::detail {
 /// The places where a state is worth keeping, and whether each is a Prefix::is_landmark.
 using Marks = std::map<Index, bool>;
 
-struct Plan {
+struct RequestPlan {
   Request request = {};  ///< Without its prompt.
   std::vector<Token> prompt = {};
   bool is_chat = false;
@@ -33,23 +33,24 @@ struct Plan {
 };
 
 /// Threads may share it.
-class Planner {
+class RequestPlanner {
  public:
   /// States of up to `small_state` bytes are also kept at some of a conversation's earlier
   /// messages.
-  Planner(const Model& model, const SchedulerOptions& options, std::size_t small_state);
+  RequestPlanner(const Model& model, const SchedulerOptions& options, std::size_t small_state);
 
   /// Throws Error if the request is wrong.
-  Plan plan(const Request& request) const;
+  RequestPlan plan(const Request& request) const;
 
  private:
-  void read_text(Plan& plan, std::string_view text) const;
-  void read_messages(Plan& plan, const std::vector<Message>& messages) const;
-  void mark_messages(Plan& plan, const std::vector<Message>& messages, std::int64_t clock) const;
-  Index firm_place(const Plan& plan, Index place) const;
-  void choose_length(Plan& plan) const;
-  void choose_writers(Plan& plan) const;
-  std::size_t stream_bytes(const Plan& plan, Index tokens) const;
+  void read_text(RequestPlan& plan, std::string_view text) const;
+  void read_messages(RequestPlan& plan, const std::vector<Message>& messages) const;
+  void mark_messages(RequestPlan& plan, const std::vector<Message>& messages,
+                     std::int64_t clock) const;
+  Index firm_place(const RequestPlan& plan, Index place) const;
+  void choose_length(RequestPlan& plan) const;
+  void choose_writers(RequestPlan& plan) const;
+  std::size_t stream_bytes(const RequestPlan& plan, Index tokens) const;
 
   Model model_;
   Stream fresh_;

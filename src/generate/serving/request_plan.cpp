@@ -1,4 +1,4 @@
-#include "generate/serving/plan.hpp"
+#include "generate/serving/request_plan.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -59,7 +59,8 @@ Index place_if_any(const Find& find) {
 
 }  // namespace
 
-Planner::Planner(const Model& model, const SchedulerOptions& options, std::size_t small_state)
+RequestPlanner::RequestPlanner(const Model& model, const SchedulerOptions& options,
+                               std::size_t small_state)
     : model_(model),
       fresh_(model, {.token_limit = options.token_limit, .keep = options.keep}),
       small_state_(small_state) {
@@ -71,9 +72,9 @@ Planner::Planner(const Model& model, const SchedulerOptions& options, std::size_
   }
 }
 
-Plan Planner::plan(const Request& request) const {
+RequestPlan RequestPlanner::plan(const Request& request) const {
   validate_request(request, model_.info());
-  Plan plan = {.request = request, .stream = fresh_.options()};
+  RequestPlan plan = {.request = request, .stream = fresh_.options()};
   plan.request.prompt = std::vector<Token>();
   plan.begin_tokens = std::ssize(begin_tokens(model_));
   if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
@@ -103,7 +104,7 @@ Plan Planner::plan(const Request& request) const {
   return plan;
 }
 
-void Planner::read_text(Plan& plan, std::string_view text) const {
+void RequestPlanner::read_text(RequestPlan& plan, std::string_view text) const {
   TextReader reader(fresh_);
   plan.prompt = reader.opening();
   reader.push(text, true, plan.prompt);
@@ -112,7 +113,7 @@ void Planner::read_text(Plan& plan, std::string_view text) const {
   }
 }
 
-void Planner::read_messages(Plan& plan, const std::vector<Message>& messages) const {
+void RequestPlanner::read_messages(RequestPlan& plan, const std::vector<Message>& messages) const {
   require(template_.has_value(), template_fault_);
   require(!messages.empty(), "the list of messages is empty");
   for (std::size_t i = 0; i < messages.size(); ++i) {
@@ -135,8 +136,8 @@ void Planner::read_messages(Plan& plan, const std::vector<Message>& messages) co
   mark_messages(plan, messages, clock);
 }
 
-void Planner::mark_messages(Plan& plan, const std::vector<Message>& messages,
-                            std::int64_t clock) const {
+void RequestPlanner::mark_messages(RequestPlan& plan, const std::vector<Message>& messages,
+                                   std::int64_t clock) const {
   const auto parting_from = [&](const std::vector<Message>& other) {
     return firm_place(plan, place_if_any([&] {
                         return common_length(plan.prompt,
@@ -167,14 +168,14 @@ void Planner::mark_messages(Plan& plan, const std::vector<Message>& messages,
 }
 
 /// A place at or just before `place` that later text cannot move, since no token merges across it.
-Index Planner::firm_place(const Plan& plan, Index place) const {
+Index RequestPlanner::firm_place(const RequestPlan& plan, Index place) const {
   for (Index firm = place; firm > std::max<Index>(place - kMergingTokens, 0); --firm) {
     if (model_.tokenizer().is_special(plan.prompt[firm - 1])) return firm;
   }
   return std::max<Index>(place - 1, 0);
 }
 
-void Planner::choose_length(Plan& plan) const {
+void RequestPlanner::choose_length(RequestPlan& plan) const {
   const Index prompt = std::ssize(plan.prompt);
   const Index limit = fresh_.token_limit().value_or(kMostCachedTokens);
   const Index wanted = plan.request.max_tokens.value_or(
@@ -186,7 +187,7 @@ void Planner::choose_length(Plan& plan) const {
   plan.bytes = stream_bytes(plan, prompt + plan.max_tokens) * plan.request.choices;
 }
 
-void Planner::choose_writers(Plan& plan) const {
+void RequestPlanner::choose_writers(RequestPlan& plan) const {
   GenerateOptions options = {.sampling = plan.request.sampling, .stop = plan.request.stop};
   Writer writer(model_);
   writer.choose(options);
@@ -198,16 +199,14 @@ void Planner::choose_writers(Plan& plan) const {
   }
 }
 
-std::size_t Planner::stream_bytes(const Plan& plan, Index tokens) const {
+std::size_t RequestPlanner::stream_bytes(const RequestPlan& plan, Index tokens) const {
   // A cache has whole tiles, and a few to spare.
   const Index held = std::min(tokens, StreamData::of(fresh_).growth.most_capacity) + 3 * cpu::kTile;
   Index bytes = model_.info().vocabulary * Index{sizeof(float)};
-  for (const Layer& layer : data_of(model_).layers) {
-    const MixerOperator& op = layer.first_operator();
-    if (op.attention_options() == nullptr) continue;
-    const bool grows = op.attention_options()->mask == Mask::causal;
-    bytes += op.bytes_per_token() * (grows ? held : plan.stream.keep.value_or(0));
-  }
+  data_of(model_).for_each_mixer([&](const Mixer& mixer) {
+    const MixerOperator& op = *mixer.op;
+    bytes += op.bytes_per_token() * (op.grows() ? held : plan.stream.keep.value_or(0));
+  });
   return fresh_.bytes() + bytes;
 }
 
