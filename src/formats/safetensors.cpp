@@ -90,9 +90,13 @@ const Tensor* TensorFile::find(const std::string& name) const {
 }
 
 const Tensor& TensorFile::at(const std::string& name) const {
-  const Tensor* tensor = find(name);
-  if (tensor == nullptr) fail(path.native(), " has no tensor ", name);
-  return *tensor;
+  if (const Tensor* tensor = find(name)) return *tensor;
+  constexpr std::size_t kLongestList = 120;
+  std::string others;
+  for (const auto& [other, tensor] : tensors) {
+    if (others.size() <= kLongestList) others += concat(others.empty() ? ", only " : ", ", other);
+  }
+  fail(path.native(), " has no tensor ", name, shorten(others, kLongestList));
 }
 
 std::string safetensors_header(const std::vector<TensorWriter::Entry>& entries,

@@ -29,7 +29,7 @@ TEST(Safetensors, ReadsWhatItWrites) {
   EXPECT_THAT(file.at("empty").dims, ElementsAre(0, 3));
   EXPECT_THAT(file.at("a").doubles(), ElementsAre(5));
   EXPECT_EQ(file.at("b").readable().bytes.data(), file.at("b").bytes.data());
-  EXPECT_TRUE(refuses([&] { file.at("c"); }, "has no tensor c"));
+  EXPECT_TRUE(refuses([&] { file.at("c"); }, "has no tensor c, only a, b, empty"));
   EXPECT_TRUE(refuses([&] { file.at("a").integers(); }, "tensor a is F32"));
 }
 
