@@ -138,6 +138,7 @@ class RETAIN_API Session {
 
   /// What Pieces is made of. Takes one bounded step, and gives `show` any text that comes of it
   /// before the model spends time on the new token. Returns false if there was nothing left to do.
+  /// If it throws, the next step gives that text again.
   bool step(Context& context, const std::function<void(std::string_view)>& show);
   /// The next step is the last, and writes no token.
   void cancel();
