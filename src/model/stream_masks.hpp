@@ -19,8 +19,11 @@ class StreamMasks {
   void validate() const;
 
   const ModelData& model() const { return model_; }
-  /// Nothing for a layer of retention.
+  /// Nothing without softmax attention.
   std::optional<Reach> of(Index layer) const;
+  std::optional<Reach> of(const Mixer& mixer) const {
+    return mixer.place.index == 0 ? of(mixer.place.layer) : std::nullopt;
+  }
   /// The layer's options as they act on a stream's first `tokens`: the model's own, if a window at
   /// the trained length would hide none of those.
   std::optional<AttentionOptions> options(Index layer, Index tokens) const;

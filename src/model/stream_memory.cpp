@@ -16,7 +16,7 @@ StreamMemory::StreamMemory(const StreamMasks& masks, Index undo)
   const Placement& placement = *masks.model().placement;
   masks.model().for_each_mixer([&](const Mixer& mixer) {
     const Index first = first_part(masks.model(), mixer.place);
-    parts_[first] = placement.make_memory(mixer, undo, masks.of(mixer.place.layer));
+    parts_[first] = placement.make_memory(mixer, undo, masks.of(mixer));
     if (const std::optional<Convolution>& last = mixer.value.convolution) {
       parts_[first + 1] = placement.make_tail(
           last->first_channel + mixer.value.linear.weights.outputs, last->taps, undo);

@@ -9,11 +9,8 @@ namespace retain::detail {
 Index longest_to_cut(const StreamMasks& masks) {
   Index longest = kMostCachedTokens;
   masks.model().for_each_mixer([&](const Mixer& mixer) {
-    if (mixer.op->attention_options() == nullptr || mixer.value.convolution) {
-      longest = 0;
-    } else {
-      longest = std::min(longest, masks.of(mixer.place.layer)->visible(0));
-    }
+    const std::optional<Reach> reach = masks.of(mixer);
+    longest = std::min(longest, reach && !mixer.value.convolution ? reach->visible(0) : 0);
   });
   return longest;
 }

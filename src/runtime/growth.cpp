@@ -13,8 +13,13 @@ constexpr double kDefaultBytes = 1024 * kMebibyte;
 /// Loading builds a stream beside the one that it replaces, and C copies it once more.
 constexpr double kMostOfMemory = 0.3;
 
-bool is_causal(const MixerOperator& op) {
-  return op.attention_options() != nullptr && op.attention_options()->mask == Mask::causal;
+/// The length at which a window has taken over in every mixer that grows, if there is one.
+std::optional<Index> end_of_growth(const StreamMasks& masks) {
+  std::optional<Index> length = masks.causal_length();
+  masks.model().for_each_mixer([&](const Mixer& mixer) {
+    if (mixer.op->grows() && !masks.of(mixer)) length.reset();
+  });
+  return length;
 }
 
 Index default_token_limit(const ModelData& model, Index growth) {
@@ -25,9 +30,9 @@ Index default_token_limit(const ModelData& model, Index growth) {
 
 Index growth_per_token(const ModelData& model) {
   Index bytes = 0;
-  for (const Layer& layer : model.layers) {
-    if (is_causal(layer.first_operator())) bytes += layer.first_operator().bytes_per_token();
-  }
+  model.for_each_mixer([&](const Mixer& mixer) {
+    if (mixer.op->grows()) bytes += mixer.op->bytes_per_token();
+  });
   return bytes;
 }
 
@@ -35,7 +40,7 @@ Growth plan_growth(const StreamMasks& masks, Index token_limit) {
   Growth growth;
   if (const Index bytes = growth_per_token(masks.model()); bytes > 0) {
     const Index limit = token_limit > 0 ? token_limit : default_token_limit(masks.model(), bytes);
-    const std::optional<Index> length = masks.causal_length();
+    const std::optional<Index> length = end_of_growth(masks);
     if (!length || limit < *length) growth.token_limit = limit;
     growth.most_capacity = growth.token_limit ? limit : *length;
   }
@@ -45,14 +50,12 @@ Growth plan_growth(const StreamMasks& masks, Index token_limit) {
 
 void require_memory_for_caches(const StreamMasks& masks, Index tokens) {
   double bytes = 0;
-  for (Index layer = 0; layer < masks.model().info().layers; ++layer) {
-    const std::optional<Reach> reach = masks.of(layer);
-    if (!reach) continue;
-    const MixerOperator& op = masks.model().layers[layer].first_operator();
-    const Index held = is_causal(op) ? std::min(tokens, masks.causal_length().value_or(tokens))
-                                     : reach->keep + reach->tokens() + reach->period();
-    bytes += static_cast<double>(held) * static_cast<double>(op.bytes_per_token());
-  }
+  masks.model().for_each_mixer([&](const Mixer& mixer) {
+    const std::optional<Reach> reach = masks.of(mixer);
+    const Index most = reach ? reach->keep + reach->tokens() + reach->period() : tokens;
+    const Index held = mixer.op->grows() ? std::min(tokens, most) : most;
+    bytes += static_cast<double>(held) * static_cast<double>(mixer.op->bytes_per_token());
+  });
   if (bytes == 0) return;
   const Placement& placement = *masks.model().placement;
   const double memory = placement.memory_bytes();

@@ -1,11 +1,11 @@
-// What the caches of softmax attention may take of the machine's memory, or the GPU's.
+// What the mixers that keep tokens may take of the machine's memory, or the GPU's.
 #pragma once
 
 #include "model/stream_masks.hpp"
 
 namespace retain::detail {
 
-/// What each token adds to a stream, in its causal layers, while it grows. 0 if its size is fixed.
+/// What each token adds to a stream while it grows. 0 if its size is fixed.
 Index growth_per_token(const ModelData& model);
 
 struct Growth {

@@ -59,8 +59,9 @@ class AttentionMixer final : public MixerOperator {
                                                     : reach.block * 3 / 2;
     return std::min(tokens, seen) * bytes_per_token();
   }
-  bool is_narrow() const override { return is_narrow_; }
   Index bytes_per_token() const override { return detail::bytes_per_token(op_, is_narrow_); }
+  bool grows() const override { return op_.options().mask == Mask::causal; }
+  bool is_narrow() const override { return is_narrow_; }
 
  private:
   Attention op_;

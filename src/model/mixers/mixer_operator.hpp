@@ -34,13 +34,17 @@ class MixerOperator {
   /// What a step of decoding reads of a memory that has had `tokens`, on average.
   virtual Index bytes_read(const std::optional<Reach>& reach, Index tokens) const = 0;
 
-  // Only an operator that keeps tokens has these.
+  /// What its memory takes for each token that it keeps, beyond any fixed part.
+  virtual Index bytes_per_token() const { return 0; }
+  /// Whether it keeps every token, so that MixerMemory::reserve has to make room for each.
+  virtual bool grows() const { return false; }
+
+  // Only softmax attention has these.
   const AttentionOptions* attention_options() const {
     return attention() != nullptr ? &attention()->options() : nullptr;
   }
   /// Whether its caches keep keys and values in 16 bits.
   virtual bool is_narrow() const { return false; }
-  virtual Index bytes_per_token() const { return 0; }
 };
 
 }  // namespace retain::detail
