@@ -115,6 +115,8 @@ void Catalogue::add_zetas() {
   };
   if (decay_.has_zeta()) {
     add_zeta("zeta", times(decay_.log_zeta, 0), "It has no ζ: all pairs of a head decay alike.");
+    // Unlike a preset, this leaves the case its own θ and γ.
+    mistakes_.back().advice = " If no ζ is meant, give --scale-base inf.";
     add_zeta("zeta", times(decay_.log_zeta, -1),
              "Its ζ is inverted: q is divided by it and k multiplied, so distant keys grow.");
     std::vector<double> reversed = decay_.log_zeta;

@@ -165,6 +165,7 @@ void Catalogue::add_conventions() {
   const std::vector<Angle> rope = Spec::rope(shape_).theta;
   follow("FLA: pairs (i, i + Dk/2), θ = 10000^(−i/P), γ = 1 − 2^(−5−h) and no ζ", rope, retnet)
       .spec.layout = PairLayout::half;
+  mistakes_.back().advice = " If that is meant, give --preset retnet --layout half.";
   follow("Jamie-Stirling/RetNet: ζ, log-spaced γ and no scale", rope,
          decay(log_spaced(), usual_zeta(Spec::kScaleBase)))
       .spec.scale = 1;
@@ -245,6 +246,7 @@ void Catalogue::add_llama() {
   spec = Spec::rope(shape_);
   spec.layout = PairLayout::half;
   spec.scale = base_.spec.scale;
+  mistakes_.back().advice = " If that is meant, give --preset rope --layout half.";
 }
 
 void Catalogue::add_biases() {
