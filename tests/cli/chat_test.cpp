@@ -82,7 +82,8 @@ TEST_F(Chat, SavesTheTurnsBeforeALineThatItRefuses) {
 }
 
 TEST_F(Chat, NamesAModelWithoutATemplate) {
-  EXPECT_TRUE(run_retain({"chat"}, "Who?\n").refused("chat template"));
+  EXPECT_TRUE(run_retain({"chat"}, "Who?\n").refused("with --model"));
+  EXPECT_TRUE(run_retain({"chat", "--model", bundled_model()}, "Who?\n").refused("chat template"));
 }
 
 TEST_F(Chat, InATerminalCtrlCEndsOnlyTheReply) {

@@ -28,6 +28,8 @@ class Chat : Writing {
   explicit Chat(const ChatFlags& chosen)
       : Writing(chosen, system_prompt(chosen)), as_json_(chosen.as_json) {
     // Before anybody types.
+    require(flags.model.given.has_value(),
+            "the bundled model has no chat template; name one that can talk with --model");
     const ChatTemplate usable(session.stream().model().tokenizer());
     require(session.stream().position() == 0 || !session.messages().empty(),
             flags.load_path.value_or(""),

@@ -31,10 +31,14 @@ void add_cpu_backend(CLI::App& command, const std::string& why) {
 }
 
 void RunFlags::add_to(CLI::App& command) {
-  add_choice<Form>(command, "--form", form, detail::kForms, "How retention is computed");
+  add_choice<Form>(command, "--form", form, detail::kForms,
+                   "How retention is computed (default: chunkwise; check tries all)");
   add_backend(command, backend);
   add_number(command, "--threads", threads, "Threads; 0 is one for each core", 0);
-  add_number(command, "--feed", feed, "Tokens handed over in each call", 1);
+  add_number(command, "--feed", feed,
+             concat("Tokens handed over in each call (default: all; of a text or frames, at most ",
+                    Stream::kTokensPerPass, ")"),
+             1);
 }
 
 void ModelFlag::add_to(CLI::App& command) {
@@ -52,12 +56,16 @@ void ModelFlag::add_mask_to(CLI::App& command) {
                    "The mask of a model's layers of softmax attention (default: its own)");
   add_number(command, "--block", block, "The size of the window or of a block", 1);
   add_number(command, "--keep", keep,
-             "First tokens that stay in sight beside a window (default: what inspect shows)", 0);
+             "First tokens that stay in sight beside a window (default: what inspect shows, or "
+             "in a conversation all before its first message)",
+             0);
 }
 
 void ModelFlag::add_token_limit_to(CLI::App& command) {
   add_number(command, "--token-limit", token_limit,
-             "Most tokens for causal attention to keep (default: what inspect shows)", 1);
+             "Most tokens for causal attention to keep (default: what fits in 1 GiB, or in a "
+             "quarter of memory)",
+             1);
 }
 
 Model ModelFlag::load() const {
