@@ -7,6 +7,7 @@
 
 #include "backend/cuda/launcher.hpp"
 #include "cpu/attention/slot.hpp"
+#include "ops/spec.hpp"
 
 namespace retain::cuda::detail {
 namespace {
