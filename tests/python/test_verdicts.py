@@ -143,9 +143,9 @@ def judge(folder, operator, changes, tensors, **results):
 @pytest.mark.parametrize("op", ["retention", "attention"])
 def test_a_port_without_zeta_is_told_the_flags_that_pass_it(tmp_path, op, half):
     port = {"retention": RETENTION, "attention": ATTENTION}[op].but(half=half)
-    q, k, v = torch.randn(3, 1, 4, 100, 32, generator=torch.Generator().manual_seed(0))
-    case = {"q": q, "k": k, "v": v, "expected": port(q, k, v).contiguous()}
-    save_file({name: x.clone() for name, x in case.items()}, tmp_path / "case", {"op": op})
+    q, k, v = draw(INPUTS["normal"], "f32")
+    case = {"q": q, "k": k, "v": v, "expected": port(q, k, v)}
+    save_file({name: x.contiguous() for name, x in case.items()}, tmp_path / "case", {"op": op})
     command = [RETAIN, "check", tmp_path / "case", "--json"]
     report = json.loads(subprocess.run(command, capture_output=True).stdout)
     advice = report["diagnosis"]["explanation"].partition(" is meant, give ")[2]
